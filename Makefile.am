@@ -45,22 +45,26 @@ dist-hook:
 	$(srcdir)/packaging/copy-sources $(srcdir) $(distdir)
 
 include libutil/local.mk
+include libproc/local.mk
 include libkernel/local.mk
 include libimage/local.mk
 include libimage/unwind/local.mk
 include libimage/sdt/local.mk
-include libimage/vmprof/local.mk
+include libruntime/local.mk
+include libruntime/vmprof/local.mk
 include libsession/local.mk
 include libsession/control/local.mk
 include cli/local.mk
+include sandbox/local.mk
 include daemon/local.mk
-include daemon/ipc/local.mk
-include daemon/jit/local.mk
-include daemon/kernel/local.mk
-include daemon/stacks/local.mk
+include daemon/helper/local.mk
+include daemon/feeds/pipe/local.mk
+include daemon/feeds/jit/local.mk
+include daemon/feeds/kernel/local.mk
+include daemon/sample/local.mk
 include daemon/main/local.mk
-include tools/query/local.mk
-include tools/frontend/local.mk
+include libquery/local.mk
+include cli/report/local.mk
 include tools/opreport/local.mk
 include tools/opannotate/local.mk
 include tools/oparchive/local.mk

@@ -10,9 +10,9 @@
 #include <inttypes.h>
 #include <poll.h>
 
-#include "daemon/count.h"
-#include "daemon/pickup.h"
-#include "daemon/stacks/stacks.h"
+#include "daemon/model/pickup.h"
+#include "daemon/sample/count.h"
+#include "daemon/sample/stacks.h"
 #include "daemon/state.h"
 #include "libutil/clock.h"
 

@@ -5,10 +5,10 @@
 #ifndef DAEMON_COLLECTOR_H
 #define DAEMON_COLLECTOR_H
 
-#include "libkernel/record.h"
-#include "libkernel/sampler.h"
-#include "libsession/model.h"
-#include "libsession/range.h"
+#include "libkernel/perf/record.h"
+#include "libkernel/perf/sampler.h"
+#include "libsession/format/model.h"
+#include "libsession/format/range.h"
 #include "libutil/error.h"
 #include "libutil/log.h"
 
@@ -88,8 +88,8 @@ struct op_range_batch *op_range_batch_create(void);
 void op_range_batch_destroy(struct op_range_batch *batch);
 /* Copies the operation with all that it points to. Returns 0 or -ENOMEM. */
 int op_range_batch_add(struct op_range_batch *batch, const struct op_range_op *op);
-/* A user as in daemon/shares.h, who pays for it and names their own processes only. By default the
- * trusted one. */
+/* A user as in daemon/model/shares.h, who pays for it and names their own processes only. By
+ * default the trusted one. */
 void op_range_batch_set_author(struct op_range_batch *batch, uint32_t user);
 size_t op_range_batch_count(const struct op_range_batch *batch);
 

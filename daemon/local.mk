@@ -1,34 +1,22 @@
 # The subfolders add their own sources to the collector.
 noinst_LTLIBRARIES += daemon/libcollector.la
-COLLECTOR_LIBS = daemon/libcollector.la $(CONTROL_LIBS) $(SESSION_LIBS) $(KERNEL_LIBS) $(UNWIND_LIBS)
+COLLECTOR_LIBS = daemon/libcollector.la $(RUNTIME_LIBS) $(CONTROL_LIBS) $(SESSION_LIBS) $(KERNEL_LIBS)
 daemon_libcollector_la_LIBADD = $(XXHASH_LIBS)
 daemon_libcollector_la_SOURCES = \
-	daemon/batch.c \
+	daemon/model/batch.c \
 	daemon/collector.c daemon/collector.h \
-	daemon/count.c daemon/count.h \
-	daemon/images.c daemon/images.h \
-	daemon/loader/client.c daemon/loader/client.h \
-	daemon/loader/loader.c daemon/loader/loader.h \
-	daemon/loader/opener.c daemon/loader/opener.h \
-	daemon/output.c daemon/output.h \
-	daemon/pickup.c daemon/pickup.h \
-	daemon/processes.c daemon/processes.h \
-	daemon/ranges.c daemon/ranges.h \
-	daemon/shares.c daemon/shares.h \
-	daemon/writer.c daemon/writer.h \
-	daemon/loader/protocol.h \
+	daemon/sample/count.c daemon/sample/count.h \
+	daemon/model/images.c daemon/model/images.h \
+	daemon/store/output.c daemon/store/output.h \
+	daemon/model/pickup.c daemon/model/pickup.h \
+	daemon/model/processes.c daemon/model/processes.h \
+	daemon/model/ranges.c daemon/model/ranges.h \
+	daemon/model/shares.c daemon/model/shares.h \
+	daemon/store/writer.c daemon/store/writer.h \
 	daemon/state.h
 
-private_PROGRAMS += lib/oprofiled-loader
-lib_oprofiled_loader_SOURCES = \
-	daemon/loader/main.c \
-	daemon/loader/parse_service.c daemon/loader/parse_service.h \
-	daemon/loader/sandbox.c daemon/loader/sandbox.h
-lib_oprofiled_loader_LDFLAGS = $(AM_LDFLAGS) -Wl,--as-needed
-lib_oprofiled_loader_LDADD = $(COLLECTOR_LIBS) $(CAP_LIBS)
-
-check_PROGRAMS += tests/unit/collector_test tests/unit/shares_test tests/unit/writer_test
-tests_unit_shares_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
-tests_unit_collector_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
-tests_unit_writer_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
+check_PROGRAMS += tests/unit/daemon/collector_test tests/unit/daemon/shares_test tests/unit/daemon/writer_test
+tests_unit_daemon_shares_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
+tests_unit_daemon_collector_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
+tests_unit_daemon_writer_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
 EXTRA_DIST += tests/unit/collector_script.h

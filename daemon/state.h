@@ -2,9 +2,9 @@
 #ifndef DAEMON_STATE_H
 #define DAEMON_STATE_H
 
-#include "daemon/count.h"
-#include "daemon/output.h"
-#include "daemon/ranges.h"
+#include "daemon/model/ranges.h"
+#include "daemon/sample/count.h"
+#include "daemon/store/output.h"
 #include "libutil/queue.h"
 
 struct op_collector {

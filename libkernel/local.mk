@@ -1,35 +1,30 @@
 noinst_LTLIBRARIES += libkernel/libkernel.la
-KERNEL_LIBS = libkernel/libkernel.la $(UTIL_LIBS)
+KERNEL_LIBS = libkernel/libkernel.la $(PROC_LIBS)
 libkernel_libkernel_la_LIBADD = -ldl
 libkernel_libkernel_la_SOURCES = \
-	libkernel/abi.h \
-	libkernel/bpf.c libkernel/bpf.h \
-	libkernel/cgroup.c libkernel/cgroup.h \
-	libkernel/cpus.c libkernel/cpus.h \
-	libkernel/decode.c libkernel/decode.h \
-	libkernel/event_list.c libkernel/event_list.h \
-	libkernel/event_names.c libkernel/event_names.h \
-	libkernel/event_plan.c libkernel/event_plan.h \
-	libkernel/id_list.c libkernel/id_list.h \
-	libkernel/kallsyms.c libkernel/kallsyms.h \
-	libkernel/lines.c libkernel/lines.h \
-	libkernel/machine.c libkernel/machine.h \
-	libkernel/modules.c libkernel/modules.h \
-	libkernel/native_events.c libkernel/native_events.h \
-	libkernel/proc.c libkernel/proc.h \
-	libkernel/record.h \
-	libkernel/ring.c libkernel/ring.h \
-	libkernel/sampler.c libkernel/sampler.h \
-	libkernel/stragglers.c libkernel/stragglers.h \
-	libkernel/stream_layout.c libkernel/stream_layout.h \
-	libkernel/streams.c libkernel/streams.h \
-	libkernel/tap.c libkernel/tap.h \
+	libkernel/perf/abi.h \
+	libkernel/symbols/bpf.c libkernel/symbols/bpf.h \
+	libkernel/perf/cpus.c libkernel/perf/cpus.h \
+	libkernel/perf/decode.c libkernel/perf/decode.h \
+	libkernel/perf/event_list.c libkernel/perf/event_list.h \
+	libkernel/perf/event_names.c libkernel/perf/event_names.h \
+	libkernel/perf/event_plan.c libkernel/perf/event_plan.h \
+	libkernel/symbols/kallsyms.c libkernel/symbols/kallsyms.h \
+	libkernel/perf/machine.c libkernel/perf/machine.h \
+	libkernel/symbols/modules.c libkernel/symbols/modules.h \
+	libkernel/perf/native_events.c libkernel/perf/native_events.h \
+	libkernel/perf/record.h \
+	libkernel/perf/ring.c libkernel/perf/ring.h \
+	libkernel/perf/sampler.c libkernel/perf/sampler.h \
+	libkernel/perf/stragglers.c libkernel/perf/stragglers.h \
+	libkernel/perf/stream_layout.c libkernel/perf/stream_layout.h \
+	libkernel/perf/streams.c libkernel/perf/streams.h \
+	libkernel/perf/tap.c libkernel/perf/tap.h \
 	libkernel/uevent.c libkernel/uevent.h
 
 EXTRA_DIST += tests/unit/kernel_root.h
-check_PROGRAMS += tests/unit/event_list_test tests/unit/proc_test tests/unit/sampler_test \
-	tests/unit/tap_test
-tests_unit_event_list_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)
-tests_unit_proc_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)
-tests_unit_sampler_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)
-tests_unit_tap_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)
+check_PROGRAMS += tests/unit/libkernel/event_list_test tests/unit/libkernel/sampler_test \
+	tests/unit/libkernel/tap_test
+tests_unit_libkernel_event_list_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)
+tests_unit_libkernel_sampler_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)
+tests_unit_libkernel_tap_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)

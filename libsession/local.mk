@@ -2,23 +2,22 @@ noinst_LTLIBRARIES += libsession/libsession.la
 SESSION_LIBS = libsession/libsession.la $(UTIL_LIBS)
 libsession_libsession_la_LIBADD = $(ZSTD_LIBS) $(XXHASH_LIBS)
 libsession_libsession_la_SOURCES = \
-	libsession/catalog.c libsession/catalog.h \
-	libsession/contents.c libsession/contents.h \
-	libsession/definitions.c libsession/definitions.h \
-	libsession/encoder.c libsession/encoder.h \
-	libsession/frame.c libsession/frame.h \
-	libsession/history.c libsession/history.h \
-	libsession/id_index.c libsession/id_index.h \
-	libsession/profile.c libsession/profile.h \
-	libsession/range.c libsession/range.h \
-	libsession/resolver.c libsession/resolver.h \
-	libsession/samples.c libsession/samples.h \
-	libsession/segment.c libsession/segment.h \
-	libsession/slice.c libsession/slice.h \
-	libsession/stack_table.c libsession/stack_table.h \
-	libsession/symbols.c libsession/symbols.h \
-	libsession/model.h
+	libsession/read/catalog.c libsession/read/catalog.h \
+	libsession/read/contents.c libsession/read/contents.h \
+	libsession/read/definitions.c libsession/read/definitions.h \
+	libsession/write/encoder.c libsession/write/encoder.h \
+	libsession/format/frame.c libsession/format/frame.h \
+	libsession/read/history.c libsession/read/history.h \
+	libsession/read/profile.c libsession/read/profile.h \
+	libsession/format/range.c libsession/format/range.h \
+	libsession/read/resolver.c libsession/read/resolver.h \
+	libsession/read/samples.c libsession/read/samples.h \
+	libsession/write/segment.c libsession/write/segment.h \
+	libsession/write/slice.c libsession/write/slice.h \
+	libsession/write/stack_table.c libsession/write/stack_table.h \
+	libsession/read/symbols.c libsession/read/symbols.h \
+	libsession/format/model.h
 
-check_PROGRAMS += tests/unit/session_test
-tests_unit_session_test_LDADD = $(SESSION_LIBS) $(CMOCKA_LIBS)
+check_PROGRAMS += tests/unit/libsession/session_test
+tests_unit_libsession_session_test_LDADD = $(SESSION_LIBS) $(CMOCKA_LIBS)
 EXTRA_DIST += tests/unit/scratch_profile.h

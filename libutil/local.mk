@@ -7,6 +7,7 @@ libutil_libutil_la_SOURCES = \
 	libutil/clock.h \
 	libutil/cursor.h \
 	libutil/error.c libutil/error.h \
+	libutil/id_index.c libutil/id_index.h \
 	libutil/intern.c libutil/intern.h \
 	libutil/io.c libutil/io.h \
 	libutil/line_reader.c libutil/line_reader.h \
@@ -14,9 +15,10 @@ libutil_libutil_la_SOURCES = \
 	libutil/private_file.c libutil/private_file.h \
 	libutil/queue.c libutil/queue.h \
 	libutil/range_map.c libutil/range_map.h \
+	libutil/sort.c libutil/sort.h \
 	libutil/table.c libutil/table.h \
 	libutil/text.c libutil/text.h
 
-check_PROGRAMS += tests/unit/range_map_test tests/unit/util_test
-tests_unit_range_map_test_LDADD = $(UTIL_LIBS) $(CMOCKA_LIBS)
-tests_unit_util_test_LDADD = $(UTIL_LIBS) $(CMOCKA_LIBS)
+check_PROGRAMS += tests/unit/libutil/range_map_test tests/unit/libutil/util_test
+tests_unit_libutil_range_map_test_LDADD = $(UTIL_LIBS) $(CMOCKA_LIBS)
+tests_unit_libutil_util_test_LDADD = $(UTIL_LIBS) $(CMOCKA_LIBS)

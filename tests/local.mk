@@ -7,10 +7,10 @@ run_tests = $(srcdir)/scripts/install-packages $(srcdir)/tests/run $(srcdir)/tes
 	$(srcdir)/tests/run . $(1)
 
 # A unit test that runs a collector finds the loader as a command does, in ../lib.
-check_DATA = tests/lib
-CLEANFILES += tests/lib
-tests/lib:
-	$(AM_V_at)$(MKDIR_P) tests && ln -sfn ../lib $@
+check_DATA = tests/unit/lib
+CLEANFILES += tests/unit/lib
+tests/unit/lib:
+	$(AM_V_at)$(MKDIR_P) $(@D) && ln -sfn ../../lib $@
 
 .PHONY: unit-tests check-e2e check-slow check-corpus check-sanitized bench
 unit-tests: all

@@ -10,7 +10,7 @@ lib_libopresolve_la_SOURCES = \
 	client/opresolve/resolver.c client/opresolve/resolver.h \
 	client/opresolve/vmprof.c
 # Not VMPROF_LIBS: a shared library takes archives whole, so libutil may be named only once.
-lib_libopresolve_la_LIBADD = libimage/vmprof/libvmprof.la $(IMAGE_LIBS)
+lib_libopresolve_la_LIBADD = libruntime/vmprof/libvmprof.la $(IMAGE_LIBS)
 lib_libopresolve_la_LDFLAGS = $(AM_LDFLAGS) -version-info 1:0:0 -no-undefined \
 	-Wl,--version-script=$(srcdir)/client/opresolve/opresolve.map
 EXTRA_lib_libopresolve_la_DEPENDENCIES = client/opresolve/opresolve.map

@@ -5,8 +5,8 @@
 #include <link.h>
 #include <pthread.h>
 
-#include "libimage/demangle.h"
-#include "libimage/process.h"
+#include "libimage/elf/demangle.h"
+#include "libimage/live/process.h"
 #include "libutil/intern.h"
 
 struct opresolve {

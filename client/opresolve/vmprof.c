@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "libimage/vmprof/append.h"
+#include "libruntime/vmprof/append.h"
 
 struct place {
     char function[PATH_MAX], file[PATH_MAX];

@@ -18,7 +18,7 @@ lib_liboptrace_la_SOURCES = \
 	client/optrace/system.h client/optrace/table.h client/optrace/x86_64.S
 endif
 
-check_PROGRAMS += tests/unit/optrace_test
-tests_unit_optrace_test_LDADD = $(CAPSTONE_LIBS) $(CMOCKA_LIBS)
-tests_unit_optrace_test_SOURCES = tests/unit/optrace_test.c client/optrace/analysis.c \
+check_PROGRAMS += tests/unit/client/optrace_test
+tests_unit_client_optrace_test_LDADD = $(CAPSTONE_LIBS) $(CMOCKA_LIBS)
+tests_unit_client_optrace_test_SOURCES = tests/unit/client/optrace_test.c client/optrace/analysis.c \
 	client/optrace/code_range.c client/optrace/instruction.c client/optrace/selection.c

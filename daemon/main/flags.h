@@ -5,8 +5,8 @@
 #include <popt.h>
 #include <sys/types.h>
 
-#include "libkernel/sampler.h"
-#include "libsession/model.h"
+#include "libkernel/perf/sampler.h"
+#include "libsession/format/model.h"
 #include "libutil/array.h"
 #include "libutil/buffer.h"
 #include "libutil/intern.h"

@@ -2,8 +2,8 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "daemon/jit/follower.h"
-#include "daemon/jit/launch.h"
+#include "daemon/feeds/jit/follower.h"
+#include "daemon/feeds/jit/launch.h"
 #include "daemon/main/child.h"
 #include "daemon/main/recorder.h"
 

@@ -3,11 +3,11 @@
 #include <fcntl.h>
 #include <malloc.h>
 
-#include "daemon/jit/follower.h"
-#include "daemon/kernel/kernel.h"
+#include "daemon/feeds/jit/follower.h"
+#include "daemon/feeds/kernel/kernel.h"
+#include "daemon/feeds/probes.h"
 #include "daemon/main/privileges.h"
 #include "daemon/main/supervisor.h"
-#include "daemon/probes.h"
 #include "libimage/unwind/registers.h"
 #include "libutil/io.h"
 

@@ -3,7 +3,7 @@
 #define DAEMON_MAIN_RECORDER_H
 
 #include "daemon/collector.h"
-#include "daemon/ipc/ipc.h"
+#include "daemon/feeds/pipe/ipc.h"
 #include "daemon/main/flags.h"
 #include "daemon/main/journal.h"
 #include "libsession/control/machine.h"

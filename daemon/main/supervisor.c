@@ -8,8 +8,8 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "daemon/jit/follower.h"
-#include "daemon/kernel/kernel.h"
+#include "daemon/feeds/jit/follower.h"
+#include "daemon/feeds/kernel/kernel.h"
 #include "libsession/control/status.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"

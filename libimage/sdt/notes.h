@@ -2,7 +2,7 @@
 #ifndef LIBIMAGE_SDT_NOTES_H
 #define LIBIMAGE_SDT_NOTES_H
 
-#include "libimage/elf.h"
+#include "libimage/elf/elf.h"
 #include "libimage/sdt/argument.h"
 #include "libutil/array.h"
 #include "libutil/log.h"

@@ -3,7 +3,7 @@
 
 #include <gelf.h>
 
-#include "libimage/elf.h"
+#include "libimage/elf/elf.h"
 #include "libimage/unwind/cfi.h"
 
 #define SECTION_SIZE_LIMIT (256u << 20)

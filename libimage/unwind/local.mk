@@ -18,12 +18,12 @@ libimage_unwind_libunwind_tables_la_SOURCES = \
 	libimage/unwind/walk.h \
 	libimage/unwind/x86.c
 
-check_PROGRAMS += tests/unit/unwind_table_test tests/unit/unwind_walk_test \
-	tests/unit/unwind_libdw_test
-tests_unit_unwind_table_test_LDADD = $(UNWIND_LIBS) $(CMOCKA_LIBS)
-tests_unit_unwind_walk_test_LDADD = $(UNWIND_LIBS) $(CMOCKA_LIBS)
-tests_unit_unwind_libdw_test_LDADD = $(UNWIND_LIBS) $(DW_LIBS) $(CMOCKA_LIBS)
+check_PROGRAMS += tests/unit/libimage/unwind_table_test tests/unit/libimage/unwind_walk_test \
+	tests/unit/libimage/unwind_libdw_test
+tests_unit_libimage_unwind_table_test_LDADD = $(UNWIND_LIBS) $(CMOCKA_LIBS)
+tests_unit_libimage_unwind_walk_test_LDADD = $(UNWIND_LIBS) $(CMOCKA_LIBS)
+tests_unit_libimage_unwind_libdw_test_LDADD = $(UNWIND_LIBS) $(DW_LIBS) $(CMOCKA_LIBS)
 
 # Not a test itself: tests/e2e/unwind.bats runs programs under it.
-noinst_PROGRAMS += tests/unit/unwind_stepper
-tests_unit_unwind_stepper_LDADD = $(UNWIND_LIBS)
+noinst_PROGRAMS += tests/unit/libimage/unwind_stepper
+tests_unit_libimage_unwind_stepper_LDADD = $(UNWIND_LIBS)

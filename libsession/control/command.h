@@ -2,7 +2,7 @@
 #ifndef LIBSESSION_CONTROL_COMMAND_H
 #define LIBSESSION_CONTROL_COMMAND_H
 
-#include "libsession/range.h"
+#include "libsession/format/range.h"
 #include "libutil/buffer.h"
 #include "libutil/error.h"
 

@@ -12,5 +12,5 @@ libsession_control_libcontrol_la_SOURCES = \
 	libsession/control/machine.c libsession/control/machine.h \
 	libsession/control/status.c libsession/control/status.h
 
-check_PROGRAMS += tests/unit/command_test
-tests_unit_command_test_LDADD = $(CONTROL_LIBS) $(CMOCKA_LIBS)
+check_PROGRAMS += tests/unit/libsession/command_test
+tests_unit_libsession_command_test_LDADD = $(CONTROL_LIBS) $(CMOCKA_LIBS)

@@ -4,7 +4,7 @@
 
 #include <sys/utsname.h>
 
-#include "libsession/model.h"
+#include "libsession/format/model.h"
 
 struct op_machine {
     struct utsname system;

@@ -128,7 +128,7 @@ def measure_memory(folder, pids):
 
 
 def compare_compiling():
-    tool = harness.BUILD / "tests" / "unit" / "unwind_libdw_test"
+    tool = harness.BUILD / "tests" / "unit" / "libimage" / "unwind_libdw_test"
     output = subprocess.check_output([tool, "--time", str(shutil.which("node"))])
     ours, libdw, size = map(float, output.split())
     harness.heading("The unwind table of node, beside asking libdw for each row")

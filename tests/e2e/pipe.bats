@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# Names sent over the pipe, on real samples. tests/unit/ipc_test.c has the exact cases.
+# Names sent over the pipe, on real samples. tests/unit/daemon/ipc_test.c has the exact cases.
 
 load lib/common
 load lib/daemon

@@ -12,7 +12,7 @@ every_walk_is_exact() {
     [ "$(uname -m)" = x86_64 ] || skip "the stepper knows only x86-64"
     "$@" -O2 -Wl,-z,lazy -o "$BATS_TEST_TMPDIR/stepped" "$WORKLOADS/stacks/stepped.c"
     local exact short wrong
-    read -r exact short wrong < <("$OP_BUILD/tests/unit/unwind_stepper" "$BATS_TEST_TMPDIR/stepped")
+    read -r exact short wrong < <("$OP_BUILD/tests/unit/libimage/unwind_stepper" "$BATS_TEST_TMPDIR/stepped")
     assert_between "$exact" 1000 100000 "the number of exact walks"
     assert_equal "$short short, $wrong wrong" "0 short, 0 wrong"
 }

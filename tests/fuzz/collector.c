@@ -12,10 +12,10 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "daemon/loader/client.h"
+#include "daemon/helper/client.h"
 #include "libimage/unwind/registers.h"
-#include "libsession/frame.h"
-#include "libsession/profile.h"
+#include "libsession/format/frame.h"
+#include "libsession/read/profile.h"
 #include "libutil/clock.h"
 #include "tests/fuzz/fuzz.h"
 

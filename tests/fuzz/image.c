@@ -1,8 +1,8 @@
 /* ELF files. libelf and libdw are not instrumented, but what they hand to us is as hostile. */
 #include <elf.h>
 
+#include "libimage/dwarf/source.h"
 #include "libimage/sdt/pattern.h"
-#include "libimage/source.h"
 #include "libimage/unwind/compile.h"
 #include "tests/fuzz/fuzz.h"
 

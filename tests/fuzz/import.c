@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "libimage/vmprof/append.h"
+#include "libruntime/vmprof/append.h"
 #include "tests/fuzz/fuzz.h"
 #include "tools/opimport/memory_map.h"
 #include "tools/opimport/perf_file.h"

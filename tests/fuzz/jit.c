@@ -1,5 +1,5 @@
 /* What runtimes write. Fed in pieces, a parser must find just what it finds in the whole. */
-#include "daemon/jit/parse_client.h"
+#include "daemon/feeds/jit/parse_client.h"
 #include "tests/fuzz/fuzz.h"
 
 static void put_bytes(struct op_buffer *out, struct op_bytes bytes)

@@ -1,8 +1,8 @@
 /* The text files of /proc, parts of which any user chooses. */
-#include "libkernel/bpf.h"
-#include "libkernel/cpus.h"
-#include "libkernel/kallsyms.h"
-#include "libkernel/modules.h"
+#include "libkernel/perf/cpus.h"
+#include "libkernel/symbols/bpf.h"
+#include "libkernel/symbols/kallsyms.h"
+#include "libkernel/symbols/modules.h"
 #include "tests/fuzz/fuzz.h"
 
 /* What this machine has loaded must not change what an input does. */

@@ -31,20 +31,20 @@ ALLOCATION_LINK_FLAGS = $(AM_LDFLAGS) \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=aligned_alloc,--wrap=free \
 	-Wl,--wrap=strdup,--wrap=strndup,--wrap=asprintf,--wrap=realpath,--wrap=fdopendir \
 	-Wl,--wrap=ZSTD_createCCtx,--wrap=ZSTD_createDCtx
-check_PROGRAMS += tests/unit/allocation_util_test tests/unit/allocation_session_test \
-	tests/unit/allocation_image_test
+check_PROGRAMS += tests/unit/libutil/allocation_util_test tests/unit/libsession/allocation_session_test \
+	tests/unit/libimage/allocation_image_test
 
-tests_unit_allocation_util_test_SOURCES = tests/unit/allocation_util_test.c $(ALLOCATION_FILES)
-tests_unit_allocation_util_test_LDADD = $(KERNEL_LIBS) $(ZSTD_LIBS) $(CMOCKA_LIBS)
-tests_unit_allocation_util_test_LDFLAGS = $(ALLOCATION_LINK_FLAGS)
+tests_unit_libutil_allocation_util_test_SOURCES = tests/unit/libutil/allocation_util_test.c $(ALLOCATION_FILES)
+tests_unit_libutil_allocation_util_test_LDADD = $(KERNEL_LIBS) $(ZSTD_LIBS) $(CMOCKA_LIBS)
+tests_unit_libutil_allocation_util_test_LDFLAGS = $(ALLOCATION_LINK_FLAGS)
 
-tests_unit_allocation_session_test_SOURCES = tests/unit/allocation_session_test.c $(ALLOCATION_FILES)
-tests_unit_allocation_session_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
-tests_unit_allocation_session_test_LDFLAGS = $(ALLOCATION_LINK_FLAGS)
+tests_unit_libsession_allocation_session_test_SOURCES = tests/unit/libsession/allocation_session_test.c $(ALLOCATION_FILES)
+tests_unit_libsession_allocation_session_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
+tests_unit_libsession_allocation_session_test_LDFLAGS = $(ALLOCATION_LINK_FLAGS)
 
 # The shared libraries come as source, for the linker to see their calls. It reads its own DWARF.
-tests_unit_allocation_image_test_SOURCES = tests/unit/allocation_image_test.c $(ALLOCATION_FILES) \
+tests_unit_libimage_allocation_image_test_SOURCES = tests/unit/libimage/allocation_image_test.c $(ALLOCATION_FILES) \
 	client/opagent/opagent.c client/opagent/dump_writer.c client/opresolve/resolver.c
-tests_unit_allocation_image_test_CFLAGS = $(AM_CFLAGS) -g
-tests_unit_allocation_image_test_LDADD = $(COLLECTOR_LIBS) $(SDT_LIBS) $(VMPROF_LIBS) $(CMOCKA_LIBS)
-tests_unit_allocation_image_test_LDFLAGS = $(ALLOCATION_LINK_FLAGS)
+tests_unit_libimage_allocation_image_test_CFLAGS = $(AM_CFLAGS) -g
+tests_unit_libimage_allocation_image_test_LDADD = $(COLLECTOR_LIBS) $(SDT_LIBS) $(VMPROF_LIBS) $(CMOCKA_LIBS)
+tests_unit_libimage_allocation_image_test_LDFLAGS = $(ALLOCATION_LINK_FLAGS)

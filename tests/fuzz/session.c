@@ -1,11 +1,11 @@
 /* The files of a session directory. */
+#include "libquery/graph.h"
+#include "libquery/tree.h"
 #include "libsession/control/command.h"
-#include "libsession/frame.h"
+#include "libsession/format/frame.h"
 #include "libutil/clock.h"
 #include "libutil/line_reader.h"
 #include "tests/fuzz/fuzz.h"
-#include "tools/query/graph.h"
-#include "tools/query/tree.h"
 
 static void require_same_mapping(const struct op_command *a, const struct op_command *b)
 {

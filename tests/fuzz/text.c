@@ -1,14 +1,14 @@
 /* What users type, and the names that programs give to their code. */
 #include "libutil/text.h"
 #include "client/opagent/java_name.h"
-#include "libimage/demangle.h"
+#include "libimage/elf/demangle.h"
 #include "libimage/sdt/pattern.h"
-#include "libkernel/event_list.h"
+#include "libkernel/perf/event_list.h"
+#include "libquery/spec.h"
+#include "libquery/times.h"
 #include "libutil/clock.h"
 #include "tests/fuzz/fuzz.h"
 #include "tools/opcontrol/settings.h"
-#include "tools/query/spec.h"
-#include "tools/query/times.h"
 
 #define NOW (1700000000 * OP_SECOND)
 

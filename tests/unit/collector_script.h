@@ -11,7 +11,7 @@
 #include <sys/sysmacros.h>
 
 #include "daemon/collector.h"
-#include "libimage/elf.h"
+#include "libimage/elf/elf.h"
 #include "libutil/clock.h"
 
 #define WALL (1700000000 * OP_SECOND)

@@ -8,8 +8,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "libsession/frame.h"
-#include "libsession/profile.h"
+#include "libsession/format/frame.h"
+#include "libsession/read/profile.h"
 
 struct scratch_profile {
     char path[64];

@@ -4,11 +4,11 @@
 
 #include <stdio.h>
 
+#include "libquery/binaries.h"
 #include "libutil/intern.h"
 #include "libutil/table.h"
 #include "tools/opannotate/options.h"
 #include "tools/opannotate/source_text.h"
-#include "tools/query/binaries.h"
 
 /* Each `samples` below has a number for each of the selection's columns. */
 

@@ -2,8 +2,8 @@
 #include <signal.h>
 
 #include "cli/cli.h"
+#include "cli/report/messages.h"
 #include "libutil/io.h"
-#include "tools/frontend/messages.h"
 #include "tools/opannotate/annotation.h"
 
 static bool write_view(struct annotation *annotation)

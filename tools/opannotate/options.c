@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "cli/cli.h"
-#include "tools/frontend/flags.h"
+#include "cli/report/flags.h"
 
 enum {
     FLAG_OUTPUT_DIR = 1,

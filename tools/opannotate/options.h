@@ -2,7 +2,7 @@
 #ifndef TOOLS_OPANNOTATE_OPTIONS_H
 #define TOOLS_OPANNOTATE_OPTIONS_H
 
-#include "tools/query/query.h"
+#include "libquery/query.h"
 
 typedef OP_ARRAY(char *) word_list;
 

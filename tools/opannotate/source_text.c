@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "cli/cli.h"
-#include "libimage/source.h"
+#include "libimage/dwarf/source.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
 #include "libutil/text.h"

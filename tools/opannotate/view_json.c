@@ -1,8 +1,8 @@
 /* --format=json: one object, written a function and a file at a time. */
 #include "cli/cli.h"
 #include "cli/json.h"
+#include "cli/report/layout.h"
 #include "libutil/text.h"
-#include "tools/frontend/layout.h"
 #include "tools/opannotate/listing.h"
 
 static void append(json_t *array, json_t *item)

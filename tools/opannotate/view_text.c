@@ -2,8 +2,8 @@
 #include <inttypes.h>
 
 #include "cli/cli.h"
+#include "cli/report/layout.h"
 #include "libutil/text.h"
-#include "tools/frontend/layout.h"
 #include "tools/opannotate/listing.h"
 #include "tools/opannotate/output_tree.h"
 

@@ -8,11 +8,11 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "libquery/binaries.h"
+#include "libquery/filter.h"
+#include "libquery/folders.h"
 #include "libutil/io.h"
 #include "libutil/table.h"
-#include "tools/query/binaries.h"
-#include "tools/query/filter.h"
-#include "tools/query/folders.h"
 
 struct archive {
     char *path;

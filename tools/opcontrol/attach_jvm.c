@@ -16,7 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "libkernel/proc.h"
+#include "libproc/proc.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
 #include "libutil/private_file.h"

@@ -5,9 +5,9 @@
 
 #include "cli/cli.h"
 #include "cli/json.h"
-#include "libkernel/event_names.h"
-#include "libkernel/event_plan.h"
-#include "libkernel/native_events.h"
+#include "libkernel/perf/event_names.h"
+#include "libkernel/perf/event_plan.h"
+#include "libkernel/perf/native_events.h"
 
 enum {
     NAME_WIDTH = 28

@@ -8,7 +8,7 @@ bin_opimport_SOURCES = \
 	tools/opimport/perf_kernel.c tools/opimport/perf_kernel.h \
 	tools/opimport/vmprof.c tools/opimport/vmprof.h
 
-check_PROGRAMS += tests/unit/perf_file_test
-tests_unit_perf_file_test_SOURCES = tests/unit/perf_file_test.c tools/opimport/perf_file.c
-tests_unit_perf_file_test_LDADD = $(KERNEL_LIBS) $(ZSTD_LIBS) $(CMOCKA_LIBS)
-tests_unit_perf_file_test_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=realloc
+check_PROGRAMS += tests/unit/tools/perf_file_test
+tests_unit_tools_perf_file_test_SOURCES = tests/unit/tools/perf_file_test.c tools/opimport/perf_file.c
+tests_unit_tools_perf_file_test_LDADD = $(KERNEL_LIBS) $(ZSTD_LIBS) $(CMOCKA_LIBS)
+tests_unit_tools_perf_file_test_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=realloc

@@ -6,11 +6,11 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "daemon/loader/opener.h"
-#include "libimage/process_files.h"
-#include "libkernel/proc.h"
+#include "daemon/helper/opener.h"
+#include "libimage/live/process_files.h"
+#include "libproc/proc.h"
 #include "libsession/control/client.h"
-#include "libsession/profile.h"
+#include "libsession/read/profile.h"
 #include "libutil/clock.h"
 #include "libutil/line_reader.h"
 

@@ -2,8 +2,8 @@
 #ifndef TOOLS_OPIMPORT_MEMORY_MAP_H
 #define TOOLS_OPIMPORT_MEMORY_MAP_H
 
-#include "libimage/source.h"
-#include "libimage/vmprof/reader.h"
+#include "libimage/dwarf/source.h"
+#include "libruntime/vmprof/reader.h"
 
 struct op_map_file {
     char *path, *build_id; /* the build id is NULL if unknown */

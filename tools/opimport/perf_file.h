@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <zstd.h>
 
-#include "libkernel/decode.h"
+#include "libkernel/perf/decode.h"
 #include "libutil/buffer.h"
 #include "libutil/error.h"
 #include "libutil/intern.h"

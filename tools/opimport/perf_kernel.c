@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "daemon/kernel/kernel.h"
-#include "libkernel/kallsyms.h"
+#include "daemon/feeds/kernel/kernel.h"
+#include "libkernel/symbols/kallsyms.h"
 #include "libutil/text.h"
 
 #define CORE "[kernel.kallsyms]"

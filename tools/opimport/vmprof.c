@@ -10,10 +10,10 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "libimage/demangle.h"
-#include "libimage/vmprof/append.h"
-#include "libsession/encoder.h"
-#include "libsession/segment.h"
+#include "libimage/elf/demangle.h"
+#include "libruntime/vmprof/append.h"
+#include "libsession/write/encoder.h"
+#include "libsession/write/segment.h"
 #include "libutil/clock.h"
 
 enum {

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "daemon/probes.h"
-#include "libkernel/proc.h"
+#include "daemon/feeds/probes.h"
+#include "libproc/proc.h"
 #include "libutil/io.h"
 
 #define MAX_FILES 4096

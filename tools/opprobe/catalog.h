@@ -3,7 +3,7 @@
 #define TOOLS_OPPROBE_CATALOG_H
 
 #include "libimage/sdt/pattern.h"
-#include "libkernel/record.h"
+#include "libkernel/perf/record.h"
 #include "libutil/table.h"
 
 /* A provider and name, in however many places. */

@@ -14,8 +14,8 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "libkernel/decode.h"
-#include "libkernel/ring.h"
+#include "libkernel/perf/decode.h"
+#include "libkernel/perf/ring.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
 #include "libutil/text.h"

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "libkernel/proc.h"
+#include "libproc/proc.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
 #include "tools/opprobe/command.h"

@@ -8,9 +8,9 @@
 #include <pthread.h>
 #include <wchar.h>
 
+#include "libexport/report.h"
+#include "libquery/graph.h"
 #include "libutil/intern.h"
-#include "tools/opreport/report.h"
-#include "tools/query/graph.h"
 
 /* One reading, with a query of its own, so that memory follows the window and not the uptime. */
 struct live_snapshot {

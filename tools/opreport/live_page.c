@@ -2,9 +2,9 @@
 #include <inttypes.h>
 
 #include "cli/cli.h"
+#include "libquery/binaries.h"
+#include "libquery/filter.h"
 #include "tools/opreport/live.h"
-#include "tools/query/binaries.h"
-#include "tools/query/filter.h"
 
 struct lister {
     struct live *live;

@@ -4,10 +4,10 @@
 #include <inttypes.h>
 
 #include "cli/cli.h"
+#include "libquery/filter.h"
 #include "libutil/clock.h"
 #include "libutil/text.h"
 #include "tools/opreport/live.h"
-#include "tools/query/filter.h"
 
 enum {
     STATUS_ROW,

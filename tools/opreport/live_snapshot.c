@@ -2,11 +2,11 @@
 #include <inttypes.h>
 
 #include "cli/cli.h"
+#include "libquery/filter.h"
+#include "libquery/folders.h"
 #include "libsession/control/client.h"
 #include "libutil/clock.h"
 #include "tools/opreport/live.h"
-#include "tools/query/filter.h"
-#include "tools/query/folders.h"
 
 static void keep_warning(void *context, const char *text)
 {

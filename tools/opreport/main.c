@@ -3,12 +3,12 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "cli/report/messages.h"
+#include "libexport/report.h"
+#include "libquery/binaries.h"
+#include "libquery/filter.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
-#include "tools/frontend/messages.h"
-#include "tools/opreport/report.h"
-#include "tools/query/binaries.h"
-#include "tools/query/filter.h"
 
 /* In a call graph -i and -e pick blocks: dropping samples would falsify the arcs of the others. */
 static bool symbols_pick_rows(const struct report *report)

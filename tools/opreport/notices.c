@@ -2,10 +2,10 @@
 #include <inttypes.h>
 
 #include "cli/cli.h"
+#include "cli/report/messages.h"
+#include "libexport/report.h"
+#include "libquery/filter.h"
 #include "libutil/text.h"
-#include "tools/frontend/messages.h"
-#include "tools/opreport/report.h"
-#include "tools/query/filter.h"
 
 static uint64_t count_truncated(const struct report *report)
 {

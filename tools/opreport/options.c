@@ -1,9 +1,9 @@
 /* opreport's command line. */
 #include "cli/cli.h"
+#include "cli/report/flags.h"
+#include "libexport/report.h"
 #include "libutil/clock.h"
 #include "libutil/text.h"
-#include "tools/frontend/flags.h"
-#include "tools/opreport/report.h"
 
 enum {
     FLAG_FORMAT = 1,

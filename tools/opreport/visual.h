@@ -2,7 +2,7 @@
 #ifndef TOOLS_OPREPORT_VISUAL_H
 #define TOOLS_OPREPORT_VISUAL_H
 
-#include "tools/opreport/report.h"
+#include "libexport/report.h"
 
 void view_pprof(struct report *report);
 void view_html(struct report *report);

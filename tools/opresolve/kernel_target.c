@@ -5,8 +5,8 @@
 #include <sys/utsname.h>
 
 #include "cli/cli.h"
-#include "libkernel/kallsyms.h"
-#include "libkernel/modules.h"
+#include "libkernel/symbols/kallsyms.h"
+#include "libkernel/symbols/modules.h"
 #include "libutil/intern.h"
 #include "libutil/io.h"
 

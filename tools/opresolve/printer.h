@@ -2,7 +2,7 @@
 #ifndef TOOLS_OPRESOLVE_PRINTER_H
 #define TOOLS_OPRESOLVE_PRINTER_H
 
-#include "libimage/demangle.h"
+#include "libimage/elf/demangle.h"
 #include "libutil/buffer.h"
 #include "libutil/intern.h"
 #include "tools/opresolve/target.h"

@@ -2,7 +2,7 @@
 #ifndef TOOLS_OPRESOLVE_TARGET_H
 #define TOOLS_OPRESOLVE_TARGET_H
 
-#include "libimage/process.h"
+#include "libimage/live/process.h"
 
 /* What is known of one address. It lasts until the next question. */
 struct answer {

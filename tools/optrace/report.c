@@ -4,7 +4,7 @@
 
 #include "cli/cli.h"
 #include "cli/json.h"
-#include "libimage/demangle.h"
+#include "libimage/elf/demangle.h"
 
 static const struct {
     const char *key, *text;

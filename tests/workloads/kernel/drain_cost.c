@@ -3,8 +3,8 @@
 #include <poll.h>
 #include <stdio.h>
 
-#include "libkernel/kallsyms.h"
-#include "libkernel/sampler.h"
+#include "libkernel/perf/sampler.h"
+#include "libkernel/symbols/kallsyms.h"
 #include "libutil/clock.h"
 
 struct totals {

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "libsession/encoder.h"
-#include "libsession/segment.h"
+#include "libsession/write/encoder.h"
+#include "libsession/write/segment.h"
 #include "libutil/clock.h"
 #include "libutil/table.h"
 

@@ -16,8 +16,8 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "libsession/encoder.h"
-#include "libsession/segment.h"
+#include "libsession/write/encoder.h"
+#include "libsession/write/segment.h"
 #include "libutil/clock.h"
 
 #define EPOCH (1700000000 * OP_SECOND)

@@ -1,0 +1,52 @@
+/* The command line that opreport and opannotate have in common. Bad values are fatal. */
+#ifndef CLI_REPORT_FLAGS_H
+#define CLI_REPORT_FLAGS_H
+
+#include <popt.h>
+
+#include "libquery/query.h"
+
+#define OP_FLAG(name, letter, flag, value, help)                                                   \
+    {                                                                                              \
+        name, letter, (value) ? POPT_ARG_STRING : POPT_ARG_NONE, NULL, flag, help, value           \
+    }
+#define OP_FLAG_GROUP(table, title)                                                                \
+    {                                                                                              \
+        NULL, 0, POPT_ARG_INCLUDE_TABLE, (void *)(table), 0, title, NULL                           \
+    }
+
+/* A command's own flags have lower numbers. */
+enum {
+    OP_FLAG_THRESHOLD = 0xff,
+    OP_FLAG_SPEC = 0x100, /* plus a key */
+};
+
+/* The flags that choose samples and find binaries. */
+extern const struct poptOption op_selecting_flags[];
+
+#define OP_SPECIFICATION_HELP                                                                      \
+    "A specification is a program or library, or KEY:LIST with one of these keys:\n"               \
+    "  image image-exclude lib-image tgid tid cpu comm cgroup container host label\n"              \
+    "  event count unit-mask since until session session-exclude archive"
+
+/* Returns the place of a word among `choices`, which reads "a|b|c". */
+int op_flag_choose(const char *flag, const char *word, const char *choices);
+double op_flag_threshold(const char *text);
+enum op_demangling op_flag_demangling(const char *word);
+
+/* The first four are in the order of enum op_split. */
+enum op_merge {
+    OP_MERGE_LIB,
+    OP_MERGE_CPU,
+    OP_MERGE_TGID,
+    OP_MERGE_TID,
+    OP_MERGE_UNIT_MASK,
+    OP_MERGE_ALL
+};
+
+/* Returns a bit for each enum op_merge in the list, which it cuts up. */
+unsigned op_flag_merges(char *list);
+/* As in OProfile, naming several CPUs, processes or threads gives each a column, unless merged. */
+enum op_split op_implied_split(const struct op_spec *spec, unsigned merged);
+
+#endif

@@ -1,0 +1,109 @@
+#include "cli/report/messages.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "libquery/times.h"
+#include "libutil/clock.h"
+
+void op_messages_clear_progress(struct op_messages *messages)
+{
+    if (messages->showing)
+        fputs("\r\033[K", stderr);
+    messages->showing = false;
+}
+
+static void show_progress(void *context, size_t done, size_t segments)
+{
+    struct op_messages *messages = context;
+    if (op_now() < messages->next || !segments)
+        return;
+    fprintf(stderr, "\r%s: reading, %zu%%\033[K", program_invocation_short_name,
+            100 * done / segments);
+    messages->next = op_now() + 100 * OP_MILLISECOND;
+    messages->showing = true;
+}
+
+static void show_warning(void *context, const char *text)
+{
+    struct op_messages *messages = context;
+    size_t shown = messages->warnings.copies.count;
+    if (op_intern_string(&messages->warnings, text) && messages->warnings.copies.count == shown)
+        return;
+    op_messages_clear_progress(messages);
+    op_notice("%s", text);
+}
+
+void op_messages_start(struct op_messages *messages, struct op_query_options *options)
+{
+    *messages = (struct op_messages){.next = op_now() + 500 * OP_MILLISECOND};
+    options->context = messages;
+    options->warning = show_warning;
+    options->progress = isatty(STDERR_FILENO) ? show_progress : NULL;
+}
+
+void op_messages_end(struct op_messages *messages)
+{
+    op_intern_free(&messages->warnings);
+}
+
+void op_tell_of_session(const struct op_spec *spec, const struct op_selection *selection,
+                        bool verbose)
+{
+    if (selection->session_dir && (verbose || (!op_spec_has(spec, OP_SPEC_SESSION_DIR) &&
+                                               !op_spec_has(spec, OP_SPEC_ARCHIVE)))) {
+        fputs("Using ", stderr);
+        op_output_text(stderr, selection->session_dir);
+        fputs("/samples/ for samples directory.\n", stderr);
+    }
+    char first[OP_TIME_TEXT], last[OP_TIME_TEXT];
+    if (verbose)
+        op_notice("selected %" PRIu64 " samples, from %s to %s", selection->samples,
+                  op_time_format(selection->first_time, first),
+                  op_time_format(selection->last_time, last));
+}
+
+void op_list_causes(const uint64_t *tallies, const struct op_cause *causes, size_t count,
+                    struct op_buffer *text)
+{
+    for (size_t i = 0; i < count; i++)
+        if (tallies[causes[i].tally])
+            op_buffer_printf(text, "%s%" PRIu64 " %s", text->size ? "; " : "",
+                             tallies[causes[i].tally], causes[i].text);
+}
+
+void op_tell_of_loss(const uint64_t *tallies, const char *side)
+{
+    static const struct op_cause causes[] = {
+        {OP_TALLY_LOST_RING, "did not fit the kernel's buffer (sample at a lower --frequency)"},
+        {OP_TALLY_LOST_MEMORY, "met a memory limit (see the session's log)"},
+        {OP_TALLY_LOST_WRITE, "could not be written (is the disk full?)"},
+    };
+    struct op_buffer text = {0};
+    op_list_causes(tallies, causes, OP_COUNT_OF(causes), &text);
+    if (text.size)
+        op_notice("%s%" PRIu64 " samples were lost: %s", side, op_samples_lost(tallies),
+                  op_buffer_text(&text));
+    op_buffer_free(&text);
+    if (tallies[OP_TALLY_LOST_RECORDS])
+        op_notice("%s%" PRIu64 " records of processes and mappings were lost, so some samples "
+                  "may lack a name",
+                  side, tallies[OP_TALLY_LOST_RECORDS]);
+    if (tallies[OP_TALLY_THROTTLED])
+        op_notice("%sthe kernel throttled sampling %" PRIu64 " times, so busy moments count too "
+                  "little; lower --frequency or raise kernel.perf_event_max_sample_rate",
+                  side, tallies[OP_TALLY_THROTTLED]);
+}
+
+static void end_quietly(int signal_number)
+{
+    (void)signal_number;
+    _exit(EXIT_SUCCESS);
+}
+
+void op_end_with_reader(void)
+{
+    signal(SIGPIPE, end_quietly);
+}

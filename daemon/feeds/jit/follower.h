@@ -1,0 +1,23 @@
+/* Finds the perf maps and jitdumps of running programs, follows them, and submits their ranges. */
+#ifndef DAEMON_FEEDS_JIT_FOLLOWER_H
+#define DAEMON_FEEDS_JIT_FOLLOWER_H
+
+#include "daemon/collector.h"
+
+struct op_jit_follower;
+
+/* Before op_collector_start(). `root` is a descriptor of "/", and is borrowed. */
+int op_jit_follower_start(struct op_collector *collector, int root, struct op_log *log,
+                          struct op_jit_follower **result, struct op_error *error);
+/* Returns once all that the files hold now is submitted, or a file has hung for some seconds. For
+ * any thread but the collector's. */
+void op_jit_follower_catch_up(struct op_jit_follower *follower);
+/*
+ * Deletes the files of that process and its descendants once they have been read, the last of them
+ * in op_jit_follower_stop(). Call it before the process runs its command.
+ */
+void op_jit_follower_tidy_after(struct op_jit_follower *follower, uint32_t pid);
+/* After the collector's run and before its destruction. Takes NULL. */
+void op_jit_follower_stop(struct op_jit_follower *follower);
+
+#endif

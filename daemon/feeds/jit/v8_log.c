@@ -1,0 +1,64 @@
+#include "daemon/feeds/jit/v8_log.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <stdio.h>
+
+#include "libproc/user_file.h"
+#include "libutil/io.h"
+
+/* What V8 logs unasked. */
+static bool is_chatter(const char *line)
+{
+    static const char *const kinds[] = {"v8-", "new,", "delete,", "heap-"};
+    for (size_t i = 0; i < OP_COUNT_OF(kinds); i++) {
+        if (!strncmp(line, kinds[i], strlen(kinds[i])))
+            return true;
+    }
+    return false;
+}
+
+static bool is_unused(int fd)
+{
+    char text[16384];
+    ssize_t size = op_pread_all(fd, text, sizeof text - 1, 0);
+    if (size < 0)
+        return false;
+    text[size] = '\0';
+    for (const char *line = text, *end; (end = strchr(line, '\n')); line = end + 1) {
+        if (!is_chatter(line))
+            return false;
+    }
+    return true;
+}
+
+static void remove_if_unused(const struct op_proc_owner *owner, int folder, const char *name)
+{
+    struct stat status;
+    const char *reason;
+    int found = op_jit_find_as(owner, folder, name, O_NOFOLLOW);
+    int fd =
+        found >= 0 && !fstat(found, &status) ? op_jit_open_as(owner, found, &status, &reason) : -1;
+    if (fd >= 0 && is_unused(fd))
+        op_jit_remove_as(owner, folder, name, &status);
+    op_close(&fd);
+    op_close(&found);
+}
+
+void op_jit_remove_v8_logs(const struct op_proc_owner *owner, int folder)
+{
+    char pattern[48];
+    snprintf(pattern, sizeof pattern, "isolate-0x*-%u-v8.log", owner->inner_pid);
+    int fd = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *listing = fd >= 0 ? fdopendir(fd) : NULL;
+    if (!listing) {
+        op_close(&fd);
+        return;
+    }
+    for (struct dirent *entry; (entry = readdir(listing));) {
+        if (!fnmatch(pattern, entry->d_name, 0))
+            remove_if_unused(owner, folder, entry->d_name);
+    }
+    closedir(listing);
+}

@@ -1,0 +1,316 @@
+#include "daemon/feeds/jit/watcher.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/eventfd.h>
+#include <sys/inotify.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "libutil/clock.h"
+#include "libutil/io.h"
+#include "libutil/queue.h"
+#include "libutil/table.h"
+
+enum {
+    MARK_LIMIT = 4096,
+    /* After a burst of this many wake-ups, the thread wakes at most once in a NAP. */
+    BURST = 32,
+    NAP = 500000,
+    BACKDATING_LIMIT = 12000000,
+    WAKE_UP = 100000, /* about how long that takes */
+};
+
+struct op_jit_watch {
+    struct op_jit_watcher *watcher;
+    struct op_jit_watch *next; /* of the same inode, since inotify gives those one id */
+    int id, fd;
+    uint32_t pid;
+    struct op_jit_growth growth;
+    uint64_t raw_mtime;
+    uint64_t last_change; /* when we last saw one */
+};
+
+struct op_jit_watcher {
+    struct op_jit_watcher_calls calls;
+    int inotify, quit;
+    pthread_t thread;
+    bool running;
+    uint64_t tick;
+    pthread_mutex_t changing; /* orders the adding and removing of inotify's watches */
+    pthread_mutex_t lock;     /* guards `watches` and all that they hold */
+    struct op_table watches;  /* by id */
+    OP_ARRAY(uint32_t) written;
+};
+
+static void add_mark(struct op_jit_growth *growth, uint64_t size, uint64_t time)
+{
+    struct op_jit_mark *mark =
+        growth->marks.count < MARK_LIMIT ? OP_ARRAY_PUSH(&growth->marks) : NULL;
+    if (mark)
+        *mark = (struct op_jit_mark){size, time};
+    else if (growth->marks.count)
+        growth->marks.items[growth->marks.count - 1].size = size;
+}
+
+/*
+ * Notes what has changed. The file's own time stamp, which is up to two ticks early, makes up for a
+ * late wake-up. `latest` caps the mark: code is announced before it runs, so early is safer.
+ */
+static int observe(struct op_jit_watch *watch, uint64_t latest)
+{
+    struct statx status;
+    if (statx(watch->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE | STATX_MTIME, &status))
+        return -errno;
+    uint64_t mtime = (uint64_t)status.stx_mtime.tv_sec * OP_SECOND + status.stx_mtime.tv_nsec;
+    struct op_jit_growth *growth = &watch->growth;
+    if (mtime == watch->raw_mtime && status.stx_size == growth->size)
+        return 0;
+
+    uint64_t coarse = op_clock_read(CLOCK_REALTIME_COARSE);
+    uint64_t wall = op_clock_read(CLOCK_REALTIME), now = op_now();
+    uint64_t written = mtime >= coarse ? wall : mtime + 2 * watch->watcher->tick;
+    uint64_t age = written < wall ? wall - written : 0;
+    growth->modified = age < now ? now - age : 0;
+    growth->touched = true;
+    watch->raw_mtime = mtime;
+
+    if (status.stx_size < growth->size) {
+        growth->marks.count = 0;
+        growth->least_size = OP_MIN(growth->least_size, status.stx_size);
+    }
+    latest = OP_MAX(OP_MIN(latest, now) - WAKE_UP, watch->last_change);
+    if (status.stx_size != growth->size)
+        add_mark(growth, status.stx_size, OP_MIN(growth->modified, latest));
+    watch->last_change = now - WAKE_UP;
+    growth->size = status.stx_size;
+    return 0;
+}
+
+int op_jit_watch_take(struct op_jit_watch *watch, struct op_jit_growth *growth)
+{
+    pthread_mutex_lock(&watch->watcher->lock);
+    int status = observe(watch, UINT64_MAX);
+    __auto_type spare = growth->marks;
+    spare.count = 0;
+    *growth = watch->growth;
+    watch->growth.marks = spare;
+    watch->growth.least_size = growth->size;
+    watch->growth.touched = false;
+    pthread_mutex_unlock(&watch->watcher->lock);
+    return status;
+}
+
+static void observe_all_of(struct op_jit_watcher *watcher, struct op_jit_watch *watch,
+                           uint64_t latest)
+{
+    for (; watch; watch = watch->next) {
+        uint32_t *pid =
+            watch->pid && !observe(watch, latest) ? OP_ARRAY_PUSH(&watcher->written) : NULL;
+        if (pid)
+            *pid = watch->pid;
+    }
+}
+
+/* `latest` is for marks. `time` is the event's own, as far as that is known. */
+static void handle_event(struct op_jit_watcher *watcher, const struct inotify_event *event,
+                         uint64_t latest, uint64_t time)
+{
+    const struct op_jit_watcher_calls *calls = &watcher->calls;
+    if (event->len) {
+        calls->created(calls->context, event->wd, event->name, time - WAKE_UP);
+        return;
+    }
+    pthread_mutex_lock(&watcher->lock);
+    if (event->mask & IN_Q_OVERFLOW) {
+        size_t position = 0;
+        for (struct op_table_entry *entry; (entry = op_table_next(&watcher->watches, &position));)
+            observe_all_of(watcher, (void *)(uintptr_t)entry->value, UINT64_MAX);
+    } else {
+        observe_all_of(watcher, op_table_get_pointer(&watcher->watches, (uint64_t)event->wd, 0),
+                       latest);
+    }
+    pthread_mutex_unlock(&watcher->lock);
+
+    if (event->mask & IN_Q_OVERFLOW)
+        calls->overflowed(calls->context);
+    while (watcher->written.count)
+        calls->written(calls->context, watcher->written.items[--watcher->written.count]);
+}
+
+/* Real time where that is allowed; else false, and a short slice, which newer kernels favour. */
+static bool ask_for_prompt_wakeups(void)
+{
+    if (!pthread_setschedparam(pthread_self(), SCHED_FIFO, &(struct sched_param){1}))
+        return true;
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime, deadline, period;
+    } attributes = {.size = sizeof attributes, .policy = SCHED_OTHER, .runtime = 100000};
+    syscall(SYS_sched_setattr, 0, &attributes, 0);
+    return false;
+}
+
+/* How long this thread has waited for a CPU since the last call, if the kernel tells. */
+static uint64_t take_delay(int schedstat, uint64_t *total)
+{
+    char text[80] = "";
+    const char *field =
+        schedstat >= 0 && pread(schedstat, text, sizeof text - 1, 0) > 0 ? strchr(text, ' ') : NULL;
+    uint64_t before = *total;
+    if (field)
+        *total = strtoull(field, NULL, 10);
+    return *total - before;
+}
+
+static void *run(void *context)
+{
+    struct op_jit_watcher *watcher = context;
+    struct pollfd fds[] = {{watcher->inotify, POLLIN, 0}, {watcher->quit, POLLIN, 0}};
+    uint64_t paid_until = 0, nap_began = 0, waited = 0;
+    int schedstat =
+        ask_for_prompt_wakeups() ? -1 : open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
+
+    while (!fds[1].revents) {
+        char events[4096] __attribute__((aligned(__alignof__(struct inotify_event))));
+        if (poll(fds, OP_COUNT_OF(fds), nap_began ? 0 : -1) <= 0) {
+            nap_began = 0;
+            continue;
+        }
+        ssize_t size = read(watcher->inotify, events, sizeof events);
+        uint64_t delay = take_delay(schedstat, &waited), now = op_now();
+        uint64_t first_write =
+            now - OP_MIN(nap_began ? now - nap_began : delay, (uint64_t)BACKDATING_LIMIT);
+        for (ssize_t at = 0; at < size;) {
+            const struct inotify_event *event = (const void *)(events + at);
+            handle_event(watcher, event, first_write, at || nap_began ? now : first_write);
+            at += (ssize_t)(sizeof *event + event->len);
+        }
+
+        now = op_now();
+        paid_until = OP_MAX(paid_until, now) + NAP;
+        nap_began = paid_until - now > (uint64_t)BURST * NAP ? now : 0;
+        if (nap_began)
+            nanosleep(&(struct timespec){.tv_nsec = NAP}, NULL);
+    }
+    op_close(&schedstat);
+    return NULL;
+}
+
+struct op_jit_watcher *op_jit_watcher_start(const struct op_jit_watcher_calls *calls)
+{
+    struct op_jit_watcher *watcher = calloc(1, sizeof *watcher);
+    if (!watcher)
+        return NULL;
+    struct timespec tick = {0};
+    clock_getres(CLOCK_REALTIME_COARSE, &tick);
+    watcher->tick = (uint64_t)tick.tv_nsec;
+    watcher->calls = *calls;
+    pthread_mutex_init(&watcher->changing, NULL);
+    pthread_mutex_init(&watcher->lock, NULL);
+    watcher->inotify = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+    watcher->quit = eventfd(0, EFD_CLOEXEC);
+    watcher->running = watcher->inotify >= 0 && watcher->quit >= 0 &&
+                       !op_thread_start(&watcher->thread, "op-jit-watch", run, watcher);
+    if (!watcher->running)
+        op_close(&watcher->inotify);
+    return watcher;
+}
+
+void op_jit_watcher_stop(struct op_jit_watcher *watcher)
+{
+    if (watcher->running) {
+        eventfd_write(watcher->quit, 1);
+        pthread_join(watcher->thread, NULL);
+        watcher->running = false;
+    }
+}
+
+void op_jit_watcher_destroy(struct op_jit_watcher *watcher)
+{
+    op_close(&watcher->inotify);
+    op_close(&watcher->quit);
+    op_table_free(&watcher->watches);
+    OP_ARRAY_FREE(&watcher->written);
+    pthread_mutex_destroy(&watcher->changing);
+    pthread_mutex_destroy(&watcher->lock);
+    free(watcher);
+}
+
+static struct op_jit_watch *add(struct op_jit_watcher *watcher, int fd, uint32_t pid, uint32_t mask)
+{
+    struct op_jit_watch *watch = malloc(sizeof *watch);
+    if (!watch)
+        return NULL;
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    pthread_mutex_lock(&watcher->changing);
+    int id = inotify_add_watch(watcher->inotify, path, mask);
+    *watch = (struct op_jit_watch){.watcher = watcher, .id = id, .fd = fd, .pid = pid};
+    if (id >= 0) {
+        pthread_mutex_lock(&watcher->lock);
+        watch->next = op_table_get_pointer(&watcher->watches, (uint64_t)id, 0);
+        if (op_table_put(&watcher->watches, (uint64_t)id, 0, (uintptr_t)watch))
+            watch->id = -1;
+        pthread_mutex_unlock(&watcher->lock);
+    }
+    pthread_mutex_unlock(&watcher->changing);
+    return watch;
+}
+
+struct op_jit_watch *op_jit_watch_file(struct op_jit_watcher *watcher, int fd, uint32_t pid)
+{
+    return add(watcher, fd, pid, IN_MODIFY);
+}
+
+struct op_jit_watch *op_jit_watch_folder(struct op_jit_watcher *watcher, int fd)
+{
+    return add(watcher, fd, 0, IN_CREATE | IN_MOVED_TO | IN_ONLYDIR);
+}
+
+/* Returns whether it was the last one of its inode. */
+static bool unlist(struct op_jit_watcher *watcher, const struct op_jit_watch *watch)
+{
+    struct op_table_entry *entry = op_table_probe(&watcher->watches, (uint64_t)watch->id, 0);
+    struct op_jit_watch *other = (void *)(uintptr_t)entry->value;
+    if (other == watch && !watch->next)
+        return op_table_remove(&watcher->watches, (uint64_t)watch->id, 0);
+    if (other == watch) {
+        entry->value = (uintptr_t)watch->next;
+        return false;
+    }
+    while (other->next != watch)
+        other = other->next;
+    other->next = watch->next;
+    return false;
+}
+
+void op_jit_watch_end(struct op_jit_watch *watch)
+{
+    if (!watch)
+        return;
+    struct op_jit_watcher *watcher = watch->watcher;
+    if (watch->id >= 0) {
+        pthread_mutex_lock(&watcher->changing);
+        pthread_mutex_lock(&watcher->lock);
+        bool last = unlist(watcher, watch);
+        pthread_mutex_unlock(&watcher->lock);
+        if (last)
+            inotify_rm_watch(watcher->inotify, watch->id);
+        pthread_mutex_unlock(&watcher->changing);
+    }
+    OP_ARRAY_FREE(&watch->growth.marks);
+    free(watch);
+}
+
+int op_jit_watch_id(const struct op_jit_watch *watch)
+{
+    return watch ? watch->id : -1;
+}

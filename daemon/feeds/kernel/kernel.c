@@ -1,0 +1,228 @@
+/* The core text: where it lies in this boot, and what its functions are called. */
+#include "daemon/feeds/kernel/kernel.h"
+
+#include <elf.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "daemon/feeds/kernel/kernel_private.h"
+#include "libkernel/perf/machine.h"
+#include "libutil/clock.h"
+#include "libutil/cursor.h"
+#include "libutil/io.h"
+
+static void read_build_id(struct op_kernel *kernel)
+{
+    struct op_buffer notes = {0};
+    if (op_read_file(kernel->root, "sys/kernel/notes", 1 << 16, &notes))
+        op_buffer_clear(&notes);
+    struct op_cursor in = op_cursor_over(notes.data, notes.size);
+    in.swap = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__;
+    while (op_cursor_left(&in)) {
+        uint64_t name_size = op_cursor_u32(&in), size = op_cursor_u32(&in);
+        uint32_t type = op_cursor_u32(&in);
+        const char *name = op_cursor_bytes(&in, (name_size + 3) / 4 * 4);
+        const uint8_t *id = op_cursor_bytes(&in, (size + 3) / 4 * 4);
+        if (in.failed || type != NT_GNU_BUILD_ID || name_size != 4 || memcmp(name, "GNU", 4) != 0 ||
+            !size || 2 * size >= sizeof kernel->build_id)
+            continue;
+        for (size_t i = 0; i < size; i++)
+            snprintf(kernel->build_id + 2 * i, 3, "%02x", id[i]);
+        kernel->text.build_id = kernel->build_id;
+        break;
+    }
+    op_buffer_free(&notes);
+}
+
+/* The modules are listed first, so that each of them is in the table or has left since. */
+static int read_kallsyms(struct op_kernel *kernel)
+{
+    struct op_module_list modules = {0};
+    uint64_t time = op_now();
+    kernel->has_modules = op_modules_read(kernel->root, &modules) != -ENOENT;
+    int status = op_module_history_look(&kernel->history, &modules, time);
+    OP_ARRAY_FREE(&modules);
+    if (status)
+        return status;
+    struct op_kallsyms_options options = {.root = kernel->root, .kinds = OP_KSYMBOL_ALL};
+    status = op_kallsyms_load(&options, &kernel->kallsyms);
+    if (!status && !op_kallsyms_text(kernel->kallsyms, &kernel->text.start, &kernel->text.end)) {
+        op_kallsyms_destroy(kernel->kallsyms);
+        kernel->kallsyms = NULL;
+        kernel->text.start = kernel->text.end = 0;
+        status = -ENODATA;
+    }
+    return status;
+}
+
+/* The core text by link-time addresses. A stripped file has it at the head of its code. */
+static bool find_linked_text(struct op_elf *elf, uint64_t *start, uint64_t *end)
+{
+    struct op_elf_symbol first, last;
+    if (!op_elf_find_symbol(elf, "_stext", &first) && !op_elf_find_symbol(elf, "_etext", &last)) {
+        *start = first.address;
+        *end = last.address;
+        return *start < *end;
+    }
+    size_t count;
+    const struct op_elf_segment *segments = op_elf_segments(elf, &count);
+    for (size_t i = 0; !*start && i < count; i++)
+        if (segments[i].executable)
+            *start = segments[i].address;
+    return false;
+}
+
+static int open_vmlinux(struct op_kernel *kernel, const struct op_kernel_options *options,
+                        struct op_error *error)
+{
+    const char *path = options->vmlinux;
+    int status = op_elf_open_path(path, &kernel->vmlinux, error);
+    if (status == -ENOEXEC)
+        return op_fail(
+            error, status,
+            "%s is not an ELF file: give the uncompressed vmlinux, or leave --vmlinux out", path);
+    if (status)
+        return status;
+
+    struct op_kernel_text *text = &kernel->text;
+    uint64_t start = 0, end = 0;
+    bool has_names = find_linked_text(kernel->vmlinux, &start, &end);
+    const char *id = op_elf_build_id(kernel->vmlinux);
+    bool matches = id && text->build_id
+                       ? !strcmp(id, text->build_id)
+                       : has_names && (!kernel->kallsyms || end - start == text->end - text->start);
+    if (!matches)
+        return op_fail(error, -EINVAL,
+                       "%s is not the running kernel (build id %s): give that one's vmlinux, or "
+                       "leave --vmlinux out",
+                       path, text->build_id ? text->build_id : "unknown");
+    if (!(kernel->vmlinux_path = realpath(path, NULL)))
+        return op_fail(error, -errno, "cannot resolve %s: %m", path);
+    text->path = kernel->vmlinux_path;
+    text->link_start = start;
+    if (!has_names) {
+        op_elf_close(kernel->vmlinux);
+        kernel->vmlinux = NULL;
+    }
+    return 0;
+}
+
+static void apply_range(struct op_kernel *kernel, const struct op_kernel_options *options)
+{
+    struct op_kernel_text *text = &kernel->text;
+    uint64_t start = options->range_start, end = options->range_end;
+    if (kernel->kallsyms) {
+        /* Scripts take the range from the file, which is not where a randomised kernel runs. */
+        bool is_linked_range = start == text->link_start && start != text->start;
+        if (is_linked_range || end <= text->start || start >= text->end) {
+            op_log(options->notices,
+                   "--kernel-range is ignored: this kernel's text is at %" PRIx64 ",%" PRIx64,
+                   text->start, text->end);
+            return;
+        }
+        start = OP_MAX(start, text->start);
+        end = OP_MIN(end, text->end);
+        text->link_start += start - text->start;
+    } else if (!kernel->vmlinux_path) {
+        text->link_start = start;
+    }
+    text->start = start;
+    text->end = end;
+}
+
+static void explain_namelessness(const struct op_kernel_options *options, int status)
+{
+    struct op_machine machine;
+    bool has_kernel_samples =
+        op_machine_probe(options->root, &machine, NULL) || machine.may_sample_kernel;
+    op_machine_free(&machine);
+    if (!has_kernel_samples && !options->vmlinux)
+        return;
+    op_log(
+        options->notices, "kernel samples go to /no-vmlinux, since %s, or give %s--kernel-range",
+        status == -EPERM
+            ? "/proc/kallsyms hides its addresses: set kernel.kptr_restrict to 0 (1 for root)"
+            : "/proc/kallsyms does not show the kernel's text: use a kernel with CONFIG_KALLSYMS",
+        options->vmlinux ? "" : "--vmlinux and ");
+}
+
+static int locate_text(struct op_kernel *kernel, const struct op_kernel_options *options,
+                       struct op_error *error)
+{
+    bool has_range = options->range_start || options->range_end;
+    if (has_range && options->range_start >= options->range_end)
+        return op_fail(error, -EINVAL, "--kernel-range must be START,END with START below END");
+    read_build_id(kernel);
+    int kallsyms_status = read_kallsyms(kernel);
+    if (kallsyms_status == -ENOMEM)
+        return op_fail_memory(error);
+    kernel->text.link_start = kernel->text.start;
+    int status = options->vmlinux ? open_vmlinux(kernel, options, error) : 0;
+    if (status)
+        return status;
+    if (has_range)
+        apply_range(kernel, options);
+    else if (kallsyms_status)
+        explain_namelessness(options, kallsyms_status);
+    return 0;
+}
+
+int op_kernel_open(const struct op_kernel_options *options, struct op_kernel **result,
+                   struct op_error *error)
+{
+    *result = NULL;
+    if (options->no_vmlinux)
+        return 0;
+    struct op_kernel *kernel = malloc(sizeof *kernel);
+    if (!kernel)
+        return op_fail_memory(error);
+    *kernel = (struct op_kernel){.root = options->root, .text.path = "vmlinux"};
+    int status = locate_text(kernel, options, error);
+    if (status || !kernel->text.end)
+        op_kernel_close(kernel);
+    else
+        *result = kernel;
+    return status;
+}
+
+void op_kernel_close(struct op_kernel *kernel)
+{
+    if (!kernel)
+        return;
+    op_module_watch_stop(kernel->watch);
+    op_module_history_free(&kernel->history);
+    op_kallsyms_destroy(kernel->kallsyms);
+    if (kernel->vmlinux)
+        op_elf_close(kernel->vmlinux);
+    free(kernel->vmlinux_path);
+    free(kernel);
+}
+
+const struct op_kernel_text *op_kernel_text(const struct op_kernel *kernel)
+{
+    return &kernel->text;
+}
+
+int op_kernel_function_at(struct op_kernel *kernel, uint64_t address,
+                          struct op_elf_function *function)
+{
+    const struct op_kernel_text *text = &kernel->text;
+    if (address < text->start || address >= text->end)
+        return -ENOENT;
+    struct op_ksymbol symbol;
+    if (kernel->vmlinux) {
+        uint64_t shift = text->start - text->link_start;
+        if (op_elf_function_at(kernel->vmlinux, address - shift, function))
+            return -ENOENT;
+        function->start += shift;
+        function->end += shift;
+        function->entry += shift;
+    } else if (kernel->kallsyms && op_kallsyms_at(kernel->kallsyms, address, &symbol)) {
+        *function = (struct op_elf_function){symbol.start, symbol.end, symbol.start, symbol.name};
+    } else {
+        return -ENOENT;
+    }
+    function->start = OP_MAX(function->start, text->start);
+    function->end = OP_MIN(function->end, text->end);
+    return 0;
+}

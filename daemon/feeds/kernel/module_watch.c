@@ -1,0 +1,163 @@
+/*
+ * The kernel sends no perf record for a module. A look at /proc/modules is cheap, and is taken at
+ * each uevent, each second, and soon after a miss. Reading kallsyms is not, so that is done only
+ * for a new module and within an allowance, and the looks go on while it lasts.
+ */
+#include "daemon/feeds/kernel/module_watch.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdatomic.h>
+#include <sys/eventfd.h>
+
+#include "libkernel/uevent.h"
+#include "libutil/clock.h"
+#include "libutil/io.h"
+#include "libutil/queue.h"
+
+#define LOOK_INTERVAL OP_SECOND
+#define UNLOADING_INTERVAL (5 * OP_MILLISECOND)
+#define UNLOADING_PATIENCE (500 * OP_MILLISECOND)
+#define HINT_INTERVAL (200 * OP_MILLISECOND)
+#define READ_INTERVAL (2 * OP_SECOND)
+#define READ_BURST 16
+
+struct op_module_watch {
+    int root, wake_fd, uevent_fd;
+    pthread_t thread;
+    atomic_bool stopping;
+    uint64_t next_hint;
+
+    pthread_mutex_t lock; /* guards the rest */
+    struct op_range_outlet outlet;
+    struct op_module_history history;
+    struct op_module_list modules;
+    uint64_t last_try, last_uevent;
+    uint64_t reads_paid_until; /* each read of kallsyms moves it on by READ_INTERVAL */
+};
+
+static void look(struct op_module_watch *watch)
+{
+    if (op_uevent_drain(watch->uevent_fd, "/module/"))
+        watch->last_uevent = op_now();
+    watch->last_try = op_now();
+    if (!op_modules_read(watch->root, &watch->modules))
+        op_module_history_look(&watch->history, &watch->modules, watch->last_try);
+}
+
+/* The uevent of an unloading comes just before the module is gone. */
+static uint64_t next_look(const struct op_module_watch *watch)
+{
+    uint64_t last = watch->last_try;
+    for (size_t i = 0; last < watch->last_uevent + UNLOADING_PATIENCE && i < watch->modules.count;
+         i++)
+        if (watch->modules.items[i].state == OP_MODULE_UNLOADING)
+            return last + UNLOADING_INTERVAL;
+    return last + LOOK_INTERVAL;
+}
+
+static void look_if_due(void *context)
+{
+    struct op_module_watch *watch = context;
+    struct pollfd uevents = {.fd = watch->uevent_fd, .events = POLLIN};
+    if (op_now() >= next_look(watch) || poll(&uevents, 1, 0) > 0)
+        look(watch);
+}
+
+static bool may_read_names(struct op_module_watch *watch)
+{
+    uint64_t now = op_now();
+    if (watch->reads_paid_until > now + READ_BURST * READ_INTERVAL)
+        return false;
+    watch->reads_paid_until = OP_MAX(watch->reads_paid_until, now) + READ_INTERVAL;
+    return true;
+}
+
+/* Returns when to update next. */
+static uint64_t update(struct op_module_watch *watch, bool urgent)
+{
+    pthread_mutex_lock(&watch->lock);
+    look(watch);
+    struct op_kallsyms *names = NULL;
+    size_t named = watch->history.stays.count;
+    if (op_module_history_needs_names(&watch->history) && (urgent || may_read_names(watch))) {
+        struct op_kallsyms_options options = {watch->root, OP_KSYMBOL_MODULE, look_if_due, watch};
+        op_kallsyms_load(&options, &names);
+    }
+    op_module_history_emit(&watch->history, names, named, watch->outlet.add, watch->outlet.context);
+    watch->outlet.flush(watch->outlet.context);
+    bool overtaken = names && op_module_history_needs_names(&watch->history);
+    uint64_t next = overtaken ? 0 : next_look(watch);
+    op_kallsyms_destroy(names);
+    pthread_mutex_unlock(&watch->lock);
+    return next;
+}
+
+static void *run(void *context)
+{
+    struct op_module_watch *watch = context;
+    while (!watch->stopping) {
+        uint64_t next = update(watch, false);
+        struct pollfd news[] = {{watch->wake_fd, POLLIN, 0}, {watch->uevent_fd, POLLIN, 0}};
+        eventfd_t count;
+        if (poll(news, OP_COUNT_OF(news), op_milliseconds_until(next)) > 0)
+            eventfd_read(watch->wake_fd, &count);
+    }
+    return NULL;
+}
+
+static void destroy(struct op_module_watch *watch)
+{
+    op_close(&watch->wake_fd);
+    op_close(&watch->uevent_fd);
+    op_module_history_free(&watch->history);
+    OP_ARRAY_FREE(&watch->modules);
+    pthread_mutex_destroy(&watch->lock);
+    free(watch);
+}
+
+int op_module_watch_start(int root, struct op_module_history *history,
+                          const struct op_range_outlet *outlet, struct op_module_watch **result)
+{
+    struct op_module_watch *watch = malloc(sizeof *watch);
+    if (!watch)
+        return -ENOMEM;
+    *watch = (struct op_module_watch){.root = root,
+                                      .uevent_fd = op_uevent_open(),
+                                      .lock = PTHREAD_MUTEX_INITIALIZER,
+                                      .outlet = *outlet,
+                                      .history = *history};
+    *history = (struct op_module_history){0};
+    watch->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    int status =
+        watch->wake_fd < 0 ? -errno : op_thread_start(&watch->thread, "modules", run, watch);
+    if (status)
+        destroy(watch);
+    else
+        *result = watch;
+    return status;
+}
+
+void op_module_watch_stop(struct op_module_watch *watch)
+{
+    if (!watch)
+        return;
+    watch->stopping = true;
+    eventfd_write(watch->wake_fd, 1);
+    pthread_join(watch->thread, NULL);
+    destroy(watch);
+}
+
+void op_module_watch_hint(struct op_module_watch *watch)
+{
+    uint64_t now = op_now();
+    if (now < watch->next_hint)
+        return;
+    watch->next_hint = now + HINT_INTERVAL;
+    eventfd_write(watch->wake_fd, 1);
+}
+
+void op_module_watch_catch_up(struct op_module_watch *watch)
+{
+    update(watch, true);
+}

@@ -1,0 +1,26 @@
+/* The thread that follows the loading and unloading of modules. */
+#ifndef DAEMON_FEEDS_KERNEL_MODULE_WATCH_H
+#define DAEMON_FEEDS_KERNEL_MODULE_WATCH_H
+
+#include "daemon/feeds/kernel/module_history.h"
+
+/* Where the ranges go. `flush` follows each run of them. Calls never overlap. */
+struct op_range_outlet {
+    op_range_sink *add;
+    void (*flush)(void *context);
+    void *context;
+};
+
+struct op_module_watch;
+
+/* Takes over the history, and leaves it empty. Returns 0 or a negative errno. */
+int op_module_watch_start(int root, struct op_module_history *history,
+                          const struct op_range_outlet *outlet, struct op_module_watch **result);
+/* Takes NULL. */
+void op_module_watch_stop(struct op_module_watch *watch);
+/* Asks for an early look, and never waits. For one thread. */
+void op_module_watch_hint(struct op_module_watch *watch);
+/* Looks now, and returns once all changes have gone to the outlet. */
+void op_module_watch_catch_up(struct op_module_watch *watch);
+
+#endif

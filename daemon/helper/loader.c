@@ -1,0 +1,370 @@
+#include "daemon/helper/loader.h"
+
+#include "daemon/feeds/kernel/kernel.h"
+#include "daemon/helper/client.h"
+#include "daemon/model/shares.h"
+#include "libsession/write/encoder.h"
+#include "libutil/clock.h"
+#include "libutil/queue.h"
+#include "libutil/range_map.h"
+#include "libutil/table.h"
+#include "libutil/text.h"
+
+enum {
+    QUEUE_LIMIT = 4096,
+    SEGMENT_LIMIT = 64,
+    OFFSET_BITS = 40,
+};
+/* For one user's files. */
+#define TIME_BURST (10 * OP_SECOND)
+#define TIME_PER_SECOND (100 * OP_MILLISECOND)
+
+struct op_loader {
+    const struct op_collector_options *options;
+    struct op_writer *writer;
+    struct op_queue *queue;
+    pthread_t thread;
+    struct op_loader_client client;
+    struct op_allowance time;
+
+    /* What the current segment has been told. */
+    uint32_t segment;
+    struct op_table holder_by_file;  /* identity -> the image that holds the file's names */
+    struct op_table holder_by_image; /* image -> the same */
+    struct op_range_map written;     /* the symbols' extents, by place_of() */
+    struct op_shared any_symbol;     /* the value of each */
+    struct op_buffer names;
+};
+
+struct job {
+    enum op_loader_question question;
+    struct op_names_order order;
+    struct op_file *file;
+    op_unwind_receiver *receive;
+    void *context;
+};
+
+void op_names_order_free(struct op_names_order *order)
+{
+    for (size_t i = 0; i < order->wanted.count; i++) {
+        op_file_release(order->wanted.items[i].file);
+        OP_ARRAY_FREE(&order->wanted.items[i].offsets);
+    }
+    OP_ARRAY_FREE(&order->wanted);
+}
+
+static int ask_now(struct op_loader *loader, struct op_file *file, struct op_loader_request request,
+                   const uint64_t *offsets, struct op_open_file *open, struct op_cursor *answer)
+{
+    if (file && !op_file_await(file, open)) {
+        if (file->over_share)
+            op_log(loader->options->log,
+                   "%s goes unnamed: user %u has too many files mapped; raise our ulimit -n",
+                   file->seen.path, file->user);
+        return -ENOENT;
+    }
+    request.file = open->identity;
+    request.modified = open->modified;
+    int status = op_loader_client_ask(&loader->client, &request, open->fd, offsets, answer);
+    if (file && status == -ESTALE) /* so that the samples to come are of its next version */
+        op_file_open_soon(file, 0, 0, 0, 0);
+    if (file) {
+        file->asked = true;
+        file->unusable = status == -EPIPE || status == -ETIMEDOUT || status == -ENOEXEC;
+    }
+    if (status == -EPIPE || status == -ETIMEDOUT)
+        op_log(loader->options->log, "the loader %s on %s, whose functions go unnamed",
+               status == -EPIPE ? "crashed" : "hung", file ? file->seen.path : "the vdso");
+    return status;
+}
+
+static int ask(struct op_loader *loader, struct op_file *file, struct op_loader_request request,
+               const uint64_t *offsets, struct op_open_file *open, struct op_cursor *answer)
+{
+    *open = (struct op_open_file){.fd = -1};
+    if (file && file->unusable)
+        return -ENOENT;
+    uint32_t user = file ? file->user : OP_TRUSTED_USER;
+    uint64_t began = op_now();
+    if (file && !op_allowance_is_left(&loader->time, user, began)) {
+        op_log(loader->options->log,
+               "some functions of %s go unnamed: the files of user %u take too long to read",
+               file->seen.path, user);
+        return -EBUSY;
+    }
+    int status = ask_now(loader, file, request, offsets, open, answer);
+    op_allowance_spend(&loader->time, user, op_now() - began, began);
+    return status;
+}
+
+/* One number for an offset in an image, or 0 if they are too large for that. */
+static uint64_t place_of(uint64_t holder, uint64_t offset)
+{
+    return holder >> (64 - OFFSET_BITS) || offset >> OFFSET_BITS ? 0
+                                                                 : holder << OFFSET_BITS | offset;
+}
+
+static bool is_named(const struct op_loader *loader, uint32_t holder, uint64_t offset)
+{
+    struct op_range_entry symbol;
+    return op_range_map_find(&loader->written, place_of(holder, offset), &symbol);
+}
+
+static void add_symbol(struct op_loader *loader, uint32_t holder,
+                       const struct op_symbol_def *symbol)
+{
+    if (is_named(loader, holder, symbol->offset))
+        return;
+    uint64_t start = place_of(holder, symbol->offset),
+             end = place_of(holder, symbol->offset + symbol->size);
+    if (start && start < end)
+        op_range_map_put(&loader->written, start, end, &loader->any_symbol);
+    op_names_symbol(&loader->names, holder, symbol);
+}
+
+/* Returns the image that holds the names for `image`, or 0 if the file is no longer the same. */
+static uint32_t introduce(struct op_loader *loader, uint32_t image,
+                          const struct op_file_identity *file, const struct op_image_facts *facts)
+{
+    uint64_t key[] = {op_hash_pair(file->device, file->inode, 0),
+                      op_hash_pair(file->changed, file->size, 0)};
+    uint32_t holder = (uint32_t)op_table_get(&loader->holder_by_file, key[0], key[1]);
+    uint32_t earlier = (uint32_t)op_table_get(&loader->holder_by_image, image, 0);
+    if (earlier)
+        return earlier == holder ? holder : 0;
+    if (holder) {
+        op_names_twin(&loader->names, image, holder);
+    } else {
+        holder = image;
+        op_table_put(&loader->holder_by_file, key[0], key[1], holder);
+        op_names_image(&loader->names, image, facts);
+    }
+    op_table_put(&loader->holder_by_image, image, 0, holder);
+    return holder;
+}
+
+static void take_names(struct op_loader *loader, const struct op_names_wanted *wanted,
+                       const struct op_open_file *open, struct op_cursor *answer)
+{
+    struct op_image_segment segments[SEGMENT_LIMIT];
+    struct op_image_facts facts = {.build_id = op_cursor_string(answer),
+                                   .file_size = open->identity.size,
+                                   .modified = open->modified,
+                                   .segments = segments};
+    for (uint64_t left = op_cursor_uleb(answer); left && !answer->failed; left--) {
+        struct op_image_segment segment;
+        segment.offset = op_cursor_uleb(answer);
+        segment.size = op_cursor_uleb(answer);
+        segment.address = op_cursor_uleb(answer);
+        if (facts.segment_count < SEGMENT_LIMIT)
+            segments[facts.segment_count++] = segment;
+    }
+    const struct op_mmap *seen = wanted->file ? &wanted->file->seen : NULL;
+    if (answer->failed ||
+        (seen && !op_hex_begins_with(facts.build_id, seen->build_id, seen->build_id_size)))
+        return;
+    uint32_t holder = introduce(loader, wanted->image, &open->identity, &facts);
+    while (holder && op_cursor_left(answer)) {
+        struct op_symbol_def symbol = {0};
+        symbol.offset = op_cursor_uleb(answer);
+        symbol.size = op_cursor_uleb(answer);
+        symbol.entry = op_cursor_uleb(answer);
+        symbol.name = op_cursor_string(answer);
+        if (!answer->failed)
+            add_symbol(loader, holder, &symbol);
+    }
+}
+
+static int compare_offsets(const void *a, const void *b)
+{
+    return OP_COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+/* Most new addresses lie in a function that was hit before. Returns whether the image needs more.
+ */
+static bool drop_named(const struct op_loader *loader, struct op_names_wanted *wanted)
+{
+    uint32_t holder = (uint32_t)op_table_get(&loader->holder_by_image, wanted->image, 0);
+    if (!holder)
+        return true;
+    struct op_offsets *offsets = &wanted->offsets;
+    size_t kept = 0;
+    for (size_t i = 0; i < offsets->count; i++) {
+        if (!is_named(loader, holder, offsets->items[i]))
+            offsets->items[kept++] = offsets->items[i];
+    }
+    return (offsets->count = kept) > 0;
+}
+
+static void name_file(struct op_loader *loader, struct op_names_wanted *wanted)
+{
+    OP_ARRAY_SORT(&wanted->offsets, compare_offsets);
+    size_t done = 0;
+    do {
+        struct op_loader_request request = {
+            .question = OP_LOADER_NAMES,
+            .offset_count = OP_MIN(wanted->offsets.count - done, (size_t)OP_LOADER_OFFSET_LIMIT)};
+        struct op_open_file open;
+        struct op_cursor answer;
+        if (ask(loader, wanted->file, request,
+                request.offset_count ? wanted->offsets.items + done : NULL, &open, &answer) ||
+            open.version != wanted->version)
+            return;
+        take_names(loader, wanted, &open, &answer);
+        done += request.offset_count;
+    } while (done < wanted->offsets.count);
+}
+
+static void name_kernel(struct op_loader *loader, const struct op_names_wanted *wanted)
+{
+    struct op_kernel *kernel = loader->options->kernel;
+    const struct op_kernel_text *text = op_kernel_text(kernel);
+    struct op_image_segment whole = {0, text->end - text->start, text->link_start};
+    struct op_image_facts facts = {
+        .build_id = text->build_id, .segments = &whole, .segment_count = 1};
+    uint32_t holder =
+        introduce(loader, wanted->image, &(struct op_file_identity){.device = UINT64_MAX}, &facts);
+    for (size_t i = 0; holder && i < wanted->offsets.count; i++) {
+        struct op_elf_function function;
+        if (op_kernel_function_at(kernel, text->start + wanted->offsets.items[i], &function))
+            continue;
+        struct op_symbol_def symbol = {.offset = function.start - text->start,
+                                       .size = function.end - function.start,
+                                       .entry = function.entry - text->start,
+                                       .name = function.name};
+        add_symbol(loader, holder, &symbol);
+    }
+}
+
+static void forget_segment(struct op_loader *loader)
+{
+    op_table_free(&loader->holder_by_file);
+    op_table_free(&loader->holder_by_image);
+    op_range_map_free(&loader->written);
+    op_buffer_free(&loader->names);
+}
+
+static void find_names(struct op_loader *loader, struct op_names_order *order)
+{
+    if (order->then.segment != loader->segment)
+        forget_segment(loader);
+    loader->segment = order->then.segment;
+    for (size_t i = 0; i < order->wanted.count; i++) {
+        if (!drop_named(loader, &order->wanted.items[i]))
+            continue;
+        if (order->wanted.items[i].type == OP_IMAGE_KERNEL)
+            name_kernel(loader, &order->wanted.items[i]);
+        else
+            name_file(loader, &order->wanted.items[i]);
+    }
+    op_names_frame(&loader->names, &order->then.frames);
+    op_writer_send(loader->writer, &order->then, true);
+}
+
+static void carry_out(struct op_loader *loader, struct job *job)
+{
+    struct op_loader_request request = {.question = job->question};
+    struct op_open_file open;
+    struct op_cursor answer = op_cursor_over(NULL, 0);
+    if (job->question == OP_LOADER_NAMES) {
+        find_names(loader, &job->order);
+    } else if (job->question == OP_LOADER_UNWIND) {
+        int status = ask(loader, job->file, request, NULL, &open, &answer);
+        job->receive(job->context, status, answer.next, op_cursor_left(&answer));
+    } else if (job->file->asked && op_file_await(job->file, &open)) {
+        request.file = open.identity;
+        op_loader_client_tell(&loader->client, &request);
+    }
+}
+
+static void *run(void *context)
+{
+    struct op_loader *loader = context;
+    for (struct job *job; (job = op_queue_pop(loader->queue, true));) {
+        carry_out(loader, job);
+        op_names_order_free(&job->order);
+        op_file_release(job->file);
+        free(job);
+    }
+    return NULL;
+}
+
+static int enqueue(struct op_loader *loader, struct job job, bool wait)
+{
+    struct job *copy = malloc(sizeof *copy);
+    if (!copy)
+        return -ENOMEM;
+    *copy = job;
+    int status = op_queue_push(loader->queue, copy, wait);
+    if (status)
+        free(copy);
+    return status;
+}
+
+int op_loader_order_names(struct op_loader *loader, struct op_names_order *order, bool wait)
+{
+    int status = enqueue(loader, (struct job){.question = OP_LOADER_NAMES, .order = *order}, wait);
+    if (!status)
+        *order = (struct op_names_order){0};
+    return status;
+}
+
+int op_loader_order_unwind(struct op_loader *loader, struct op_file *file,
+                           op_unwind_receiver *receive, void *context)
+{
+    int status = enqueue(loader,
+                         (struct job){.question = OP_LOADER_UNWIND,
+                                      .file = op_file_retain(file),
+                                      .receive = receive,
+                                      .context = context},
+                         false);
+    if (status)
+        op_file_release(file);
+    return status;
+}
+
+void op_loader_forget(struct op_loader *loader, struct op_file *file)
+{
+    if (enqueue(loader, (struct job){.question = OP_LOADER_RELEASE, .file = file}, false))
+        op_file_release(file);
+}
+
+static void destroy(struct op_loader *loader)
+{
+    op_loader_client_close(&loader->client);
+    op_queue_destroy(loader->queue);
+    op_allowance_free(&loader->time);
+    forget_segment(loader);
+    free(loader);
+}
+
+int op_loader_start(const struct op_collector_options *options, struct op_writer *writer,
+                    struct op_loader **result, struct op_error *error)
+{
+    struct op_loader *loader = calloc(1, sizeof *loader);
+    if (!loader)
+        return op_fail_memory(error);
+    loader->options = options;
+    loader->writer = writer;
+    loader->any_symbol.references = 1; /* never given up */
+    loader->time = (struct op_allowance){.burst = TIME_BURST, .per_second = TIME_PER_SECOND};
+    int status = op_loader_client_open(&loader->client, true, error);
+    if (!status && !(loader->queue = op_queue_create(QUEUE_LIMIT)))
+        status = op_fail_memory(error);
+    if (!status && (status = op_thread_start(&loader->thread, "op-loader", run, loader)))
+        op_error_format(error, status, "cannot start a thread: %m");
+    if (status)
+        destroy(loader);
+    else
+        *result = loader;
+    return status;
+}
+
+void op_loader_stop(struct op_loader *loader)
+{
+    if (!loader)
+        return;
+    op_queue_close(loader->queue);
+    pthread_join(loader->thread, NULL);
+    destroy(loader);
+}

@@ -1,0 +1,54 @@
+/*
+ * The thread that finds names and unwind tables, by asking the loader process. Counts never wait
+ * for names: they go straight to the writer, and their names follow in frames of their own. What
+ * must come after the names, such as the confirmation of a dump, therefore travels through this
+ * thread too.
+ */
+#ifndef DAEMON_HELPER_LOADER_H
+#define DAEMON_HELPER_LOADER_H
+
+#include "daemon/helper/opener.h"
+#include "daemon/store/writer.h"
+
+struct op_loader;
+
+/* Borrows the options and the writer. */
+int op_loader_start(const struct op_collector_options *options, struct op_writer *writer,
+                    struct op_loader **result, struct op_error *error);
+/* Finishes what is queued. */
+void op_loader_stop(struct op_loader *loader);
+
+struct op_offsets {
+    uint64_t *items;
+    size_t count, capacity;
+};
+
+struct op_names_wanted {
+    uint32_t image; /* in the segment */
+    enum op_image_type type;
+    struct op_file *file; /* a reference, for OP_IMAGE_FILE */
+    unsigned version;     /* of the file, when it was sampled */
+    struct op_offsets offsets;
+};
+
+struct op_names_order {
+    OP_ARRAY(struct op_names_wanted) wanted;
+    struct op_write then; /* gets the names as its frames */
+};
+
+/* Takes what the order holds and empties it; or returns -EAGAIN or -ENOMEM and leaves it as it is.
+ */
+int op_loader_order_names(struct op_loader *loader, struct op_names_order *order, bool wait);
+void op_names_order_free(struct op_names_order *order);
+
+/* Gets the table's bytes, which last for the call and are not to be trusted, on the loader's
+ * thread. */
+typedef void op_unwind_receiver(void *context, int status, const void *table, size_t size);
+
+/* `file` is NULL for the vdso. If this returns 0, `receive` is called exactly once. Never waits. */
+int op_loader_order_unwind(struct op_loader *loader, struct op_file *file,
+                           op_unwind_receiver *receive, void *context);
+/* Takes a reference to a file that nobody maps any more, and lets the loader process close it. */
+void op_loader_forget(struct op_loader *loader, struct op_file *file);
+
+#endif

@@ -1,0 +1,103 @@
+#include "daemon/model/shares.h"
+
+#include <unistd.h>
+
+#include "libutil/array.h"
+#include "libutil/clock.h"
+
+enum {
+    DEBT_LIMIT = 2 /* for one expense, in bursts */
+};
+
+uint32_t op_user_of(uid_t uid)
+{
+    return !uid || uid == geteuid() ? OP_TRUSTED_USER : uid;
+}
+
+uint64_t op_shares_held(const struct op_shares *shares, uint32_t user)
+{
+    return op_table_get(&shares->by_user, user, 0);
+}
+
+bool op_shares_admit(const struct op_shares *shares, uint32_t user, uint64_t amount)
+{
+    if (user == OP_TRUSTED_USER)
+        return shares->used + amount <= shares->limit;
+    uint64_t reserve = shares->limit / 4;
+    reserve -= OP_MIN(reserve, op_shares_held(shares, OP_TRUSTED_USER));
+    return shares->used + amount + reserve + op_shares_held(shares, user) + amount <= shares->limit;
+}
+
+bool op_shares_take(struct op_shares *shares, uint32_t user, uint64_t amount)
+{
+    if (amount &&
+        (!op_shares_admit(shares, user, amount) || op_table_add(&shares->by_user, user, 0, amount)))
+        return false;
+    shares->used += amount;
+    return true;
+}
+
+void op_shares_return(struct op_shares *shares, uint32_t user, uint64_t amount)
+{
+    if (!amount)
+        return;
+    struct op_table_entry *entry = op_table_probe(&shares->by_user, user, 0);
+    if (entry->value > amount)
+        entry->value -= amount;
+    else
+        op_table_remove(&shares->by_user, user, 0);
+    shares->used -= amount;
+}
+
+void op_shares_free(struct op_shares *shares)
+{
+    op_table_free(&shares->by_user);
+}
+
+static uint64_t time_to_earn(const struct op_allowance *allowance, uint64_t amount)
+{
+    return (uint64_t)((double)amount / (double)allowance->per_second * (double)OP_SECOND);
+}
+
+bool op_allowance_exceeds(const struct op_allowance *allowance, uint32_t user, uint64_t reserve,
+                          uint64_t now)
+{
+    return user == OP_TRUSTED_USER || op_table_get(&allowance->paid_until, user, 0) <
+                                          now + time_to_earn(allowance, allowance->burst - reserve);
+}
+
+bool op_allowance_is_left(const struct op_allowance *allowance, uint32_t user, uint64_t now)
+{
+    return op_allowance_exceeds(allowance, user, 0, now);
+}
+
+static void forget_those_without_debt(struct op_allowance *allowance, uint64_t now)
+{
+    struct op_table *table = &allowance->paid_until;
+    size_t position = 0;
+    for (struct op_table_entry *entry; (entry = op_table_next(table, &position));) {
+        if (entry->value <= now) {
+            op_table_remove(table, entry->a, entry->b);
+            position--; /* a later entry may have moved here */
+        }
+    }
+    allowance->next_purge = 2 * table->count + 64;
+}
+
+void op_allowance_spend(struct op_allowance *allowance, uint32_t user, uint64_t amount,
+                        uint64_t now)
+{
+    if (user == OP_TRUSTED_USER)
+        return;
+    if (allowance->paid_until.count >= allowance->next_purge)
+        forget_those_without_debt(allowance, now);
+    /* A day in which we were suspended must not become ten days of debt. */
+    amount = OP_MIN(amount, DEBT_LIMIT * allowance->burst);
+    uint64_t from = OP_MAX(op_table_get(&allowance->paid_until, user, 0), now);
+    op_table_put(&allowance->paid_until, user, 0, from + time_to_earn(allowance, amount) + 1);
+}
+
+void op_allowance_free(struct op_allowance *allowance)
+{
+    op_table_free(&allowance->paid_until);
+}

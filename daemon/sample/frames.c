@@ -1,0 +1,274 @@
+#include "daemon/sample/frames.h"
+
+#include <linux/perf_event.h>
+
+#include "daemon/state.h"
+#include "libimage/unwind/table.h"
+#include "libimage/unwind/walk.h"
+
+#define PYTHON_PREFIX "py::"
+/* Longer ones begin with a landing pad, which moves their prologue. */
+#define PLAIN_TRAMPOLINE_SIZE 11
+#define PREFETCHED_BYTES 2048u
+#define CACHE_LINE 64
+
+struct search {
+    const struct op_frame_finder *finder;
+    struct op_found_frames found;
+    /* Where the last address lay, and most often the next one does. */
+    struct op_range_entry place;
+    const struct op_image *ready; /* the last one whose table was there */
+};
+
+/* A part of the kernel's chain, without its marker. */
+struct chain {
+    const uint64_t *addresses;
+    size_t length;
+};
+
+static struct chain chain_part(const struct op_sample *sample, uint64_t marker)
+{
+    size_t start = 0;
+    while (start < sample->chain_length && sample->chain[start++] != marker)
+        continue;
+    size_t end = start;
+    while (end < sample->chain_length && sample->chain[end] < (uint64_t)PERF_CONTEXT_MAX)
+        end++;
+    return (struct chain){end > start ? sample->chain + start : NULL, end - start};
+}
+
+/* Yields false, for the caller to stop with. */
+static bool cut(struct search *search, enum op_tally cause)
+{
+    search->found.sample.truncated = true;
+    search->found.sample.cause = cause;
+    return false;
+}
+
+static bool push(struct search *search, uint64_t address)
+{
+    if (search->found.sample.frame_count == search->finder->depth_limit)
+        return cut(search, OP_TALLY_CUT_DEPTH);
+    search->finder->frames[search->found.sample.frame_count++] = address;
+    return true;
+}
+
+static bool is_code(struct search *search, uint64_t address)
+{
+    struct op_range_entry place;
+    if (address >= search->place.start && address < search->place.end)
+        return true;
+    if (!op_range_map_find(&search->found.sample.space->mappings, address, &place))
+        return false;
+    search->place = place;
+    return true;
+}
+
+/* A sample taken in user code has this frame already. One taken in execve has lost its mappings. */
+static bool enter_user_code(struct search *search, const struct op_sample *sample, uint64_t pc)
+{
+    if (!is_code(search, pc))
+        return cut(search, OP_TALLY_CUT_BAD_FRAME);
+    return !sample->in_kernel || push(search, pc);
+}
+
+static void follow_chain(struct search *search, const struct op_sample *sample, struct chain user)
+{
+    if (!enter_user_code(search, sample, user.addresses[0]))
+        return;
+    size_t next = 1;
+    for (; next < user.length && user.addresses[next]; next++) {
+        uint64_t call = user.addresses[next] - 1;
+        if (!(is_code(search, call) ? push(search, call) : cut(search, OP_TALLY_CUT_BAD_FRAME)))
+            return;
+    }
+    /* The kernel does not say why it stopped, but no thread does its work in its first frame. */
+    if (next == 1)
+        cut(search, OP_TALLY_CUT_NO_RULE);
+    else if (search->found.sample.frame_count >= search->finder->chain_limit)
+        cut(search, OP_TALLY_CUT_DEPTH);
+}
+
+/* The range at the sample's time or, for a sample that has waited, one that has come since. */
+static const struct op_live_range *find_range(const struct search *search, uint64_t address)
+{
+    const struct op_walked_sample *sample = &search->found.sample;
+    const struct op_process *process = sample->task->process;
+    struct op_range_entry piece;
+    if (op_ranges_find(&search->finder->collector->ranges, process, sample->space, address, false,
+                       &piece))
+        return piece.value;
+    if (sample->space == &process->space ||
+        !op_range_map_find(&process->space.ranges.map, address, &piece))
+        return NULL;
+    const struct op_live_range *range = piece.value;
+    return range->time <= sample->time || !(range->flags & OP_RANGE_EXACT) ? range : NULL;
+}
+
+static bool is_python_trampoline(const struct op_live_range *range)
+{
+    return strncmp(op_live_range_label(range).name, PYTHON_PREFIX, strlen(PYTHON_PREFIX)) == 0;
+}
+
+/* Their names come late, but CPython keeps its trampolines in mappings of their own. */
+static bool lies_among_python_trampolines(const struct search *search)
+{
+    struct op_range_entry piece;
+    return op_range_map_last_in(&search->found.sample.task->process->space.ranges.map,
+                                search->place.start, search->place.end, &piece) &&
+           is_python_trampoline(piece.value);
+}
+
+/*
+ * A perf map says nothing of frames, and up to 3.13.0 CPython's trampolines keep no frame pointer.
+ * With one or without, their frame is two words. `range` is NULL if it is not known yet.
+ */
+static struct op_unwind_rule python_trampoline_rule(const struct op_unwind_walk *walk,
+                                                    const struct op_live_range *range)
+{
+    const struct op_unwind_machine *machine = walk->machine;
+    const int32_t word = machine->word_size;
+    const struct op_unwind_place return_address = {-word, OP_UNWIND_SAVED, OP_UNWIND_CFA, 0};
+    if (walk->interrupted) {
+        if (!range || range->size > PLAIN_TRAMPOLINE_SIZE)
+            return (struct op_unwind_rule){.kind = OP_UNWIND_OPAQUE};
+        if (walk->pc == range->origin || walk->pc == range->origin + range->size - 1)
+            return op_unwind_bare_frame(machine, word, return_address);
+    }
+    struct op_unwind_rule rule = op_unwind_bare_frame(machine, 2 * word, return_address);
+    if (walk->registers[machine->anchors[0]] == walk->registers[machine->stack_pointer])
+        rule.anchors[0] = (struct op_unwind_place){-2 * word, OP_UNWIND_SAVED, OP_UNWIND_CFA, 0};
+    return rule;
+}
+
+static enum op_unwind_outcome step_in_generated_code(struct search *search,
+                                                     struct op_unwind_walk *walk)
+{
+    uint64_t address = op_unwind_address(walk);
+    const struct op_live_range *range = find_range(search, address);
+    const struct op_range_details *details = range ? op_live_range_details(range) : NULL;
+    struct op_unwind_rule rule = {0};
+    if (details)
+        op_unwind_table_find(details->unwind.data, details->unwind.size, walk->machine,
+                             address - range->origin, &rule);
+    if (rule.kind) {
+        /* The code may have been replaced by some whose record is still in its runtime's buffer. */
+        struct op_unwind_walk trial = *walk;
+        enum op_unwind_outcome outcome = op_unwind_step(&trial, &rule);
+        if (outcome == OP_UNWIND_COMPLETE ||
+            (outcome == OP_UNWIND_STEPPED && is_code(search, op_unwind_address(&trial)))) {
+            *walk = trial;
+            return outcome;
+        }
+        rule = (struct op_unwind_rule){0};
+    } else if (range ? is_python_trampoline(range) : lies_among_python_trampolines(search)) {
+        rule = python_trampoline_rule(walk, range);
+    }
+    search->found.met_unnamed_code |= !range;
+    return op_unwind_step(walk, &rule);
+}
+
+/* NULL without the file's table. Its frame pointers are not followed: most likely it has none. */
+static const struct op_unwind_rule *find_rule(struct search *search,
+                                              const struct op_unwind_walk *walk)
+{
+    static const struct op_unwind_rule none;
+    const struct op_frame_finder *finder = search->finder;
+    const struct op_mapping *mapping = search->place.value;
+    struct op_image *image = mapping->image;
+    if (image != search->ready) {
+        /* A recording's vdso is another kernel's, but does keep frame pointers. */
+        if (image->type == OP_IMAGE_VDSO && !finder->collector->options.source->live)
+            return &none;
+        enum op_table_status status =
+            op_unwind_tables_use(finder->tables, image, finder->collector->now);
+        if (status != OP_TABLE_READY) {
+            search->found.awaited = status == OP_TABLE_COMING ? image : NULL;
+            return NULL;
+        }
+        search->ready = image;
+    }
+    return op_unwind_tables_rule(finder->tables, image, walk->machine,
+                                 op_unwind_address(walk) - mapping->start + mapping->offset);
+}
+
+/* Steps out of the frame at `search->place`. False at the end of the stack. */
+static bool step(struct search *search, struct op_unwind_walk *walk)
+{
+    const struct op_mapping *mapping = search->place.value;
+    enum op_unwind_outcome outcome;
+    if (op_image_is_anonymous(mapping->image)) {
+        outcome = step_in_generated_code(search, walk);
+    } else {
+        const struct op_unwind_rule *rule = find_rule(search, walk);
+        if (!rule)
+            return cut(search, OP_TALLY_CUT_NO_TABLE);
+        outcome = op_unwind_step(walk, rule);
+    }
+
+    switch (outcome) {
+    case OP_UNWIND_STEPPED:
+        return is_code(search, op_unwind_address(walk)) ||
+               cut(search, walk->chained ? OP_TALLY_CUT_NO_RULE : OP_TALLY_CUT_BAD_FRAME);
+    case OP_UNWIND_COMPLETE:
+        return false;
+    case OP_UNWIND_OUT_OF_STACK:
+        return cut(search, OP_TALLY_CUT_STACK_COPY);
+    case OP_UNWIND_STUCK:
+        return cut(search, OP_TALLY_CUT_NO_RULE);
+    default:
+        return cut(search, OP_TALLY_CUT_BAD_FRAME);
+    }
+}
+
+/* Each step needs the one before, so unaided they would wait for memory one after the other. */
+static void prefetch_stack(const struct op_sample *sample)
+{
+    for (size_t at = 0; at < OP_MIN(sample->stack_size, PREFETCHED_BYTES); at += CACHE_LINE)
+        __builtin_prefetch(sample->stack + at);
+}
+
+static void find_user_frames(struct search *search, const struct op_sample *sample)
+{
+    const struct op_unwind_machine *machine = op_unwind_machine_of_sample(sample->register_abi);
+    struct chain user = chain_part(sample, PERF_CONTEXT_USER);
+    struct op_unwind_walk walk;
+    if (machine && op_unwind_begin(&walk, machine, sample->register_mask, sample->registers,
+                                   sample->stack, sample->stack_size)) {
+        prefetch_stack(sample);
+        if (user.length && user.addresses[0] == walk.pc) {
+            walk.chain = user.addresses + 1;
+            walk.chain_length = user.length - 1;
+        }
+        if (enter_user_code(search, sample, walk.pc))
+            while (step(search, &walk) && push(search, op_unwind_address(&walk)))
+                continue;
+    } else if (user.length) {
+        follow_chain(search, sample, user);
+    } else if (!sample->in_kernel) {
+        cut(search, OP_TALLY_CUT_NO_RULE);
+    } else if (search->found.sample.frame_count >= search->finder->chain_limit) {
+        cut(search, OP_TALLY_CUT_DEPTH);
+    }
+}
+
+struct op_found_frames op_find_frames(const struct op_frame_finder *finder,
+                                      const struct op_walked_sample *leaf,
+                                      const struct op_sample *sample)
+{
+    struct search search = {.finder = finder, .found.sample = *leaf};
+    struct op_walked_sample *walked = &search.found.sample;
+    walked->frames = finder->frames;
+    /* A precise event's address is better than the first of its chain or its registers. */
+    finder->frames[0] = sample->ip;
+
+    if (sample->in_kernel) {
+        struct chain kernel = chain_part(sample, PERF_CONTEXT_KERNEL);
+        for (size_t i = 1; i < kernel.length && push(&search, kernel.addresses[i] - 1); i++)
+            continue;
+        walked->kernel_frame_count = walked->frame_count;
+    }
+    if (!walked->truncated)
+        find_user_frames(&search, sample);
+    return search.found;
+}

@@ -1,0 +1,57 @@
+/*
+ * The thread that compresses frames and writes segments. Segments are known by a rising number that
+ * the collector chooses. An old one stays open beside the new one until its last names have come.
+ */
+#ifndef DAEMON_STORE_WRITER_H
+#define DAEMON_STORE_WRITER_H
+
+#include "daemon/collector.h"
+
+struct op_writer;
+
+/* What to call once something is done. All zeroes calls nothing. */
+struct op_completion {
+    void (*done)(void *context, int status);
+    void *context;
+};
+
+static inline void op_complete(struct op_completion completion, int status)
+{
+    if (completion.done)
+        completion.done(completion.context, status);
+}
+
+/* What some frames account for. */
+struct op_account {
+    uint64_t samples;
+    uint64_t tallies[OP_TALLY_COUNT];
+};
+
+/* Carried out in this order; each part is optional. */
+struct op_write {
+    uint32_t segment;
+    struct op_buffer frames;
+    struct op_account account;
+    bool close;
+    struct op_completion synced;
+};
+
+/* Creates segment 1 before it returns. Borrows the options. */
+int op_writer_start(const struct op_collector_options *options, struct op_writer **result,
+                    struct op_error *error);
+/* Finishes what is queued. Returns 0, or the failure that kept the newest segment from the disk. */
+int op_writer_stop(struct op_writer *writer, struct op_error *error);
+
+/* Takes the frames, and completes `synced`, whatever happens. For any thread. */
+void op_writer_send(struct op_writer *writer, struct op_write *write, bool wait);
+
+/* True if some of the segment's frames were not written, so that it cannot be continued. */
+bool op_writer_has_broken(struct op_writer *writer, uint32_t segment);
+uint64_t op_writer_segment_size(struct op_writer *writer, uint32_t segment);
+/*
+ * What was not written since the last call. Its range operations, which any segment may hold, are
+ * moved to the empty `ranges` as frames to send again.
+ */
+struct op_account op_writer_take_unwritten(struct op_writer *writer, struct op_buffer *ranges);
+
+#endif

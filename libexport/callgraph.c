@@ -1,0 +1,79 @@
+/* opreport -c: a block for each function, with its callers above it and its callees below. */
+#include "cli/cli.h"
+#include "libexport/text.h"
+#include "libquery/graph.h"
+
+static void print_rule(const struct report *report)
+{
+    fputs("-------------------------------------------------------------------------------\n",
+          report->output);
+}
+
+/* `own` is NULL for callers. */
+static void start_group(struct text_table *table, const struct op_graph *graph,
+                        const struct op_arc *arcs, size_t count, const uint64_t *own)
+{
+    uint64_t whole[OP_COLUMN_LIMIT];
+    for (size_t column = 0; column < table->report->selection.columns.count; column++) {
+        whole[column] = own ? own[column] : 0;
+        for (size_t i = 0; i < count; i++)
+            whole[column] += op_arc_samples(graph, &arcs[i])[column];
+    }
+    text_table_group(table, whole);
+}
+
+static void print_neighbour(struct text_table *table, uint32_t place, const uint64_t *samples)
+{
+    for (size_t i = 0; i < table->report->selection.columns.count; i++)
+        if (op_percent(samples[i], table->inner.whole[i]) >= table->report->threshold) {
+            text_table_neighbour(table, &table->rows->rows.items[place], samples, "");
+            return;
+        }
+}
+
+static void print_block(struct text_table *table, const struct op_graph *graph, size_t place)
+{
+    const struct op_selection *selection = &table->report->selection;
+    const struct op_row *row = &table->rows->rows.items[place];
+    uint64_t own[OP_COLUMN_LIMIT] = {0}, own_rank = 0;
+    for (size_t i = 0; i < selection->columns.count; i++) {
+        own[i] = row->cells[i].samples;
+        if (selection->columns.items[i].event == selection->columns.items[0].event)
+            own_rank += own[i];
+    }
+
+    size_t count;
+    const struct op_arc *arcs = op_graph_callers(graph, place, &count);
+    start_group(table, graph, arcs, count, NULL);
+    while (count--)
+        print_neighbour(table, arcs[count].caller, op_arc_samples(graph, &arcs[count]));
+    text_table_row(table, row);
+
+    arcs = op_graph_callees(graph, place, &count);
+    start_group(table, graph, arcs, count, own);
+    size_t i = 0;
+    for (; i < count && arcs[i].rank >= own_rank; i++)
+        print_neighbour(table, arcs[i].callee, op_arc_samples(graph, &arcs[i]));
+    text_table_neighbour(table, row, own, " [self]");
+    for (; i < count; i++)
+        print_neighbour(table, arcs[i].callee, op_arc_samples(graph, &arcs[i]));
+    print_rule(table->report);
+}
+
+void view_callgraph(struct report *report)
+{
+    struct op_rows rows;
+    struct op_graph graph = {0};
+    struct text_table table;
+    report_rows(report, OP_ROWS_FUNCTION, &rows);
+    if (op_graph_build(&graph, &rows))
+        op_die("out of memory");
+    text_table_start(&table, report, &rows);
+    print_rule(report);
+    for (size_t i = 0; i < rows.rows.count; i++)
+        if (report_shows(report, &rows, &rows.rows.items[i]))
+            print_block(&table, &graph, i);
+    text_table_end(&table);
+    op_graph_free(&graph);
+    op_rows_free(&rows);
+}

@@ -1,0 +1,50 @@
+/* --format=folded: "APP;root;...;leaf COUNT", sorted; for a difference, "... OLD NEW". */
+#include <inttypes.h>
+
+#include "cli/cli.h"
+#include "libexport/report.h"
+#include "libquery/tree.h"
+#include "libutil/text.h"
+
+static void push_frame(struct op_buffer *path, const char *name)
+{
+    op_buffer_u8(path, ';');
+    size_t start = path->size;
+    op_text_printable(path, name, strlen(name));
+    if (path->failed)
+        op_die("out of memory");
+    for (size_t i = start; i < path->size; i++)
+        if (path->data[i] == ';')
+            path->data[i] = ':';
+}
+
+static void pop_frame(struct op_buffer *path)
+{
+    path->size = (size_t)((uint8_t *)memrchr(path->data, ';', path->size) - path->data);
+}
+
+void view_folded(struct report *report)
+{
+    struct op_tree tree = {0};
+    if (op_tree_build(&tree, report->query, &report->selection, report->rows_options.old))
+        op_die("out of memory");
+    const struct op_tree_node *nodes = tree.nodes.items;
+    struct op_buffer path = {0};
+    for (uint32_t id = nodes[0].first_child; id;) {
+        push_frame(&path, nodes[id].name);
+        if (nodes[id].samples || nodes[id].old_samples) {
+            fwrite(path.data + 1, 1, path.size - 1, report->output);
+            if (report->differential)
+                fprintf(report->output, " %" PRIu64, nodes[id].old_samples);
+            fprintf(report->output, " %" PRIu64 "\n", nodes[id].samples);
+        }
+        uint32_t next = nodes[id].first_child;
+        for (; !next && id; id = nodes[id].parent) {
+            pop_frame(&path);
+            next = nodes[id].next_sibling;
+        }
+        id = next;
+    }
+    op_buffer_free(&path);
+    op_tree_free(&tree);
+}

@@ -1,0 +1,221 @@
+/*
+ * --format=jsonl: a row for each slice of time, thread, event and stack, for loading into other
+ * tools. There are millions, so jansson encodes each thread and function once and rows are pasted
+ * together from those pieces. Only one slice is in memory at a time.
+ *
+ * Two rows can read alike and both count, so a loader cannot find repeats by content. Each row
+ * therefore has an identity (export, row), and says which stored slices it sums (first, last).
+ */
+#include <inttypes.h>
+
+#include "cli/cli.h"
+#include "cli/json.h"
+#include "libexport/report.h"
+#include "libutil/clock.h"
+
+#define MICROSECOND (OP_MILLISECOND / 1000)
+
+enum piece {
+    PIECE_THREAD,
+    PIECE_EVENT,
+    PIECE_LEAF, /* by frame */
+    PIECE_NAME, /* by function */
+    PIECE_IMAGE /* by function */
+};
+
+struct row {
+    uint32_t thread, event, cpu, stack;
+    uint64_t samples, weight;
+    uint64_t first, last; /* middles of stored slices, in microseconds since 1970 */
+};
+
+struct writer {
+    const struct report *report;
+    uint64_t time, duration;
+    uint64_t printed;
+    OP_ARRAY(struct row) rows;
+    struct op_table row_ids;
+    struct op_table pieces; /* (piece, id) to its text */
+    OP_ARRAY(uint32_t) path;
+    struct op_buffer line;
+};
+
+static json_t *describe_thread(const struct op_profile *profile, uint32_t id)
+{
+    const struct op_profile_thread *thread = &profile->threads.items[id];
+    const struct op_run_info *run = &profile->runs.items[thread->run];
+    json_t *labels = op_must(json_object());
+    for (size_t i = 0; i < run->label_count; i++) {
+        json_t *key = op_json_text(run->labels[i].key);
+        if (json_object_set_new(labels, json_string_value(key), op_json_text(run->labels[i].value)))
+            op_die("out of memory");
+        json_decref(key);
+    }
+    return json_pack("{sosososIsIsososo}", "host", op_json_text(*run->host ? run->host : NULL),
+                     "boot_id", op_json_text(*run->boot_id ? run->boot_id : NULL), "labels", labels,
+                     "pid", (json_int_t)thread->pid, "tid", (json_int_t)thread->tid, "comm",
+                     op_json_text(thread->command), "cgroup",
+                     op_json_text(*thread->cgroup ? thread->cgroup : NULL), "app",
+                     op_json_text(thread->app));
+}
+
+static json_t *describe_leaf(const struct op_query *query, uint32_t frame)
+{
+    const struct op_profile *profile = query->profile;
+    const struct op_profile_image *image =
+        &profile->images.items[profile->symbols.items[profile->frames.items[frame].symbol].image];
+    const struct op_function *function =
+        &query->functions.items[query->frame_functions.items[frame]];
+    return json_pack("{sososo ss}", "image", op_json_text(image->path), "build_id",
+                     op_json_text(image->build_id), "symbol", op_json_text(function->name), "kind",
+                     op_code_kind_name(image->kind));
+}
+
+static json_t *number_or_null(uint64_t number)
+{
+    return number ? json_integer((json_int_t)number) : json_null();
+}
+
+static json_t *describe_event(const struct op_event_info *event)
+{
+    return json_pack("{sosososo sI}", "event", op_json_text(event->name), "unit",
+                     op_json_text(event->unit), "period", number_or_null(event->period),
+                     "frequency", number_or_null(event->frequency), "unit_mask",
+                     (json_int_t)event->unit_mask);
+}
+
+static json_t *describe(const struct op_query *query, enum piece piece, uint32_t id)
+{
+    if (piece == PIECE_THREAD)
+        return describe_thread(query->profile, id);
+    if (piece == PIECE_LEAF)
+        return describe_leaf(query, id);
+    if (piece == PIECE_EVENT)
+        return describe_event(&query->profile->events.items[id]);
+    const struct op_function *function = &query->functions.items[id];
+    return op_json_text(piece == PIECE_NAME ? function->name : function->image);
+}
+
+/* Appends a value, or an object's members, and a comma. */
+static void put_piece(struct writer *writer, enum piece piece, uint32_t id)
+{
+    char *text = op_table_get_pointer(&writer->pieces, piece, id);
+    if (!text) {
+        json_t *value = op_must(describe(writer->report->query, piece, id));
+        text = op_must(json_dumps(value, JSON_ENCODE_ANY | JSON_EMBED | JSON_COMPACT));
+        json_decref(value);
+        if (op_table_put(&writer->pieces, piece, id, (uintptr_t)text))
+            op_die("out of memory");
+    }
+    op_buffer_put(&writer->line, text, strlen(text));
+    op_buffer_u8(&writer->line, ',');
+}
+
+/* Appends a member that lists the path from its root, and a comma. */
+static void put_path(struct writer *writer, const char *key, enum piece piece)
+{
+    op_buffer_printf(&writer->line, "\"%s\":[", key);
+    for (size_t i = writer->path.count; i--;)
+        put_piece(writer, piece, writer->path.items[i]);
+    if (writer->line.failed)
+        op_die("out of memory");
+    writer->line.size--;
+    op_buffer_put(&writer->line, "],", 2);
+}
+
+static void print_row(struct writer *writer, const struct row *row)
+{
+    const struct op_query *query = writer->report->query;
+    const struct op_profile_stack *stacks = query->profile->stacks.items;
+    struct op_buffer *line = &writer->line;
+    put_piece(writer, PIECE_THREAD, row->thread);
+    if (query->options.split == OP_SPLIT_CPU)
+        op_buffer_printf(line, "\"cpu\":%" PRIu32 ",", row->cpu);
+    put_piece(writer, PIECE_EVENT, row->event);
+    put_piece(writer, PIECE_LEAF, stacks[row->stack].frame);
+    op_buffer_printf(line, "\"samples\":%" PRIu64 ",\"weight\":%" PRIu64 ",", row->samples,
+                     row->weight);
+    writer->path.count = 0;
+    for (uint32_t stack = row->stack; stack; stack = stacks[stack].caller)
+        *(uint32_t *)op_must(OP_ARRAY_PUSH(&writer->path)) = op_query_leaf(query, stack);
+    put_path(writer, "stack", PIECE_NAME);
+    put_path(writer, "stack_images", PIECE_IMAGE);
+    op_buffer_printf(line,
+                     "\"first_us\":%" PRIu64 ",\"last_us\":%" PRIu64 ",\"export_us\":%" PRIu64
+                     ",\"row\":%" PRIu64 "}\n",
+                     row->first, row->last, writer->report->spec.now / MICROSECOND,
+                     ++writer->printed);
+    if (line->failed)
+        op_die("out of memory");
+    fwrite(line->data, 1, line->size, writer->report->output);
+}
+
+static void print_slice(struct writer *writer)
+{
+    time_t seconds = (time_t)(writer->time / OP_SECOND);
+    struct tm date;
+    char text[32];
+    strftime(text, sizeof text, "%FT%T", gmtime_r(&seconds, &date));
+    op_buffer_clear(&writer->line);
+    op_buffer_printf(&writer->line, "{\"time\":\"%s.%03" PRIu64 "Z\",\"duration_ns\":%" PRIu64 ",",
+                     text, writer->time % OP_SECOND / OP_MILLISECOND, writer->duration);
+    size_t shared = writer->line.size;
+    for (size_t i = 0; i < writer->rows.count; i++) {
+        writer->line.size = shared;
+        print_row(writer, &writer->rows.items[i]);
+    }
+    writer->rows.count = 0;
+    op_table_clear(&writer->row_ids);
+}
+
+static int add_group(void *context, const struct op_profile_group *group)
+{
+    struct writer *writer = context;
+    uint64_t slice = writer->report->slice;
+    uint64_t middle = group->time + group->duration / 2;
+    uint64_t time = slice ? middle / slice * slice : group->time;
+    if (time != writer->time)
+        print_slice(writer);
+    writer->time = time;
+    writer->duration = slice ? slice : group->duration;
+
+    uint32_t cpu = writer->report->query_options.split == OP_SPLIT_CPU ? group->cpu : 0;
+    uint64_t source = (uint64_t)group->thread << 32 | group->event;
+    for (size_t i = 0; i < group->count; i++) {
+        const struct op_profile_count *count = &group->counts[i];
+        uint64_t place = (uint64_t)cpu << 32 | count->stack;
+        uint64_t id = op_table_get(&writer->row_ids, source, place);
+        if (!id) {
+            struct row *row = op_must(OP_ARRAY_PUSH(&writer->rows));
+            *row =
+                (struct row){group->thread, group->event, cpu, count->stack, .first = UINT64_MAX};
+            id = writer->rows.count;
+            if (op_table_put(&writer->row_ids, source, place, id))
+                op_die("out of memory");
+        }
+        struct row *row = &writer->rows.items[id - 1];
+        row->samples += count->samples;
+        row->weight += count->weight;
+        row->first = OP_MIN(row->first, middle / MICROSECOND);
+        row->last = OP_MAX(row->last, middle / MICROSECOND);
+    }
+    return ferror(writer->report->output) ? -EIO : 0;
+}
+
+void view_jsonl(struct report *report)
+{
+    struct writer writer = {.report = report};
+    struct op_error error;
+    if (op_query_scan(report->query, &report->spec, add_group, &writer, &error) &&
+        !ferror(report->output))
+        op_die("%s", error.text);
+    print_slice(&writer);
+    struct op_table_entry *piece;
+    for (size_t position = 0; (piece = op_table_next(&writer.pieces, &position));)
+        free((void *)(uintptr_t)piece->value);
+    op_table_free(&writer.pieces);
+    op_table_free(&writer.row_ids);
+    OP_ARRAY_FREE(&writer.rows);
+    OP_ARRAY_FREE(&writer.path);
+    op_buffer_free(&writer.line);
+}

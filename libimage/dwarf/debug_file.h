@@ -1,0 +1,30 @@
+/* Finds the files that hold what was stripped from an image. Each is verified before it is used. */
+#ifndef LIBIMAGE_DWARF_DEBUG_FILE_H
+#define LIBIMAGE_DWARF_DEBUG_FILE_H
+
+#include "libimage/dwarf/source.h"
+
+/* All zeroes is "not found". */
+struct op_debug_file {
+    struct op_elf *elf;
+    char *path;
+};
+
+void op_debug_file_close(struct op_debug_file *file);
+bool op_elf_has_dwarf(const struct op_elf *elf);
+
+/* A build's debug file, or with `source` that source file, from a server: see op_source_fetch(). */
+char *op_debug_file_fetch(const char *build_id, const char *source);
+
+/* These return 0, whether or not there is such a file, or -ENOMEM. */
+
+/* `image` is NULL if it is gone; `build_id` and `path` may be NULL too. */
+int op_debug_file_find(const struct op_elf *image, const char *build_id, const char *path,
+                       const struct op_debug_search *search, struct op_debug_file *file);
+/* The file into which dwz moved what `owner`, at `path`, shares with others. */
+int op_debug_file_find_supplement(const struct op_elf *owner, const char *path,
+                                  const struct op_debug_search *search, struct op_debug_file *file);
+/* MiniDebugInfo: an ELF file with a symbol table, compressed into a section of `image`. */
+int op_debug_file_unpack(const struct op_elf *image, struct op_debug_file *file);
+
+#endif

@@ -1,0 +1,29 @@
+/* libdw's view of one file, prepared so that it reads only what address lookups need. */
+#ifndef LIBIMAGE_DWARF_DWARF_FILE_H
+#define LIBIMAGE_DWARF_DWARF_FILE_H
+
+#include <elfutils/libdw.h>
+
+#include "libimage/elf/elf_private.h"
+
+struct op_dwarf_file {
+    Dwarf *dwarf; /* NULL if the file's DWARF is unusable */
+    struct op_cursor lines, line_strings, strings;
+    /* Linkers leave the entries of discarded functions in place, with addresses outside this. */
+    uint64_t code_start, code_end;
+
+    /* Private. */
+    Elf *handle;
+    OP_ARRAY(void *) buffers;
+};
+
+/* Borrows `elf`. Returns 0 or -ENOMEM; close the file in either case. */
+int op_dwarf_file_open(const struct op_elf *elf, struct op_dwarf_file *file);
+void op_dwarf_file_close(struct op_dwarf_file *file);
+
+static inline bool op_dwarf_is_code(const struct op_dwarf_file *file, uint64_t start, uint64_t end)
+{
+    return start >= file->code_start && start < end && start < file->code_end;
+}
+
+#endif

@@ -1,0 +1,248 @@
+/*
+ * Two levels. The first lookup reads only each compilation unit's first entry, for its address
+ * ranges: .debug_aranges would be quicker, but clang leaves it out, so that it is often incomplete.
+ * A unit's lines and scopes are decoded when an address first falls into it.
+ */
+#include "libimage/dwarf/dwarf_index.h"
+
+#include <dwarf.h>
+#include <setjmp.h>
+
+#include "libimage/dwarf/line_table.h"
+#include "libimage/dwarf/scope_table.h"
+#include "libutil/sort.h"
+
+enum {
+    MAX_RANGES = 1 << 24,
+    MAX_DECODED_BYTES = 1 << 30,
+};
+
+struct unit {
+    Dwarf_Die die;
+    bool decoded;
+    struct op_line_table lines;
+    struct op_scope_table scopes;
+};
+
+struct unit_range {
+    uint64_t start, end;
+    size_t unit;
+};
+
+struct op_dwarf_index {
+    struct op_dwarf_file file, supplement;
+    OP_ARRAY(struct unit) units;
+    OP_ARRAY(struct unit_range) ranges; /* sorted and disjoint */
+    struct op_intern paths;
+    size_t decoded_bytes;
+    bool listed;
+    bool broken; /* libdw ran out of memory, and may be in any state */
+};
+
+/* libdw exits when memory runs out, unless its handler, which takes no argument, jumps away. */
+static __thread jmp_buf *way_out;
+
+__attribute__((noreturn)) static void leave_libdw(void)
+{
+    longjmp(*way_out, 1);
+}
+
+static int accept_attribute(Dwarf_Attribute *attribute, void *context)
+{
+    (void)attribute;
+    (void)context;
+    return DWARF_CB_OK;
+}
+
+static int add_unit(struct op_dwarf_index *index, Dwarf_Die *die)
+{
+    /* Only a walk over all attributes checks that the last one fits into the section. */
+    if (dwarf_getattrs(die, accept_attribute, NULL, 0) < 0)
+        return 0;
+    size_t known = index->ranges.count;
+    Dwarf_Addr base, start, end;
+    for (ptrdiff_t next = 0; index->ranges.count < MAX_RANGES &&
+                             (next = dwarf_ranges(die, next, &base, &start, &end)) > 0;) {
+        if (!op_dwarf_is_code(&index->file, start, end))
+            continue;
+        struct unit_range *range = OP_ARRAY_PUSH(&index->ranges);
+        if (!range)
+            return -ENOMEM;
+        *range = (struct unit_range){start, end, index->units.count};
+    }
+    if (index->ranges.count == known)
+        return 0;
+    struct unit *unit = OP_ARRAY_PUSH(&index->units);
+    if (!unit)
+        return -ENOMEM;
+    unit->die = *die;
+    return 0;
+}
+
+/* Each unit that instantiated a template may claim its one copy. The first is the one it came from.
+ */
+static void cut_overlaps(struct op_dwarf_index *index)
+{
+    size_t kept = 0;
+    uint64_t covered = 0;
+    for (size_t i = 0; i < index->ranges.count; i++) {
+        struct unit_range range = index->ranges.items[i];
+        if (range.end <= covered)
+            continue;
+        range.start = OP_MAX(range.start, covered);
+        covered = range.end;
+        index->ranges.items[kept++] = range;
+    }
+    index->ranges.count = kept;
+}
+
+static int list_units(struct op_dwarf_index *index)
+{
+    Dwarf_CU *unit = NULL;
+    Dwarf_Die die;
+    uint8_t type;
+    while (!dwarf_get_units(index->file.dwarf, unit, &unit, NULL, &type, &die, NULL))
+        if ((type == DW_UT_compile || type == DW_UT_skeleton) && add_unit(index, &die))
+            return -ENOMEM;
+    if (OP_SORT_BY_ADDRESS(&index->ranges))
+        return -ENOMEM;
+    cut_overlaps(index);
+    return 0;
+}
+
+static void forget_unit(struct unit *unit)
+{
+    op_line_table_free(&unit->lines);
+    op_scope_table_free(&unit->scopes);
+    unit->decoded = false;
+}
+
+static void forget_units(struct op_dwarf_index *index)
+{
+    for (size_t i = 0; i < index->units.count; i++)
+        forget_unit(&index->units.items[i]);
+    index->decoded_bytes = 0;
+}
+
+static int decode_unit(struct op_dwarf_index *index, struct unit *unit)
+{
+    if (index->decoded_bytes > MAX_DECODED_BYTES)
+        forget_units(index);
+    /* With -gsplit-dwarf the scopes are in a .dwo file, which libdw finds and checks by its id. */
+    uint8_t type;
+    Dwarf_Die split;
+    bool is_split = !dwarf_cu_info(unit->die.cu, NULL, &type, NULL, &split, NULL, NULL, NULL) &&
+                    type == DW_UT_skeleton && split.addr;
+    if (is_split)
+        dwarf_new_oom_handler(dwarf_cu_getdwarf(split.cu), leave_libdw);
+
+    if (op_line_table_read(&index->file, &unit->die, &unit->lines) ||
+        op_scope_table_read(&index->file, is_split ? &split : &unit->die, &unit->scopes)) {
+        forget_unit(unit);
+        return -ENOMEM;
+    }
+    unit->decoded = true;
+    index->decoded_bytes += unit->lines.rows.count * sizeof(struct op_line_row) +
+                            unit->lines.files.count * sizeof(struct op_line_file) +
+                            unit->scopes.scopes.count * sizeof(struct op_scope) +
+                            unit->scopes.boundaries.count * sizeof(struct op_scope_boundary);
+    return 0;
+}
+
+/* The line table places the innermost frame. Each inlined call then places the frame around it. */
+static int add_frames(struct op_dwarf_index *index, struct unit *unit, uint64_t address,
+                      op_source_frame_array *frames)
+{
+    const struct op_line_row *row = op_line_table_find(&unit->lines, address);
+    uint32_t number = op_scope_table_find(&unit->scopes, address);
+    if (!row && !number)
+        return 0;
+    uint32_t file = row ? row->file : UINT32_MAX;
+    struct op_source_frame place = {.line = row ? row->line : 0, .column = row ? row->column : 0};
+    for (;;) {
+        struct op_source_frame *frame = OP_ARRAY_PUSH(frames);
+        if (!frame || op_line_table_path(&unit->lines, file, &index->paths, &place.file))
+            return -ENOMEM;
+        *frame = place;
+        frame->file_md5 = place.file ? unit->lines.files.items[file].md5 : NULL;
+        if (!number)
+            return 0;
+        const struct op_scope *scope = op_scope_table_get(&unit->scopes, number);
+        frame->function = scope->name;
+        number = scope->caller;
+        if (!number)
+            return 0;
+        file = scope->call_file;
+        place = (struct op_source_frame){.line = scope->call_line, .column = scope->call_column};
+    }
+}
+
+static int find(struct op_dwarf_index *index, uint64_t address, op_source_frame_array *frames)
+{
+    if (!index->listed) {
+        index->units.count = index->ranges.count = 0;
+        if (list_units(index))
+            return -ENOMEM;
+        index->listed = true;
+    }
+    size_t count = OP_COUNT_UP_TO(&index->ranges, address);
+    if (!count || address >= index->ranges.items[count - 1].end)
+        return 0;
+    struct unit *unit = &index->units.items[index->ranges.items[count - 1].unit];
+    int status = unit->decoded ? 0 : decode_unit(index, unit);
+    return status ?: add_frames(index, unit, address, frames);
+}
+
+int op_dwarf_index_find(struct op_dwarf_index *index, uint64_t address,
+                        op_source_frame_array *frames)
+{
+    if (index->broken)
+        return -ENOMEM;
+    if (!index->file.dwarf)
+        return 0;
+    jmp_buf here;
+    way_out = &here;
+    if (setjmp(here)) {
+        way_out = NULL;
+        index->broken = true;
+        return -ENOMEM;
+    }
+    int status = find(index, address, frames);
+    way_out = NULL;
+    return status;
+}
+
+int op_dwarf_index_open(const struct op_elf *elf, const struct op_elf *supplement,
+                        struct op_dwarf_index **index)
+{
+    struct op_dwarf_index *opened = calloc(1, sizeof *opened);
+    if (!opened || op_dwarf_file_open(elf, &opened->file) ||
+        (supplement && op_dwarf_file_open(supplement, &opened->supplement))) {
+        op_dwarf_index_close(opened);
+        return -ENOMEM;
+    }
+    if (opened->file.dwarf)
+        dwarf_new_oom_handler(opened->file.dwarf, leave_libdw);
+    if (opened->file.dwarf && opened->supplement.dwarf) {
+        dwarf_new_oom_handler(opened->supplement.dwarf, leave_libdw);
+        dwarf_setalt(opened->file.dwarf, opened->supplement.dwarf);
+    }
+    *index = opened;
+    return 0;
+}
+
+void op_dwarf_index_close(struct op_dwarf_index *index)
+{
+    if (!index)
+        return;
+    forget_units(index);
+    OP_ARRAY_FREE(&index->units);
+    OP_ARRAY_FREE(&index->ranges);
+    op_intern_free(&index->paths);
+    /* libdw may have been left holding a lock or half a table, so its memory is given up. */
+    if (!index->broken) {
+        op_dwarf_file_close(&index->file);
+        op_dwarf_file_close(&index->supplement);
+    }
+    free(index);
+}

@@ -1,0 +1,98 @@
+/*
+ * One ELF file: its segments, build id and function symbols. The file is read, never mapped, so it
+ * may shrink or be hostile. Addresses are link-time ones. Not thread-safe.
+ */
+#ifndef LIBIMAGE_ELF_ELF_H
+#define LIBIMAGE_ELF_ELF_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "libutil/error.h"
+
+struct op_elf;
+struct Elf;
+
+/* The image keeps a duplicate of `fd`. -ENOEXEC if it is not ELF. */
+int op_elf_open(int fd, struct op_elf **elf, struct op_error *error);
+/* Never waits on a FIFO or opens a device. The error names the path. */
+int op_elf_open_path(const char *path, struct op_elf **elf, struct op_error *error);
+/* The image keeps a copy of the bytes. */
+int op_elf_open_memory(const void *bytes, size_t size, struct op_elf **elf, struct op_error *error);
+void op_elf_close(struct op_elf *elf);
+
+/* libelf's handle, which the image owns. */
+struct Elf *op_elf_handle(struct op_elf *elf);
+/* Lower-case hex, or NULL. The image owns it. */
+const char *op_elf_build_id(const struct op_elf *elf);
+
+enum {
+    OP_BUILD_ID_TEXT_SIZE = 129
+};
+/* Finds the build id among bare notes, as /sys/kernel/notes has them. */
+bool op_build_id_from_notes(const void *notes, size_t size, char hex[OP_BUILD_ID_TEXT_SIZE]);
+
+struct op_elf_segment {
+    uint64_t offset, address, file_size, memory_size;
+    bool executable;
+};
+
+/* The PT_LOAD segments, in the file's order. The image owns them. */
+const struct op_elf_segment *op_elf_segments(const struct op_elf *elf, size_t *count);
+/* Convert between file offsets and addresses. An executable segment wins where two share bytes. */
+bool op_elf_address_of(const struct op_elf *elf, uint64_t offset, uint64_t *address);
+bool op_elf_offset_of(const struct op_elf *elf, uint64_t address, uint64_t *offset);
+
+struct op_elf_function {
+    /* Every address in [start, end) has this same answer, and no two answers overlap. */
+    uint64_t start, end;
+    uint64_t entry; /* where the function begins; before `start` if another lies inside it */
+    /* Raw, without a symbol version; "f@plt" for a stub. NULL where only unwind data knows the
+     * function. The image owns it. */
+    const char *name;
+};
+
+/*
+ * Finds the function that holds `address`, from .symtab, .dynsym, the PLT and .eh_frame. A symbol
+ * is never stretched past its end. The index is built by the first call.
+ * Returns 0, -ENOENT or -ENOMEM.
+ */
+int op_elf_function_at(struct op_elf *elf, uint64_t address, struct op_elf_function *function);
+
+/* True if the file ends before its section headers do, as after an interrupted copy. */
+bool op_elf_is_cut_short(const struct op_elf *elf);
+/* False for a file that was stripped down to its exported names. */
+bool op_elf_has_symtab(struct op_elf *elf);
+
+struct op_elf_symbol {
+    uint64_t address, size;
+    bool local;    /* static or hidden */
+    bool indirect; /* `address` is that of an ifunc's resolver */
+};
+
+/*
+ * Finds a function or variable that the file defines, by its raw name. An exported symbol wins over
+ * a local one, and the default version over others. Thread-local variables have no one address and
+ * are not found. Reads the tables anew each time. Returns 0, -ENOENT or -ENOMEM.
+ */
+int op_elf_find_symbol(struct op_elf *elf, const char *name, struct op_elf_symbol *symbol);
+/* The same for a name that the compiler changed: "vm::run", "vm::run(int)", "f" for f.lto_priv.0.
+ */
+int op_elf_find_source_name(struct op_elf *elf, const char *name, struct op_elf_symbol *symbol);
+
+/* Copies bytes of the file. False if they are not all there, or if it was rewritten since opening.
+ */
+bool op_elf_read(const struct op_elf *elf, uint64_t offset, void *bytes, size_t size);
+
+struct op_elf_code {
+    uint64_t offset, size; /* in the file, from the address to the end of what holds it */
+    const char *section;   /* NULL in a file without sections. The image owns it */
+};
+
+/* Finds the machine code at an address. A debug file has the addresses, but as a rule no code. */
+bool op_elf_find_code(const struct op_elf *elf, uint64_t address, struct op_elf_code *code);
+/* An EM_ number. */
+unsigned op_elf_machine(const struct op_elf *elf);
+
+#endif

@@ -1,0 +1,143 @@
+/* From a name to a symbol. It is asked a few times at most, so it scans and keeps no index. */
+#include <ctype.h>
+
+#include "libimage/elf/demangle.h"
+#include "libimage/elf/symbol_table.h"
+
+enum {
+    VERSION_HIDDEN = 0x8000
+};
+
+enum match {
+    NO_MATCH,
+    MATCH_OLD_VERSION,
+    MATCH_LOCAL,
+    MATCH_EXPORTED,
+};
+
+struct query {
+    const char *name;
+    size_t length;
+    bool (*accepts)(const struct query *query, const char *symbol);
+    char last_word[64];
+    enum match best;
+    struct op_elf_symbol *result;
+};
+
+static bool has_address(const GElf_Sym *symbol)
+{
+    unsigned type = GELF_ST_TYPE(symbol->st_info);
+    return symbol->st_shndx != SHN_UNDEF && symbol->st_shndx != SHN_ABS &&
+           (type == STT_FUNC || type == STT_GNU_IFUNC || type == STT_OBJECT || type == STT_NOTYPE);
+}
+
+static bool is_old_version(const struct op_elf *elf, const struct op_symbol_table *table,
+                           uint64_t index, const char *suffix)
+{
+    uint8_t bytes[2];
+    if (*suffix)
+        return suffix[1] != '@';
+    if (index >= table->versions.size / 2 ||
+        !op_elf_read(elf, table->versions.offset + 2 * index, bytes, sizeof bytes))
+        return false;
+    struct op_cursor version = op_elf_cursor(elf, bytes, sizeof bytes);
+    return op_cursor_u16(&version) & VERSION_HIDDEN;
+}
+
+static int search_table(const struct op_elf *elf, enum op_symbol_table_kind kind,
+                        struct query *query)
+{
+    struct op_symbol_table table = op_symbol_table_locate(elf, kind);
+    uint8_t *strings;
+    int status = op_elf_load(elf, table.strings, &strings);
+    if (status)
+        return status == -ENOMEM ? status : 0;
+
+    struct op_elf_table_reader reader;
+    op_symbol_table_start(elf, &table, &reader);
+    GElf_Sym symbol;
+    for (uint64_t i = 0; query->best != MATCH_EXPORTED && op_symbol_table_next(&reader, &symbol);
+         i++) {
+        if (!has_address(&symbol) || symbol.st_name >= table.strings.size)
+            continue;
+        const char *name = (const char *)strings + symbol.st_name;
+        errno = 0;
+        if (!query->accepts(query, name)) {
+            status = errno == ENOMEM ? -ENOMEM : status; /* it could not be demangled */
+            continue;
+        }
+        bool local = GELF_ST_BIND(symbol.st_info) == STB_LOCAL;
+        enum match match = local ? MATCH_LOCAL : MATCH_EXPORTED;
+        if (is_old_version(elf, &table, i, name + op_symbol_name_length(name)))
+            match = MATCH_OLD_VERSION;
+        if (match > query->best) {
+            query->best = match;
+            *query->result = (struct op_elf_symbol){symbol.st_value, symbol.st_size, local,
+                                                    GELF_ST_TYPE(symbol.st_info) == STT_GNU_IFUNC};
+        }
+    }
+    free(strings);
+    return status;
+}
+
+static int search(const struct op_elf *elf, struct query *query)
+{
+    int status = query->length ? search_table(elf, OP_DYNSYM, query) : -ENOENT;
+    if (!status && query->best != MATCH_EXPORTED)
+        status = search_table(elf, OP_SYMTAB, query);
+    return status ?: query->best == NO_MATCH ? -ENOENT : 0;
+}
+
+static bool is_spelled_so(const struct query *query, const char *symbol)
+{
+    return !strncmp(symbol, query->name, query->length) &&
+           op_symbol_name_length(symbol) == query->length;
+}
+
+int op_elf_find_symbol(struct op_elf *elf, const char *name, struct op_elf_symbol *symbol)
+{
+    struct query query = {
+        .name = name, .length = strlen(name), .accepts = is_spelled_so, .result = symbol};
+    return search(elf, &query);
+}
+
+/* Link-time optimisation renames static functions. Other suffixes mark mere parts and variants. */
+static bool is_renaming(const char *suffix)
+{
+    return (!strncmp(suffix, ".lto_priv.", 10) || !strncmp(suffix, ".llvm.", 6)) &&
+           !strchr(strchr(suffix + 1, '.') + 1, '.');
+}
+
+static bool was_written_so(const struct query *query, const char *symbol)
+{
+    if (!strncmp(symbol, query->name, query->length) && is_renaming(symbol + query->length))
+        return true;
+    if (symbol[0] != '_' || !strstr(symbol, query->last_word) || strstr(symbol, ".cold") ||
+        strstr(symbol, ".part."))
+        return false;
+    bool same = false;
+    for (int style = OP_DEMANGLE_NORMAL; !same && style <= OP_DEMANGLE_PLAIN; style++) {
+        char *readable = op_demangle(symbol, style);
+        same = readable && is_spelled_so(query, readable);
+        free(readable);
+    }
+    return same;
+}
+
+static bool is_word_letter(char letter)
+{
+    return isalnum((unsigned char)letter) || letter == '_';
+}
+
+int op_elf_find_source_name(struct op_elf *elf, const char *name, struct op_elf_symbol *symbol)
+{
+    struct query query = {
+        .name = name, .length = strlen(name), .accepts = was_written_so, .result = symbol};
+    /* Demangling is slow, so only symbols that hold the function's own identifier are tried. */
+    size_t end = strcspn(name, "<("), start = end;
+    while (start && is_word_letter(name[start - 1]))
+        start--;
+    if (!strstr(name, "operator") && !strchr(name, '<'))
+        memcpy(query.last_word, name + start, OP_MIN(end - start, sizeof query.last_word - 1));
+    return search(elf, &query);
+}

@@ -1,0 +1,306 @@
+#include "libkernel/perf/decode.h"
+
+#include <errno.h>
+
+#include "libkernel/perf/abi.h"
+#include "libutil/array.h"
+#include "libutil/cursor.h"
+
+#define PLAIN_SAMPLE (PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME)
+
+static uint8_t bytes_of(uint64_t sample_type, uint64_t fields)
+{
+    return (uint8_t)(8 * __builtin_popcountll(sample_type & fields));
+}
+
+void op_decoder_init(struct op_decoder *decoder, const struct perf_event_attr *attr, uint32_t event)
+{
+    uint64_t type = attr->sample_type;
+    *decoder = (struct op_decoder){
+        .sample_type = type,
+        .read_format = attr->read_format,
+        .branch_sample_type = attr->branch_sample_type,
+        .register_mask = attr->sample_regs_user,
+        .period = attr->freq || !attr->sample_period ? 1 : attr->sample_period,
+        .event = event,
+    };
+    if ((type & ~(uint64_t)(PERF_SAMPLE_ID | PERF_SAMPLE_PERIOD)) == PLAIN_SAMPLE)
+        decoder->plain_size = 8 + bytes_of(type, type);
+    if (type & PERF_SAMPLE_TIME)
+        decoder->sample_time = bytes_of(type, PERF_SAMPLE_IDENTIFIER | PLAIN_SAMPLE);
+    if (type & PERF_SAMPLE_IDENTIFIER)
+        decoder->sample_id = 8;
+    else if (type & PERF_SAMPLE_ID)
+        decoder->sample_id = bytes_of(type, PLAIN_SAMPLE | PERF_SAMPLE_ADDR | PERF_SAMPLE_ID);
+    if (!attr->sample_id_all)
+        return;
+
+    uint64_t from_id =
+        PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER;
+    decoder->trailer_size = bytes_of(type, PERF_SAMPLE_TID | PERF_SAMPLE_TIME | from_id);
+    if (type & PERF_SAMPLE_TIME)
+        decoder->trailer_time = bytes_of(type, PERF_SAMPLE_TIME | from_id);
+    if (type & PERF_SAMPLE_IDENTIFIER)
+        decoder->trailer_id = 8;
+    else if (type & PERF_SAMPLE_ID)
+        decoder->trailer_id = bytes_of(type, from_id);
+}
+
+static const uint64_t *take_words(struct op_cursor *in, uint64_t count)
+{
+    return op_cursor_bytes(in, OP_MIN(count, UINT32_MAX) * 8);
+}
+
+static void skip_counts(struct op_cursor *in, uint64_t format)
+{
+    uint64_t members = format & PERF_FORMAT_GROUP ? op_cursor_u64(in) : 1;
+    op_cursor_bytes(
+        in, bytes_of(format, PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING));
+    op_cursor_bytes(in, OP_MIN(members, UINT32_MAX) *
+                            (8 + bytes_of(format, PERF_FORMAT_ID | OP_PERF_FORMAT_LOST)));
+}
+
+static void skip_branches(struct op_cursor *in, uint64_t type)
+{
+    uint64_t count = op_cursor_u64(in);
+    if (type & OP_PERF_BRANCH_HW_INDEX)
+        op_cursor_u64(in);
+    take_words(in, OP_MIN(count, UINT32_MAX) * (type & OP_PERF_BRANCH_COUNTERS ? 4 : 3));
+}
+
+static void take_stack(const struct op_decoder *decoder, struct op_cursor *in,
+                       struct op_sample *sample)
+{
+    uint64_t type = decoder->sample_type;
+    if (type & PERF_SAMPLE_READ)
+        skip_counts(in, decoder->read_format);
+    if (type & PERF_SAMPLE_CALLCHAIN) {
+        uint64_t length = op_cursor_u64(in);
+        sample->chain = take_words(in, length);
+        sample->chain_length = (uint32_t)length;
+    }
+    if (type & PERF_SAMPLE_RAW)
+        op_cursor_bytes(in, op_cursor_u32(in));
+    if (type & PERF_SAMPLE_BRANCH_STACK)
+        skip_branches(in, decoder->branch_sample_type);
+    if (type & PERF_SAMPLE_REGS_USER && (sample->register_abi = (uint32_t)op_cursor_u64(in))) {
+        sample->register_mask = decoder->register_mask;
+        sample->registers = take_words(in, (uint64_t)__builtin_popcountll(decoder->register_mask));
+        if ((uintptr_t)sample->registers % 8)
+            op_cursor_fail(in);
+    }
+    uint64_t room = type & PERF_SAMPLE_STACK_USER ? op_cursor_u64(in) : 0;
+    if (room) {
+        sample->stack = op_cursor_bytes(in, room);
+        uint64_t copied = op_cursor_u64(in);
+        sample->stack_size = (uint32_t)OP_MIN(copied, room);
+    }
+}
+
+static void take_task(struct op_cursor *in, struct op_record *record)
+{
+    record->pid = op_cursor_u32(in);
+    record->tid = op_cursor_u32(in);
+}
+
+static void take_cpu(struct op_cursor *in, struct op_record *record)
+{
+    record->cpu = op_cursor_u32(in);
+    op_cursor_u32(in);
+}
+
+static struct op_cursor body_of(const struct perf_event_header *header)
+{
+    struct op_cursor in = op_cursor_over(header, header->size);
+    in.swap = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__;
+    op_cursor_bytes(&in, sizeof *header);
+    return in;
+}
+
+static __attribute__((noinline)) int decode_sample(const struct op_decoder *decoder,
+                                                   const struct perf_event_header *header,
+                                                   struct op_record *record)
+{
+    uint64_t type = decoder->sample_type;
+    struct op_cursor in = body_of(header);
+    struct op_sample *sample = &record->sample;
+    unsigned mode = header->misc & PERF_RECORD_MISC_CPUMODE_MASK;
+    record->type = OP_RECORD_SAMPLE;
+    record->pid = record->tid = 0;
+    record->cpu = decoder->cpu;
+    *sample = (struct op_sample){.weight = decoder->period,
+                                 .event = decoder->event,
+                                 .in_kernel = mode != PERF_RECORD_MISC_USER};
+    if (type & PERF_SAMPLE_IDENTIFIER)
+        op_cursor_u64(&in);
+    if (type & PERF_SAMPLE_IP)
+        sample->ip = op_cursor_u64(&in);
+    if (mode > PERF_RECORD_MISC_USER)
+        sample->ip = 0; /* a guest's or hypervisor's address must not get one of our names */
+    if (type & PERF_SAMPLE_TID)
+        take_task(&in, record);
+    record->time = type & PERF_SAMPLE_TIME ? op_cursor_u64(&in) : 0;
+    if (type & PERF_SAMPLE_ADDR)
+        op_cursor_u64(&in);
+    if (type & PERF_SAMPLE_ID)
+        op_cursor_u64(&in);
+    if (type & PERF_SAMPLE_STREAM_ID)
+        op_cursor_u64(&in);
+    if (type & PERF_SAMPLE_CPU)
+        take_cpu(&in, record);
+    if (type & PERF_SAMPLE_PERIOD)
+        sample->weight = op_cursor_u64(&in);
+    if (type & (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER))
+        take_stack(decoder, &in, sample);
+    return in.failed ? -EBADMSG : 1;
+}
+
+static void take_trailer(uint64_t type, struct op_cursor *in, struct op_record *record)
+{
+    if (type & PERF_SAMPLE_TID)
+        take_task(in, record);
+    if (type & PERF_SAMPLE_TIME)
+        record->time = op_cursor_u64(in);
+    op_cursor_bytes(in, bytes_of(type, PERF_SAMPLE_ID | PERF_SAMPLE_STREAM_ID));
+    if (type & PERF_SAMPLE_CPU)
+        take_cpu(in, record);
+}
+
+static void take_file_identity(struct op_cursor *in, uint16_t misc, struct op_mmap *mapping)
+{
+    if (misc & OP_PERF_MISC_MMAP_BUILD_ID) {
+        uint8_t size = op_cursor_u8(in);
+        op_cursor_bytes(in, 3);
+        mapping->build_id = op_cursor_bytes(in, 20);
+        mapping->build_id_size = OP_MIN(size, 20);
+        return;
+    }
+    mapping->major = op_cursor_u32(in);
+    mapping->minor = op_cursor_u32(in);
+    mapping->inode = op_cursor_u64(in);
+    mapping->generation = op_cursor_u64(in);
+}
+
+static bool take_mapping(struct op_cursor *in, const struct perf_event_header *header,
+                         struct op_record *record)
+{
+    struct op_mmap *mapping = &record->mmap;
+    record->type = OP_RECORD_MMAP;
+    take_task(in, record);
+    mapping->start = op_cursor_u64(in);
+    if (__builtin_add_overflow(mapping->start, op_cursor_u64(in), &mapping->end))
+        mapping->end = UINT64_MAX;
+    mapping->offset = op_cursor_u64(in);
+    if (header->type == PERF_RECORD_MMAP2) {
+        take_file_identity(in, header->misc, mapping);
+        op_cursor_u64(in); /* protection and flags */
+    }
+    mapping->path = op_cursor_string(in);
+    return !(header->misc & PERF_RECORD_MISC_MMAP_DATA) && mapping->start < mapping->end;
+}
+
+static void take_fork_or_exit(struct op_cursor *in, struct op_record *record)
+{
+    record->pid = op_cursor_u32(in);
+    record->fork.parent_pid = op_cursor_u32(in);
+    record->tid = op_cursor_u32(in);
+    record->fork.parent_tid = op_cursor_u32(in);
+    uint64_t time = op_cursor_u64(in);
+    if (!record->time)
+        record->time = time;
+}
+
+static void take_ksymbol(struct op_cursor *in, struct op_record *record)
+{
+    record->type = OP_RECORD_KSYMBOL;
+    record->ksymbol.start = op_cursor_u64(in);
+    record->ksymbol.end = record->ksymbol.start + op_cursor_u32(in);
+    record->ksymbol.bpf = op_cursor_u16(in) == PERF_RECORD_KSYMBOL_TYPE_BPF;
+    record->ksymbol.unload = op_cursor_u16(in) & PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER;
+    record->ksymbol.name = op_cursor_string(in);
+}
+
+static __attribute__((noinline)) int decode_other(const struct op_decoder *decoder,
+                                                  const struct perf_event_header *header,
+                                                  struct op_record *record)
+{
+    struct op_cursor trailer = body_of(header);
+    struct op_cursor in =
+        op_cursor_take(&trailer, op_cursor_left(&trailer) - decoder->trailer_size);
+    memset(record, 0, sizeof *record);
+    record->cpu = decoder->cpu;
+    if (decoder->trailer_size)
+        take_trailer(decoder->sample_type, &trailer, record);
+
+    bool wanted = true;
+    switch (header->type) {
+    case PERF_RECORD_MMAP:
+    case PERF_RECORD_MMAP2:
+        wanted = take_mapping(&in, header, record);
+        break;
+    case PERF_RECORD_COMM:
+        record->type = OP_RECORD_COMM;
+        take_task(&in, record);
+        record->comm.name = op_cursor_string(&in);
+        record->comm.exec = header->misc & PERF_RECORD_MISC_COMM_EXEC;
+        break;
+    case PERF_RECORD_FORK:
+    case PERF_RECORD_EXIT:
+        record->type = header->type == PERF_RECORD_FORK ? OP_RECORD_FORK : OP_RECORD_EXIT;
+        take_fork_or_exit(&in, record);
+        break;
+    case PERF_RECORD_LOST:
+    case PERF_RECORD_LOST_SAMPLES:
+        if (header->type == PERF_RECORD_LOST)
+            op_cursor_u64(&in); /* the event */
+        record->type = OP_RECORD_LOST;
+        record->lost.count = op_cursor_u64(&in);
+        record->lost.samples = true;
+        break;
+    case PERF_RECORD_THROTTLE:
+        record->type = OP_RECORD_THROTTLE;
+        break;
+    case PERF_RECORD_KSYMBOL:
+        take_ksymbol(&in, record);
+        wanted = record->ksymbol.start < record->ksymbol.end;
+        break;
+    default:
+        return 0;
+    }
+    return in.failed ? -EBADMSG : wanted;
+}
+
+/* What the sampler asks for without stacks. Read field by field, it would cost twice as much. */
+struct plain_sample {
+    struct perf_event_header header;
+    uint64_t ip;
+    uint32_t pid, tid;
+    uint64_t time;
+    uint64_t extra[]; /* an event id, then a period, where the event has them */
+};
+
+int op_decode(const struct op_decoder *decoder, const struct perf_event_header *header,
+              struct op_record *record)
+{
+    if (header->type != PERF_RECORD_SAMPLE)
+        return decode_other(decoder, header, record);
+    unsigned mode = header->misc & PERF_RECORD_MISC_CPUMODE_MASK;
+    if (!decoder->plain_size || header->size != decoder->plain_size || mode > PERF_RECORD_MISC_USER)
+        return decode_sample(decoder, header, record);
+
+    const struct plain_sample *plain = (const void *)header;
+    size_t extras = (decoder->plain_size - sizeof *plain) / 8;
+    record->type = OP_RECORD_SAMPLE;
+    record->pid = plain->pid;
+    record->tid = plain->tid;
+    record->cpu = decoder->cpu;
+    record->time = plain->time;
+    record->sample = (struct op_sample){
+        .ip = plain->ip,
+        .weight =
+            decoder->sample_type & PERF_SAMPLE_PERIOD ? plain->extra[extras - 1] : decoder->period,
+        .event = decoder->event,
+        .in_kernel = mode != PERF_RECORD_MISC_USER,
+    };
+    return 1;
+}

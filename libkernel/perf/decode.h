@@ -1,0 +1,61 @@
+/*
+ * Turns the kernel's records, from a ring or a recorded file, into op_records. What a record holds
+ * depends on the perf_event_attr of its event. Records are untrusted, 8-aligned and in this
+ * machine's byte order, and `header->size` bytes of each must be readable.
+ */
+#ifndef LIBKERNEL_PERF_DECODE_H
+#define LIBKERNEL_PERF_DECODE_H
+
+#include <linux/perf_event.h>
+
+#include "libkernel/perf/record.h"
+
+struct op_decoder {
+    uint64_t sample_type, read_format, branch_sample_type, register_mask;
+    uint64_t period; /* the weight of a sample that does not carry one */
+    uint32_t event;
+    uint32_t cpu; /* for records that do not carry one; 0 until the caller sets it */
+
+    /* Private: byte offsets from a sample's start, and from another record's end; 0 for none. */
+    uint8_t sample_time, sample_id, trailer_time, trailer_id, trailer_size;
+    uint8_t plain_size; /* of a sample that has only the usual fields, or 0 */
+};
+
+/* `event` becomes op_sample.event. */
+void op_decoder_init(struct op_decoder *decoder, const struct perf_event_attr *attr,
+                     uint32_t event);
+
+/*
+ * Returns 1 with `record` filled in and pointing into the input; 0 for a record of no interest to a
+ * collector, such as a mapping of data; or -EBADMSG. A loss is said to be of samples, since only
+ * the caller knows what else shares the ring.
+ */
+int op_decode(const struct op_decoder *decoder, const struct perf_event_header *header,
+              struct op_record *record);
+
+static inline uint64_t op_decode_word(const struct perf_event_header *header, size_t from_start,
+                                      size_t from_end)
+{
+    size_t offset = header->type == PERF_RECORD_SAMPLE ? from_start : header->size - from_end;
+    if (offset < sizeof *header || offset > header->size || header->size - offset < 8)
+        return 0;
+    uint64_t word;
+    __builtin_memcpy(&word, (const uint8_t *)header + offset, sizeof word);
+    return word;
+}
+
+/* One field, without decoding the rest; 0 if the record has none. */
+static inline uint64_t op_decode_time(const struct op_decoder *decoder,
+                                      const struct perf_event_header *header)
+{
+    return op_decode_word(header, decoder->sample_time, decoder->trailer_time);
+}
+
+/* Which event wrote the record. Events that share a ring or a file all keep it in one place. */
+static inline uint64_t op_decode_id(const struct op_decoder *decoder,
+                                    const struct perf_event_header *header)
+{
+    return op_decode_word(header, decoder->sample_id, decoder->trailer_id);
+}
+
+#endif

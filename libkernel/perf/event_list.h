@@ -1,0 +1,34 @@
+/* The grammar of --events. It knows no event's name but "sdt:". */
+#ifndef LIBKERNEL_PERF_EVENT_LIST_H
+#define LIBKERNEL_PERF_EVENT_LIST_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "libutil/error.h"
+
+#define OP_EVENT_LIMIT 32
+
+struct op_event_spec {
+    const char *name;      /* for a probe, all of "sdt:FILE:PROVIDER:NAME" */
+    const char *probe;     /* what follows "sdt:", or NULL */
+    const char *mask_name; /* a unit mask given by name, or NULL */
+    uint64_t count;        /* the period, or 0 to sample by frequency */
+    uint64_t mask;
+    uint64_t code; /* the old daemon's event number */
+    bool has_code;
+    bool kernel, user;
+};
+
+struct op_event_list {
+    struct op_event_spec items[OP_EVENT_LIMIT];
+    size_t count;
+    char *text; /* that the items point into */
+};
+
+/* NULL or a text without events gives the one event "default". Free the list even on failure. */
+int op_event_list_parse(const char *text, struct op_event_list *list, struct op_error *error);
+void op_event_list_free(struct op_event_list *list);
+
+#endif

@@ -1,0 +1,19 @@
+/* The events that have the same name on every machine, in perf's and in OProfile's spelling. */
+#ifndef LIBKERNEL_PERF_EVENT_NAMES_H
+#define LIBKERNEL_PERF_EVENT_NAMES_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct op_generic_event {
+    const char *names[8]; /* perf's first; NULL-ended */
+    const char *description, *unit;
+    uint32_t type; /* for perf_event_attr */
+    uint64_t config;
+};
+
+const struct op_generic_event *op_generic_events(size_t *count);
+/* In any letter case. Returns NULL, or the event with `*spelling` as its list has it. */
+const struct op_generic_event *op_generic_event_find(const char *name, const char **spelling);
+
+#endif

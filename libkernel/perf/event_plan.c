@@ -1,0 +1,376 @@
+#include "libkernel/perf/event_plan.h"
+
+#include <stdio.h>
+#include <strings.h>
+
+#include "libkernel/perf/event_names.h"
+#include "libkernel/perf/native_events.h"
+#include "libutil/clock.h"
+#include "libutil/text.h"
+
+#define SHORTEST_TIMER 10000 /* nanoseconds; the kernel silently rounds up to it */
+#define ASSUMED_MHZ 2500
+#define SITE_LIMIT 4096
+
+struct planner {
+    int root;
+    const struct op_machine *machine;
+    const struct op_sampler_options *options;
+    struct op_event_plan *plan;
+    struct op_error *error;
+    bool left_out_kernel;
+};
+
+/* One event on its way from a spec to the plan. */
+struct draft {
+    struct op_event_spec spec;
+    struct op_planned_event *event;
+    struct op_sampler_event *shown;
+};
+
+static bool is_cycles(const struct op_generic_event *generic)
+{
+    return generic->type == PERF_TYPE_HARDWARE && (generic->config == PERF_COUNT_HW_CPU_CYCLES ||
+                                                   generic->config == PERF_COUNT_HW_REF_CPU_CYCLES);
+}
+
+static const struct perf_event_attr cycles = {.type = PERF_TYPE_HARDWARE,
+                                              .config = PERF_COUNT_HW_CPU_CYCLES};
+
+const char *op_default_event_name(void)
+{
+    return op_event_interrupts(&cycles) ? "cycles" : "cpu-clock";
+}
+
+static void use_generic(struct draft *draft, const char *name)
+{
+    const struct op_generic_event *generic = op_generic_event_find(name, &draft->shown->name);
+    if (generic->type == PERF_TYPE_SOFTWARE)
+        draft->shown->name = generic->names[0];
+    draft->shown->description = generic->description;
+    draft->shown->unit = generic->unit;
+    draft->event->attr = (struct perf_event_attr){.type = generic->type, .config = generic->config};
+}
+
+static void replace_cycles(struct planner *planner, struct draft *draft)
+{
+    const char *cause = op_event_try(&cycles) ? "this machine has no usable PMU"
+                                              : "this machine's cycle counter never interrupts";
+    struct op_event_spec *spec = &draft->spec;
+    use_generic(draft, "cpu-clock");
+    spec->mask = 0;
+    if (!spec->count) {
+        op_log(planner->options->notices, "%s, so %s is sampled as cpu-clock", cause, spec->name);
+        return;
+    }
+    uint32_t mhz = op_cpu_mhz(planner->root);
+    uint64_t period = OP_MIN(spec->count, UINT64_MAX / 2000) * 1000 / (mhz ? mhz : ASSUMED_MHZ);
+    spec->count = OP_MAX(period, 1);
+    op_log(planner->options->notices, "%s, so %s is sampled as cpu-clock, every %llu ns", cause,
+           spec->name, (unsigned long long)spec->count);
+}
+
+static void choose_default(struct planner *planner, struct draft *draft)
+{
+    use_generic(draft, "cycles");
+    if (op_event_interrupts(&cycles))
+        return;
+    /* No PMU is the usual case and no news; one that is there but mute is. */
+    if (draft->spec.count || !op_event_try(&cycles)) {
+        draft->spec.name = "the default event";
+        replace_cycles(planner, draft);
+    }
+    use_generic(draft, "cpu-clock");
+}
+
+static int find_native(struct planner *planner, struct draft *draft)
+{
+    const struct op_event_spec *spec = &draft->spec;
+    struct op_native_events *library = op_native_events_open();
+    struct op_native_event native;
+    int status =
+        library ? op_native_event_find(library, spec->name, spec->mask_name, spec->mask, &native)
+                : -ENOENT;
+    if (!status) {
+        draft->shown->description = op_intern_string(&planner->plan->strings, native.description);
+        draft->event->attr = (struct perf_event_attr){.type = native.type,
+                                                      .config = native.config,
+                                                      .config1 = native.config1,
+                                                      .config2 = native.config2};
+    }
+    op_native_events_close(library);
+    return status;
+}
+
+static int choose_native(struct planner *planner, struct draft *draft)
+{
+    const struct op_event_spec *spec = &draft->spec;
+    uint64_t raw = op_raw_event_config(spec->code, spec->mask);
+    *draft->shown =
+        (struct op_sampler_event){spec->name, "A raw hardware event", "events", 0, 0, 0};
+    bool is_raw =
+        spec->name[0] == 'r' && op_parse_hex(spec->name + 1, strlen(spec->name + 1), &raw);
+    int status = is_raw ? 0 : find_native(planner, draft);
+    bool has_pmu = !op_event_try(&cycles);
+    if (is_raw || (status && spec->has_code && has_pmu)) {
+        draft->event->attr = (struct perf_event_attr){.type = PERF_TYPE_RAW, .config = raw};
+        return 0;
+    }
+    if (status == -EINVAL && has_pmu)
+        return op_fail(planner->error, status,
+                       "event %s has a wrong or missing unit mask; \"ophelp %s\" lists its masks",
+                       spec->name, spec->name);
+    if (status)
+        return op_fail(planner->error, -ENOENT, "unknown event %s; ophelp lists this machine's%s",
+                       spec->name, has_pmu ? "" : ", which has no PMU for hardware events");
+    return 0;
+}
+
+static int check_hardware(struct planner *planner, const struct draft *draft)
+{
+    int status = op_event_try(&draft->event->attr);
+    if (!status)
+        return 0;
+    if (op_event_try(&cycles))
+        return op_fail(planner->error, status,
+                       "event %s needs a PMU, which this machine does not offer; use cpu-clock, or "
+                       "another that ophelp lists",
+                       draft->spec.name);
+    return op_fail(planner->error, status,
+                   "this CPU cannot sample event %s: %m; ophelp lists those that it can",
+                   draft->spec.name);
+}
+
+static int choose_counter(struct planner *planner, struct draft *draft)
+{
+    const struct op_event_spec *spec = &draft->spec;
+    if (!strcasecmp(spec->name, "default")) {
+        choose_default(planner, draft);
+        return 0;
+    }
+    const char *spelling;
+    const struct op_generic_event *generic = op_generic_event_find(spec->name, &spelling);
+    if (!generic) {
+        int status = choose_native(planner, draft);
+        return status ? status : check_hardware(planner, draft);
+    }
+
+    use_generic(draft, spec->name);
+    bool masked = spec->mask || spec->mask_name;
+    if (generic->type == PERF_TYPE_SOFTWARE)
+        return masked ? op_fail(planner->error, -EINVAL, "event %s has no unit mask: give 0",
+                                spec->name)
+                      : 0;
+    if (is_cycles(generic) && !op_event_interrupts(&cycles)) {
+        replace_cycles(planner, draft);
+        return 0;
+    }
+    /* OProfile's masks for these two only repeat what the generic events are. */
+    if (generic->config == PERF_COUNT_HW_CACHE_MISSES && spec->mask == 0x41)
+        masked = false;
+    if (generic->config == PERF_COUNT_HW_CACHE_REFERENCES && spec->mask == 0x4f)
+        masked = false;
+    int status = check_hardware(planner, draft);
+    if (status || !masked)
+        return status;
+    status = choose_native(planner, draft);
+    return status ? status : check_hardware(planner, draft);
+}
+
+static int choose_probe(struct planner *planner, struct draft *draft)
+{
+    const struct op_sampler_options *options = planner->options;
+    const char *name = draft->spec.name;
+    if (!options->find_probe)
+        return op_fail(planner->error, -ENOTSUP, "event %s: this command takes no probes", name);
+    if (planner->machine->uprobe_type < 0)
+        return op_fail(planner->error, -ENOTSUP,
+                       "event %s needs a kernel built with CONFIG_UPROBE_EVENTS", name);
+    const struct op_uprobe_site *sites;
+    size_t count;
+    int status = options->find_probe(options->find_probe_context, draft->spec.probe, &sites, &count,
+                                     planner->error);
+    if (status)
+        return status;
+    if (!count || count > SITE_LIMIT)
+        return op_fail(planner->error, -EINVAL,
+                       "event %s has %zu sites, and must have 1 to %d; see \"opprobe list\"", name,
+                       count, SITE_LIMIT);
+
+    struct op_planned_event *event = draft->event;
+    if (!(event->sites = calloc(count, sizeof *event->sites)))
+        return op_fail_memory(planner->error);
+    for (; event->site_count < count; event->site_count++) {
+        struct op_uprobe_site *site = &event->sites[event->site_count];
+        *site = sites[event->site_count];
+        if (site->semaphore_offset &&
+            (!planner->machine->has_semaphores || site->semaphore_offset > UINT32_MAX))
+            return op_fail(planner->error, -ENOTSUP,
+                           "event %s has a semaphore that this kernel cannot raise; use Linux 4.20 "
+                           "or later",
+                           name);
+        char *path = realpath(site->path, NULL); /* for a CPU that comes after a chdir */
+        site->path = op_intern_string(&planner->plan->strings, path ? path : site->path);
+        free(path);
+        if (!site->path)
+            return op_fail_memory(planner->error);
+    }
+    event->attr = (struct perf_event_attr){.type = (uint32_t)planner->machine->uprobe_type};
+    *draft->shown = (struct op_sampler_event){name, "Hits of a static probe", "events", 0, 0, 0};
+    draft->spec.count = 1;
+    return 0;
+}
+
+static void set_rate(struct planner *planner, struct draft *draft)
+{
+    struct perf_event_attr *attr = &draft->event->attr;
+    struct op_sampler_event *shown = draft->shown;
+    uint64_t limit = planner->machine->max_rate, period = draft->spec.count;
+    uint64_t frequency =
+        planner->options->frequency ? planner->options->frequency : OP_DEFAULT_FREQUENCY;
+    bool clock = op_event_is_timer(attr);
+    if (clock)
+        limit = OP_MIN(limit, OP_SECOND / SHORTEST_TIMER);
+    if (period ? clock && period < OP_SECOND / limit : frequency > limit) {
+        op_log(planner->options->notices,
+               "%s is sampled at %llu Hz, the most that the kernel allows "
+               "(kernel.perf_event_max_sample_rate)",
+               shown->name, (unsigned long long)limit);
+        frequency = limit;
+        period = 0;
+    }
+    shown->frequency = period ? 0 : frequency;
+    /* With a known period a sample need not carry one. */
+    shown->period = !period && clock ? OP_SECOND / frequency : period;
+    attr->freq = !shown->period;
+    attr->sample_period = shown->period ? shown->period : frequency;
+}
+
+static int set_modes(struct planner *planner, struct draft *draft)
+{
+    struct op_event_spec *spec = &draft->spec;
+    struct perf_event_attr *attr = &draft->event->attr;
+    if (op_event_is_kernel_only(attr) && !spec->kernel)
+        return op_fail(planner->error, -EINVAL,
+                       "event %s happens only in the kernel: do not limit it to user code",
+                       spec->name);
+    if (spec->kernel && !spec->probe && !planner->machine->may_sample_kernel) {
+        if (!spec->user || op_event_is_kernel_only(attr))
+            return op_fail(planner->error, -EACCES,
+                           "event %s samples the kernel, which kernel.perf_event_paranoid=%lld "
+                           "forbids: run as root, or set it to 1",
+                           spec->name, (long long)planner->machine->paranoid);
+        spec->kernel = false;
+        planner->left_out_kernel = true;
+    }
+    attr->exclude_user = !spec->user;
+    attr->exclude_kernel = !spec->kernel;
+    attr->exclude_hv = !spec->kernel || !spec->user;
+    return 0;
+}
+
+static bool has_name(const struct op_event_plan *plan, const char *name)
+{
+    for (size_t i = 0; i < plan->count; i++)
+        if (!strcmp(plan->shown[i].name, name))
+            return true;
+    return false;
+}
+
+/* Reports tell events apart by name, so a second use of one is named for how it differs. */
+static void name_uniquely(const struct op_event_plan *plan, const struct draft *draft,
+                          struct op_buffer *name)
+{
+    const struct op_event_spec *spec = &draft->spec;
+    op_buffer_printf(name, "%s", draft->shown->name);
+    if (spec->mask_name && draft->event->attr.type != PERF_TYPE_SOFTWARE)
+        op_buffer_printf(name, ".%s", spec->mask_name);
+    if (has_name(plan, op_buffer_text(name)) && spec->mask)
+        op_buffer_printf(name, ".0x%llx", (unsigned long long)spec->mask);
+    if (has_name(plan, op_buffer_text(name)) && spec->user != spec->kernel)
+        op_buffer_printf(name, ":%c", spec->user ? 'u' : 'k');
+    while (!name->failed && has_name(plan, op_buffer_text(name)))
+        op_buffer_printf(name, ":%llu", (unsigned long long)draft->event->attr.sample_period);
+}
+
+static bool is_repeat(const struct op_event_plan *plan, const struct draft *draft)
+{
+    if (draft->spec.probe)
+        return has_name(plan, draft->spec.name);
+    const struct perf_event_attr *a = &draft->event->attr;
+    for (size_t i = 0; i < plan->count; i++) {
+        const struct perf_event_attr *b = &plan->events[i].attr;
+        if (a->type == b->type && a->config == b->config && a->config1 == b->config1 &&
+            a->config2 == b->config2 && a->freq == b->freq &&
+            a->sample_period == b->sample_period && a->exclude_user == b->exclude_user &&
+            a->exclude_kernel == b->exclude_kernel)
+            return true;
+    }
+    return false;
+}
+
+static int keep(struct planner *planner, struct draft *draft)
+{
+    struct op_event_plan *plan = planner->plan;
+    struct op_sampler_event *shown = draft->shown;
+    if (is_repeat(plan, draft)) {
+        op_log(planner->options->notices, "%s is listed twice, and sampled once", shown->name);
+        free(draft->event->sites);
+        *draft->event = (struct op_planned_event){0};
+        return 0;
+    }
+    struct op_buffer text = {0};
+    name_uniquely(plan, draft, &text);
+    shown->name = op_intern_string(&plan->strings, op_buffer_text(&text));
+    bool failed = text.failed || !shown->name || !shown->description;
+    op_buffer_clear(&text);
+    if (!failed)
+        op_buffer_printf(&text, "%s%s", shown->description,
+                         !draft->spec.kernel ? ", in user code"
+                         : !draft->spec.user ? ", in the kernel"
+                                             : "");
+    shown->description = op_intern_string(&plan->strings, op_buffer_text(&text));
+    failed = failed || text.failed || !shown->description;
+    op_buffer_free(&text);
+    shown->unit_mask = draft->spec.mask;
+    plan->count++;
+    return failed ? op_fail_memory(planner->error) : 0;
+}
+
+static int plan_event(struct planner *planner, const struct op_event_spec *spec)
+{
+    struct op_event_plan *plan = planner->plan;
+    struct draft draft = {*spec, &plan->events[plan->count], &plan->shown[plan->count]};
+    int status = spec->probe ? choose_probe(planner, &draft) : choose_counter(planner, &draft);
+    if (!status)
+        status = set_modes(planner, &draft);
+    if (status)
+        return status;
+    set_rate(planner, &draft);
+    return keep(planner, &draft);
+}
+
+int op_event_plan_make(int root, const struct op_machine *machine,
+                       const struct op_sampler_options *options, struct op_event_plan *plan,
+                       struct op_error *error)
+{
+    struct planner planner = {root, machine, options, plan, error, false};
+    struct op_event_list list;
+    int status = op_event_list_parse(options->events, &list, error);
+    for (size_t i = 0; !status && i < list.count; i++)
+        status = plan_event(&planner, &list.items[i]);
+    op_event_list_free(&list);
+    /* A whole system or cgroup is refused next, with a message of its own. */
+    if (!status && planner.left_out_kernel && options->pid_count)
+        op_log(options->notices, "sampling user code only; for the kernel too, run as root or set "
+                                 "kernel.perf_event_paranoid to 1");
+    return status;
+}
+
+void op_event_plan_free(struct op_event_plan *plan)
+{
+    for (size_t i = 0; i < OP_COUNT_OF(plan->events); i++)
+        free(plan->events[i].sites);
+    op_intern_free(&plan->strings);
+    memset(plan, 0, sizeof *plan);
+}

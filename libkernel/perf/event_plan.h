@@ -1,0 +1,36 @@
+/* Decides, for an event list, what will really be opened on this machine. */
+#ifndef LIBKERNEL_PERF_EVENT_PLAN_H
+#define LIBKERNEL_PERF_EVENT_PLAN_H
+
+#include "libkernel/perf/event_list.h"
+#include "libkernel/perf/machine.h"
+#include "libkernel/perf/sampler.h"
+#include "libutil/intern.h"
+
+#define OP_DEFAULT_FREQUENCY 997
+
+struct op_planned_event {
+    /* What to count, how often and in which modes; nothing about records or rings. */
+    struct perf_event_attr attr;
+    struct op_uprobe_site *sites; /* of a probe, each of which is opened */
+    size_t site_count;
+};
+
+/* All zeroes is an empty plan. It owns all that it points to. */
+struct op_event_plan {
+    size_t count;
+    struct op_planned_event events[OP_EVENT_LIMIT];
+    struct op_sampler_event shown[OP_EVENT_LIMIT]; /* no two have one name */
+    struct op_intern strings;
+};
+
+/* Uses the options' events, frequency, probe finder and notices. Free the plan even on failure. */
+int op_event_plan_make(int root, const struct op_machine *machine,
+                       const struct op_sampler_options *options, struct op_event_plan *plan,
+                       struct op_error *error);
+void op_event_plan_free(struct op_event_plan *plan);
+
+/* The name of the event that is sampled when none is given. */
+const char *op_default_event_name(void);
+
+#endif

@@ -1,0 +1,40 @@
+/* What this kernel and CPU let this user sample. It is found by trying, never from a version. */
+#ifndef LIBKERNEL_PERF_MACHINE_H
+#define LIBKERNEL_PERF_MACHINE_H
+
+#include <linux/perf_event.h>
+
+#include "libkernel/perf/cpus.h"
+#include "libutil/error.h"
+
+struct op_machine {
+    int64_t paranoid;  /* kernel.perf_event_paranoid */
+    uint64_t max_rate; /* kernel.perf_event_max_sample_rate */
+    bool may_sample_kernel;
+    bool counts_losses, reports_ksymbols;
+    int64_t uprobe_type; /* -1 without uprobes */
+    bool has_semaphores;
+    struct op_core_pmus core_pmus;
+};
+
+/* Fails, naming the remedy, if nothing at all can be sampled. Free it even then. */
+int op_machine_probe(int root, struct op_machine *machine, struct op_error *error);
+void op_machine_free(struct op_machine *machine);
+
+/* Fits a hardware event to the kind of core that `cpu` is. False if it is another kind's event. */
+bool op_machine_fit_event(const struct op_machine *machine, uint32_t cpu,
+                          struct perf_event_attr *attr);
+
+/* Whether it is cpu-clock or task-clock, whose period is a time. */
+bool op_event_is_timer(const struct perf_event_attr *attr);
+/* Whether it never happens in user code, like a context switch. */
+bool op_event_is_kernel_only(const struct perf_event_attr *attr);
+/* An event that counts nothing, on our clock, which any user may open. */
+struct perf_event_attr op_dummy_event(void);
+/* Whether the event that `what`'s type and configs name opens for sampling. 0 or a negative errno.
+ */
+int op_event_try(const struct perf_event_attr *what);
+/* Whether it also interrupts a busy thread: some hypervisors offer counters that never do. */
+bool op_event_interrupts(const struct perf_event_attr *what);
+
+#endif

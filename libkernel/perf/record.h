@@ -1,0 +1,95 @@
+/* What the kernel reports, decoded, and the one interface through which a collector gets it. */
+#ifndef LIBKERNEL_PERF_RECORD_H
+#define LIBKERNEL_PERF_RECORD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum op_record_type {
+    OP_RECORD_SAMPLE,
+    OP_RECORD_MMAP, /* executable mappings only */
+    OP_RECORD_COMM,
+    OP_RECORD_FORK, /* a new process if pid == tid, else a new thread */
+    OP_RECORD_EXIT, /* of one thread */
+    OP_RECORD_LOST,
+    OP_RECORD_THROTTLE,
+    OP_RECORD_KSYMBOL,
+};
+
+struct op_sample {
+    uint64_t ip;
+    uint64_t weight; /* the period */
+    uint32_t event;  /* index in the source's events */
+    bool in_kernel;
+    /* The kernel's chain, leaf first, with its PERF_CONTEXT_ markers. */
+    const uint64_t *chain;
+    uint32_t chain_length;
+    /* User registers, one for each bit of the mask (PERF_REG_ numbers), and the stack from SP up.
+     */
+    uint32_t register_abi; /* PERF_SAMPLE_REGS_ABI_; NONE if there are none */
+    uint64_t register_mask;
+    const uint64_t *registers;
+    const uint8_t *stack;
+    uint32_t stack_size; /* the bytes that were really copied */
+};
+
+struct op_mmap {
+    uint64_t start, end, offset;
+    uint32_t major, minor;
+    uint64_t inode, generation; /* all four are 0 for anonymous memory, or if unknown */
+    const uint8_t *build_id;    /* in their place, in some recorded files */
+    uint32_t build_id_size;
+    const char *path; /* as the kernel spells it: "//anon", "[vdso]", "/x (deleted)"; may be "" */
+};
+
+/* Its pointers last only for the call that delivers it. */
+struct op_record {
+    enum op_record_type type;
+    uint32_t pid, tid, cpu;
+    uint64_t time;
+    union {
+        struct op_sample sample;
+        struct op_mmap mmap;
+        struct {
+            const char *name;
+            bool exec;
+        } comm;
+        struct {
+            uint32_t parent_pid, parent_tid;
+        } fork;
+        struct {
+            uint64_t count; /* 0 if nobody was listening, so that there may have been none */
+            bool samples;   /* false if they were other records, so that /proc must be read again */
+        } lost;
+        struct {
+            uint64_t start, end;
+            const char *name;
+            bool bpf, unload;
+        } ksymbol;
+    };
+};
+
+typedef void op_record_handler(void *context, const struct op_record *record);
+
+/* Live rings, a recorded file or a test's array. All calls come from one thread. */
+struct op_source {
+    /*
+     * Delivers, in time order, every record that is there with a time up to `horizon`. Returns 0,
+     * 1 if no record will ever follow, or a negative errno.
+     */
+    int (*drain)(struct op_source *source, uint64_t horizon, op_record_handler *handle,
+                 void *context);
+    /*
+     * Pauses or resumes the samples; other records go on. A thread that is starting just then may
+     * follow only with a later drain. Returns 0 or a negative errno.
+     */
+    int (*set_sampling)(struct op_source *source, bool on);
+    void (*destroy)(struct op_source *source);
+    /* For poll(), and cleared by a drain: samples are piling up; another record is waiting. */
+    int samples_fd, changes_fd;
+    /* False for a recording: both descriptors are -1, and the records' times are the clock. */
+    bool live;
+};
+
+#endif

@@ -1,0 +1,319 @@
+/*
+ * The horizon is never later than the moment before the rings are looked at. A cause (a fork, an
+ * mmap) is in its ring before its effect is even stamped, so no effect is delivered ahead of it,
+ * and no record has to be held back for a guessed delay.
+ */
+#include "libkernel/perf/sampler.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "libkernel/perf/stragglers.h"
+#include "libkernel/perf/streams.h"
+#include "libkernel/uevent.h"
+#include "libutil/clock.h"
+#include "libutil/io.h"
+
+#define CPU_CHECK_INTERVAL OP_SECOND
+#define CPU_CHECK_HURRIED (20 * OP_MILLISECOND)
+#define CPU_CHECKS_AFTER_NEWS 3
+#define THREAD_ENTRY_LIMIT (1 << 22)
+
+struct target {
+    uint32_t pid;
+    int fd; /* a pidfd, or -1 */
+};
+
+struct sampler {
+    struct op_source source;
+    int root;
+    struct op_log *notices;
+    struct op_machine machine;
+    struct op_event_plan plan;
+    struct op_streams streams;
+    int reminder_fd, uevent_fd;
+
+    uint64_t next_cpu_check;
+    int hurried_checks;
+    struct op_id_list online;
+
+    bool has_targets, narrows;
+    OP_ARRAY(struct target) targets; /* that have not ended */
+    struct op_table tree;            /* the living threads of the targets and their children */
+    struct op_table voices;          /* by thread and tap: the one event that is listened to */
+    uint32_t last_exit;
+    struct op_stragglers stragglers;
+};
+
+static struct sampler *sampler_of(const struct op_source *source)
+{
+    return (struct sampler *)source;
+}
+
+static bool is_double(struct sampler *sampler, const struct op_tap *tap,
+                      const struct op_record *record)
+{
+    struct op_table *voices = &sampler->voices;
+    if (record->type == OP_RECORD_EXIT) {
+        const struct op_merge *merge = &sampler->streams.merge;
+        bool repeated = sampler->last_exit == record->tid;
+        sampler->last_exit = record->tid;
+        for (size_t i = 0; i < merge->taps.count; i++)
+            op_table_remove(voices, record->tid, (uintptr_t)merge->taps.items[i]);
+        return repeated;
+    }
+    if (record->type == OP_RECORD_FORK && record->tid == sampler->last_exit)
+        sampler->last_exit = 0;
+    uint64_t id = op_decode_id(&tap->decoder, tap->next);
+    /* A fork is told by the parent's events, which the child may not have. */
+    uint32_t speaker = record->type == OP_RECORD_FORK ? record->fork.parent_tid : record->tid;
+    uint64_t chosen = op_table_get(voices, speaker, (uintptr_t)tap);
+    if (!chosen && id && voices->count < THREAD_ENTRY_LIMIT)
+        op_table_put(voices, speaker, (uintptr_t)tap, id);
+    return chosen && chosen != id;
+}
+
+static void follow_tree(struct sampler *sampler, const struct op_record *record)
+{
+    if (record->type == OP_RECORD_EXIT)
+        op_table_remove(&sampler->tree, record->tid, 0);
+    else if (sampler->tree.count < THREAD_ENTRY_LIMIT)
+        op_table_put(&sampler->tree, record->tid, 0, 1);
+}
+
+static bool accept_record(void *owner, const struct op_tap *tap, const struct op_record *record)
+{
+    struct sampler *sampler = owner;
+    const struct op_stream *stream = tap->stream;
+    if (stream->per_task) {
+        if (sampler->narrows && !tap->holds_samples)
+            follow_tree(sampler, record);
+        if (record->type == OP_RECORD_FORK)
+            op_stragglers_note_fork(&sampler->stragglers, &sampler->streams, record);
+        return !sampler->streams.overlapping || !is_double(sampler, tap, record);
+    }
+    if (record->type != OP_RECORD_SAMPLE)
+        return true;
+    if (stream->narrowed)
+        return op_table_get(&sampler->tree, record->tid, 0) ||
+               op_table_get(&sampler->tree, record->pid, 0);
+    return !(stream->drops_idle && record->tid == 0 && record->sample.in_kernel);
+}
+
+static bool has_ended(int root, const struct target *target)
+{
+    struct pollfd pidfd = {.fd = target->fd, .events = POLLIN};
+    if (target->fd >= 0)
+        return poll(&pidfd, 1, 0) > 0;
+    struct op_proc_stat stat;
+    struct op_id_list threads = {0};
+    int status = op_proc_stat(root, target->pid, 0, &stat);
+    bool ended = status == -ENOENT || status == -ESRCH ||
+                 (!status && stat.state == 'Z' && !op_proc_tids(root, target->pid, &threads) &&
+                  threads.count <= 1);
+    OP_ARRAY_FREE(&threads);
+    return ended;
+}
+
+static bool all_have_ended(struct sampler *sampler)
+{
+    while (sampler->targets.count) {
+        struct target *last = &sampler->targets.items[sampler->targets.count - 1];
+        if (!has_ended(sampler->root, last))
+            return false;
+        op_close(&last->fd);
+        sampler->targets.count--;
+    }
+    return sampler->has_targets;
+}
+
+static void add_cpu(struct sampler *sampler, uint32_t cpu, uint64_t time, op_record_handler *handle,
+                    void *context)
+{
+    struct op_error error;
+    int status = op_streams_add_cpu(&sampler->streams, cpu, &error);
+    if (status) {
+        if (status != -ENODEV)
+            op_log(sampler->notices, "CPU %u is not sampled: %s", cpu, error.text);
+        return;
+    }
+    if (sampler->has_targets)
+        return;
+    op_log(sampler->notices, "CPU %u came online, and is sampled", cpu);
+    /* Programs may have started on it before we listened. */
+    handle(context, &(struct op_record){.type = OP_RECORD_LOST, .cpu = cpu, .time = time});
+}
+
+static void check_cpus(struct sampler *sampler, uint64_t time, op_record_handler *handle,
+                       void *context)
+{
+    struct op_streams *streams = &sampler->streams;
+    for (size_t i = streams->cpus.count; i-- > 0;)
+        if (op_streams_cpu_is_dead(streams, streams->cpus.items[i]))
+            op_streams_remove_cpu(streams, streams->cpus.items[i]);
+    if (op_cpus_online(sampler->root, &sampler->online))
+        return;
+    for (size_t i = 0; i < sampler->online.count; i++)
+        if (!op_id_list_has(&streams->cpus, sampler->online.items[i]))
+            add_cpu(sampler, sampler->online.items[i], time, handle, context);
+}
+
+static void clear_set(struct sampler *sampler, int set)
+{
+    struct epoll_event ready[64];
+    int count;
+    do {
+        count = epoll_wait(set, ready, OP_COUNT_OF(ready), 0);
+        for (int i = 0; i < count; i++)
+            if (ready[i].data.fd == sampler->uevent_fd &&
+                op_uevent_drain(sampler->uevent_fd, "/devices/system/cpu/")) {
+                sampler->hurried_checks = CPU_CHECKS_AFTER_NEWS;
+                sampler->next_cpu_check = 0;
+            }
+    } while (count == OP_COUNT_OF(ready));
+}
+
+static int drain(struct op_source *source, uint64_t horizon, op_record_handler *handle,
+                 void *context)
+{
+    struct sampler *sampler = sampler_of(source);
+    clear_set(sampler, source->samples_fd);
+    clear_set(sampler, source->changes_fd);
+    if (all_have_ended(sampler)) {
+        op_streams_set_sampling(&sampler->streams, false);
+        op_merge_drain(&sampler->streams.merge, op_now(), handle, context);
+        return 1;
+    }
+
+    uint64_t now = op_now();
+    horizon = OP_MIN(horizon, now);
+    bool more = op_merge_drain(&sampler->streams.merge, horizon, handle, context);
+    if (op_stragglers_bring_in(&sampler->stragglers, &sampler->streams, sampler->notices))
+        handle(context, &(struct op_record){.type = OP_RECORD_LOST, .time = horizon});
+    /* A check interrupts every silent CPU, which is rude when only some processes are sampled. */
+    bool needs_every_cpu = !sampler->has_targets || sampler->narrows;
+    if (now >= sampler->next_cpu_check && (needs_every_cpu || sampler->hurried_checks)) {
+        check_cpus(sampler, horizon, handle, context);
+        sampler->hurried_checks -= sampler->hurried_checks > 0;
+        sampler->next_cpu_check =
+            now + (sampler->hurried_checks ? CPU_CHECK_HURRIED : CPU_CHECK_INTERVAL);
+    }
+    if (more || sampler->hurried_checks)
+        eventfd_write(sampler->reminder_fd, 1);
+    return 0;
+}
+
+static int set_sampling(struct op_source *source, bool on)
+{
+    struct sampler *sampler = sampler_of(source);
+    if (on && sampler->streams.sampling)
+        return 0; /* which also leaves events that wait for an exec waiting */
+    int status = op_streams_set_sampling(&sampler->streams, on);
+    op_stragglers_after_switch(&sampler->stragglers);
+    return status;
+}
+
+static void destroy(struct op_source *source)
+{
+    struct sampler *sampler = sampler_of(source);
+    op_streams_close(&sampler->streams);
+    op_event_plan_free(&sampler->plan);
+    op_machine_free(&sampler->machine);
+    for (size_t i = 0; i < sampler->targets.count; i++)
+        op_close(&sampler->targets.items[i].fd);
+    OP_ARRAY_FREE(&sampler->targets);
+    OP_ARRAY_FREE(&sampler->online);
+    op_table_free(&sampler->tree);
+    op_table_free(&sampler->voices);
+    op_stragglers_free(&sampler->stragglers);
+    op_close(&sampler->reminder_fd);
+    op_close(&sampler->uevent_fd);
+    op_close(&sampler->root);
+    free(sampler);
+}
+
+/* Each of these only hastens what the next drain would find anyway, so it may be missing. */
+static void wake_on(struct sampler *sampler, int fd)
+{
+    struct epoll_event interest = {.events = EPOLLIN | EPOLLET, .data.fd = fd};
+    if (fd >= 0)
+        epoll_ctl(sampler->streams.changes_fd, EPOLL_CTL_ADD, fd, &interest);
+}
+
+static int follow_targets(struct sampler *sampler, const struct op_sampler_options *options)
+{
+    sampler->has_targets = options->pid_count;
+    for (size_t i = 0; i < options->pid_count; i++) {
+        struct target *target = OP_ARRAY_PUSH(&sampler->targets);
+        if (!target)
+            return -ENOMEM;
+        target->pid = options->pids[i];
+        target->fd = (int)syscall(SYS_pidfd_open, target->pid, 0);
+        wake_on(sampler, target->fd);
+    }
+    const struct op_streams *streams = &sampler->streams;
+    for (size_t i = 0; i < streams->count; i++)
+        sampler->narrows |= streams->items[i].narrowed;
+    /* A child that waits to exec joins the tree with the record of its exec. */
+    for (size_t i = 0; sampler->narrows && !options->from_exec && i < streams->threads.count; i++)
+        if (op_table_put(&sampler->tree, streams->threads.items[i], 0, 1))
+            return -ENOMEM;
+    if (!options->from_exec)
+        op_stragglers_after_attach(&sampler->stragglers);
+    return 0;
+}
+
+static int start(struct sampler *sampler, const struct op_sampler_options *options,
+                 struct op_error *error)
+{
+    op_raise_descriptor_limit();
+    if ((sampler->root = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return op_fail(error, -errno, "cannot open /: %m");
+    int status = op_machine_probe(sampler->root, &sampler->machine, error);
+    if (!status)
+        status =
+            op_event_plan_make(sampler->root, &sampler->machine, options, &sampler->plan, error);
+    if (!status)
+        status = op_streams_open(&sampler->streams, sampler->root, &sampler->machine,
+                                 &sampler->plan, options, error);
+    if (status)
+        return status;
+    sampler->streams.merge.accept = accept_record;
+    sampler->streams.merge.owner = sampler;
+    sampler->source.samples_fd = sampler->streams.samples_fd;
+    sampler->source.changes_fd = sampler->streams.changes_fd;
+    wake_on(sampler, sampler->reminder_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+    wake_on(sampler, sampler->uevent_fd = op_uevent_open());
+    return follow_targets(sampler, options) ? op_fail_memory(error) : 0;
+}
+
+int op_sampler_open(const struct op_sampler_options *options, struct op_source **source,
+                    struct op_error *error)
+{
+    struct sampler *sampler = calloc(1, sizeof *sampler);
+    *source = NULL;
+    if (!sampler)
+        return op_fail_memory(error);
+    sampler->source = (struct op_source){
+        .drain = drain, .set_sampling = set_sampling, .destroy = destroy, .live = true};
+    sampler->notices = options->notices;
+    sampler->reminder_fd = sampler->uevent_fd = -1;
+    sampler->streams.cgroup_fd = sampler->streams.samples_fd = sampler->streams.changes_fd = -1;
+    int status = start(sampler, options, error);
+    if (status)
+        destroy(&sampler->source);
+    else
+        *source = &sampler->source;
+    return status;
+}
+
+const struct op_sampler_event *op_sampler_events(const struct op_source *source, size_t *count)
+{
+    const struct op_event_plan *plan = &sampler_of(source)->plan;
+    *count = plan->count;
+    return plan->shown;
+}

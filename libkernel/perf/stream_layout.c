@@ -1,0 +1,152 @@
+/*
+ * A ring for each event spares every sample its event id and CPU number, and keeps a flood of
+ * samples from crowding out a mapping. Changes wake the reader at once, so that it can open a
+ * short-lived program's file; samples wake it only when their ring is filling.
+ */
+#include "libkernel/perf/stream_layout.h"
+
+#include <limits.h>
+#include <unistd.h>
+
+#include "libkernel/perf/abi.h"
+#include "libutil/clock.h"
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+
+/* Budgets are for the whole machine; on a large one the floors win. */
+#define CHANGES_BUDGET (2 * MIB)
+#define CHANGES_FLOOR (64 * KIB)
+#define CHANGES_CEILING (512 * KIB)
+#define SAMPLES_BUDGET (8 * MIB)
+#define SAMPLES_FLOOR (64 * KIB)
+#define STACKS_FLOOR (1 * MIB)
+#define SAMPLES_CEILING (4 * MIB)
+/* A probe's hits come in bursts that no rate bounds, so with stack copies it gets more. */
+#define BURST_FACTOR 4
+
+#define UNKNOWN_RATE 50000 /* samples a second, for an event with a count */
+#define TYPICAL_CHAIN 256  /* bytes */
+#define LONGEST_CHAIN (8 * 1024)
+#define LARGEST_STACK_COPY 65528
+
+static size_t ring_size(uint64_t wanted, size_t floor, size_t ceiling)
+{
+    size_t size = OP_MAX(floor, (size_t)getpagesize());
+    while (size < wanted && 2 * size <= ceiling)
+        size *= 2;
+    return size;
+}
+
+static struct op_stream *add_stream(struct op_streams *streams, const char *name,
+                                    struct perf_event_attr attr, bool per_task,
+                                    const struct op_sampler_options *options)
+{
+    attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
+    if (per_task && !options->from_exec)
+        attr.sample_type |= PERF_SAMPLE_ID; /* to tell a thread's doubled events apart */
+    attr.read_format = streams->machine->counts_losses ? OP_PERF_FORMAT_LOST : 0;
+    attr.inherit = per_task;
+    attr.sample_id_all = attr.use_clockid = attr.watermark = 1;
+    attr.clockid = CLOCK_MONOTONIC;
+    struct op_stream *stream = &streams->items[streams->count++];
+    *stream = (struct op_stream){.name = name, .attr = attr, .per_task = per_task};
+    return stream;
+}
+
+static void add_changes(struct op_streams *streams, const struct op_sampler_options *options,
+                        size_t cpu_count)
+{
+    bool per_task = options->pid_count;
+    struct op_stream *stream = add_stream(streams, "dummy", op_dummy_event(), per_task, options);
+    stream->attr.mmap = stream->attr.mmap2 = stream->attr.task = 1;
+    stream->attr.comm = stream->attr.comm_exec = 1;
+    stream->ring_size =
+        ring_size(CHANGES_BUDGET / cpu_count / (per_task ? 8 : 1), CHANGES_FLOOR, CHANGES_CEILING);
+    /* A BPF program is unloaded by a kernel thread, which no per-task event sees. */
+    if (per_task) {
+        stream = add_stream(streams, "dummy", op_dummy_event(), false, options);
+        stream->optional = true;
+        stream->ring_size = ring_size(0, 16 * KIB, 0);
+    }
+    stream->attr.ksymbol = streams->machine->reports_ksymbols;
+    stream->attr.read_format |= PERF_FORMAT_TOTAL_TIME_RUNNING; /* stops when the CPU goes */
+}
+
+static uint64_t bytes_a_second(const struct perf_event_attr *attr)
+{
+    uint64_t size = 8 + 8 * (uint64_t)__builtin_popcountll(attr->sample_type);
+    if (attr->sample_type & PERF_SAMPLE_CALLCHAIN)
+        size += TYPICAL_CHAIN + attr->sample_stack_user;
+    if (attr->freq)
+        return size * attr->sample_freq;
+    return size * (op_event_is_timer(attr) ? OP_SECOND / attr->sample_period : UNKNOWN_RATE);
+}
+
+static void add_samples(struct op_streams *streams, const struct op_event_plan *plan,
+                        uint32_t index, const struct op_sampler_options *options, size_t cpu_count)
+{
+    const struct op_planned_event *event = &plan->events[index];
+    /* An inherited uprobe makes fork() fail, and one that is not misses the children. */
+    bool per_task = options->pid_count && !event->sites;
+    struct op_stream *stream =
+        add_stream(streams, plan->shown[index].name, event->attr, per_task, options);
+    stream->event = event;
+    stream->event_index = index;
+    stream->narrowed = options->pid_count && !per_task;
+
+    struct perf_event_attr *attr = &stream->attr;
+    attr->enable_on_exec = per_task && options->from_exec;
+    attr->sample_type |= PERF_SAMPLE_IP | (attr->freq ? PERF_SAMPLE_PERIOD : 0);
+    if (options->callgraph != OP_CALLGRAPH_NONE)
+        attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+    if (options->callgraph == OP_CALLGRAPH_DWARF && options->register_mask) {
+        attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+        attr->sample_regs_user = options->register_mask;
+        attr->sample_stack_user = OP_MIN(options->stack_copy_size, LARGEST_STACK_COPY) & ~7U;
+    }
+    if (!options->include_idle && !options->pid_count && !event->sites) {
+        attr->exclude_idle = op_event_is_timer(attr);
+        stream->drops_idle = !op_event_is_timer(attr);
+    }
+    stream->ring_size =
+        ring_size(2 * bytes_a_second(attr), attr->sample_stack_user ? STACKS_FLOOR : SAMPLES_FLOOR,
+                  OP_MIN(SAMPLES_BUDGET / cpu_count / plan->count, SAMPLES_CEILING));
+    if (event->sites && attr->sample_stack_user)
+        stream->ring_size *= BURST_FACTOR;
+}
+
+void op_streams_lay_out(struct op_streams *streams, const struct op_event_plan *plan,
+                        const struct op_sampler_options *options, size_t cpu_count)
+{
+    add_changes(streams, options, cpu_count);
+    for (uint32_t i = 0; i < plan->count; i++)
+        add_samples(streams, plan, i, options, cpu_count);
+}
+
+uint32_t op_stream_largest_record(const struct op_stream *stream)
+{
+    const struct perf_event_attr *attr = &stream->attr;
+    if (!stream->event)
+        return attr->mmap ? PATH_MAX + 256 : 1024;
+    return 512 + (attr->sample_type & PERF_SAMPLE_CALLCHAIN ? LONGEST_CHAIN : 0) +
+           attr->sample_stack_user;
+}
+
+static bool can_shrink(const struct op_stream *stream)
+{
+    return stream->ring_size / 2 >=
+           OP_MAX((size_t)op_stream_largest_record(stream), (size_t)getpagesize());
+}
+
+bool op_streams_shrink(struct op_streams *streams)
+{
+    size_t largest = 0;
+    for (size_t i = 0; i < streams->count; i++)
+        if (can_shrink(&streams->items[i]))
+            largest = OP_MAX(largest, streams->items[i].ring_size);
+    for (size_t i = 0; i < streams->count; i++)
+        if (can_shrink(&streams->items[i]) && streams->items[i].ring_size == largest)
+            streams->items[i].ring_size /= 2;
+    return largest;
+}

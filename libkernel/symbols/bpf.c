@@ -1,0 +1,52 @@
+#include "libkernel/symbols/bpf.h"
+
+#include <linux/bpf.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    FUNCTION_LIMIT = 256, /* the kernel's, for one program */
+    PROGRAM_LIMIT = 1 << 20,
+};
+
+static int bpf(enum bpf_cmd command, union bpf_attr *request)
+{
+    return (int)syscall(SYS_bpf, command, request, sizeof *request);
+}
+
+static void add_program(struct op_table *lengths, uint32_t id)
+{
+    union bpf_attr request;
+    memset(&request, 0, sizeof request);
+    request.prog_id = id;
+    int fd = bpf(BPF_PROG_GET_FD_BY_ID, &request);
+    if (fd < 0)
+        return;
+
+    uint64_t starts[FUNCTION_LIMIT] = {0};
+    uint32_t sizes[FUNCTION_LIMIT] = {0};
+    struct bpf_prog_info info;
+    memset(&info, 0, sizeof info);
+    info.nr_jited_ksyms = info.nr_jited_func_lens = FUNCTION_LIMIT;
+    info.jited_ksyms = (uintptr_t)starts;
+    info.jited_func_lens = (uintptr_t)sizes;
+    memset(&request, 0, sizeof request);
+    request.info.bpf_fd = (uint32_t)fd;
+    request.info.info_len = sizeof info;
+    request.info.info = (uintptr_t)&info;
+    if (!bpf(BPF_OBJ_GET_INFO_BY_FD, &request))
+        for (size_t i = 0; i < FUNCTION_LIMIT && starts[i] && sizes[i]; i++)
+            op_table_put(lengths, starts[i], 0, sizes[i]);
+    close(fd);
+}
+
+void op_bpf_function_lengths(struct op_table *lengths)
+{
+    union bpf_attr request;
+    memset(&request, 0, sizeof request);
+    for (size_t i = 0; i < PROGRAM_LIMIT && !bpf(BPF_PROG_GET_NEXT_ID, &request); i++) {
+        add_program(lengths, request.next_id);
+        request.start_id = request.next_id;
+    }
+}

@@ -1,0 +1,280 @@
+#include "libproc/proc.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "libproc/lines.h"
+#include "libutil/io.h"
+#include "libutil/table.h"
+#include "libutil/text.h"
+
+/* Columns of /proc/PID/stat, numbered as in proc(5). */
+enum {
+    STAT_PARENT = 4,
+    STAT_FLAGS = 9,
+    STAT_START_TIME = 22,
+    STAT_START_CODE = 26,
+    STAT_END_CODE = 27,
+    STAT_START_STACK = 28,
+};
+
+#define KERNEL_THREAD_FLAG 0x00200000
+
+struct proc_path {
+    char text[64];
+};
+
+static struct proc_path proc_path(uint32_t pid, uint32_t tid, const char *file)
+{
+    struct proc_path path;
+    if (tid)
+        snprintf(path.text, sizeof path.text, "proc/%u/task/%u/%s", pid, tid, file);
+    else
+        snprintf(path.text, sizeof path.text, "proc/%u/%s", pid, file);
+    return path;
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+    return OP_COMPARE(*(const uint32_t *)a, *(const uint32_t *)b);
+}
+
+static int list_ids(int root, const char *path, struct op_id_list *ids)
+{
+    ids->count = 0;
+    int fd = openat(root, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    if (!folder) {
+        op_close(&fd);
+        return -errno;
+    }
+    int status = 0;
+    for (const struct dirent *entry; !status && (entry = readdir(folder));) {
+        uint64_t id;
+        if (!op_parse_decimal(entry->d_name, strlen(entry->d_name), &id) || id > UINT32_MAX)
+            continue;
+        status = op_id_list_add(ids, (uint32_t)id);
+    }
+    closedir(folder);
+    OP_ARRAY_SORT(ids, compare_ids);
+    return status;
+}
+
+int op_proc_pids(int root, struct op_id_list *pids)
+{
+    return list_ids(root, "proc", pids);
+}
+
+int op_proc_tids(int root, uint32_t pid, struct op_id_list *tids)
+{
+    return list_ids(root, proc_path(pid, 0, "task").text, tids);
+}
+
+static int parse_stat(char *text, struct op_proc_stat *stat)
+{
+    /* The command may hold anything, brackets and newlines included. */
+    char *opening = strchr(text, '('), *closing = strrchr(text, ')');
+    if (!opening || !closing || closing < opening)
+        return -EBADMSG;
+    *stat = (struct op_proc_stat){0};
+    memcpy(stat->command, opening + 1,
+           OP_MIN((size_t)(closing - opening - 1), sizeof stat->command - 1));
+
+    char *rest = closing + 1;
+    rest[strcspn(rest, "\r\n")] = '\0';
+    stat->state = *op_take_word(&rest);
+    uint64_t columns[STAT_START_STACK + 1] = {0};
+    for (size_t i = STAT_PARENT; i < OP_COUNT_OF(columns); i++)
+        if (!op_take_decimal(&rest, &columns[i]) && i == STAT_START_TIME)
+            return -EBADMSG;
+    stat->parent_pid = (uint32_t)columns[STAT_PARENT];
+    stat->kernel_thread = columns[STAT_FLAGS] & KERNEL_THREAD_FLAG;
+    stat->start_ticks = columns[STAT_START_TIME];
+    stat->layout = op_hash_pair(op_hash_pair(columns[STAT_START_CODE], columns[STAT_END_CODE], 0),
+                                columns[STAT_START_STACK], 0);
+    return 0;
+}
+
+int op_proc_stat(int root, uint32_t pid, uint32_t tid, struct op_proc_stat *stat)
+{
+    int fd = openat(root, proc_path(pid, tid, "stat").text, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    char text[2048];
+    ssize_t size = op_pread_all(fd, text, sizeof text - 1, 0);
+    op_close(&fd);
+    if (size < 0)
+        return (int)size;
+    text[size] = '\0';
+    return parse_stat(text, stat);
+}
+
+struct maps_reading {
+    void (*visit)(void *context, const struct op_mmap *mapping);
+    void *context;
+    bool any;
+};
+
+static bool take_hex_pair(char **rest, char separator, uint64_t *first, uint64_t *second)
+{
+    const char *word = op_take_word(rest), *middle = strchr(word, separator);
+    return middle && op_parse_hex(word, (size_t)(middle - word), first) &&
+           op_parse_hex(middle + 1, strlen(middle + 1), second);
+}
+
+/* The maps file escapes newlines and nothing else; an mmap record escapes nothing. */
+static void restore_newlines(char *path)
+{
+    while ((path = strstr(path, "\\012"))) {
+        *path++ = '\n';
+        memmove(path, path + 3, strlen(path + 3) + 1);
+    }
+}
+
+enum op_maps_line op_parse_maps_line(char *line, struct op_mmap *mapping)
+{
+    uint64_t major, minor;
+    *mapping = (struct op_mmap){0};
+    if (!take_hex_pair(&line, '-', &mapping->start, &mapping->end))
+        return OP_MAPS_MALFORMED;
+    bool executable = strpbrk(op_take_word(&line), "xX") != NULL;
+    if (!op_take_hex(&line, &mapping->offset) || !take_hex_pair(&line, ':', &major, &minor) ||
+        !op_take_decimal(&line, &mapping->inode) || mapping->start >= mapping->end)
+        return OP_MAPS_MALFORMED;
+    mapping->major = (uint32_t)major;
+    mapping->minor = (uint32_t)minor;
+    line += strspn(line, " \t");
+    restore_newlines(line);
+    mapping->path = line;
+    return executable ? OP_MAPS_CODE : OP_MAPS_DATA;
+}
+
+static int visit_mapping(void *context, char *line)
+{
+    struct maps_reading *reading = context;
+    struct op_mmap mapping;
+    reading->any = true;
+    if (op_parse_maps_line(line, &mapping) == OP_MAPS_CODE)
+        reading->visit(reading->context, &mapping);
+    return 0;
+}
+
+/* Once the first thread has ended, only the other threads' folders show the address space. */
+static int ask_other_threads(int root, uint32_t pid,
+                             bool (*ask)(int root, uint32_t pid, uint32_t tid, void *context),
+                             void *context)
+{
+    struct op_id_list tids = {0};
+    int status = op_proc_tids(root, pid, &tids) == -ENOMEM ? -ENOMEM : -ENOENT;
+    for (size_t i = 0; status == -ENOENT && i < tids.count; i++)
+        if (tids.items[i] != pid && ask(root, pid, tids.items[i], context))
+            status = 0;
+    OP_ARRAY_FREE(&tids);
+    return status;
+}
+
+static bool ask_for_maps(int root, uint32_t pid, uint32_t tid, void *context)
+{
+    struct maps_reading *reading = context;
+    op_visit_lines(root, proc_path(pid, tid, "maps").text, visit_mapping, reading);
+    return reading->any;
+}
+
+int op_proc_maps(int root, uint32_t pid,
+                 void (*visit)(void *context, const struct op_mmap *mapping), void *context)
+{
+    struct maps_reading reading = {visit, context, false};
+    int status = op_visit_lines(root, proc_path(pid, 0, "maps").text, visit_mapping, &reading);
+    if (reading.any)
+        return status;
+    int others = ask_other_threads(root, pid, ask_for_maps, &reading);
+    return others == -ENOENT ? status : others;
+}
+
+static int read_exe(int root, uint32_t pid, uint32_t tid, struct op_buffer *path)
+{
+    char target[PATH_MAX + sizeof " (deleted)"];
+    op_buffer_clear(path);
+    ssize_t length = readlinkat(root, proc_path(pid, tid, "exe").text, target, sizeof target);
+    if (length < 0)
+        return -errno;
+    op_buffer_put(path, target, (size_t)length);
+    return path->failed ? -ENOMEM : 0;
+}
+
+static bool ask_for_exe(int root, uint32_t pid, uint32_t tid, void *context)
+{
+    return read_exe(root, pid, tid, context) == 0;
+}
+
+int op_proc_exe(int root, uint32_t pid, struct op_buffer *path)
+{
+    int status = read_exe(root, pid, 0, path);
+    return status == -ENOENT ? ask_other_threads(root, pid, ask_for_exe, path) : status;
+}
+
+/* A mixed system mounts the unified hierarchy but may leave everyone in its root. */
+static int visit_cgroup(void *context, char *line)
+{
+    struct op_buffer *best = context;
+    const char *controllers = strchr(line, ':');
+    const char *path = controllers ? strchr(controllers + 1, ':') : NULL;
+    if (!path)
+        return 0;
+    size_t length = strlen(++path);
+    bool unified = !strncmp(line, "0::", 3) && length > 1;
+    if (unified || length > best->size) {
+        op_buffer_clear(best);
+        op_buffer_put(best, path, length);
+    }
+    return best->failed ? -ENOMEM : unified;
+}
+
+int op_proc_cgroup(int root, uint32_t pid, struct op_buffer *path)
+{
+    op_buffer_clear(path);
+    int status = op_visit_lines(root, proc_path(pid, 0, "cgroup").text, visit_cgroup, path);
+    return OP_MIN(status, 0);
+}
+
+struct owner_reading {
+    struct op_proc_owner owner;
+    bool has_uid, has_gid;
+};
+
+static bool take_last_number(char *rest, uint32_t *last)
+{
+    bool any = false;
+    for (uint64_t number; op_take_decimal(&rest, &number); any = true)
+        *last = (uint32_t)number;
+    return any;
+}
+
+static int visit_status(void *context, char *line)
+{
+    struct owner_reading *reading = context;
+    const char *key = op_take_word(&line);
+    if (!strcmp(key, "Uid:"))
+        reading->has_uid = take_last_number(line, &reading->owner.uid);
+    else if (!strcmp(key, "Gid:"))
+        reading->has_gid = take_last_number(line, &reading->owner.gid);
+    else if (!strcmp(key, "NSpid:"))
+        return take_last_number(line, &reading->owner.inner_pid);
+    return 0;
+}
+
+int op_proc_owner(int root, uint32_t pid, struct op_proc_owner *owner)
+{
+    struct owner_reading reading = {.owner.inner_pid = pid};
+    int status = op_visit_lines(root, proc_path(pid, 0, "status").text, visit_status, &reading);
+    if (status < 0)
+        return status;
+    if (!reading.has_uid || !reading.has_gid)
+        return -EBADMSG;
+    *owner = reading.owner;
+    return 0;
+}

@@ -1,0 +1,114 @@
+#include "libproc/user_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/magic.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <sys/fsuid.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "libutil/io.h"
+
+void op_jit_drop_groups(void)
+{
+    /* glibc's wrapper would change every thread. */
+    syscall(SYS_setgroups, 0, NULL);
+}
+
+/* False if we may not, and so go on as ourselves. */
+static bool become(const struct op_proc_owner *owner)
+{
+    setfsgid(owner->gid);
+    setfsuid(owner->uid);
+    return (uid_t)setfsuid((uid_t)-1) == owner->uid;
+}
+
+static void come_back(void)
+{
+    setfsuid(geteuid());
+    setfsgid(getegid());
+}
+
+/* For kernels without openat2: follows no link at all, and never goes up. */
+static int walk(int root, const char *path, int flags)
+{
+    int fd = openat(root, ".", O_PATH | O_CLOEXEC);
+    while (fd >= 0 && *(path += strspn(path, "/"))) {
+        char name[NAME_MAX + 1];
+        size_t length = strcspn(path, "/");
+        snprintf(name, sizeof name, "%.*s", (int)length, path);
+        path += length;
+        int next = -1;
+        errno = ENOENT;
+        if (length <= NAME_MAX && strcmp(name, "..") != 0)
+            next = openat(fd, name, *path ? flags | O_NOFOLLOW | O_DIRECTORY : flags | O_NOFOLLOW);
+        op_close(&fd);
+        fd = next;
+    }
+    return fd;
+}
+
+int op_jit_find_as(const struct op_proc_owner *owner, int root, const char *path, int flags)
+{
+    flags |= O_PATH | O_CLOEXEC;
+    struct open_how how = {.flags = (uint64_t)flags,
+                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
+    become(owner);
+    int fd = (int)syscall(SYS_openat2, root, path, &how, sizeof how);
+    if (fd < 0 && (errno == ENOSYS || errno == EPERM || errno == EAGAIN))
+        fd = walk(root, path, flags);
+    int result = fd < 0 ? -errno : fd;
+    come_back();
+    return result;
+}
+
+/* These call their files regular, but reading one can block, or consume something. */
+static bool is_kernel_interface(int fd)
+{
+    static const unsigned long kinds[] = {PROC_SUPER_MAGIC, SYSFS_MAGIC, DEBUGFS_MAGIC,
+                                          TRACEFS_MAGIC};
+    struct statfs system;
+    if (fstatfs(fd, &system))
+        return false;
+    for (size_t i = 0; i < OP_COUNT_OF(kinds); i++) {
+        if ((unsigned long)system.f_type == kinds[i])
+            return true;
+    }
+    return false;
+}
+
+int op_jit_open_as(const struct op_proc_owner *owner, int found, const struct stat *status,
+                   const char **reason)
+{
+    *reason = "it is not a regular file";
+    if (!S_ISREG(status->st_mode) || is_kernel_interface(found))
+        return -EINVAL;
+    *reason = "it belongs to neither the process's user nor root";
+    if (status->st_uid != owner->uid && status->st_uid != 0)
+        return -EPERM;
+
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", found);
+    int result = -EACCES;
+    if (become(owner) || status->st_uid == owner->uid || (status->st_mode & S_IROTH)) {
+        int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+        result = fd < 0 ? -errno : fd;
+    }
+    come_back();
+    *reason = result == -EACCES ? "the process's user may not read it" : "it cannot be opened";
+    return result;
+}
+
+void op_jit_remove_as(const struct op_proc_owner *owner, int folder, const char *name,
+                      const struct stat *status)
+{
+    struct stat now;
+    become(owner);
+    if (!fstatat(folder, name, &now, AT_SYMLINK_NOFOLLOW) && op_jit_same_file(&now, status))
+        unlinkat(folder, name, 0);
+    come_back();
+}

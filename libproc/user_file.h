@@ -1,0 +1,33 @@
+/*
+ * Opens what a profiled process wrote, on that process's terms: inside its root and with its
+ * credentials. The credentials change for the calling thread alone, and only during a call.
+ * Descriptors come back as results, and failures as a negative errno.
+ */
+#ifndef LIBPROC_USER_FILE_H
+#define LIBPROC_USER_FILE_H
+
+#include <sys/stat.h>
+
+#include "libproc/proc.h"
+
+/* For good: call it once on each thread that opens files. */
+void op_jit_drop_groups(void);
+
+/* An O_PATH descriptor of `path`, in which no link leads out of `root`. `flags` are open()'s. */
+int op_jit_find_as(const struct op_proc_owner *owner, int root, const char *path, int flags);
+/*
+ * Opens for reading what the O_PATH descriptor `found`, of that `status`, stands for, if it is a
+ * regular file of the owner's or root's. On failure `*reason` says why not.
+ */
+int op_jit_open_as(const struct op_proc_owner *owner, int found, const struct stat *status,
+                   const char **reason);
+/* Removes `name` if it is still the file of that `status`. */
+void op_jit_remove_as(const struct op_proc_owner *owner, int folder, const char *name,
+                      const struct stat *status);
+
+static inline bool op_jit_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+#endif

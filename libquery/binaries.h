@@ -1,0 +1,65 @@
+/*
+ * The files behind a profile's images, and their source lines. A report needs none of them; they
+ * only add to it. A file is used only if it is the one that was sampled: it must have the same
+ * build id, or without one the same size and modification time. What is returned lasts as long as
+ * the query.
+ */
+#ifndef LIBQUERY_BINARIES_H
+#define LIBQUERY_BINARIES_H
+
+#include "libimage/dwarf/source.h"
+#include "libimage/elf/elf.h"
+#include "libquery/query.h"
+
+struct op_binary {
+    char *path;               /* where the file was found: in an archive, --root, -p or in place */
+    struct op_elf *elf;       /* NULL, like the path, if it was not */
+    struct op_source *source; /* NULL if there is neither the file nor a debug file */
+    bool replaced;            /* a different file lies where it was looked for */
+};
+
+/* `image` is the profile's. NULL if it is no file, or for lack of memory. */
+const struct op_binary *op_query_binary(struct op_query *query, uint32_t image);
+/* True if the open file is the image's. */
+bool op_image_is_file(const struct op_profile_image *image, int fd);
+/*
+ * What to add to a symbol's addresses to get those of its binary: the kernel was moved at boot.
+ * False if there is no binary or debug file, or if it lacks that function.
+ */
+bool op_query_link_shift(struct op_query *query, uint32_t symbol_id, uint64_t *shift);
+
+struct op_location {
+    const char *function; /* readable; NULL for the symbol's own */
+    const char *file;     /* NULL if unknown */
+    uint32_t line;        /* 0 if unknown */
+    const uint8_t *md5;   /* of the file as it was compiled; NULL if unknown */
+};
+
+enum {
+    OP_INLINE_LIMIT = 64
+};
+
+/*
+ * The inline chain at a frame's symbol and address, innermost first, for native and generated
+ * code alike. Returns its length, which is 0 where nothing is known. It warns once of each image
+ * whose file is gone or has changed.
+ */
+size_t op_query_locate(struct op_query *query, uint32_t symbol_id, uint64_t address,
+                       struct op_location chain[OP_INLINE_LIMIT]);
+/* The innermost place of one of the profile's frames. */
+struct op_location op_query_locate_frame(struct op_query *query, uint32_t id);
+/* Generated code often has no line for its prologue, so its first own line stands in. */
+struct op_location op_announced_start(const struct op_profile_symbol *symbol);
+/* Where one of the query's functions begins. */
+struct op_location op_query_locate_function(struct op_query *query, uint32_t id);
+
+/* The rest is private to the query layer. */
+struct op_binaries *op_binaries_create(void);
+void op_binaries_destroy(struct op_binaries *binaries);
+/* Adds the specification's archives, root and image paths to the search. Returns 0 or -ENOMEM. */
+int op_binaries_search(struct op_query *query, const struct op_spec *spec);
+/* Finds a name that the session lacks in the image's debug file. */
+bool op_binaries_name(struct op_query *query, uint32_t image, uint64_t address,
+                      struct op_elf_function *function);
+
+#endif

@@ -1,0 +1,24 @@
+/* From --session-dir, session: and archive: to the folders of segments that they mean. */
+#ifndef LIBQUERY_FOLDERS_H
+#define LIBQUERY_FOLDERS_H
+
+#include "libquery/spec.h"
+
+#define OP_SYSTEM_SESSION_DIR "/var/lib/oprofile"
+
+struct op_folder {
+    char *path;        /* absolute, without links */
+    char *session_dir; /* the one that it is samples/NAME of; else NULL */
+};
+
+struct op_folders {
+    OP_ARRAY(struct op_folder) list; /* no folder twice */
+};
+
+/* Fills a zeroed list, which is to be freed whatever the result. Finding none is an error. */
+int op_folders_find(const struct op_spec *spec, struct op_folders *folders, struct op_error *error);
+void op_folders_free(struct op_folders *folders);
+/* Asks the daemon that writes to the folder, if there is one and we may, for its latest samples. */
+int op_folder_flush(const struct op_folder *folder, struct op_error *error);
+
+#endif

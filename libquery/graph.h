@@ -1,0 +1,44 @@
+/* Who calls whom, among the rows of functions. */
+#ifndef LIBQUERY_GRAPH_H
+#define LIBQUERY_GRAPH_H
+
+#include "libquery/rows.h"
+
+struct op_arc {
+    uint32_t caller, callee; /* places in the rows */
+    uint64_t rank;           /* the first event's samples */
+    /* Private. */
+    uint32_t counts;
+};
+
+/* Arcs grouped by the row at one of their ends. */
+struct op_arc_lists {
+    struct op_arc *arcs;
+    uint32_t *starts; /* by place, with one more for the end */
+};
+
+struct op_graph {
+    /* Private. */
+    struct op_arc_lists by_caller, by_callee;
+    OP_ARRAY(uint64_t) counts;
+};
+
+/*
+ * Fills a zeroed graph, which is to be freed whatever the result. The rows must be inclusive ones
+ * of functions. A sample counts once for an arc, however often recursion repeats it.
+ * Returns 0 or -ENOMEM.
+ */
+int op_graph_build(struct op_graph *graph, const struct op_rows *rows);
+void op_graph_free(struct op_graph *graph);
+
+/* The arcs into and out of the row at `place`, the heaviest first. */
+const struct op_arc *op_graph_callers(const struct op_graph *graph, size_t place, size_t *count);
+const struct op_arc *op_graph_callees(const struct op_graph *graph, size_t place, size_t *count);
+
+/* By column. */
+static inline const uint64_t *op_arc_samples(const struct op_graph *graph, const struct op_arc *arc)
+{
+    return &graph->counts.items[arc->counts];
+}
+
+#endif

@@ -1,0 +1,28 @@
+noinst_LTLIBRARIES += libquery/libquery.la
+QUERY_LIBS = libquery/libquery.la $(CONTROL_LIBS) $(SESSION_LIBS) $(IMAGE_LIBS)
+libquery_libquery_la_SOURCES = \
+	libquery/binaries.c libquery/binaries.h \
+	libquery/filter.c libquery/filter.h \
+	libquery/folders.c libquery/folders.h \
+	libquery/graph.c libquery/graph.h \
+	libquery/naming.c libquery/naming.h \
+	libquery/query.c libquery/query.h \
+	libquery/reading.c libquery/reading.h \
+	libquery/rows.c libquery/rows.h \
+	libquery/select.c \
+	libquery/spec.c libquery/spec.h \
+	libquery/times.c libquery/times.h \
+	libquery/tree.c libquery/tree.h
+
+# Exact sessions, for the tests of everything that reads one.
+noinst_PROGRAMS += tests/make-session
+tests_make_session_SOURCES = tests/workloads/report/make_session.c
+tests_make_session_LDADD = $(SESSION_LIBS) $(CLI_LIBS)
+
+check_PROGRAMS += tests/make-day
+tests_make_day_SOURCES = tests/workloads/report/make_day.c
+tests_make_day_LDADD = $(SESSION_LIBS) $(CLI_LIBS)
+
+check_PROGRAMS += tests/unit/libquery/query_test
+tests_unit_libquery_query_test_SOURCES = tests/unit/libquery/query_test.c
+tests_unit_libquery_query_test_LDADD = $(QUERY_LIBS) $(CMOCKA_LIBS)

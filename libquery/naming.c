@@ -1,0 +1,227 @@
+#include "libquery/naming.h"
+
+#include <stdio.h>
+
+#include "libquery/binaries.h"
+#include "libquery/filter.h"
+#include "libutil/intern.h"
+
+struct op_naming {
+    struct op_intern strings;
+    struct op_table apps;         /* (base name) to path */
+    OP_ARRAY(const char *) paths; /* by the profile's image; NULL until it is needed */
+    OP_ARRAY(uint32_t) by_symbol; /* the profile's; these four yield a function plus one */
+    struct op_table by_address;   /* (the profile's image, address) */
+    struct op_table by_name;      /* (image, name), for the first of each name */
+    struct op_table namesakes;    /* (that first one, rank) */
+    struct op_table ranks;        /* (that first one, the profile's image) to how many were met */
+};
+
+struct op_naming *op_naming_create(void)
+{
+    return calloc(1, sizeof(struct op_naming));
+}
+
+void op_naming_destroy(struct op_naming *naming)
+{
+    if (!naming)
+        return;
+    op_intern_free(&naming->strings);
+    op_table_free(&naming->apps);
+    OP_ARRAY_FREE(&naming->paths);
+    OP_ARRAY_FREE(&naming->by_symbol);
+    op_table_free(&naming->by_address);
+    op_table_free(&naming->by_name);
+    op_table_free(&naming->namesakes);
+    op_table_free(&naming->ranks);
+    free(naming);
+}
+
+const char *op_naming_string(struct op_query *query, const char *text)
+{
+    return op_intern_string(&query->naming->strings, text);
+}
+
+const char *op_naming_app(struct op_query *query, const char *path)
+{
+    path = op_naming_string(query, path);
+    if (!path || query->options.identity != OP_SAME_NAME)
+        return path;
+    const char *base = op_naming_string(query, op_short_name(path));
+    if (!base)
+        return NULL;
+    const char *first = op_table_get_pointer(&query->naming->apps, (uintptr_t)base, 0);
+    if (first)
+        return first;
+    return op_table_put(&query->naming->apps, (uintptr_t)base, 0, (uintptr_t)path) ? NULL : path;
+}
+
+/* `raw` is one of the naming's strings. */
+static const char *demangled(struct op_query *query, const char *raw, enum op_demangling style)
+{
+    char *readable = style == OP_DEMANGLE_NONE ? NULL : op_demangle(raw, style);
+    const char *name = readable ? op_naming_string(query, readable) : raw;
+    free(readable);
+    return name;
+}
+
+/* V8 marks each compilation with its tier: "JS:~f" is interpreted, and "JS:*f" optimised. */
+static const char *without_tier(struct op_query *query, const char *name)
+{
+    static const char *const tags[] = {"JS:", "LazyCompile:", "Function:", "Script:", "Eval:"};
+    for (size_t i = 0; i < OP_COUNT_OF(tags); i++) {
+        size_t length = strlen(tags[i]);
+        size_t marks = strncmp(name, tags[i], length) ? 0 : strspn(name + length, "~^+*'");
+        if (!marks)
+            continue;
+        char *joined;
+        if (asprintf(&joined, "%s%s", tags[i], name + length + marks) < 0)
+            return NULL;
+        name = op_naming_string(query, joined);
+        free(joined);
+        break;
+    }
+    return name;
+}
+
+/* These return a function plus one, or 0 for lack of memory. */
+static uint64_t find_or_add(struct op_query *query, struct op_table *table, uint64_t a, uint64_t b,
+                            const struct op_function *function)
+{
+    uint64_t id = op_table_get(table, a, b);
+    if (id)
+        return id;
+    struct op_function *added = OP_ARRAY_PUSH(&query->functions);
+    if (!added)
+        return 0;
+    *added = *function;
+    return op_table_put(table, a, b, query->functions.count) ? 0 : query->functions.count;
+}
+
+static uint64_t find_by_name(struct op_query *query, const struct op_function *function,
+                             const char *name)
+{
+    const char *image = query->options.identity == OP_SAME_NAME
+                            ? op_naming_string(query, op_short_name(function->image))
+                            : function->image;
+    if (!image || !name)
+        return 0;
+    return find_or_add(query, &query->naming->by_name, (uintptr_t)image, (uintptr_t)name, function);
+}
+
+static uint64_t find_generated(struct op_query *query, const struct op_function *function)
+{
+    const char *common = query->options.demangling == OP_DEMANGLE_NONE
+                             ? function->name
+                             : without_tier(query, function->name);
+    uint64_t id = find_by_name(query, function, common);
+    if (!id)
+        return 0;
+    struct op_function *first = &query->functions.items[id - 1];
+    if (first->name != function->name)
+        first->name = common;
+    const struct op_profile_symbol *symbols = query->profile->symbols.items;
+    const struct op_profile_symbol *known = &symbols[first->symbol];
+    const struct op_profile_symbol *met = &symbols[function->symbol];
+    if (!known->file && !known->lines.size && (met->file || met->lines.size)) {
+        first->symbol = function->symbol;
+        first->address = function->address;
+        first->size = function->size;
+    }
+    return id;
+}
+
+/* The nth function of a name in one version of a file is the nth in every other. */
+static uint64_t find_namesake(struct op_query *query, const struct op_function *function,
+                              uint32_t image)
+{
+    struct op_naming *naming = query->naming;
+    uint64_t first = find_by_name(query, function, function->raw_name);
+    uint64_t rank = op_table_get(&naming->ranks, first, image);
+    if (!first || op_table_put(&naming->ranks, first, image, rank + 1))
+        return 0;
+    return rank ? find_or_add(query, &naming->namesakes, first, rank, function) : first;
+}
+
+static uint64_t find_function(struct op_query *query, struct op_function function)
+{
+    struct op_naming *naming = query->naming;
+    uint32_t image_id = query->profile->symbols.items[function.symbol].image;
+    const struct op_profile_image *image = &query->profile->images.items[image_id];
+    bool in_file = image->type == OP_IMAGE_FILE && function.address;
+    uint64_t id = in_file ? op_table_get(&naming->by_address, image_id, function.address) : 0;
+    if (id)
+        return id;
+
+    function.kind = image->kind;
+    if (!naming->paths.items[image_id])
+        naming->paths.items[image_id] = op_naming_string(query, image->path);
+    function.image = naming->paths.items[image_id];
+    function.raw_name = op_naming_string(query, function.raw_name);
+    if (!function.image || !function.raw_name)
+        return 0;
+    function.name = function.named ? demangled(query, function.raw_name, query->options.demangling)
+                                   : function.raw_name;
+    if (!function.name)
+        return 0;
+
+    if (image->kind == OP_CODE_JIT)
+        return find_generated(query, &function);
+    /* The kernel moves with every boot, so only its names tell its functions apart. */
+    if (!in_file)
+        return find_by_name(query, &function, function.raw_name);
+    if (query->options.identity == OP_SAME_ADDRESS)
+        return find_or_add(query, &naming->by_address, image_id, function.address, &function);
+    id = query->options.identity == OP_SAME_NAME ? find_by_name(query, &function, function.name)
+                                                 : find_namesake(query, &function, image_id);
+    return !id || op_table_put(&naming->by_address, image_id, function.address, id) ? 0 : id;
+}
+
+static uint64_t function_of_frame(struct op_query *query, const struct op_profile_frame *frame)
+{
+    const struct op_profile_symbol *symbol = &query->profile->symbols.items[frame->symbol];
+    struct op_function function = {
+        .raw_name = symbol->name,
+        .named = symbol->named,
+        .symbol = frame->symbol,
+        .address = symbol->address,
+        .size = symbol->size,
+    };
+    /* The daemon reads no debug files, so one may know what it did not. */
+    struct op_elf_function better;
+    uint64_t address = frame->address ? frame->address : symbol->address;
+    if (!symbol->named && address && op_binaries_name(query, symbol->image, address, &better)) {
+        function.raw_name = better.name;
+        function.named = true;
+        function.address = better.entry;
+        function.size = better.end - better.entry;
+        return find_function(query, function);
+    }
+    uint32_t *id = &query->naming->by_symbol.items[frame->symbol];
+    if (!*id)
+        *id = (uint32_t)find_function(query, function);
+    return *id;
+}
+
+int op_naming_catch_up(struct op_query *query)
+{
+    const struct op_profile *profile = query->profile;
+    if (query->frame_functions.count == profile->frames.count)
+        return 0;
+    if (OP_ARRAY_RESERVE(&query->frame_functions, profile->frames.count))
+        return -ENOMEM;
+    struct op_naming *naming = query->naming;
+    while (naming->paths.count < profile->images.count)
+        if (!OP_ARRAY_PUSH(&naming->paths))
+            return -ENOMEM;
+    while (naming->by_symbol.count < profile->symbols.count)
+        if (!OP_ARRAY_PUSH(&naming->by_symbol))
+            return -ENOMEM;
+    for (size_t i = query->frame_functions.count; i < profile->frames.count; i++) {
+        uint64_t id = function_of_frame(query, &profile->frames.items[i]);
+        if (!id)
+            return -ENOMEM;
+        query->frame_functions.items[query->frame_functions.count++] = (uint32_t)(id - 1);
+    }
+    return 0;
+}

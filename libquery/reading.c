@@ -1,0 +1,190 @@
+#include "libquery/reading.h"
+
+#include <inttypes.h>
+
+#include "libquery/binaries.h"
+#include "libquery/filter.h"
+#include "libquery/naming.h"
+#include "libquery/times.h"
+#include "libutil/clock.h"
+
+static bool note_verdict(struct op_reading *reading, enum op_spec_key key)
+{
+    if (key != OP_PASSES)
+        reading->last_refusal = OP_MAX(reading->last_refusal, (int)key);
+    return key == OP_PASSES;
+}
+
+static enum op_spec_key judge_thread(struct op_reading *reading, uint32_t id)
+{
+    if (id < reading->verdicts.count && reading->verdicts.items[id])
+        return reading->verdicts.items[id] - 1;
+    const struct op_profile *profile = reading->query->profile;
+    const struct op_profile_thread *thread = &profile->threads.items[id];
+    enum op_spec_key key =
+        op_filter_thread(reading->spec, &profile->runs.items[thread->run], thread);
+    /* Without memory, the thread is only judged again. */
+    while (reading->verdicts.count <= id)
+        if (!OP_ARRAY_PUSH(&reading->verdicts))
+            return key;
+    reading->verdicts.items[id] = (uint8_t)(key + 1);
+    return key;
+}
+
+static bool wants(void *context, const struct op_profile_group *group)
+{
+    struct op_reading *reading = context;
+    const struct op_event_info *event = &reading->query->profile->events.items[group->event];
+    return note_verdict(reading, judge_thread(reading, group->thread)) &&
+           note_verdict(reading, op_filter_event(reading->spec, event)) &&
+           note_verdict(reading, op_filter_cpu(reading->spec, group->cpu));
+}
+
+static int visit_group(void *context, const struct op_profile_group *group)
+{
+    struct op_reading *reading = context;
+    int status = reading->visit(reading->context, group);
+    reading->visitor_failed = status != 0;
+    return status;
+}
+
+static uint32_t find_bucket(void *context, const struct op_profile_group *group)
+{
+    struct op_reading *reading = context;
+    return reading->bucket(reading->context, group);
+}
+
+static int visit_sums(void *context, const struct op_profile_sum *sums, size_t count)
+{
+    struct op_reading *reading = context;
+    int status = reading->sums(reading->context, sums, count);
+    reading->visitor_failed = status != 0;
+    return status;
+}
+
+static void warn(void *context, const char *text)
+{
+    const struct op_query_options *options = &((struct op_reading *)context)->query->options;
+    if (options->warning)
+        options->warning(options->context, text);
+}
+
+static void show_progress(void *context, size_t segments_done, size_t segments)
+{
+    const struct op_query_options *options = &((struct op_reading *)context)->query->options;
+    if (options->progress)
+        options->progress(options->context, segments_done, segments);
+}
+
+static void add_summary(struct op_profile_summary *all, const struct op_profile_summary *one)
+{
+    all->segments += one->segments;
+    if (one->first_time && (!all->first_time || one->first_time < all->first_time))
+        all->first_time = one->first_time;
+    all->last_time = OP_MAX(all->last_time, one->last_time);
+    for (int i = 0; i < OP_TALLY_COUNT; i++)
+        all->tallies[i] += one->tallies[i];
+}
+
+int op_reading_run(struct op_reading *reading, struct op_error *error)
+{
+    struct op_query *query = reading->query;
+    struct op_profile_visitor visitor = {
+        .leaves_only = !query->options.stacks,
+        .context = reading,
+        .wants = wants,
+        .group = visit_group,
+        .bucket = find_bucket,
+        .sums = reading->sums ? visit_sums : NULL,
+        .warning = reading->first_pass ? warn : NULL,
+        .progress = show_progress,
+    };
+    reading->last_refusal = -1;
+    for (int key = OP_SPEC_IMAGE; key < OP_SPEC_FILTERS; key++)
+        reading->filters_leaves |= op_spec_has(reading->spec, key);
+
+    int status = op_spec_bounds(reading->spec, &visitor.since, &visitor.until, error);
+    if (!status)
+        status = op_folders_find(reading->spec, &reading->folders, error);
+    if (!status && op_binaries_search(query, reading->spec))
+        status = op_fail_memory(error);
+    bool long_past =
+        visitor.until && visitor.until + 60 * OP_SECOND < op_clock_read(CLOCK_REALTIME);
+    bool flush = reading->first_pass && !query->options.no_flush && !long_past;
+    for (size_t i = 0; i < reading->folders.list.count && !status; i++) {
+        const struct op_folder *folder = &reading->folders.list.items[i];
+        struct op_profile_summary summary = {0};
+        struct op_error problem;
+        if (flush && op_folder_flush(folder, &problem))
+            warn(reading, problem.text);
+        status = op_profile_read(query->profile, folder->path, &visitor, &summary, &problem);
+        if (status && !reading->visitor_failed)
+            op_error_format(error, status, "%s", problem.text);
+        add_summary(&reading->summary, &summary);
+    }
+    if (!status && op_naming_catch_up(query))
+        return op_fail_memory(error);
+    return status;
+}
+
+void op_reading_free(struct op_reading *reading)
+{
+    op_folders_free(&reading->folders);
+    OP_ARRAY_FREE(&reading->verdicts);
+    op_table_free(&reading->leaf_verdicts);
+}
+
+bool op_reading_keeps(struct op_reading *reading, const char *app, uint32_t stack)
+{
+    if (!reading->filters_leaves || !stack)
+        return stack != 0;
+    const struct op_profile *profile = reading->query->profile;
+    uint32_t id = op_query_leaf(reading->query, stack);
+    uint32_t symbol = profile->frames.items[profile->stacks.items[stack].frame].symbol;
+    uint64_t leaf = (uint64_t)id << 32 | symbol;
+    uint64_t known = op_table_get(&reading->leaf_verdicts, (uintptr_t)app, leaf);
+    if (known)
+        return known - 1 == OP_PASSES;
+
+    const struct op_function *function = &reading->query->functions.items[id];
+    const char *image = profile->images.items[profile->symbols.items[symbol].image].path;
+    enum op_spec_key key = op_filter_image(reading->spec, app, image);
+    if (key == OP_PASSES)
+        key = op_filter_symbol(reading->spec, function->name, function->raw_name);
+    (void)op_table_put(&reading->leaf_verdicts, (uintptr_t)app, leaf, key + 1);
+    return note_verdict(reading, key);
+}
+
+int op_reading_explain_nothing(const struct op_reading *reading, struct op_error *error)
+{
+    const struct op_profile_summary *summary = &reading->summary;
+    char first[OP_TIME_TEXT], last[OP_TIME_TEXT];
+    uint64_t since = 0, until = 0;
+    (void)op_spec_bounds(reading->spec, &since, &until, NULL);
+
+    struct op_buffer text = {0};
+    op_buffer_printf(&text, "no samples");
+    if (reading->last_refusal >= 0) {
+        op_buffer_printf(&text, " are left by ");
+        op_spec_describe(reading->spec, reading->last_refusal, &text);
+    }
+    if (summary->first_time && since)
+        op_buffer_printf(&text, " with --since %s", op_time_format(since, first));
+    if (summary->first_time && until)
+        op_buffer_printf(&text, " %s --until %s", since ? "and" : "with",
+                         op_time_format(until, last));
+    uint64_t lost = op_samples_lost(summary->tallies);
+    if (reading->last_refusal < 0 && lost)
+        op_error_format(error, 0,
+                        "no samples in %s; %" PRIu64 " were lost, see the log in samples/",
+                        reading->folders.list.items[0].path, lost);
+    else if (reading->last_refusal < 0 && !(summary->first_time && (since || until)))
+        op_error_format(error, 0, "no samples in %s; was anything busy while it recorded?",
+                        reading->folders.list.items[0].path);
+    else
+        op_error_format(error, 0, "%.400s; the session covers %s to %s", op_buffer_text(&text),
+                        op_time_format(summary->first_time, first),
+                        op_time_format(summary->last_time + OP_SECOND - 1, last));
+    op_buffer_free(&text);
+    return -ENODATA;
+}

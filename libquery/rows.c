@@ -1,0 +1,346 @@
+#include "libquery/rows.h"
+
+#include "libquery/binaries.h"
+#include "libquery/filter.h"
+
+/* Remembers a frame's row for the application that last had it, which spares most lookups. */
+struct memo {
+    const char *app;
+    uint32_t row;
+};
+
+struct builder {
+    struct op_rows *rows;
+    struct memo *memos;        /* by frame */
+    OP_ARRAY(uint64_t) stamps; /* by row: the last count that it was credited with */
+    uint64_t stamp;
+    struct op_table detail_ids;
+};
+
+static const char *app_of(const struct op_rows *rows, const char *app, uint32_t function)
+{
+    return rows->options.merge_apps ? rows->query->functions.items[function].image : app;
+}
+
+static uint64_t key_of(const struct op_rows *rows, uint32_t function)
+{
+    if (rows->options.level == OP_ROWS_FUNCTION)
+        return function;
+    return rows->options.level == OP_ROWS_IMAGE
+               ? (uintptr_t)rows->query->functions.items[function].image
+               : 0;
+}
+
+/* Returns the row's id, or -ENOMEM. */
+static int64_t add_row(struct builder *builder, const char *app, uint32_t function)
+{
+    struct op_rows *rows = builder->rows;
+    app = app_of(rows, app, function);
+    uint64_t known = op_table_get(&rows->ids, (uintptr_t)app, key_of(rows, function));
+    if (known)
+        return (int64_t)known - 1;
+    for (size_t i = 0; i < rows->selection->columns.count; i++)
+        if (!OP_ARRAY_PUSH(&rows->cells))
+            return -ENOMEM;
+    struct op_row *row = OP_ARRAY_PUSH(&rows->rows);
+    if (!row || !OP_ARRAY_PUSH(&builder->stamps) ||
+        op_table_put(&rows->ids, (uintptr_t)app, key_of(rows, function), rows->rows.count))
+        return -ENOMEM;
+    *row = (struct op_row){.app = app, .function = function, .id = (uint32_t)rows->rows.count - 1};
+    rows->several_apps |= app != rows->rows.items[0].app;
+    rows->foreign_images |= app != rows->query->functions.items[function].image;
+    return row->id;
+}
+
+static int64_t row_of_frame(struct builder *builder, const char *app, uint32_t frame)
+{
+    struct memo *memo = &builder->memos[frame];
+    if (memo->app == app)
+        return memo->row;
+    int64_t row = add_row(builder, app, builder->rows->query->frame_functions.items[frame]);
+    if (row >= 0)
+        *memo = (struct memo){app, (uint32_t)row};
+    return row;
+}
+
+static int add_detail(struct builder *builder, uint32_t row, uint32_t frame,
+                      const struct op_count *count)
+{
+    struct op_rows *rows = builder->rows;
+    uint64_t first = op_table_get(&builder->detail_ids, row, frame);
+    if (!first) {
+        first = rows->detail_cells.count + 1;
+        for (size_t i = 0; i < rows->selection->columns.count; i++)
+            if (!OP_ARRAY_PUSH(&rows->detail_cells))
+                return -ENOMEM;
+        struct op_detail *detail = OP_ARRAY_PUSH(&rows->details);
+        if (!detail || op_table_put(&builder->detail_ids, row, frame, first))
+            return -ENOMEM;
+        *detail = (struct op_detail){row, frame, (uint32_t)first - 1,
+                                     rows->query->profile->frames.items[frame].address};
+    }
+    struct op_cell *cell = &rows->detail_cells.items[first - 1 + count->column];
+    cell->samples += count->samples;
+    cell->weight += count->weight;
+    return 0;
+}
+
+static int add_count(struct builder *builder, const struct op_count *count, size_t column, bool old)
+{
+    struct op_rows *rows = builder->rows;
+    const struct op_profile_stack *stacks = rows->query->profile->stacks.items;
+    builder->stamp++;
+    for (uint32_t stack = count->stack; stack; stack = stacks[stack].caller) {
+        int64_t row = row_of_frame(builder, count->app, stacks[stack].frame);
+        if (row < 0)
+            return -ENOMEM;
+        struct op_cell *cell = &rows->cells.items[row * rows->selection->columns.count + column];
+        if (stack == count->stack && old) {
+            cell->old_samples += count->samples;
+        } else if (stack == count->stack) {
+            cell->samples += count->samples;
+            cell->weight += count->weight;
+            if (rows->options.details &&
+                add_detail(builder, (uint32_t)row, stacks[stack].frame, count))
+                return -ENOMEM;
+        }
+        if (!rows->options.inclusive)
+            break;
+        if (builder->stamps.items[row] != builder->stamp)
+            *(old ? &cell->old_inclusive : &cell->inclusive) += count->samples;
+        builder->stamps.items[row] = builder->stamp;
+    }
+    return 0;
+}
+
+static int add_old_counts(struct builder *builder, const struct op_selection *old)
+{
+    const struct op_selection *selection = builder->rows->selection;
+    for (size_t column = 0; column < selection->columns.count; column++) {
+        const struct op_column *wanted = &selection->columns.items[column];
+        int match = op_selection_find_column(old, selection->events.items[wanted->event].info.name,
+                                             wanted->part);
+        for (size_t i = 0; match >= 0 && i < old->counts.count; i++)
+            if (old->counts.items[i].column == (uint32_t)match &&
+                add_count(builder, &old->counts.items[i], column, true))
+                return -ENOMEM;
+    }
+    return 0;
+}
+
+static int compare_details(const void *left, const void *right)
+{
+    const struct op_detail *a = left, *b = right;
+    if (a->row_id != b->row_id)
+        return OP_COMPARE(a->row_id, b->row_id);
+    return a->address != b->address ? OP_COMPARE(a->address, b->address)
+                                    : OP_COMPARE(a->frame, b->frame);
+}
+
+static void complete_rows(struct op_rows *rows)
+{
+    const struct op_column *columns = rows->selection->columns.items;
+    size_t width = rows->selection->columns.count;
+    for (size_t i = 0; i < rows->rows.count; i++) {
+        struct op_row *row = &rows->rows.items[i];
+        row->cells = &rows->cells.items[i * width];
+        for (size_t j = 0; j < width && columns[j].event == columns[0].event; j++)
+            row->rank +=
+                rows->options.by_inclusive ? row->cells[j].inclusive : row->cells[j].samples;
+    }
+    OP_ARRAY_SORT(&rows->details, compare_details);
+    for (size_t i = 0; i < rows->details.count; i++) {
+        struct op_row *row = &rows->rows.items[rows->details.items[i].row_id];
+        if (!row->detail_count++)
+            row->details = &rows->details.items[i];
+    }
+}
+
+static int compare_paths(const void *left, const void *right, void *context)
+{
+    const struct op_rows *rows = context;
+    const char *a = *(const char *const *)left, *b = *(const char *const *)right;
+    int order = rows->options.long_names ? 0 : strcmp(op_short_name(a), op_short_name(b));
+    return order ? order : strcmp(a, b);
+}
+
+/* Most rows tie on their samples, and the few paths that break those ties are sorted only once. */
+static int order_paths(struct op_rows *rows)
+{
+    OP_ARRAY(const char *) paths = {0};
+    struct op_table orders = {0};
+    int status = 0;
+    for (size_t i = 0; i < 2 * rows->rows.count && !status; i++) {
+        const struct op_row *row = &rows->rows.items[i / 2];
+        const char *path = i % 2 ? row->app : op_row_function(rows, row)->image;
+        if (op_table_get(&orders, (uintptr_t)path, 0))
+            continue;
+        status = OP_ARRAY_PUSH(&paths) ? op_table_put(&orders, (uintptr_t)path, 0, 1) : -ENOMEM;
+        if (!status)
+            paths.items[paths.count - 1] = path;
+    }
+    if (paths.count && !status)
+        qsort_r(paths.items, paths.count, sizeof *paths.items, compare_paths, rows);
+    for (size_t i = 0; i < paths.count && !status; i++)
+        status = op_table_put(&orders, (uintptr_t)paths.items[i], 0, i + 1);
+    for (size_t i = 0; i < rows->rows.count; i++) {
+        struct op_row *row = &rows->rows.items[i];
+        row->app_order = op_table_get(&orders, (uintptr_t)row->app, 0);
+        row->image_order = op_table_get(&orders, (uintptr_t)op_row_function(rows, row)->image, 0);
+    }
+    OP_ARRAY_FREE(&paths);
+    op_table_free(&orders);
+    return status;
+}
+
+static int compare_places(struct op_query *query, uint32_t left, uint32_t right)
+{
+    struct op_location a = op_query_locate_function(query, left);
+    struct op_location b = op_query_locate_function(query, right);
+    int order = a.file && b.file ? strcmp(a.file, b.file) : OP_COMPARE(!a.file, !b.file);
+    return order ? order : OP_COMPARE(a.line, b.line);
+}
+
+static int compare_by(const struct op_rows *rows, enum op_sort_key key, const struct op_row *a,
+                      const struct op_row *b)
+{
+    const struct op_function *f = op_row_function(rows, a), *g = op_row_function(rows, b);
+    if (key == OP_SORT_SAMPLE) {
+        if (a->rank != b->rank)
+            return OP_COMPARE(b->rank, a->rank);
+        size_t width = rows->selection->columns.count;
+        for (size_t i = 0; i < width && (width > 1 || rows->options.by_inclusive); i++)
+            if (a->cells[i].samples != b->cells[i].samples)
+                return OP_COMPARE(b->cells[i].samples, a->cells[i].samples);
+        return rows->options.old ? OP_COMPARE(b->cells[0].old_samples, a->cells[0].old_samples) : 0;
+    }
+    if (key == OP_SORT_APP || rows->options.level == OP_ROWS_APP)
+        return OP_COMPARE(a->app_order, b->app_order);
+    if (key == OP_SORT_IMAGE || rows->options.level == OP_ROWS_IMAGE)
+        return OP_COMPARE(a->image_order, b->image_order);
+    if (key == OP_SORT_SYMBOL)
+        return strcmp(f->name, g->name);
+    return key == OP_SORT_VMA ? OP_COMPARE(f->address, g->address)
+                              : compare_places(rows->query, a->function, b->function);
+}
+
+static int compare_rows(const void *left, const void *right, void *context)
+{
+    const struct op_rows *rows = context;
+    const struct op_row *a = left, *b = right;
+    int order = 0;
+    for (size_t i = 0; i < rows->options.sort_count && !order; i++)
+        order = compare_by(rows, rows->options.sort[i], a, b);
+    for (int key = 0; key < OP_SORT_KEYS && !order; key++)
+        if (key != OP_SORT_DEBUG || rows->options.lines)
+            order = compare_by(rows, key, a, b);
+    if (!order)
+        order = OP_COMPARE(a->id, b->id);
+    return rows->options.reverse ? -order : order;
+}
+
+/* What decides most comparisons in the usual order, so that they touch neither row nor function. */
+struct sort_key {
+    uint64_t rank, own_samples;
+    uint32_t image_order, app_order;
+    uint32_t id;
+};
+
+static bool has_usual_order(const struct op_rows *rows)
+{
+    const struct op_rows_options *options = &rows->options;
+    return (!options->sort_count ||
+            (options->sort_count == 1 && options->sort[0] == OP_SORT_SAMPLE)) &&
+           rows->selection->columns.count == 1 && options->level == OP_ROWS_FUNCTION &&
+           !options->old && !options->reverse;
+}
+
+static int compare_keys(const void *left, const void *right, void *context)
+{
+    const struct sort_key *a = left, *b = right;
+    if (a->rank != b->rank)
+        return OP_COMPARE(b->rank, a->rank);
+    if (a->own_samples != b->own_samples)
+        return OP_COMPARE(b->own_samples, a->own_samples);
+    if (a->image_order != b->image_order)
+        return OP_COMPARE(a->image_order, b->image_order);
+    if (a->app_order != b->app_order)
+        return OP_COMPARE(a->app_order, b->app_order);
+    const struct op_rows *rows = context;
+    return compare_rows(&rows->rows.items[a->id], &rows->rows.items[b->id], context);
+}
+
+static int sort_rows(struct op_rows *rows)
+{
+    size_t count = rows->rows.count;
+    if (OP_ARRAY_RESERVE(&rows->places, count) || order_paths(rows))
+        return -ENOMEM;
+    struct sort_key *keys = calloc(count + 1, sizeof *keys);
+    if (!keys)
+        return -ENOMEM;
+    bool is_usual = has_usual_order(rows);
+    for (uint32_t id = 0; id < count; id++) {
+        const struct op_row *row = &rows->rows.items[id];
+        if (is_usual)
+            keys[id] = (struct sort_key){row->rank, row->cells[0].samples, row->image_order,
+                                         row->app_order, id};
+        keys[id].id = id;
+    }
+    qsort_r(keys, count, sizeof *keys, compare_keys, rows);
+
+    struct op_row *sorted = calloc(count + 1, sizeof *sorted);
+    for (uint32_t place = 0; sorted && place < count; place++) {
+        sorted[place] = rows->rows.items[keys[place].id];
+        rows->places.items[keys[place].id] = place;
+    }
+    free(keys);
+    if (!sorted)
+        return -ENOMEM;
+    free(rows->rows.items);
+    rows->rows.items = sorted;
+    rows->rows.capacity = count + 1;
+    rows->places.count = count;
+    return 0;
+}
+
+int op_rows_build(struct op_rows *rows, struct op_query *query,
+                  const struct op_selection *selection, const struct op_rows_options *options)
+{
+    rows->query = query;
+    rows->selection = selection;
+    rows->options = *options;
+    struct builder builder = {
+        .rows = rows, .memos = calloc(query->profile->frames.count + 1, sizeof(struct memo))};
+    int status = builder.memos && !OP_ARRAY_RESERVE(&builder.stamps, 1) ? 0 : -ENOMEM;
+    for (size_t i = 0; i < selection->counts.count && !status; i++) {
+        const struct op_count *count = &selection->counts.items[i];
+        status = add_count(&builder, count, count->column, false);
+    }
+    if (!status && options->old)
+        status = add_old_counts(&builder, options->old);
+    free(builder.memos);
+    OP_ARRAY_FREE(&builder.stamps);
+    op_table_free(&builder.detail_ids);
+    if (status)
+        return status;
+    complete_rows(rows);
+    return sort_rows(rows);
+}
+
+void op_rows_free(struct op_rows *rows)
+{
+    OP_ARRAY_FREE(&rows->rows);
+    OP_ARRAY_FREE(&rows->places);
+    OP_ARRAY_FREE(&rows->cells);
+    OP_ARRAY_FREE(&rows->detail_cells);
+    OP_ARRAY_FREE(&rows->details);
+    op_table_free(&rows->ids);
+    *rows = (struct op_rows){0};
+}
+
+const struct op_row *op_rows_find(const struct op_rows *rows, const char *app, uint32_t function)
+{
+    uint64_t id =
+        op_table_get(&rows->ids, (uintptr_t)app_of(rows, app, function), key_of(rows, function));
+    return id ? &rows->rows.items[rows->places.items[id - 1]] : NULL;
+}

@@ -1,0 +1,33 @@
+/* Turns the two kinds of jitdump record that hold source positions into a range's line table. */
+#ifndef LIBRUNTIME_JITDUMP_JITDUMP_LINES_H
+#define LIBRUNTIME_JITDUMP_JITDUMP_LINES_H
+
+#include "libsession/format/range.h"
+#include "libutil/cursor.h"
+#include "libutil/intern.h"
+
+/* All zeroes is ready for use. */
+struct op_jitdump_lines {
+    struct op_buffer table;
+    bool from_v8;
+    /* The scripts seen so far, by the part of their path that Node does not garble. */
+    struct op_intern scripts;
+    struct op_table script_by_tail;
+    size_t script_bytes;
+};
+
+void op_jitdump_lines_free(struct op_jitdump_lines *lines);
+/* Call it with the file of every load that has one. */
+void op_jitdump_lines_note_script(struct op_jitdump_lines *lines, const char *path);
+
+/*
+ * Each takes the body of the record that came before `load`, and completes the load's label and
+ * details, which then point into `lines` and the body. A record about other code is ignored.
+ * False if the record is damaged or too big, in which case the load has no line table.
+ */
+bool op_jitdump_lines_from_debug_info(struct op_jitdump_lines *lines, struct op_cursor body,
+                                      struct op_range_op *load);
+bool op_jitdump_lines_from_source(struct op_jitdump_lines *lines, struct op_cursor body,
+                                  struct op_range_op *load);
+
+#endif

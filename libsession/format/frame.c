@@ -1,0 +1,189 @@
+#include "libsession/format/frame.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "libutil/text.h"
+
+static const char frame_mark[4] = "\xf5OPF";
+
+enum {
+    CODEC_NONE = 0,
+    CODEC_ZSTD = 1,
+    HASHED_HEADER_SIZE = 24,
+    WORTH_COMPRESSING = 64,
+    ZSTD_LEVEL = 1
+};
+
+void op_frame_put_block(struct op_buffer *payload, const struct op_buffer *block)
+{
+    payload->failed |= block->failed;
+    op_buffer_uleb(payload, block->size);
+    op_buffer_put(payload, block->data, block->size);
+}
+
+int op_frame_stage(struct op_buffer *staged, enum op_frame_type type, uint64_t time,
+                   struct op_buffer *payload)
+{
+    staged->failed |= payload->failed || payload->size > OP_FRAME_SIZE_LIMIT;
+    op_buffer_u32(staged, type);
+    op_buffer_u64(staged, time);
+    op_buffer_u64(staged, payload->size);
+    op_buffer_put(staged, payload->data, payload->size);
+    op_buffer_clear(payload);
+    return staged->failed ? -ENOMEM : 0;
+}
+
+bool op_frame_unstage(struct op_cursor *staged, struct op_frame *frame)
+{
+    frame->type = op_cursor_u32(staged);
+    frame->time = op_cursor_u64(staged);
+    frame->payload = op_cursor_take(staged, op_cursor_u64(staged));
+    return !staged->failed;
+}
+
+void op_frame_pack(struct op_buffer *out, const struct op_frame *frame, ZSTD_CCtx *zstd)
+{
+    size_t plain = op_cursor_left(&frame->payload);
+    /* With this room reserved, the buffer does not move while the header is written. */
+    uint8_t *header = op_buffer_room(out, OP_FRAME_HEADER_SIZE + plain);
+    if (!header)
+        return;
+    uint8_t *body = header + OP_FRAME_HEADER_SIZE;
+    size_t stored = plain;
+    if (zstd && plain >= WORTH_COMPRESSING)
+        stored = ZSTD_compressCCtx(zstd, body, plain, frame->payload.next, plain, ZSTD_LEVEL);
+    if (ZSTD_isError(stored) || stored >= plain) {
+        stored = plain;
+        memcpy(body, frame->payload.next, plain);
+    }
+    op_buffer_put(out, frame_mark, sizeof frame_mark);
+    op_buffer_u16(out, (uint16_t)frame->type);
+    op_buffer_u16(out, stored < plain ? CODEC_ZSTD : CODEC_NONE);
+    op_buffer_u32(out, (uint32_t)stored);
+    op_buffer_u32(out, (uint32_t)plain);
+    op_buffer_u64(out, frame->time);
+    op_buffer_u64(out, XXH3_64bits_withSeed(body, stored, XXH3_64bits(header, HASHED_HEADER_SIZE)));
+    out->size += stored;
+}
+
+/* Returns the payload's stored size, or -1. */
+static int64_t read_header(struct op_cursor *file, struct op_frame *frame)
+{
+    const void *mark = op_cursor_bytes(file, sizeof frame_mark);
+    frame->type = op_cursor_u16(file);
+    frame->codec = op_cursor_u16(file);
+    uint32_t stored = op_cursor_u32(file);
+    frame->plain_size = op_cursor_u32(file);
+    frame->time = op_cursor_u64(file);
+    frame->checksum = op_cursor_u64(file);
+    if (!mark || file->failed || memcmp(mark, frame_mark, sizeof frame_mark) != 0 ||
+        stored > frame->plain_size || frame->plain_size > OP_FRAME_SIZE_LIMIT)
+        return -1;
+    frame->header_hash = XXH3_64bits(mark, HASHED_HEADER_SIZE);
+    return stored;
+}
+
+size_t op_frame_stored_size(struct op_cursor header)
+{
+    struct op_frame frame;
+    int64_t stored = read_header(&header, &frame);
+    return stored < 0 ? 0 : OP_FRAME_HEADER_SIZE + (size_t)stored;
+}
+
+enum op_frame_result op_frame_next(struct op_cursor *file, struct op_frame *frame)
+{
+    if (!op_cursor_left(file))
+        return OP_FRAME_END;
+    struct op_cursor rest = *file;
+    int64_t stored = read_header(&rest, frame);
+    if (stored >= 0) {
+        frame->payload = op_cursor_take(&rest, (uint64_t)stored);
+        if (!rest.failed &&
+            frame->checksum ==
+                XXH3_64bits_withSeed(frame->payload.next, (size_t)stored, frame->header_hash)) {
+            *file = rest;
+            return OP_FRAME_FOUND;
+        }
+    }
+    const uint8_t *next =
+        memmem(file->next + 1, op_cursor_left(file) - 1, frame_mark, sizeof frame_mark);
+    file->next = next ? next : file->end;
+    return rest.failed && !next ? OP_FRAME_TORN : OP_FRAME_DAMAGED;
+}
+
+int op_frame_unpack_into(struct op_frame *frame, ZSTD_DCtx *zstd, uint8_t *room)
+{
+    if (frame->codec != CODEC_ZSTD)
+        return frame->codec == CODEC_NONE ? 0 : -EBADMSG;
+    if (ZSTD_decompressDCtx(zstd, room, frame->plain_size, frame->payload.next,
+                            op_cursor_left(&frame->payload)) != frame->plain_size)
+        return -EBADMSG;
+    frame->payload = op_cursor_over(room, frame->plain_size);
+    frame->codec = CODEC_NONE;
+    return 0;
+}
+
+int op_frame_unpack(struct op_frame *frame, ZSTD_DCtx *zstd, struct op_buffer *space)
+{
+    if (frame->codec == CODEC_NONE)
+        return 0;
+    op_buffer_clear(space);
+    uint8_t *room = op_buffer_room(space, frame->plain_size);
+    return room ? op_frame_unpack_into(frame, zstd, room) : -ENOMEM;
+}
+
+bool op_segment_header_is_intact(struct op_cursor *file, uint32_t *version)
+{
+    const void *magic = op_cursor_bytes(file, 8);
+    *version = op_cursor_u32(file);
+    return op_cursor_u32(file) == ~*version && magic && !memcmp(magic, OP_SEGMENT_MAGIC, 8);
+}
+
+int op_segment_open(int folder, const struct op_segment_name *name)
+{
+    int fd = openat(folder, name->text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    return fd < 0 ? -errno : fd;
+}
+
+struct op_segment_name op_segment_name(uint64_t number)
+{
+    struct op_segment_name name;
+    snprintf(name.text, sizeof name.text, "%010" PRIu64 OP_SEGMENT_SUFFIX, number);
+    return name;
+}
+
+static int compare_numbers(const void *a, const void *b)
+{
+    return OP_COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+int op_segments_list(int folder, struct op_segment_numbers *numbers)
+{
+    int fd = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+    if (!listing) {
+        int status = -errno;
+        if (fd >= 0)
+            close(fd);
+        return status;
+    }
+    int status = 0;
+    numbers->count = 0;
+    for (const struct dirent *entry; !status && (entry = readdir(listing));) {
+        uint64_t number;
+        if (!op_parse_decimal(entry->d_name, strcspn(entry->d_name, "."), &number) ||
+            strcmp(entry->d_name, op_segment_name(number).text) != 0)
+            continue;
+        if (!(status = OP_ARRAY_RESERVE(numbers, numbers->count + 1)))
+            numbers->items[numbers->count++] = number;
+    }
+    closedir(listing);
+    OP_ARRAY_SORT(numbers, compare_numbers);
+    return status;
+}

@@ -1,0 +1,70 @@
+/* What both the writing and the reading side of a session speak of. */
+#ifndef LIBSESSION_FORMAT_MODEL_H
+#define LIBSESSION_FORMAT_MODEL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct op_event_info {
+    const char *name; /* as the report shows it */
+    const char *description;
+    const char *unit;   /* of a weight: "nanoseconds", "cycles", "events" */
+    uint64_t period;    /* the weight of every sample, or 0 where each has its own */
+    uint64_t frequency; /* samples a second that were asked for, or 0 */
+    uint64_t unit_mask;
+};
+
+struct op_label {
+    const char *key, *value;
+};
+
+/* Where and how a recording was made. No string is NULL. */
+struct op_run_info {
+    const char *host, *boot_id, *kernel_release;
+    const char *architecture; /* as uname gives it */
+    const char *cpu_model;
+    uint32_t cpu_mhz;
+    bool has_stacks;
+    const struct op_event_info *events;
+    size_t event_count;
+    const struct op_label *labels;
+    size_t label_count;
+};
+
+/* What went wrong while recording. These numbers are stored. */
+enum op_tally {
+    OP_TALLY_LOST_RING = 0,    /* samples that the kernel had no room for */
+    OP_TALLY_LOST_MEMORY = 1,  /* samples dropped at one of our limits, or for lack of memory */
+    OP_TALLY_LOST_WRITE = 2,   /* samples that could not be written */
+    OP_TALLY_LOST_RECORDS = 3, /* mmap, fork and exit records that the kernel had no room for */
+    OP_TALLY_THROTTLED = 4,    /* times that the kernel slowed the sampling */
+    OP_TALLY_FILTERED = 5,     /* samples outside --image or the chosen processes */
+    /* Stacks that end in [truncated], by cause. */
+    OP_TALLY_CUT_STACK_COPY = 6, /* the copy of the stack ran out */
+    OP_TALLY_CUT_NO_RULE = 7,    /* no unwind rule and no usable frame pointer */
+    OP_TALLY_CUT_BAD_FRAME = 8,  /* a rule led somewhere that cannot be a caller */
+    OP_TALLY_CUT_DEPTH = 9,      /* the depth limit */
+    OP_TALLY_CUT_NO_TABLE = 10,  /* an unwind table was not ready in time */
+    OP_TALLY_COUNT
+};
+
+static inline uint64_t op_samples_lost(const uint64_t tallies[OP_TALLY_COUNT])
+{
+    return tallies[OP_TALLY_LOST_RING] + tallies[OP_TALLY_LOST_MEMORY] +
+           tallies[OP_TALLY_LOST_WRITE];
+}
+
+/* These numbers are stored. */
+enum op_image_type {
+    OP_IMAGE_FILE = 0,
+    OP_IMAGE_KERNEL = 1, /* its core text */
+    OP_IMAGE_VDSO = 2,
+    OP_IMAGE_ANON = 3,        /* a process's memory that is no file's code */
+    OP_IMAGE_KERNEL_ANON = 4, /* the kernel outside its core text */
+    OP_IMAGE_TRUNCATED = 5,   /* stands for the callers that a walk did not reach */
+    OP_IMAGE_INTERPRETED = 6, /* functions of an imported profile, at made-up addresses */
+    OP_IMAGE_RANGE = 7,       /* made by the reader, for a named range */
+};
+
+#endif

@@ -1,0 +1,405 @@
+/*
+ * Operations are stored as they arrived, which is not the order of their times, and a sample may be
+ * named by one that came long after it. Replaying them would mean holding samples back until the
+ * end of the profile. Instead, one question is answered directly: of the operations that cover this
+ * address, which is the last before this time, and which the first after it?
+ *
+ * Each scope (a process, the global ranges, the kernel's) gets a segment tree over the addresses
+ * where its operations begin and end. An operation is listed in the few nodes that make up its
+ * range, and every list is in time order, so a question is one binary search in each node from a
+ * leaf to the root, however often the address was reused. A tree is built when it is first asked.
+ */
+#include "libsession/read/history.h"
+
+#include <errno.h>
+
+struct scope {
+    OP_ARRAY(struct op_history_op) ops; /* in time order once the tree is built */
+    OP_ARRAY(uint64_t) edges;           /* leaf i is [edges[i], edges[i + 1]) */
+    size_t *list_ends;                  /* by node; a list begins where the one before it ends */
+    uint32_t *lists;                    /* indexes of operations */
+    struct op_table repeated;           /* while loading: (serial, start) -> index plus one */
+};
+
+struct span {
+    uint64_t start, end;
+};
+
+struct op_history {
+    struct op_intern *strings;
+    struct op_table processes; /* (pid, birth) -> struct scope */
+    struct scope global, kernel;
+    struct op_table details; /* (serial, time) -> struct op_range_details, in `strings` */
+    OP_ARRAY(struct span) touched;
+};
+
+struct op_history *op_history_create(struct op_intern *strings)
+{
+    struct op_history *history = calloc(1, sizeof *history);
+    if (history)
+        history->strings = strings;
+    return history;
+}
+
+static void free_scope(struct scope *scope)
+{
+    OP_ARRAY_FREE(&scope->ops);
+    OP_ARRAY_FREE(&scope->edges);
+    free(scope->list_ends);
+    free(scope->lists);
+    op_table_free(&scope->repeated);
+}
+
+void op_history_destroy(struct op_history *history)
+{
+    if (!history)
+        return;
+    size_t position = 0;
+    for (struct op_table_entry *entry; (entry = op_table_next(&history->processes, &position));) {
+        free_scope((struct scope *)(uintptr_t)entry->value);
+        free((void *)(uintptr_t)entry->value);
+    }
+    free_scope(&history->global);
+    free_scope(&history->kernel);
+    op_table_free(&history->processes);
+    op_table_free(&history->details);
+    OP_ARRAY_FREE(&history->touched);
+    free(history);
+}
+
+static struct scope *scope_for(struct op_history *history, uint64_t kind, struct op_process_key key)
+{
+    if (kind != OP_SCOPE_PROCESS)
+        return kind == OP_SCOPE_GLOBAL ? &history->global : &history->kernel;
+    struct scope *scope = op_table_get_pointer(&history->processes, key.pid, key.birth);
+    if (!scope && (scope = calloc(1, sizeof *scope)) &&
+        op_table_put(&history->processes, key.pid, key.birth, (uintptr_t)scope)) {
+        free(scope);
+        return NULL;
+    }
+    return scope;
+}
+
+/* These two leave pointers into the frame. */
+static struct op_bytes read_bytes(struct op_cursor *in)
+{
+    struct op_cursor block = op_cursor_take(in, op_cursor_uleb(in));
+    return (struct op_bytes){block.next, op_cursor_left(&block)};
+}
+
+static void read_add(struct op_cursor *in, struct op_history_op *op,
+                     struct op_range_details *details)
+{
+    op->origin = op->start - op_cursor_uleb(in);
+    op->size = op->end + op_cursor_uleb(in) - op->origin;
+    op->label.flags = (uint32_t)op_cursor_uleb(in);
+    op->label.name = op_cursor_string(in);
+    op->label.image = op_cursor_string(in);
+    op->label.file = op_cursor_string(in);
+    op->label.line = (uint32_t)op_cursor_uleb(in);
+    details->lines = read_bytes(in);
+    details->code = read_bytes(in);
+}
+
+/* These two point to the history's copy, or to NULL for an empty one. False without memory. */
+static bool keep_text(struct op_history *history, const char **text)
+{
+    bool is_empty = !*text || !**text;
+    *text = is_empty ? NULL : op_intern_string(history->strings, *text);
+    return is_empty || *text;
+}
+
+static bool keep_bytes(struct op_history *history, struct op_bytes *bytes)
+{
+    bytes->data = bytes->size ? op_intern_bytes(history->strings, bytes->data, bytes->size) : NULL;
+    return !bytes->size || bytes->data;
+}
+
+static int keep_details(struct op_history *history, const struct op_history_op *op,
+                        struct op_range_details details)
+{
+    if (!details.lines.size && !details.code.size)
+        return 0;
+    const void *kept = keep_bytes(history, &details.lines) && keep_bytes(history, &details.code)
+                           ? op_intern_bytes(history->strings, &details, sizeof details)
+                           : NULL;
+    return kept ? op_table_put(&history->details, op->serial, op->time, (uintptr_t)kept) : -ENOMEM;
+}
+
+/* A range that is hit all day is repeated by a hundred segments, and is kept once for them all. */
+static int keep_op(struct op_history *history, struct scope *scope, struct op_history_op op,
+                   bool repeats)
+{
+    uint64_t known = repeats ? op_table_get(&scope->repeated, op.serial, op.start) : 0;
+    if (known && scope->ops.items[known - 1].time == op.time &&
+        scope->ops.items[known - 1].end == op.end)
+        return 0;
+    if (!keep_text(history, &op.label.name) || !keep_text(history, &op.label.image) ||
+        !keep_text(history, &op.label.file) ||
+        OP_ARRAY_RESERVE(&scope->ops, scope->ops.count + 1) ||
+        OP_ARRAY_RESERVE(&history->touched, history->touched.count + 1))
+        return -ENOMEM;
+    scope->ops.items[scope->ops.count++] = op;
+    if (op.size)
+        history->touched.items[history->touched.count++] = (struct span){op.start, op.end};
+    return repeats ? op_table_put(&scope->repeated, op.serial, op.start, scope->ops.count) : 0;
+}
+
+int op_history_load(struct op_history *history, struct op_cursor *in, bool repeats)
+{
+    struct op_history_op last = {0};
+    struct op_process_key process = {0};
+    while (op_cursor_left(in)) {
+        uint64_t verb = op_cursor_uleb(in), kind = op_cursor_uleb(in);
+        if (kind == OP_SCOPE_PROCESS) {
+            process.pid = (uint32_t)op_cursor_uleb(in);
+            process.birth += (uint64_t)op_cursor_zigzag(in);
+        }
+        struct op_history_op op = {0};
+        struct op_range_details details = {0};
+        op.time = last.time += (uint64_t)op_cursor_zigzag(in);
+        op.serial = last.serial += (uint64_t)op_cursor_zigzag(in);
+        op.start = last.start += (uint64_t)op_cursor_zigzag(in);
+        op.end = op.start + op_cursor_uleb(in);
+        if (verb == OP_RANGE_ADD)
+            read_add(in, &op, &details);
+        if (in->failed || verb > OP_RANGE_REMOVE || kind > OP_SCOPE_KERNEL)
+            return -EBADMSG;
+        if (op.end <= op.start)
+            continue;
+        struct scope *scope = scope_for(history, kind, process);
+        if (!scope || keep_details(history, &op, details) || keep_op(history, scope, op, repeats))
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+/* Also for spans, which begin with their start. */
+static int compare_addresses(const void *a, const void *b)
+{
+    return OP_COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+void op_history_seal(struct op_history *history)
+{
+    OP_ARRAY_SORT(&history->touched, compare_addresses);
+    struct span *spans = history->touched.items;
+    size_t merged = 0;
+    for (size_t i = 0; i < history->touched.count; i++) {
+        if (merged && spans[i].start <= spans[merged - 1].end)
+            spans[merged - 1].end = OP_MAX(spans[merged - 1].end, spans[i].end);
+        else
+            spans[merged++] = spans[i];
+    }
+    history->touched.count = merged;
+}
+
+bool op_history_touches(const struct op_history *history, uint64_t first, uint64_t last)
+{
+    const struct span *spans = history->touched.items;
+    size_t rank = op_sorted_rank(spans, history->touched.count, sizeof *spans, last);
+    return rank && first < spans[rank - 1].end;
+}
+
+static int compare_ops(const void *left, const void *right)
+{
+    const struct op_history_op *a = left, *b = right;
+    return a->time != b->time ? OP_COMPARE(a->time, b->time) : OP_COMPARE(a->serial, b->serial);
+}
+
+/* How many edges are at or below the address. It has no branch that would be mispredicted. */
+static size_t edge_rank(const struct scope *scope, uint64_t address)
+{
+    const uint64_t *low = scope->edges.items;
+    for (size_t count = scope->edges.count; count > 1; count -= count / 2)
+        low += low[count / 2] <= address ? count / 2 : 0;
+    return (size_t)(low - scope->edges.items) + (*low <= address);
+}
+
+/* Run twice: to count each node's operations, then, with the lists allocated, to fill them. */
+static void distribute(struct scope *scope)
+{
+    size_t leaves = scope->edges.count;
+    for (size_t i = 0; i < scope->ops.count; i++) {
+        size_t low = leaves + edge_rank(scope, scope->ops.items[i].start) - 1;
+        size_t high = leaves + edge_rank(scope, scope->ops.items[i].end) - 1;
+        for (; low < high; low = (low + 1) / 2, high /= 2) {
+            size_t nodes[2] = {low & 1 ? low : 0, high & 1 ? high - 1 : 0};
+            for (size_t side = 0; side < 2; side++) {
+                if (!nodes[side])
+                    continue;
+                size_t place = scope->list_ends[nodes[side]]++;
+                if (scope->lists)
+                    scope->lists[place] = (uint32_t)i;
+            }
+        }
+    }
+}
+
+static int build_tree(struct scope *scope)
+{
+    size_t count = scope->ops.count;
+    if (count > UINT32_MAX || OP_ARRAY_RESERVE(&scope->edges, 2 * count))
+        return -ENOMEM;
+    op_table_free(&scope->repeated);
+    OP_ARRAY_SORT(&scope->ops, compare_ops);
+    uint64_t *edges = scope->edges.items;
+    for (size_t i = 0; i < count; i++) {
+        edges[2 * i] = scope->ops.items[i].start;
+        edges[2 * i + 1] = scope->ops.items[i].end;
+    }
+    qsort(edges, 2 * count, sizeof *edges, compare_addresses);
+    size_t leaves = 1;
+    for (size_t i = 1; i < 2 * count; i++) {
+        if (edges[i] != edges[leaves - 1])
+            edges[leaves++] = edges[i];
+    }
+    scope->edges.count = leaves;
+
+    free(scope->list_ends);
+    if (!(scope->list_ends = calloc(2 * leaves, sizeof *scope->list_ends)))
+        return -ENOMEM;
+    distribute(scope);
+    size_t total = 0;
+    for (size_t node = 0; node < 2 * leaves; node++) {
+        size_t length = scope->list_ends[node];
+        scope->list_ends[node] = total;
+        total += length;
+    }
+    if (!(scope->lists = calloc(total + 1, sizeof *scope->lists)))
+        return -ENOMEM;
+    distribute(scope);
+    return 0;
+}
+
+struct neighbours {
+    struct op_history_op *before, *after;
+};
+
+/* The operations on `address` that are nearest to `moment` on each side; an equal one is before. */
+static struct neighbours search(const struct scope *scope, uint64_t address,
+                                const struct op_history_op *moment)
+{
+    struct neighbours found = {0};
+    size_t rank = scope->lists ? edge_rank(scope, address) : 0;
+    for (size_t node = rank ? scope->edges.count + rank - 1 : 0; node; node /= 2) {
+        struct op_history_op *ops = scope->ops.items;
+        size_t first = scope->list_ends[node - 1], last = scope->list_ends[node], low = first;
+        for (size_t high = last; low < high;) {
+            size_t middle = low + (high - low) / 2;
+            if (compare_ops(&ops[scope->lists[middle]], moment) <= 0)
+                low = middle + 1;
+            else
+                high = middle;
+        }
+        if (low > first && (!found.before || &ops[scope->lists[low - 1]] > found.before))
+            found.before = &ops[scope->lists[low - 1]];
+        if (low < last && (!found.after || &ops[scope->lists[low]] < found.after))
+            found.after = &ops[scope->lists[low]];
+    }
+    return found;
+}
+
+struct inquiry {
+    struct op_history *history;
+    const struct op_history_question *question;
+    struct op_history_answer *answer;
+    int status;
+};
+
+/* Searches a scope at `time`, and narrows the span over which the answer holds. */
+static struct neighbours consult(struct inquiry *inquiry, struct scope *scope, uint64_t time)
+{
+    if (!scope || !scope->ops.count)
+        return (struct neighbours){0};
+    if (!scope->lists && build_tree(scope))
+        inquiry->status = -ENOMEM;
+    struct op_history_op moment = {.time = time, .serial = UINT64_MAX};
+    struct neighbours found = search(scope, inquiry->question->address, &moment);
+    struct op_history_answer *answer = inquiry->answer;
+    if (found.before)
+        answer->from = OP_MAX(answer->from, found.before->time);
+    if (found.after && found.after->time > inquiry->question->time)
+        answer->until = OP_MIN(answer->until, found.after->time);
+    return found;
+}
+
+static struct op_history_op *newer(struct op_history_op *a, struct op_history_op *b)
+{
+    return !a || (b && compare_ops(b, a) > 0) ? b : a;
+}
+
+static struct op_history_op *if_added(struct op_history_op *op)
+{
+    return op && op->size ? op : NULL;
+}
+
+/* The next range to come at the address, if it is one that names earlier samples. */
+static struct op_history_op *late_name(const struct scope *scope, uint64_t address,
+                                       struct op_history_op *next)
+{
+    while (next && !next->size)
+        next = search(scope, address, next).after;
+    return next && !(next->label.flags & OP_RANGE_EXACT) ? next : NULL;
+}
+
+/* A range without a pid covers a file's code only in a process that was running at its time. */
+static struct op_history_op *if_it_covers(const struct op_history_question *question,
+                                          struct op_history_op *op)
+{
+    if (!op || !question->in_file)
+        return op;
+    bool had_ended = question->process_end && question->process_end <= op->time;
+    return question->process->key.birth <= op->time && !had_ended ? op : NULL;
+}
+
+static struct scope *scope_of(struct op_history *history, struct op_process_key key)
+{
+    return op_table_get_pointer(&history->processes, key.pid, key.birth);
+}
+
+int op_history_ask(struct op_history *history, const struct op_history_question *question,
+                   struct op_history_answer *answer)
+{
+    *answer = (struct op_history_answer){.until = UINT64_MAX};
+    struct inquiry inquiry = {history, question, answer, 0};
+    const struct op_process_def *process = question->process;
+
+    struct scope *own_scope = scope_of(history, process->key);
+    struct neighbours own = consult(&inquiry, own_scope, question->time);
+    uint64_t forked = process->key.birth;
+    for (uint32_t i = 0; i < process->ancestor_count; i++) {
+        struct scope *ancestor = scope_of(history, process->ancestors[i]);
+        own.before =
+            newer(own.before, consult(&inquiry, ancestor, OP_MIN(forked, question->time)).before);
+        forked = process->ancestors[i].birth;
+    }
+    if ((answer->range = if_added(own.before)))
+        return inquiry.status;
+
+    struct neighbours global = consult(&inquiry, &history->global, question->time);
+    struct neighbours kernel = consult(&inquiry, &history->kernel, question->time);
+    answer->range = newer(if_it_covers(question, if_added(global.before)), if_added(kernel.before));
+    /* A module's code outside its functions has no name either. */
+    if (question->has_name || (answer->range && answer->range->label.name))
+        return inquiry.status;
+
+    struct op_history_op *late = late_name(own_scope, question->address, own.after);
+    if (!late)
+        late = if_it_covers(question, late_name(&history->global, question->address, global.after));
+    if (!late)
+        late = late_name(&history->kernel, question->address, kernel.after);
+    if (late) {
+        answer->range = late;
+        answer->late = true;
+    }
+    return inquiry.status;
+}
+
+struct op_range_details op_history_details(const struct op_history *history,
+                                           const struct op_history_op *range)
+{
+    const struct op_range_details *details =
+        op_table_get_pointer(&history->details, range->serial, range->time);
+    return details ? *details : (struct op_range_details){0};
+}

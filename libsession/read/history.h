@@ -1,0 +1,51 @@
+/* What each address was called at each time, from the stored range operations of one boot. */
+#ifndef LIBSESSION_READ_HISTORY_H
+#define LIBSESSION_READ_HISTORY_H
+
+#include "libsession/write/encoder.h"
+#include "libutil/cursor.h"
+#include "libutil/intern.h"
+
+struct op_history;
+
+struct op_history_op {
+    uint64_t time, serial;
+    uint64_t start, end;
+    uint64_t origin, size; /* the whole of the code; a size of 0 marks a removal */
+    struct op_range_label label;
+    uint32_t resolved; /* for the asker's use; 0 at first */
+};
+
+/* Names and details are kept in `strings`, which must outlive the history. */
+struct op_history *op_history_create(struct op_intern *strings);
+void op_history_destroy(struct op_history *history);
+
+/* Adds a ranges or repeats frame, from after its boot id. 0, -EBADMSG or -ENOMEM. */
+int op_history_load(struct op_history *history, struct op_cursor *in, bool repeats);
+/* Between the last load and the first question. */
+void op_history_seal(struct op_history *history);
+
+/* False if no range ever covered an address in [first, last], in any process. */
+bool op_history_touches(const struct op_history *history, uint64_t first, uint64_t last);
+
+struct op_history_question {
+    const struct op_process_def *process;
+    uint64_t process_end; /* its exec or exit; 0 if unknown */
+    uint64_t address, time;
+    bool in_file;  /* the address is in an ELF file's own code */
+    bool has_name; /* a symbol names it, so that no later range does */
+};
+
+struct op_history_answer {
+    struct op_history_op *range; /* or NULL */
+    bool late;                   /* the range came after the question's time */
+    uint64_t from, until;        /* the answer is the same for all times in [from, until) */
+};
+
+/* Returns 0 or -ENOMEM. */
+int op_history_ask(struct op_history *history, const struct op_history_question *question,
+                   struct op_history_answer *answer);
+struct op_range_details op_history_details(const struct op_history *history,
+                                           const struct op_history_op *range);
+
+#endif

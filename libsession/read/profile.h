@@ -1,0 +1,149 @@
+/*
+ * Reads profiles, also while they are written. It gives every sample its final names, those of
+ * generated code included, and interns what it meets: equal things get one id, across segments,
+ * folders and hosts. Ids are dense and index the tables below; pointers to strings last until the
+ * profile is destroyed. Tables grow, and so move, during a read.
+ */
+#ifndef LIBSESSION_READ_PROFILE_H
+#define LIBSESSION_READ_PROFILE_H
+
+#include "libsession/format/model.h"
+#include "libsession/format/range.h"
+#include "libutil/array.h"
+#include "libutil/error.h"
+
+enum op_code_kind {
+    OP_CODE_USER,
+    OP_CODE_KERNEL,
+    OP_CODE_MODULE,
+    OP_CODE_JIT,
+    OP_CODE_UNKNOWN
+};
+
+/* One version of a file, or a stand-in. Two images may have the same path. */
+struct op_profile_image {
+    enum op_image_type type;
+    enum op_code_kind kind;
+    const char *path;     /* or "anon (tgid:42 range:0x1000-0x1fff)", "[jit]", a module's name... */
+    const char *build_id; /* hex, or NULL */
+    uint64_t file_size, modified; /* 0 if unknown */
+    /* For OP_IMAGE_ANON and OP_IMAGE_KERNEL_ANON: what an add_mapping would have to cover. */
+    uint32_t pid;
+    uint64_t start, end;
+};
+
+/* Each compilation of a generated function is a symbol of its own, with the same name. */
+struct op_profile_symbol {
+    uint32_t image;
+    const char *name;       /* raw. Without a symbol: "FILE+0xSTART" or the image's path */
+    bool named;             /* false for those two stand-ins */
+    uint64_t address, size; /* in the terms of a frame's `address`; 0 for the image's path */
+    const char *file;       /* only where it was announced; else NULL */
+    uint32_t line;
+    struct op_bytes lines, code; /* of generated code, by offset from `address` */
+};
+
+struct op_profile_mapping {
+    uint32_t image;
+    uint64_t start, end, offset;
+};
+
+struct op_profile_frame {
+    uint32_t symbol;
+    /* The rest is 0 unless the profile keeps addresses. */
+    uint32_t mapping; /* 0 for a named range; only with OP_KEEP_MAPPINGS */
+    uint64_t address; /* link-time in an ELF image, else run-time; a caller's is inside the call */
+    uint64_t runtime_address; /* only with OP_KEEP_MAPPINGS */
+};
+
+/* Stack 0 is the empty one. A stack's id is always above its caller's. */
+struct op_profile_stack {
+    uint32_t frame; /* the leaf */
+    uint32_t caller;
+};
+
+struct op_profile_thread {
+    uint32_t run;
+    uint32_t pid, tid;
+    const char *app;     /* the program's path; the kernel's image for its own threads */
+    const char *command; /* the thread's name */
+    const char *cgroup;  /* "" if unknown */
+};
+
+struct op_profile_count {
+    uint32_t stack;
+    uint64_t samples, weight;
+};
+
+/* Samples of one thread, CPU and event in one slice. A stack may be listed more than once. */
+struct op_profile_group {
+    uint64_t time, duration; /* nanoseconds; since 1970 */
+    uint32_t thread, cpu, event;
+    const struct op_profile_count *counts; /* valid during the visit */
+    size_t count;
+};
+
+/* Samples that the visitor's `bucket` put together. A pair may be listed more than once. */
+struct op_profile_sum {
+    uint32_t bucket, stack;
+    uint64_t samples, weight;
+};
+
+/* More detail costs memory and time on long profiles. */
+enum op_profile_detail {
+    OP_KEEP_SYMBOLS,
+    OP_KEEP_ADDRESSES,
+    OP_KEEP_MAPPINGS
+};
+
+struct op_profile {
+    OP_ARRAY(struct op_run_info) runs;
+    OP_ARRAY(struct op_event_info) events;
+    OP_ARRAY(struct op_profile_thread) threads;
+    OP_ARRAY(struct op_profile_image) images;
+    OP_ARRAY(struct op_profile_symbol) symbols;
+    OP_ARRAY(struct op_profile_mapping) mappings; /* mapping 0 is none */
+    OP_ARRAY(struct op_profile_frame) frames;
+    OP_ARRAY(struct op_profile_stack) stacks;
+    struct op_profile_index *index; /* private */
+};
+
+struct op_profile *op_profile_create(enum op_profile_detail detail);
+void op_profile_destroy(struct op_profile *profile);
+
+struct op_profile_visitor {
+    /* Nanoseconds since 1970; 0 for no bound. A slice is in if its middle is in [since, until). */
+    uint64_t since, until;
+    bool leaves_only; /* deliver each stack as its leaf alone, which is faster */
+    void *context;
+    /* Optional; sees the group before its counts are decoded, and returns false to skip it. */
+    bool (*wants)(void *context, const struct op_profile_group *group);
+    /* A non-zero result ends the read and is returned. */
+    int (*group)(void *context, const struct op_profile_group *group);
+    /*
+     * A visitor that only adds up is served much faster by these two in place of `group`. The first
+     * sees a group without its counts, and numbers its bucket from 1 up, or returns 0 for lack of
+     * memory.
+     */
+    uint32_t (*bucket)(void *context, const struct op_profile_group *group);
+    int (*sums)(void *context, const struct op_profile_sum *sums, size_t count);
+    /* Optional: damage that was skipped, as one line. */
+    void (*warning)(void *context, const char *text);
+    /* Optional: the executable mappings of the sampled processes, oldest first. */
+    void (*process_mapping)(void *context, uint32_t pid, const struct op_profile_mapping *mapping);
+    /* Optional: how far the read has come. */
+    void (*progress)(void *context, size_t segments_done, size_t segments);
+};
+
+struct op_profile_summary {
+    size_t segments;
+    uint64_t first_time, last_time; /* what the folder covers, whatever the bounds; 0 if nothing */
+    uint64_t tallies[OP_TALLY_COUNT]; /* within the bounds */
+};
+
+/* Reads one folder, such as DIR/samples/current, oldest slice first. May be called again. */
+int op_profile_read(struct op_profile *profile, const char *folder,
+                    const struct op_profile_visitor *visitor, struct op_profile_summary *summary,
+                    struct op_error *error);
+
+#endif

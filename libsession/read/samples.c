@@ -1,0 +1,338 @@
+/*
+ * A segment names the same stacks second after second. For a visitor that only adds up, they are
+ * added up here under the segment's own ids, and each is resolved once, at the end. Nearly every
+ * stack is only ever seen in one bucket, so there is one total for each, and a count for another
+ * bucket is resolved at once and passed on. Timed samples are only set aside.
+ *
+ * Reading is bound by cache misses. The end goes bucket by bucket, because the symbols, ranges and
+ * stacks of one application fit in the cache where the machine's do not. It also gives them
+ * neighbouring ids in the profile, from which every view gains.
+ */
+#include "libsession/read/samples.h"
+
+#include "libsession/read/catalog.h"
+
+enum {
+    SUM_BATCH = 1024,
+    TIMED_LIMIT = 1 << 20,
+    LOOKAHEAD = 24
+};
+
+struct op_stored_count {
+    uint64_t stack, samples, weight;
+    uint64_t time; /* only of a timed sample */
+};
+
+struct op_stack_total {
+    uint32_t bucket; /* 0 until it has one; OP_STACK_VARIES if it takes none */
+    uint32_t samples;
+};
+
+struct timed_sample {
+    uint32_t stack, process;
+    uint64_t time, weight;
+};
+
+struct summed_stack {
+    uint32_t stack, samples;
+};
+
+/* What a bucket has got from this segment. */
+struct op_bucket {
+    bool is_used;
+    uint64_t period; /* of the samples in its totals */
+    OP_ARRAY(struct timed_sample) timed;
+    OP_ARRAY(struct summed_stack) stacks; /* filled at the end */
+};
+
+struct stored_group {
+    uint32_t process;
+    uint64_t period;
+    struct op_sample_time slice;
+    struct op_cursor counted, timed;
+    size_t first_timed; /* among its decoded counts */
+};
+
+static int check_memory(const struct op_sample_reader *reader)
+{
+    return reader->resolver->profile->index->failed ? op_fail_memory(reader->error) : 0;
+}
+
+int op_samples_start(struct op_sample_reader *reader)
+{
+    if (!reader->visitor->sums)
+        return 0;
+    size_t count = reader->resolver->stacks.count;
+    if (OP_ARRAY_RESERVE(&reader->totals, count) || OP_ARRAY_RESERVE(&reader->sums, SUM_BATCH))
+        return op_fail_memory(reader->error);
+    for (size_t i = 0; i < count; i++) {
+        bool varies = op_stack_varies(reader->resolver, i);
+        reader->totals.items[i] = (struct op_stack_total){.bucket = varies ? OP_STACK_VARIES : 0};
+    }
+    reader->totals.count = count;
+    reader->weights.count = 0;
+    return 0;
+}
+
+static void free_bucket(struct op_bucket *bucket)
+{
+    OP_ARRAY_FREE(&bucket->timed);
+    OP_ARRAY_FREE(&bucket->stacks);
+}
+
+void op_samples_free(struct op_sample_reader *reader)
+{
+    OP_ARRAY_FREE(&reader->stored);
+    OP_ARRAY_FREE(&reader->counts);
+    OP_ARRAY_FREE(&reader->totals);
+    OP_ARRAY_FREE(&reader->weights);
+    for (size_t i = 0; i < reader->buckets.count; i++)
+        free_bucket(&reader->buckets.items[i]);
+    OP_ARRAY_FREE(&reader->buckets);
+    OP_ARRAY_FREE(&reader->sums);
+}
+
+/* Each count takes at least a byte, and the caller has made room. False if they make no sense. */
+static bool decode_counts(struct op_sample_reader *reader, struct stored_group *group)
+{
+    struct op_stored_count *next = reader->stored.items;
+    const struct op_stack_total *totals = reader->totals.items;
+    uint64_t period = group->period, stacks = reader->resolver->stacks.count;
+    struct op_cursor counted = group->counted, timed = group->timed;
+    for (uint64_t stack = 0; op_cursor_left(&counted); next++) {
+        uint64_t step = op_frame_number(&counted);
+        stack += step >> 1;
+        next->stack = stack < stacks ? stack : 0;
+        if (totals)
+            __builtin_prefetch(&totals[next->stack], 1);
+        next->samples = step & 1 ? op_cursor_uleb(&counted) : 1;
+        next->weight = period ? next->samples * period : op_cursor_uleb(&counted);
+    }
+    group->first_timed = (size_t)(next - reader->stored.items);
+    for (uint64_t time = 0, last_gap = 0; op_cursor_left(&timed); next++) {
+        uint64_t stack = op_frame_number(&timed);
+        uint64_t gap = last_gap + (uint64_t)op_frame_signed(&timed);
+        last_gap = time ? gap : 0;
+        time += gap;
+        *next = (struct op_stored_count){stack < stacks ? stack : 0, 1,
+                                         period ? period : op_cursor_uleb(&timed), time};
+    }
+    reader->stored.count = (size_t)(next - reader->stored.items);
+    return !counted.failed && !timed.failed;
+}
+
+static inline struct op_profile_count resolve_count(struct op_sample_reader *reader,
+                                                    const struct stored_group *group, size_t i)
+{
+    const struct op_stored_count *count = &reader->stored.items[i];
+    struct op_sample_time when =
+        i < group->first_timed ? group->slice : (struct op_sample_time){count->time, count->time};
+    return (struct op_profile_count){
+        op_resolve_stack(reader->resolver, (uint32_t)count->stack, group->process, when),
+        count->samples, count->weight};
+}
+
+static int deliver_group(struct op_sample_reader *reader, const struct stored_group *stored,
+                         struct op_profile_group *group)
+{
+    if (OP_ARRAY_RESERVE(&reader->counts, reader->stored.count))
+        return op_fail_memory(reader->error);
+    for (size_t i = 0; i < reader->stored.count; i++)
+        reader->counts.items[i] = resolve_count(reader, stored, i);
+    group->counts = reader->counts.items;
+    group->count = reader->stored.count;
+    int status = check_memory(reader);
+    const struct op_profile_visitor *visitor = reader->visitor;
+    return status || !visitor->group ? status : visitor->group(visitor->context, group);
+}
+
+static int deliver_sums(struct op_sample_reader *reader)
+{
+    size_t count = reader->sums.count;
+    reader->sums.count = 0;
+    int status = check_memory(reader);
+    return status ? status
+                  : reader->visitor->sums(reader->visitor->context, reader->sums.items, count);
+}
+
+static inline int pass_on(struct op_sample_reader *reader, struct op_profile_sum sum)
+{
+    reader->sums.items[reader->sums.count++] = sum;
+    return reader->sums.count == SUM_BATCH ? deliver_sums(reader) : 0;
+}
+
+static int pass_on_timed(struct op_sample_reader *reader, uint32_t id)
+{
+    struct op_bucket *bucket = &reader->buckets.items[id];
+    const struct timed_sample *timed = bucket->timed.items;
+    size_t count = bucket->timed.count;
+    int status = 0;
+    for (size_t i = 0; !status && i < count; i++) {
+        op_resolver_expect(reader->resolver, timed[OP_MIN(i + LOOKAHEAD, count - 1)].stack);
+        op_resolver_expect_soon(reader->resolver,
+                                timed[OP_MIN(i + LOOKAHEAD / 2, count - 1)].stack);
+        uint32_t stack = op_resolve_stack(reader->resolver, timed[i].stack, timed[i].process,
+                                          (struct op_sample_time){timed[i].time, timed[i].time});
+        status = pass_on(reader, (struct op_profile_sum){id, stack, 1, timed[i].weight});
+    }
+    reader->timed_count -= count;
+    bucket->timed.count = 0;
+    return status;
+}
+
+static int pass_on_totals(struct op_sample_reader *reader, uint32_t id)
+{
+    struct op_bucket *bucket = &reader->buckets.items[id];
+    const struct summed_stack *summed = bucket->stacks.items;
+    size_t count = bucket->stacks.count;
+    int status = 0;
+    for (size_t i = 0; !status && i < count; i++) {
+        op_resolver_expect(reader->resolver, summed[OP_MIN(i + LOOKAHEAD, count - 1)].stack);
+        op_resolver_expect_soon(reader->resolver,
+                                summed[OP_MIN(i + LOOKAHEAD / 2, count - 1)].stack);
+        uint32_t stack =
+            op_resolve_stack(reader->resolver, summed[i].stack, 0, (struct op_sample_time){0});
+        uint64_t weight = bucket->period ? summed[i].samples * bucket->period
+                                         : reader->weights.items[summed[i].stack];
+        status = pass_on(reader, (struct op_profile_sum){id, stack, summed[i].samples, weight});
+    }
+    bucket->stacks.count = 0;
+    bucket->is_used = false;
+    return status;
+}
+
+/* NULL without memory. */
+static struct op_bucket *use_bucket(struct op_sample_reader *reader, uint32_t id, uint64_t period)
+{
+    while (reader->buckets.count <= id) {
+        if (!OP_ARRAY_PUSH(&reader->buckets))
+            return NULL;
+    }
+    if (!period && !reader->weights.count &&
+        !OP_FILL_WITH_ZEROES(&reader->weights, reader->totals.count))
+        return NULL;
+    struct op_bucket *bucket = &reader->buckets.items[id];
+    if (!bucket->is_used)
+        bucket->period = period;
+    bucket->is_used = true;
+    return bucket;
+}
+
+static int set_timed_aside(struct op_sample_reader *reader, const struct stored_group *stored,
+                           struct op_bucket *bucket)
+{
+    size_t count = reader->stored.count - stored->first_timed;
+    if (OP_ARRAY_RESERVE(&bucket->timed, bucket->timed.count + count))
+        return op_fail_memory(reader->error);
+    for (size_t i = stored->first_timed; i < reader->stored.count; i++) {
+        const struct op_stored_count *one = &reader->stored.items[i];
+        bucket->timed.items[bucket->timed.count++] =
+            (struct timed_sample){(uint32_t)one->stack, stored->process, one->time, one->weight};
+    }
+    reader->timed_count += count;
+    int status = 0;
+    bool is_full = reader->timed_count >= TIMED_LIMIT;
+    for (uint32_t id = 0; is_full && !status && id < reader->buckets.count; id++) {
+        status = pass_on_timed(reader, id);
+        OP_ARRAY_FREE(&reader->buckets.items[id].timed);
+    }
+    return status;
+}
+
+static int add_up_group(struct op_sample_reader *reader, const struct stored_group *stored,
+                        const struct op_profile_group *group)
+{
+    uint32_t id = reader->visitor->bucket(reader->visitor->context, group);
+    struct op_bucket *bucket = id ? use_bucket(reader, id, stored->period) : NULL;
+    if (!bucket)
+        return op_fail_memory(reader->error);
+    bool has_its_period = bucket->period == stored->period;
+    int status = 0;
+    for (size_t i = 0; !status && i < stored->first_timed; i++) {
+        const struct op_stored_count *count = &reader->stored.items[i];
+        struct op_stack_total *total = &reader->totals.items[count->stack];
+        uint32_t owner = total->bucket | (id & -(uint32_t)!total->bucket);
+        if (owner == id && has_its_period && count->samples <= UINT32_MAX - total->samples) {
+            *total = (struct op_stack_total){id, total->samples + (uint32_t)count->samples};
+            if (!stored->period)
+                reader->weights.items[count->stack] += count->weight;
+        } else {
+            struct op_profile_count one = resolve_count(reader, stored, i);
+            status =
+                pass_on(reader, (struct op_profile_sum){id, one.stack, one.samples, one.weight});
+        }
+    }
+    return status ? status : set_timed_aside(reader, stored, bucket);
+}
+
+int op_samples_finish(struct op_sample_reader *reader)
+{
+    if (!reader->visitor->sums)
+        return 0;
+    for (uint32_t stack = 0; stack < reader->totals.count; stack++) {
+        struct op_stack_total total = reader->totals.items[stack];
+        if (!total.samples)
+            continue;
+        struct summed_stack *summed = OP_ARRAY_PUSH(&reader->buckets.items[total.bucket].stacks);
+        if (!summed)
+            return op_fail_memory(reader->error);
+        *summed = (struct summed_stack){stack, total.samples};
+    }
+    int status = 0;
+    for (uint32_t id = 0; !status && id < reader->buckets.count; id++) {
+        if (!reader->buckets.items[id].is_used)
+            free_bucket(&reader->buckets.items[id]);
+        else if (!(status = pass_on_totals(reader, id)))
+            status = pass_on_timed(reader, id);
+    }
+    return status ? status : deliver_sums(reader);
+}
+
+static int read_group(struct op_sample_reader *reader, struct op_cursor *in,
+                      struct op_profile_group group, struct op_sample_time slice)
+{
+    const struct op_profile_visitor *visitor = reader->visitor;
+    struct op_resolver *resolver = reader->resolver;
+    struct stored_group stored = {.slice = slice};
+    uint64_t thread = op_cursor_uleb(in);
+    group.cpu = (uint32_t)op_cursor_uleb(in);
+    uint64_t event = op_cursor_uleb(in);
+    stored.period = op_cursor_uleb(in);
+    stored.counted = op_cursor_take(in, op_cursor_uleb(in));
+    stored.timed = op_cursor_take(in, op_cursor_uleb(in));
+    if (in->failed)
+        return 0;
+    stored.process = OP_DEFINED(resolver->definitions->threads, thread)->process;
+    group.thread = op_resolve_thread(resolver, thread);
+    group.event = op_resolve_event(resolver, event);
+    int status = check_memory(reader);
+    if (status || (visitor->wants && !visitor->wants(visitor->context, &group)))
+        return status;
+    if (OP_ARRAY_RESERVE(&reader->stored,
+                         op_cursor_left(&stored.counted) + op_cursor_left(&stored.timed) + 1))
+        return op_fail_memory(reader->error);
+    if (!decode_counts(reader, &stored)) {
+        op_cursor_fail(in);
+        return 0;
+    }
+    return visitor->sums ? add_up_group(reader, &stored, &group)
+                         : deliver_group(reader, &stored, &group);
+}
+
+int op_samples_read(struct op_sample_reader *reader, struct op_frame *frame)
+{
+    struct op_cursor *in = &frame->payload;
+    struct op_profile_group group = {.duration = op_cursor_uleb(in)};
+    struct op_sample_time slice = {.start = op_cursor_uleb(in)};
+    group.time = frame->time - group.duration / 2;
+    slice.end = slice.start + group.duration;
+    for (uint64_t i = 0, tallies = op_cursor_uleb(in); i < tallies && !in->failed; i++) {
+        uint64_t amount = op_cursor_uleb(in);
+        if (i < OP_TALLY_COUNT)
+            reader->tallies[i] += amount;
+    }
+    int status = 0;
+    while (!status && op_cursor_left(in))
+        status = read_group(reader, in, group, slice);
+    return status;
+}

@@ -1,0 +1,375 @@
+#include "libsession/write/encoder.h"
+
+#include <errno.h>
+
+#include "libsession/format/frame.h"
+#include "libsession/write/slice.h"
+#include "libsession/write/stack_table.h"
+
+struct section {
+    struct op_buffer bytes;
+    uint32_t written, defined; /* the last id that is in a frame, and the last one given out */
+};
+
+/* The payload of a ranges or repeats frame, and the operation that the next is a change from. */
+struct operations {
+    struct op_buffer bytes;
+    uint64_t time, serial, start, birth;
+};
+
+struct op_encoder {
+    int64_t wall_offset;
+    char *boot_id;
+    OP_ARRAY(uint64_t) periods;
+    struct op_buffer run; /* emptied by the first slice */
+
+    struct section sections[OP_SECTION_COUNT];
+    OP_ARRAY(uint64_t) mapping_starts;
+    struct op_stack_table stacks;
+    uint32_t last_location; /* in this frame's stacks */
+
+    struct operations ranges, repeats;
+    struct op_slice slice;
+};
+
+static void encode_run(struct op_buffer *out, const struct op_run_info *run)
+{
+    op_buffer_string(out, run->host);
+    op_buffer_string(out, run->boot_id);
+    op_buffer_string(out, run->kernel_release);
+    op_buffer_string(out, run->architecture);
+    op_buffer_string(out, run->cpu_model);
+    op_buffer_uleb(out, run->cpu_mhz);
+    op_buffer_uleb(out, run->has_stacks);
+    op_buffer_uleb(out, run->event_count);
+    for (size_t i = 0; i < run->event_count; i++) {
+        const struct op_event_info *event = &run->events[i];
+        op_buffer_string(out, event->name);
+        op_buffer_string(out, event->description);
+        op_buffer_string(out, event->unit);
+        op_buffer_uleb(out, event->period);
+        op_buffer_uleb(out, event->frequency);
+        op_buffer_uleb(out, event->unit_mask);
+    }
+    op_buffer_uleb(out, run->label_count);
+    for (size_t i = 0; i < run->label_count; i++) {
+        op_buffer_string(out, run->labels[i].key);
+        op_buffer_string(out, run->labels[i].value);
+    }
+}
+
+struct op_encoder *op_encoder_create(const struct op_run_info *run, int64_t wall_offset)
+{
+    struct op_encoder *encoder = calloc(1, sizeof *encoder);
+    if (!encoder)
+        return NULL;
+    encoder->wall_offset = wall_offset;
+    encoder->boot_id = strdup(run->boot_id ? run->boot_id : "");
+    encode_run(&encoder->run, run);
+    op_buffer_zigzag(&encoder->run, wall_offset);
+    if (!encoder->boot_id || encoder->run.failed ||
+        OP_ARRAY_RESERVE(&encoder->periods, run->event_count)) {
+        op_encoder_destroy(encoder);
+        return NULL;
+    }
+    for (size_t i = 0; i < run->event_count; i++)
+        encoder->periods.items[encoder->periods.count++] = run->events[i].period;
+    return encoder;
+}
+
+void op_encoder_destroy(struct op_encoder *encoder)
+{
+    if (!encoder)
+        return;
+    for (size_t i = 0; i < OP_SECTION_COUNT; i++)
+        op_buffer_free(&encoder->sections[i].bytes);
+    free(encoder->boot_id);
+    OP_ARRAY_FREE(&encoder->periods);
+    OP_ARRAY_FREE(&encoder->mapping_starts);
+    op_buffer_free(&encoder->run);
+    op_buffer_free(&encoder->ranges.bytes);
+    op_buffer_free(&encoder->repeats.bytes);
+    op_stack_table_free(&encoder->stacks);
+    op_slice_free(&encoder->slice);
+    free(encoder);
+}
+
+/* Gives an id to what was just appended to a section. */
+static uint32_t define(struct op_encoder *encoder, enum op_section kind)
+{
+    struct section *section = &encoder->sections[kind];
+    section->bytes.failed |= section->defined + 1 >= OP_SEGMENT_ID_LIMIT;
+    return section->bytes.failed ? 0 : ++section->defined;
+}
+
+uint32_t op_encoder_process(struct op_encoder *encoder, const struct op_process_def *process)
+{
+    struct op_buffer *out = &encoder->sections[OP_SECTION_PROCESSES].bytes;
+    op_buffer_uleb(out, process->key.pid);
+    op_buffer_uleb(out, process->key.birth);
+    op_buffer_string(out, process->app);
+    op_buffer_uleb(out, process->ancestor_count);
+    for (uint32_t i = 0; i < process->ancestor_count; i++) {
+        op_buffer_uleb(out, process->ancestors[i].pid);
+        op_buffer_uleb(out, process->ancestors[i].birth);
+    }
+    return define(encoder, OP_SECTION_PROCESSES);
+}
+
+uint32_t op_encoder_thread(struct op_encoder *encoder, uint32_t process, uint32_t tid,
+                           const char *command, const char *cgroup)
+{
+    struct op_buffer *out = &encoder->sections[OP_SECTION_THREADS].bytes;
+    op_buffer_uleb(out, process);
+    op_buffer_uleb(out, tid);
+    op_buffer_string(out, command);
+    op_buffer_string(out, cgroup);
+    return define(encoder, OP_SECTION_THREADS);
+}
+
+uint32_t op_encoder_image(struct op_encoder *encoder, enum op_image_type type, const char *path)
+{
+    struct op_buffer *out = &encoder->sections[OP_SECTION_IMAGES].bytes;
+    op_buffer_uleb(out, type);
+    op_buffer_string(out, path);
+    return define(encoder, OP_SECTION_IMAGES);
+}
+
+uint32_t op_encoder_mapping(struct op_encoder *encoder, uint32_t image, uint64_t start,
+                            uint64_t end, uint64_t offset)
+{
+    struct op_buffer *out = &encoder->sections[OP_SECTION_MAPPINGS].bytes;
+    uint64_t *remembered = OP_ARRAY_PUSH(&encoder->mapping_starts);
+    if (remembered)
+        *remembered = start;
+    out->failed |= !remembered;
+    op_buffer_uleb(out, image);
+    op_buffer_uleb(out, start);
+    op_buffer_uleb(out, end - start);
+    op_buffer_uleb(out, offset);
+    return define(encoder, OP_SECTION_MAPPINGS);
+}
+
+static void define_pair(struct op_encoder *encoder, enum op_section kind, uint64_t a, uint64_t b)
+{
+    op_buffer_uleb(&encoder->sections[kind].bytes, a);
+    op_buffer_uleb(&encoder->sections[kind].bytes, b);
+    define(encoder, kind);
+}
+
+void op_encoder_process_end(struct op_encoder *encoder, uint32_t process, uint64_t time)
+{
+    define_pair(encoder, OP_SECTION_PROCESS_ENDS, process, time);
+}
+
+void op_encoder_process_mapping(struct op_encoder *encoder, uint32_t process, uint32_t mapping)
+{
+    define_pair(encoder, OP_SECTION_PROCESS_MAPPINGS, process, mapping);
+}
+
+static uint32_t define_stack(struct op_encoder *encoder, struct op_stack_key key, bool *is_new)
+{
+    if (!key.mapping || key.mapping > encoder->mapping_starts.count)
+        return 0;
+    struct section *locations = &encoder->sections[OP_SECTION_LOCATIONS];
+    struct section *stacks = &encoder->sections[OP_SECTION_STACKS];
+    uint32_t location = op_stack_table_add(&encoder->stacks, key);
+    if (location > locations->defined) {
+        op_buffer_uleb(&locations->bytes, key.mapping);
+        op_buffer_uleb(&locations->bytes,
+                       key.address - encoder->mapping_starts.items[key.mapping - 1]);
+        location = define(encoder, OP_SECTION_LOCATIONS);
+        *is_new = true;
+    }
+    if (!location)
+        return 0;
+    op_buffer_uleb(&stacks->bytes, key.caller ? stacks->defined + 1 - key.caller : 0);
+    op_buffer_zigzag(&stacks->bytes, (int64_t)location - encoder->last_location);
+    encoder->last_location = location;
+    return define(encoder, OP_SECTION_STACKS);
+}
+
+uint32_t op_encoder_stack(struct op_encoder *encoder, uint32_t caller, uint32_t mapping,
+                          uint64_t address, bool *is_new)
+{
+    struct op_stack_key key = {address, mapping, caller};
+    uint32_t id = op_stack_table_find(&encoder->stacks, key);
+    *is_new = false;
+    return id ? id : define_stack(encoder, key, is_new);
+}
+
+void op_encoder_expect(const struct op_encoder *encoder, uint32_t mapping, uint64_t address)
+{
+    op_stack_table_prefetch(&encoder->stacks, mapping, address);
+}
+
+int op_encoder_sample(struct op_encoder *encoder, const struct op_encoder_sample *sample)
+{
+    uint64_t period =
+        sample->event < encoder->periods.count ? encoder->periods.items[sample->event] : 0;
+    return op_slice_add(&encoder->slice, sample, period);
+}
+
+void op_encoder_tally(struct op_encoder *encoder, enum op_tally tally, uint64_t amount)
+{
+    encoder->slice.tallies[tally] += amount;
+}
+
+static void put_change(struct op_buffer *out, uint64_t *last, uint64_t value)
+{
+    op_buffer_zigzag(out, (int64_t)(value - *last));
+    *last = value;
+}
+
+static void put_bytes(struct op_buffer *out, struct op_bytes bytes)
+{
+    op_buffer_uleb(out, bytes.size);
+    op_buffer_put(out, bytes.data, bytes.size);
+}
+
+void op_encoder_range(struct op_encoder *encoder, const struct op_range_op *op,
+                      struct op_process_key process, uint64_t serial, uint64_t origin,
+                      uint64_t size)
+{
+    struct operations *last = op->repeated ? &encoder->repeats : &encoder->ranges;
+    struct op_buffer *out = &last->bytes;
+    if (!out->size)
+        op_buffer_string(out, encoder->boot_id);
+    op_buffer_uleb(out, op->verb);
+    op_buffer_uleb(out, op->scope);
+    if (op->scope == OP_SCOPE_PROCESS) {
+        op_buffer_uleb(out, process.pid);
+        put_change(out, &last->birth, process.birth);
+    }
+    put_change(out, &last->time, op->time);
+    put_change(out, &last->serial, serial);
+    put_change(out, &last->start, op->start);
+    op_buffer_uleb(out, op->end - op->start);
+    if (op->verb != OP_RANGE_ADD)
+        return;
+    op_buffer_uleb(out, op->start - origin);
+    op_buffer_uleb(out, origin + size - op->end);
+    op_buffer_uleb(out, op->label.flags);
+    op_buffer_string(out, op->label.name);
+    op_buffer_string(out, op->label.image);
+    op_buffer_string(out, op->label.file);
+    op_buffer_uleb(out, op->label.line);
+    put_bytes(out, op->details.lines);
+    put_bytes(out, op->details.code);
+}
+
+static void encode_definitions(struct op_encoder *encoder, struct op_buffer *payload)
+{
+    for (size_t kind = 0; kind < OP_SECTION_COUNT; kind++) {
+        struct section *section = &encoder->sections[kind];
+        payload->failed |= section->bytes.failed;
+        if (section->written == section->defined)
+            continue;
+        op_buffer_uleb(payload, kind);
+        op_buffer_uleb(payload, section->written + 1);
+        op_frame_put_block(payload, &section->bytes);
+        section->bytes.size = 0;
+        section->written = section->defined;
+    }
+    encoder->last_location = 0;
+}
+
+static void stage_operations(struct operations *operations, enum op_frame_type type,
+                             struct op_buffer *frames)
+{
+    if (operations->bytes.size || operations->bytes.failed)
+        op_frame_stage(frames, type, 0, &operations->bytes);
+    op_buffer_free(&operations->bytes);
+    *operations = (struct operations){0};
+}
+
+int op_encoder_end_slice(struct op_encoder *encoder, uint64_t start, uint64_t end,
+                         struct op_buffer *frames)
+{
+    struct op_buffer payload = {0};
+    if (encoder->run.size) {
+        /* Twice, because the whole segment depends on it. */
+        op_buffer_put(&payload, encoder->run.data, encoder->run.size);
+        op_frame_stage(frames, OP_FRAME_RUN, 0, &payload);
+        op_frame_stage(frames, OP_FRAME_RUN, 0, &encoder->run);
+    }
+    encode_definitions(encoder, &payload);
+    if (payload.size || payload.failed)
+        op_frame_stage(frames, OP_FRAME_DEFINITIONS, 0, &payload);
+    stage_operations(&encoder->ranges, OP_FRAME_RANGES, frames);
+    stage_operations(&encoder->repeats, OP_FRAME_REPEATS, frames);
+    if (!op_slice_is_empty(&encoder->slice)) {
+        end = OP_MAX(start, end);
+        op_slice_encode(&encoder->slice, start, end, &payload);
+        op_frame_stage(frames, OP_FRAME_SAMPLES,
+                       start + (end - start) / 2 + (uint64_t)encoder->wall_offset, &payload);
+    }
+    op_slice_clear(&encoder->slice);
+    op_buffer_free(&payload);
+    return frames->failed ? -ENOMEM : 0;
+}
+
+size_t op_encoder_table_bytes(const struct op_encoder *encoder)
+{
+    return op_stack_table_bytes(&encoder->stacks) +
+           (encoder->mapping_starts.count + encoder->sections[OP_SECTION_THREADS].defined +
+            encoder->sections[OP_SECTION_PROCESS_MAPPINGS].defined) *
+               sizeof(uint64_t);
+}
+
+size_t op_encoder_pending_bytes(const struct op_encoder *encoder)
+{
+    size_t bytes = encoder->ranges.bytes.size + encoder->repeats.bytes.size + encoder->slice.bytes;
+    for (size_t i = 0; i < OP_SECTION_COUNT; i++)
+        bytes += encoder->sections[i].bytes.size;
+    return bytes;
+}
+
+/* Each record has its size, so that later versions can add kinds and fields. */
+static void put_names_record(struct op_buffer *names, enum op_names_record kind, uint32_t image,
+                             struct op_buffer *record)
+{
+    op_buffer_uleb(names, kind);
+    op_buffer_uleb(names, image);
+    op_frame_put_block(names, record);
+    op_buffer_free(record);
+}
+
+void op_names_image(struct op_buffer *names, uint32_t image, const struct op_image_facts *facts)
+{
+    struct op_buffer record = {0};
+    op_buffer_string(&record, facts->build_id);
+    op_buffer_uleb(&record, facts->file_size);
+    op_buffer_uleb(&record, facts->modified);
+    op_buffer_uleb(&record, facts->segment_count);
+    for (size_t i = 0; i < facts->segment_count; i++) {
+        op_buffer_uleb(&record, facts->segments[i].offset);
+        op_buffer_uleb(&record, facts->segments[i].size);
+        op_buffer_uleb(&record, facts->segments[i].address);
+    }
+    put_names_record(names, OP_NAMES_IMAGE, image, &record);
+}
+
+void op_names_symbol(struct op_buffer *names, uint32_t image, const struct op_symbol_def *symbol)
+{
+    struct op_buffer record = {0};
+    op_buffer_uleb(&record, symbol->offset);
+    op_buffer_uleb(&record, symbol->size);
+    op_buffer_uleb(&record, symbol->offset - symbol->entry);
+    op_buffer_string(&record, symbol->name);
+    op_buffer_string(&record, symbol->file);
+    op_buffer_uleb(&record, symbol->line);
+    put_names_record(names, OP_NAMES_SYMBOL, image, &record);
+}
+
+void op_names_twin(struct op_buffer *names, uint32_t image, uint32_t earlier)
+{
+    struct op_buffer record = {0};
+    op_buffer_uleb(&record, earlier);
+    put_names_record(names, OP_NAMES_TWIN, image, &record);
+}
+
+int op_names_frame(struct op_buffer *names, struct op_buffer *frames)
+{
+    return names->size || names->failed ? op_frame_stage(frames, OP_FRAME_NAMES, 0, names) : 0;
+}

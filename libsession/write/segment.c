@@ -1,0 +1,187 @@
+#include "libsession/write/segment.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "libsession/format/frame.h"
+#include "libutil/clock.h"
+#include "libutil/io.h"
+
+struct op_segment {
+    int fd;
+    struct op_segment_name name;
+    uint64_t size;
+    bool failed;
+    ZSTD_CCtx *zstd;
+    struct op_buffer packed;
+    /* For the index. */
+    uint64_t first_time, last_time;
+    struct op_buffer range_offsets, repeat_offsets;
+};
+
+static void destroy(struct op_segment *segment)
+{
+    op_close(&segment->fd);
+    ZSTD_freeCCtx(segment->zstd);
+    op_buffer_free(&segment->packed);
+    op_buffer_free(&segment->range_offsets);
+    op_buffer_free(&segment->repeat_offsets);
+    free(segment);
+}
+
+static int write_packed(struct op_segment *segment, struct op_error *error)
+{
+    struct op_buffer *packed = &segment->packed;
+    int status = packed->failed ? -ENOMEM : op_write_all(segment->fd, packed->data, packed->size);
+    if (status) {
+        /* Half a frame would read as damage. If even this fails, it does. */
+        segment->failed = true;
+        (void)!ftruncate(segment->fd, (off_t)segment->size);
+        return op_fail(error, status, "cannot write segment %s: %m", segment->name.text);
+    }
+    segment->size += packed->size;
+    op_buffer_clear(packed);
+    return 0;
+}
+
+static int create_file(int folder, struct op_segment *segment)
+{
+    struct stat owner;
+    if (fstat(folder, &owner))
+        return -errno;
+    struct op_segment_numbers numbers = {0};
+    int status = op_segments_list(folder, &numbers);
+    uint64_t number = numbers.count ? numbers.items[numbers.count - 1] : 0;
+    OP_ARRAY_FREE(&numbers);
+    if (status)
+        return status;
+    do {
+        segment->name = op_segment_name(++number);
+        segment->fd =
+            openat(folder, segment->name.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    } while (segment->fd < 0 && errno == EEXIST);
+    if (segment->fd < 0)
+        return -errno;
+
+    /* Readers only test this lock: it tells a frame in the making from a file that was cut. */
+    struct flock writing = {.l_type = F_WRLCK};
+    fcntl(segment->fd, F_OFD_SETLK, &writing);
+    if (!fchown(segment->fd, (uid_t)-1, owner.st_gid))
+        fchmod(segment->fd, 0600 | (owner.st_mode & 0040));
+    (void)!fchown(segment->fd, owner.st_uid, (gid_t)-1); /* only root may give a file away */
+    return 0;
+}
+
+int op_segment_create(int folder, struct op_segment **result, struct op_error *error)
+{
+    struct op_segment *segment = calloc(1, sizeof *segment);
+    if (!segment)
+        return op_fail_memory(error);
+    segment->fd = -1;
+    segment->zstd = ZSTD_createCCtx();
+    int status = segment->zstd ? create_file(folder, segment) : -ENOMEM;
+    if (status) {
+        destroy(segment);
+        return op_fail(error, status, "cannot create a segment: %m");
+    }
+    op_buffer_put(&segment->packed, OP_SEGMENT_MAGIC, 8);
+    op_buffer_u32(&segment->packed, OP_FORMAT_VERSION);
+    op_buffer_u32(&segment->packed, ~(uint32_t)OP_FORMAT_VERSION);
+    if ((status = write_packed(segment, error))) {
+        unlinkat(folder, segment->name.text, 0);
+        destroy(segment);
+        return status;
+    }
+    *result = segment;
+    return 0;
+}
+
+int op_segment_append(struct op_segment *segment, const struct op_buffer *frames,
+                      struct op_error *error)
+{
+    struct op_cursor staged = op_cursor_over(frames->data, frames->size);
+    segment->packed.failed |= frames->failed;
+    for (struct op_frame frame; op_frame_unstage(&staged, &frame);) {
+        if (frame.type == OP_FRAME_RANGES)
+            op_buffer_uleb(&segment->range_offsets, segment->size + segment->packed.size);
+        if (frame.type == OP_FRAME_REPEATS)
+            op_buffer_uleb(&segment->repeat_offsets, segment->size + segment->packed.size);
+        if (frame.type == OP_FRAME_SAMPLES) {
+            struct op_cursor payload = frame.payload;
+            uint64_t duration = op_cursor_uleb(&payload);
+            uint64_t start = frame.time - duration / 2;
+            if (!segment->last_time || start < segment->first_time)
+                segment->first_time = start;
+            segment->last_time = OP_MAX(segment->last_time, start + duration);
+        }
+        op_frame_pack(&segment->packed, &frame, segment->zstd);
+    }
+    return write_packed(segment, error);
+}
+
+int op_segment_sync(struct op_segment *segment, struct op_error *error)
+{
+    if (fdatasync(segment->fd))
+        return op_fail(error, -errno, "cannot write segment %s: %m", segment->name.text);
+    return 0;
+}
+
+uint64_t op_segment_size(const struct op_segment *segment)
+{
+    return segment->size;
+}
+
+bool op_segment_is_gone(const struct op_segment *segment)
+{
+    struct stat file;
+    return !fstat(segment->fd, &file) && !file.st_nlink;
+}
+
+int op_segment_close(struct op_segment *segment, struct op_error *error)
+{
+    int status = 0;
+    if (segment && !segment->failed) {
+        struct op_buffer index = {0};
+        op_buffer_u64(&index, segment->first_time);
+        op_buffer_u64(&index, segment->last_time);
+        op_frame_put_block(&index, &segment->range_offsets);
+        op_frame_put_block(&index, &segment->repeat_offsets);
+        op_buffer_u64(&index, segment->size);
+        struct op_frame frame = {.type = OP_FRAME_INDEX,
+                                 .payload = op_cursor_over(index.data, index.size)};
+        segment->packed.failed |= index.failed;
+        op_frame_pack(&segment->packed, &frame, NULL);
+        op_buffer_free(&index);
+        status = write_packed(segment, error);
+    }
+    if (segment)
+        destroy(segment);
+    return status;
+}
+
+int op_segments_prune(int folder, uint64_t max_bytes, uint64_t max_age, struct op_error *error)
+{
+    struct op_segment_numbers numbers = {0};
+    int status = op_segments_list(folder, &numbers), deleted = 0;
+    uint64_t now = op_clock_read(CLOCK_REALTIME), total = 0;
+    bool too_old = false; /* then so are those before it, though a step of the clock hides it */
+    for (size_t i = numbers.count; !status && i--;) {
+        struct op_segment_name name = op_segment_name(numbers.items[i]);
+        struct stat file;
+        if (fstatat(folder, name.text, &file, AT_SYMLINK_NOFOLLOW))
+            continue;
+        total += (uint64_t)file.st_size;
+        uint64_t written = op_nanoseconds(file.st_mtim);
+        too_old |= max_age && written < now && now - written > max_age;
+        if (i + 1 == numbers.count || !(too_old || (max_bytes && total > max_bytes)))
+            continue;
+        if (!unlinkat(folder, name.text, 0))
+            deleted++;
+        else if (errno != ENOENT)
+            status = -errno;
+    }
+    OP_ARRAY_FREE(&numbers);
+    return status ? op_fail(error, status, "cannot delete old segments: %m") : deleted;
+}

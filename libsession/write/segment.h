@@ -1,0 +1,31 @@
+/* Writes the segment files of one profile folder, such as samples/current/. */
+#ifndef LIBSESSION_WRITE_SEGMENT_H
+#define LIBSESSION_WRITE_SEGMENT_H
+
+#include <sys/types.h>
+
+#include "libutil/buffer.h"
+#include "libutil/error.h"
+
+struct op_segment;
+
+/* Creates the folder's next segment. It gets the folder's owner, group and read permissions. */
+int op_segment_create(int folder, struct op_segment **result, struct op_error *error);
+/* Compresses and writes frames from an encoder. After a failure, close the segment. */
+int op_segment_append(struct op_segment *segment, const struct op_buffer *frames,
+                      struct op_error *error);
+int op_segment_sync(struct op_segment *segment, struct op_error *error);
+uint64_t op_segment_size(const struct op_segment *segment);
+/* True if the file has been deleted. */
+bool op_segment_is_gone(const struct op_segment *segment);
+/* Adds the index that lets readers skip the segment, and frees it whatever the result. */
+int op_segment_close(struct op_segment *segment, struct op_error *error);
+
+/*
+ * Deletes the oldest segments until the folder holds at most `max_bytes`, and those last written
+ * more than `max_age` nanoseconds ago; 0 means no limit. The newest always stays.
+ * Returns how many it deleted.
+ */
+int op_segments_prune(int folder, uint64_t max_bytes, uint64_t max_age, struct op_error *error);
+
+#endif

@@ -1,0 +1,439 @@
+/* The follower, on real files below a stand-in root, with this file in the collector's place. */
+#include "tests/unit/unit.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "daemon/feeds/jit/follower.h"
+#include "libutil/clock.h"
+#include "libutil/io.h"
+
+#define MAP "tmp/perf-100.map"
+
+struct op_range_batch {
+    struct op_buffer text;
+    size_t count;
+    uint64_t last_time;
+};
+
+struct op_collector {
+    struct op_observer observer;
+    pthread_mutex_t lock;
+    struct op_buffer names, logged;
+    size_t count;
+    uint64_t last_time;
+
+    char folder[32];
+    int root;
+    struct op_log *log;
+    struct op_jit_follower *follower;
+};
+
+struct op_range_batch *op_range_batch_create(void)
+{
+    return calloc(1, sizeof(struct op_range_batch));
+}
+
+void op_range_batch_destroy(struct op_range_batch *batch)
+{
+    op_buffer_free(&batch->text);
+    free(batch);
+}
+
+int op_range_batch_add(struct op_range_batch *batch, const struct op_range_op *op)
+{
+    op_buffer_printf(&batch->text, "%u:%s ", op->pid, op->label.name);
+    batch->count++;
+    batch->last_time = op->time;
+    return 0;
+}
+
+size_t op_range_batch_count(const struct op_range_batch *batch)
+{
+    return batch->count;
+}
+
+void op_range_batch_set_author(struct op_range_batch *batch, uint32_t user)
+{
+    (void)batch, (void)user;
+}
+
+int op_collector_submit(struct op_collector *collector, struct op_range_batch *batch)
+{
+    pthread_mutex_lock(&collector->lock);
+    op_buffer_put(&collector->names, batch->text.data, batch->text.size);
+    collector->count += batch->count;
+    collector->last_time = batch->last_time;
+    pthread_mutex_unlock(&collector->lock);
+    op_range_batch_destroy(batch);
+    return 0;
+}
+
+void op_collector_observe(struct op_collector *collector, const struct op_observer *observer)
+{
+    collector->observer = *observer;
+}
+
+static void keep_line(void *context, const char *line)
+{
+    struct op_collector *test = context;
+    pthread_mutex_lock(&test->lock);
+    op_buffer_printf(&test->logged, "%s\n", line);
+    pthread_mutex_unlock(&test->lock);
+}
+
+static void write_file(const struct op_collector *test, const char *path, int flags,
+                       const char *text)
+{
+    int fd = openat(test->root, path, O_WRONLY | O_CREAT | flags, 0644);
+    assert_true(fd >= 0);
+    assert_int_equal(op_write_all(fd, text, strlen(text)), 0);
+    close(fd);
+}
+
+static void tell(struct op_collector *test, int what, uint32_t pid)
+{
+    test->observer.process(test->observer.context,
+                           &(struct op_process_news){what, pid, 1, op_now()});
+}
+
+/* Starts a process that maps anonymous code. */
+static void start_process(struct op_collector *test, uint32_t pid, uint32_t inner_pid, uid_t uid,
+                          const char *root)
+{
+    char path[64], status[128];
+    snprintf(path, sizeof path, "proc/%u", pid);
+    mkdirat(test->root, path, 0755);
+    snprintf(path, sizeof path, "proc/%u/root", pid);
+    unlinkat(test->root, path, 0);
+    assert_int_equal(symlinkat(root, test->root, path), 0);
+    snprintf(path, sizeof path, "proc/%u/status", pid);
+    snprintf(status, sizeof status,
+             "Name:\tjit\nUid:\t%u\t%u\t%u\t%u\nGid:\t0\t0\t0\t%u\nNSpid:\t%u\t%u\n", uid, uid, uid,
+             uid, getegid(), pid, inner_pid);
+    write_file(test, path, O_TRUNC, status);
+    tell(test, OP_PROCESS_FORK, pid);
+    test->observer.mapping(test->observer.context, pid, op_now(),
+                           &(struct op_mmap){.path = "//anon"});
+}
+
+static void start_100(struct op_collector *test)
+{
+    start_process(test, 100, 100, geteuid(), "../..");
+}
+
+static void expect_names(struct op_collector *test, const char *expected)
+{
+    op_jit_follower_catch_up(test->follower);
+    pthread_mutex_lock(&test->lock);
+    char names[256];
+    snprintf(names, sizeof names, "%s", op_buffer_text(&test->names));
+    op_buffer_clear(&test->names);
+    pthread_mutex_unlock(&test->lock);
+    assert_string_equal(names, expected);
+}
+
+static void expect_refusal(struct op_collector *test, const char *reason)
+{
+    expect_names(test, "");
+    pthread_mutex_lock(&test->lock);
+    const char *log = op_buffer_text(&test->logged);
+    bool explained = strstr(log, reason), quoted = strstr(log, "secret");
+    pthread_mutex_unlock(&test->lock);
+    assert_true(explained && !quoted);
+}
+
+static void await_count(struct op_collector *test, size_t count)
+{
+    uint64_t deadline = op_now() + 60 * OP_SECOND;
+    for (bool reached = false; !reached; usleep(1000)) {
+        assert_true(op_now() < deadline);
+        pthread_mutex_lock(&test->lock);
+        reached = test->count >= count;
+        pthread_mutex_unlock(&test->lock);
+    }
+}
+
+static int set_up(void **state)
+{
+    struct op_collector *test = *state = calloc(1, sizeof *test);
+    assert_non_null(test);
+    pthread_mutex_init(&test->lock, NULL);
+    snprintf(test->folder, sizeof test->folder, "/tmp/jit-follower-XXXXXX");
+    assert_non_null(mkdtemp(test->folder));
+    umask(022);
+    chmod(test->folder, 0755);
+    test->root = open(test->folder, O_PATH | O_DIRECTORY);
+    static const char *const folders[] = {"proc", "tmp", "box", "box/tmp"};
+    for (size_t i = 0; i < OP_COUNT_OF(folders); i++)
+        assert_int_equal(mkdirat(test->root, folders[i], 0755), 0);
+    test->log = op_log_create(keep_line, test);
+    return op_jit_follower_start(test, test->root, test->log, &test->follower, NULL);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)status, (void)type, (void)place;
+    return remove(path);
+}
+
+static int tear_down(void **state)
+{
+    struct op_collector *test = *state;
+    op_jit_follower_stop(test->follower);
+    op_log_destroy(test->log);
+    op_buffer_free(&test->names);
+    op_buffer_free(&test->logged);
+    close(test->root);
+    int status = nftw(test->folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    free(test);
+    return status;
+}
+
+static void lines_arrive_unasked_with_the_time_of_their_write(void **state)
+{
+    struct op_collector *test = *state;
+    start_100(test);
+    for (size_t count = 1; count <= 3; count++) {
+        uint64_t before = op_now();
+        write_file(test, MAP, O_APPEND, "10 8 f\n");
+        uint64_t after = op_now();
+        await_count(test, count);
+        /* However late the follower runs, the file's time stamp is off by two ticks. */
+        assert_in_range(test->last_time, before - 25 * OP_MILLISECOND, after + 25 * OP_MILLISECOND);
+    }
+    expect_names(test, "100:f 100:f 100:f ");
+}
+
+static void a_new_map_of_an_old_process_is_not_backdated(void **state)
+{
+    struct op_collector *test = *state;
+    tell(test, OP_PROCESS_FOUND, 100);
+    usleep(50000);
+    uint64_t before = op_now();
+    write_file(test, "tmp/new", 0, "10 8 f\n");
+    assert_int_equal(renameat(test->root, "tmp/new", test->root, MAP), 0);
+    await_count(test, 1);
+    assert_true(test->last_time > before - 25 * OP_MILLISECOND);
+}
+
+static void a_last_line_waits_for_its_newline_or_the_exit(void **state)
+{
+    struct op_collector *test = *state;
+    start_100(test);
+    write_file(test, MAP, O_APPEND, "10 8 fi");
+    expect_names(test, "");
+    write_file(test, MAP, O_APPEND, "rst\n20 8 last");
+    expect_names(test, "100:first ");
+    unlinkat(test->root, MAP, 0);
+    tell(test, OP_PROCESS_EXIT, 100);
+    expect_names(test, "100:last ");
+}
+
+static void a_map_is_read_again_however_it_is_rewritten(void **state)
+{
+    struct op_collector *test = *state;
+    start_100(test);
+    write_file(test, MAP, O_TRUNC, "10 8 first\n");
+    expect_names(test, "100:first ");
+    write_file(test, MAP, 0, "10 8 longer\n");
+    expect_names(test, "100:longer ");
+    write_file(test, MAP, O_TRUNC, "10 8 s\n");
+    expect_names(test, "100:s ");
+    write_file(test, "tmp/new", 0, "10 8 moved\n");
+    assert_int_equal(renameat(test->root, "tmp/new", test->root, MAP), 0);
+    expect_names(test, "100:moved ");
+
+    char blanks[5000] = "";
+    memset(blanks, '\n', sizeof blanks - 1);
+    write_file(test, MAP, O_APPEND, blanks);
+    expect_names(test, "");
+    usleep(25000); /* so that even a coarse time stamp changes */
+    write_file(test, MAP, 0, "10 8 equal\n");
+    expect_names(test, "100:equal ");
+}
+
+static void what_an_earlier_owner_of_the_pid_wrote_is_ignored(void **state)
+{
+    struct op_collector *test = *state;
+    write_file(test, MAP, 0, "10 8 stale\n");
+    struct timespec earlier = {.tv_sec = time(NULL) - 2};
+    assert_int_equal(utimensat(test->root, MAP, (struct timespec[]){earlier, earlier}, 0), 0);
+    start_100(test);
+    expect_names(test, "");
+    write_file(test, MAP, O_APPEND, "20 8 own\n");
+    expect_names(test, "100:own ");
+
+    tell(test, OP_PROCESS_EXIT, 100);
+    start_100(test);
+    write_file(test, MAP, O_APPEND, "30 8 next\n");
+    expect_names(test, "100:next ");
+}
+
+static void a_container_has_its_own_map_even_after_its_end(void **state)
+{
+    struct op_collector *test = *state;
+    start_process(test, 200, 1, geteuid(), "../../box");
+    expect_names(test, "");
+    assert_int_equal(renameat(test->root, "box", test->root, "gone"), 0);
+    write_file(test, "tmp/perf-1.map", 0, "10 8 host\n");
+    write_file(test, "tmp/perf-200.map", 0, "10 8 host\n");
+    write_file(test, "gone/tmp/perf-1.map", 0, "10 8 inner\n");
+    tell(test, OP_PROCESS_EXIT, 200);
+    expect_names(test, "200:inner ");
+}
+
+static void a_link_for_tmp_stays_inside_the_root(void **state)
+{
+    struct op_collector *test = *state;
+    assert_int_equal(unlinkat(test->root, "box/tmp", AT_REMOVEDIR), 0);
+    assert_int_equal(symlinkat("../tmp", test->root, "box/tmp"), 0);
+    start_process(test, 200, 1, geteuid(), "../../box");
+    write_file(test, "tmp/perf-1.map", 0, "10 8 host\n");
+    expect_names(test, "");
+}
+
+static void only_a_regular_file_of_bounded_size_is_read(void **state)
+{
+    struct op_collector *test = *state;
+    start_100(test);
+    assert_int_equal(mkfifoat(test->root, MAP, 0644), 0);
+    expect_refusal(test, "not a regular file");
+
+    write_file(test, "tmp/other", 0, "10 8 secret\n");
+    assert_int_equal(symlinkat("other", test->root, "tmp/link"), 0);
+    assert_int_equal(renameat(test->root, "tmp/link", test->root, MAP), 0);
+    expect_refusal(test, "not a regular file");
+
+    int fd = openat(test->root, "tmp/other", O_WRONLY);
+    assert_int_equal(ftruncate(fd, INT64_C(1) << 32), 0);
+    close(fd);
+    assert_int_equal(renameat(test->root, "tmp/other", test->root, MAP), 0);
+    expect_refusal(test, "too big");
+}
+
+static void a_file_must_be_its_users_or_roots_and_readable_to_it(void **state)
+{
+    struct op_collector *test = *state;
+    if (geteuid())
+        skip();
+    write_file(test, "tmp/other", 0, "10 8 secret\n");
+    assert_int_equal(fchownat(test->root, "tmp/other", 1234, 0, 0), 0);
+    start_process(test, 100, 100, 65534, "../..");
+    assert_int_equal(renameat(test->root, "tmp/other", test->root, MAP), 0);
+    expect_refusal(test, "neither the process's user nor root");
+
+    assert_int_equal(fchmodat(test->root, MAP, 0600, 0), 0);
+    assert_int_equal(fchownat(test->root, MAP, 0, 0, 0), 0);
+    expect_refusal(test, "may not read it");
+
+    write_file(test, "tmp/other", 0, "10 8 own\n");
+    assert_int_equal(fchownat(test->root, "tmp/other", 65534, 0, 0), 0);
+    assert_int_equal(renameat(test->root, "tmp/other", test->root, MAP), 0);
+    expect_names(test, "100:own ");
+}
+
+static void a_map_of_many_turns_is_read_in_full(void **state)
+{
+    struct op_collector *test = *state;
+    struct op_buffer text = {0};
+    for (unsigned i = 0; i < 100000; i++)
+        op_buffer_printf(&text, "%x 8 %0100u\n", 8 * i, i);
+    start_100(test);
+    write_file(test, MAP, 0, op_buffer_text(&text));
+    op_buffer_free(&text);
+    op_jit_follower_catch_up(test->follower);
+    assert_int_equal(test->count, 100000);
+}
+
+static void a_file_that_hangs_holds_up_only_its_own_process(void **state)
+{
+    struct op_collector *test = *state;
+    assert_int_equal(mkdirat(test->root, "proc/300", 0755), 0);
+    assert_int_equal(mkfifoat(test->root, "proc/300/status", 0644), 0);
+    int writer = openat(test->root, "proc/300/status", O_RDWR);
+    tell(test, OP_PROCESS_FORK, 300);
+    test->observer.miss(test->observer.context, 300, 0x10, op_now());
+    start_100(test);
+    write_file(test, MAP, 0, "10 8 f\n");
+    await_count(test, 1);
+    unlinkat(test->root, "proc/300/status", 0);
+    close(writer);
+    expect_names(test, "100:f ");
+}
+
+static void a_map_is_read_on_once_the_parsers_can_be_started(void **state)
+{
+    struct op_collector *test = *state;
+    start_100(test);
+    int map = openat(test->root, MAP, O_WRONLY | O_CREAT, 0644);
+    expect_names(test, "");
+    struct rlimit usual;
+    getrlimit(RLIMIT_NOFILE, &usual);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, usual.rlim_max});
+    op_write_all(map, "10 8 f\n", 7);
+    op_jit_follower_catch_up(test->follower);
+    setrlimit(RLIMIT_NOFILE, &usual);
+    op_write_all(map, "20 8 g\n", 7);
+    close(map);
+    expect_names(test, "100:f 100:g ");
+    expect_refusal(test, "cannot be started");
+}
+
+static size_t count_descriptors(void)
+{
+    DIR *listing = opendir("/proc/self/fd");
+    size_t count = 0;
+    assert_non_null(listing);
+    while (readdir(listing))
+        count++;
+    closedir(listing);
+    return count;
+}
+
+static void files_are_let_go_and_deleted_only_on_request(void **state)
+{
+    struct op_collector *test = *state;
+    size_t before = count_descriptors() + 1; /* the socket to the parsers stays */
+    op_jit_follower_tidy_after(test->follower, 100);
+    start_100(test);
+    start_process(test, 200, 1, geteuid(), "../../box");
+    write_file(test, MAP, 0, "10 8 f\n");
+    expect_names(test, "100:f ");
+    write_file(test, "box/tmp/perf-1.map", 0, "10 8 g\n");
+    expect_names(test, "200:g ");
+    tell(test, OP_PROCESS_EXIT, 100);
+    tell(test, OP_PROCESS_EXIT, 200);
+    for (uint64_t deadline = op_now() + 60 * OP_SECOND; count_descriptors() > before; usleep(10000))
+        assert_true(op_now() < deadline);
+    assert_int_equal(faccessat(test->root, MAP, F_OK, 0), -1);
+    assert_int_equal(faccessat(test->root, "box/tmp/perf-1.map", F_OK, 0), 0);
+}
+
+#define TEST(function) cmocka_unit_test_setup_teardown(function, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(lines_arrive_unasked_with_the_time_of_their_write),
+        TEST(a_new_map_of_an_old_process_is_not_backdated),
+        TEST(a_last_line_waits_for_its_newline_or_the_exit),
+        TEST(a_map_is_read_again_however_it_is_rewritten),
+        TEST(what_an_earlier_owner_of_the_pid_wrote_is_ignored),
+        TEST(a_container_has_its_own_map_even_after_its_end),
+        TEST(a_link_for_tmp_stays_inside_the_root),
+        TEST(only_a_regular_file_of_bounded_size_is_read),
+        TEST(a_file_must_be_its_users_or_roots_and_readable_to_it),
+        TEST(a_map_of_many_turns_is_read_in_full),
+        TEST(a_file_that_hangs_holds_up_only_its_own_process),
+        TEST(a_map_is_read_on_once_the_parsers_can_be_started),
+        TEST(files_are_let_go_and_deleted_only_on_request),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
