@@ -69,7 +69,7 @@ static void handle_sample(struct op_collector *collector, const struct op_record
     const struct op_sample *sample = &record->sample;
     struct op_task *task = op_processes_task(collector, record->pid, record->tid, record->time);
     if (!task) {
-        op_output_tally(&collector->output, OP_TALLY_LOST_MEMORY, 1);
+        op_output_add_counter(&collector->output, OP_COUNTER_LOST_MEMORY, 1);
         return;
     }
     struct op_walked_sample leaf = {.task = task,
@@ -91,11 +91,11 @@ static void handle_loss(struct op_collector *collector, const struct op_record *
 {
     uint64_t count = record->lost.count;
     if (record->lost.samples) {
-        op_output_tally(&collector->output, OP_TALLY_LOST_RING, count);
+        op_output_add_counter(&collector->output, OP_COUNTER_LOST_RING, count);
         op_log(collector->options.log, "the kernel had no room for %" PRIu64 " samples", count);
         return;
     }
-    op_output_tally(&collector->output, OP_TALLY_LOST_RECORDS, count);
+    op_output_add_counter(&collector->output, OP_COUNTER_LOST_RECORDS, count);
     if (!collector->lost_since)
         collector->lost_since = OP_MAX(record->time, UINT64_C(1));
     if (count)
@@ -131,7 +131,7 @@ static void handle_record(void *context, const struct op_record *record)
     else if (record->type == OP_RECORD_LOST)
         handle_loss(collector, record);
     else if (record->type == OP_RECORD_THROTTLE)
-        op_output_tally(&collector->output, OP_TALLY_THROTTLED, 1);
+        op_output_add_counter(&collector->output, OP_COUNTER_THROTTLED, 1);
     else if (record->type == OP_RECORD_KSYMBOL)
         op_ranges_handle_ksymbol(collector, record);
     else
@@ -144,7 +144,7 @@ static void handle_record(void *context, const struct op_record *record)
 
 static int drain(struct op_collector *collector, uint64_t horizon, struct op_error *error)
 {
-    struct op_source *source = collector->options.source;
+    struct op_record_source *source = collector->options.source;
     if (!collector->source_has_ended) {
         int status = source->drain(source, horizon, handle_record, collector);
         op_count_held(collector);
@@ -217,7 +217,7 @@ static int run_round(struct op_collector *collector, struct op_error *error)
 /* The first change wakes the collector at once. While more follow, it looks at fixed intervals. */
 static void wait_for_work(struct op_collector *collector)
 {
-    const struct op_source *source = collector->options.source;
+    const struct op_record_source *source = collector->options.source;
     bool listening = source->live && !collector->source_has_ended;
     bool resting = collector->saw_changes;
     struct pollfd watched[] = {{op_queue_fd(collector->inbox), POLLIN, 0},

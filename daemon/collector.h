@@ -17,7 +17,7 @@ struct op_kernel;
 
 /* All that the options point to must outlive the collector. */
 struct op_collector_options {
-    struct op_source *source;
+    struct op_record_source *source;
     struct op_run_info run;
     struct op_kernel *kernel; /* NULL: all kernel samples go to /no-vmlinux */
     struct op_log *log;
@@ -120,7 +120,7 @@ struct op_collector_counters {
     bool sampling;
     uint64_t samples; /* counted: attributed or unknown */
     uint64_t unknown; /* whose leaf had neither a file nor a range when it was counted */
-    uint64_t tallies[OP_TALLY_COUNT];
+    uint64_t totals[OP_COUNTER_COUNT];
     uint64_t mappings;         /* announced ranges that are live */
     uint64_t mappings_refused; /* for an unknown process, or past a limit */
     uint64_t processes;

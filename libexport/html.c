@@ -227,7 +227,7 @@ static void pack(struct builder *builder, struct op_buffer *block)
         (json_int_t)(selection->last_time / OP_MILLISECOND), "start",
         (json_int_t)(builder->start / OP_MILLISECOND), "step",
         (json_int_t)(builder->step / OP_MILLISECOND), "buckets", (json_int_t)builder->buckets,
-        "lost", (json_int_t)op_samples_lost(selection->tallies), "stacks", selection->has_stacks,
+        "lost", (json_int_t)op_samples_lost(selection->counters), "stacks", selection->has_stacks,
         "differential", report->differential, "frames", builder->frames));
     char *text = op_must(json_dumps(header, JSON_COMPACT));
     op_buffer_uleb(block, strlen(text));

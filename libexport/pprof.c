@@ -173,10 +173,10 @@ static void emit_header(struct writer *writer)
     header.default_measure = first.name;
     emit(writer, &header);
 
-    if (op_samples_lost(selection->tallies)) {
+    if (op_samples_lost(selection->counters)) {
         char text[64];
         snprintf(text, sizeof text, "%" PRIu64 " samples were lost",
-                 op_samples_lost(selection->tallies));
+                 op_samples_lost(selection->counters));
         EMIT(writer, comments, text_id(writer, text));
     }
 }

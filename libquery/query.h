@@ -103,11 +103,11 @@ struct op_selection {
     OP_ARRAY(struct op_column) columns;        /* those with samples, by event and then part */
     OP_ARRAY(struct op_count) counts;          /* in no order */
     uint64_t samples;
-    uint32_t run;                     /* the first of the profile's runs that was selected */
-    bool has_stacks;                  /* some selected run recorded them */
-    uint64_t first_time, last_time;   /* of the selected slices, in nanoseconds since 1970 */
-    uint64_t tallies[OP_TALLY_COUNT]; /* of all processes, within the time bounds */
-    char *session_dir;                /* of the first folder read; NULL if it has none */
+    uint32_t run;                        /* the first of the profile's runs that was selected */
+    bool has_stacks;                     /* some selected run recorded them */
+    uint64_t first_time, last_time;      /* of the selected slices, in nanoseconds since 1970 */
+    uint64_t counters[OP_COUNTER_COUNT]; /* of all processes, within the time bounds */
+    char *session_dir;                   /* of the first folder read; NULL if it has none */
 };
 
 /*

@@ -82,8 +82,8 @@ static void add_summary(struct op_profile_summary *all, const struct op_profile_
     if (one->first_time && (!all->first_time || one->first_time < all->first_time))
         all->first_time = one->first_time;
     all->last_time = OP_MAX(all->last_time, one->last_time);
-    for (int i = 0; i < OP_TALLY_COUNT; i++)
-        all->tallies[i] += one->tallies[i];
+    for (int i = 0; i < OP_COUNTER_COUNT; i++)
+        all->counters[i] += one->counters[i];
 }
 
 int op_reading_run(struct op_reading *reading, struct op_error *error)
@@ -173,7 +173,7 @@ int op_reading_explain_nothing(const struct op_reading *reading, struct op_error
     if (summary->first_time && until)
         op_buffer_printf(&text, " %s --until %s", since ? "and" : "with",
                          op_time_format(until, last));
-    uint64_t lost = op_samples_lost(summary->tallies);
+    uint64_t lost = op_samples_lost(summary->counters);
     if (reading->last_refusal < 0 && lost)
         op_error_format(error, 0,
                         "no samples in %s; %" PRIu64 " were lost, see the log in samples/",

@@ -263,7 +263,7 @@ static int finish(struct selector *selector)
 {
     struct op_selection *selection = selector->selection;
     const char *session_dir = selector->reading.folders.list.items[0].session_dir;
-    memcpy(selection->tallies, selector->reading.summary.tallies, sizeof selection->tallies);
+    memcpy(selection->counters, selector->reading.summary.counters, sizeof selection->counters);
     selection->session_dir = session_dir ? strdup(session_dir) : NULL;
     if ((session_dir && !selection->session_dir) || gather_counts(selector))
         return op_fail_memory(selector->error);

@@ -65,7 +65,7 @@ void op_print_json_item(FILE *output, size_t place, json_t *item)
 void op_print_json_start(FILE *output, const struct op_selection *selection)
 {
     fprintf(output, "{\"samples\": %" PRIu64 ", \"lost\": %" PRIu64 ", \"events\": [",
-            selection->samples, op_samples_lost(selection->tallies));
+            selection->samples, op_samples_lost(selection->counters));
     for (size_t i = 0; i < selection->events.count; i++) {
         const struct op_selected_event *event = &selection->events.items[i];
         op_print_json_item(output, i,

@@ -21,15 +21,15 @@ void op_messages_end(struct op_messages *messages);
 void op_tell_of_session(const struct op_spec *spec, const struct op_selection *selection,
                         bool verbose);
 /* Lost samples and records, and throttling. Each notice begins with `side`. */
-void op_tell_of_loss(const uint64_t *tallies, const char *side);
+void op_tell_of_loss(const uint64_t *counters, const char *side);
 
 struct op_cause {
-    enum op_tally tally;
+    enum op_counter counter;
     const char *text;
 };
 
 /* Appends "3 TEXT; 5 TEXT" for the causes that occurred. */
-void op_list_causes(const uint64_t *tallies, const struct op_cause *causes, size_t count,
+void op_list_causes(const uint64_t *counters, const struct op_cause *causes, size_t count,
                     struct op_buffer *text);
 
 /* From now on, a reader that has seen enough ends the process with status 0. */

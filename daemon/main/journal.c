@@ -61,24 +61,24 @@ void op_journal_milestone(struct op_journal *journal, const char *what)
 void op_journal_statistics(struct op_journal *journal, const struct op_collector_counters *counters,
                            uint64_t accepted, uint64_t rejected)
 {
-    const uint64_t *tallies = counters->tallies;
+    const uint64_t *totals = counters->totals;
     const struct {
         const char *what;
         uint64_t count;
     } rows[] = {
         {"samples", counters->samples},
         {"samples without a name when taken", counters->unknown},
-        {"samples filtered out", tallies[OP_TALLY_FILTERED]},
-        {"samples lost due to buffer overflow", tallies[OP_TALLY_LOST_RING]},
-        {"samples lost at a memory limit", tallies[OP_TALLY_LOST_MEMORY]},
-        {"samples lost to write errors", tallies[OP_TALLY_LOST_WRITE]},
-        {"process records lost", tallies[OP_TALLY_LOST_RECORDS]},
-        {"times throttled", tallies[OP_TALLY_THROTTLED]},
-        {"stacks cut at the end of the copy", tallies[OP_TALLY_CUT_STACK_COPY]},
-        {"stacks cut for lack of a rule", tallies[OP_TALLY_CUT_NO_RULE]},
-        {"stacks cut at a bad frame", tallies[OP_TALLY_CUT_BAD_FRAME]},
-        {"stacks cut at the depth limit", tallies[OP_TALLY_CUT_DEPTH]},
-        {"stacks cut for lack of a table", tallies[OP_TALLY_CUT_NO_TABLE]},
+        {"samples filtered out", totals[OP_COUNTER_FILTERED]},
+        {"samples lost due to buffer overflow", totals[OP_COUNTER_LOST_RING]},
+        {"samples lost at a memory limit", totals[OP_COUNTER_LOST_MEMORY]},
+        {"samples lost to write errors", totals[OP_COUNTER_LOST_WRITE]},
+        {"process records lost", totals[OP_COUNTER_LOST_RECORDS]},
+        {"times throttled", totals[OP_COUNTER_THROTTLED]},
+        {"stacks cut at the end of the copy", totals[OP_COUNTER_CUT_STACK_COPY]},
+        {"stacks cut for lack of a rule", totals[OP_COUNTER_CUT_NO_RULE]},
+        {"stacks cut at a bad frame", totals[OP_COUNTER_CUT_BAD_FRAME]},
+        {"stacks cut at the depth limit", totals[OP_COUNTER_CUT_DEPTH]},
+        {"stacks cut for lack of a table", totals[OP_COUNTER_CUT_NO_TABLE]},
         {"processes", counters->processes},
         {"live mappings", counters->mappings},
         {"mappings refused", counters->mappings_refused},

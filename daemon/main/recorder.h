@@ -26,7 +26,7 @@ struct op_recorder {
     struct op_journal journal;
     struct op_machine machine;
     struct op_event_info *events;
-    struct op_source *source;
+    struct op_record_source *source;
     struct op_kernel *kernel;
     struct op_collector *collector;
     struct op_jit_follower *follower;

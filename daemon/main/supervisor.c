@@ -77,7 +77,7 @@ static bool refresh_status(struct op_supervisor *supervisor)
     status->sampling = counters.sampling;
     status->samples = counters.samples;
     status->unknown = counters.unknown;
-    status->lost = op_samples_lost(counters.tallies);
+    status->lost = op_samples_lost(counters.totals);
     status->processes = counters.processes;
     status->mappings = counters.mappings;
     status->mappings_refused = counters.mappings_refused;

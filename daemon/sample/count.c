@@ -121,7 +121,7 @@ static bool count(struct op_collector *collector, const struct op_encoder_sample
 {
     struct op_output *output = &collector->output;
     if (!counted->stack || op_encoder_sample(output->encoder, counted)) {
-        op_output_tally(output, OP_TALLY_LOST_MEMORY, 1);
+        op_output_add_counter(output, OP_COUNTER_LOST_MEMORY, 1);
         return false;
     }
     output->slice_samples++;
@@ -152,7 +152,7 @@ static void count_stack(struct op_collector *collector, const struct op_walked_s
     counted->stack = stack;
     counted->time = time_to_keep(sample, &result);
     if (count(collector, counted, result.leaf_is_unknown) && sample->truncated)
-        op_output_tally(output, sample->cause, 1);
+        op_output_add_counter(output, sample->cause, 1);
 }
 
 void op_count_held(struct op_collector *collector)
@@ -173,7 +173,7 @@ static void hold(struct op_collector *collector, const struct op_walked_sample *
     struct attribution result = {0};
     struct op_mapping *mapping = attribute(collector, sample, 0, &result);
     if (!mapping) {
-        op_output_tally(&collector->output, OP_TALLY_LOST_MEMORY, 1);
+        op_output_add_counter(&collector->output, OP_COUNTER_LOST_MEMORY, 1);
         return;
     }
     counted->time = time_to_keep(sample, &result);
@@ -190,7 +190,7 @@ void op_count_sample(struct op_collector *collector, const struct op_walked_samp
     struct op_task *task = sample->task;
     struct op_process *process = task->process;
     if (!is_chosen(collector, sample)) {
-        op_output_tally(output, OP_TALLY_FILTERED, 1);
+        op_output_add_counter(output, OP_COUNTER_FILTERED, 1);
         return;
     }
     if (task->last_slice != output->slice) {
@@ -202,7 +202,7 @@ void op_count_sample(struct op_collector *collector, const struct op_walked_samp
                                         .event = sample->event,
                                         .weight = sample->weight};
     if (!counted.thread)
-        op_output_tally(output, OP_TALLY_LOST_MEMORY, 1);
+        op_output_add_counter(output, OP_COUNTER_LOST_MEMORY, 1);
     else if (collector->stacks)
         count_stack(collector, sample, &counted);
     else

@@ -14,7 +14,7 @@ struct op_walked_sample {
     size_t frame_count;
     size_t kernel_frame_count; /* the first so many are the kernel's */
     bool truncated;
-    enum op_tally cause; /* why, if it is */
+    enum op_counter cause; /* why, if it is */
 };
 
 /*

@@ -38,7 +38,7 @@ static struct chain chain_part(const struct op_sample *sample, uint64_t marker)
 }
 
 /* Yields false, for the caller to stop with. */
-static bool cut(struct search *search, enum op_tally cause)
+static bool cut(struct search *search, enum op_counter cause)
 {
     search->found.sample.truncated = true;
     search->found.sample.cause = cause;
@@ -48,7 +48,7 @@ static bool cut(struct search *search, enum op_tally cause)
 static bool push(struct search *search, uint64_t address)
 {
     if (search->found.sample.frame_count == search->finder->depth_limit)
-        return cut(search, OP_TALLY_CUT_DEPTH);
+        return cut(search, OP_COUNTER_CUT_DEPTH);
     search->finder->frames[search->found.sample.frame_count++] = address;
     return true;
 }
@@ -68,7 +68,7 @@ static bool is_code(struct search *search, uint64_t address)
 static bool enter_user_code(struct search *search, const struct op_sample *sample, uint64_t pc)
 {
     if (!is_code(search, pc))
-        return cut(search, OP_TALLY_CUT_BAD_FRAME);
+        return cut(search, OP_COUNTER_CUT_BAD_FRAME);
     return !sample->in_kernel || push(search, pc);
 }
 
@@ -79,14 +79,14 @@ static void follow_chain(struct search *search, const struct op_sample *sample, 
     size_t next = 1;
     for (; next < user.length && user.addresses[next]; next++) {
         uint64_t call = user.addresses[next] - 1;
-        if (!(is_code(search, call) ? push(search, call) : cut(search, OP_TALLY_CUT_BAD_FRAME)))
+        if (!(is_code(search, call) ? push(search, call) : cut(search, OP_COUNTER_CUT_BAD_FRAME)))
             return;
     }
     /* The kernel does not say why it stopped, but no thread does its work in its first frame. */
     if (next == 1)
-        cut(search, OP_TALLY_CUT_NO_RULE);
+        cut(search, OP_COUNTER_CUT_NO_RULE);
     else if (search->found.sample.frame_count >= search->finder->chain_limit)
-        cut(search, OP_TALLY_CUT_DEPTH);
+        cut(search, OP_COUNTER_CUT_DEPTH);
 }
 
 /* The range at the sample's time or, for a sample that has waited, one that has come since. */
@@ -202,22 +202,22 @@ static bool step(struct search *search, struct op_unwind_walk *walk)
     } else {
         const struct op_unwind_rule *rule = find_rule(search, walk);
         if (!rule)
-            return cut(search, OP_TALLY_CUT_NO_TABLE);
+            return cut(search, OP_COUNTER_CUT_NO_TABLE);
         outcome = op_unwind_step(walk, rule);
     }
 
     switch (outcome) {
     case OP_UNWIND_STEPPED:
         return is_code(search, op_unwind_address(walk)) ||
-               cut(search, walk->chained ? OP_TALLY_CUT_NO_RULE : OP_TALLY_CUT_BAD_FRAME);
+               cut(search, walk->chained ? OP_COUNTER_CUT_NO_RULE : OP_COUNTER_CUT_BAD_FRAME);
     case OP_UNWIND_COMPLETE:
         return false;
     case OP_UNWIND_OUT_OF_STACK:
-        return cut(search, OP_TALLY_CUT_STACK_COPY);
+        return cut(search, OP_COUNTER_CUT_STACK_COPY);
     case OP_UNWIND_STUCK:
-        return cut(search, OP_TALLY_CUT_NO_RULE);
+        return cut(search, OP_COUNTER_CUT_NO_RULE);
     default:
-        return cut(search, OP_TALLY_CUT_BAD_FRAME);
+        return cut(search, OP_COUNTER_CUT_BAD_FRAME);
     }
 }
 
@@ -246,9 +246,9 @@ static void find_user_frames(struct search *search, const struct op_sample *samp
     } else if (user.length) {
         follow_chain(search, sample, user);
     } else if (!sample->in_kernel) {
-        cut(search, OP_TALLY_CUT_NO_RULE);
+        cut(search, OP_COUNTER_CUT_NO_RULE);
     } else if (search->found.sample.frame_count >= search->finder->chain_limit) {
-        cut(search, OP_TALLY_CUT_DEPTH);
+        cut(search, OP_COUNTER_CUT_DEPTH);
     }
 }
 

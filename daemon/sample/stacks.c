@@ -150,9 +150,9 @@ static size_t room_left(const struct waiting_room *room, size_t limit)
 
 static bool may_gain_from_a_name(const struct op_found_frames *found)
 {
-    enum op_tally cause = found->sample.cause;
-    return found->met_unnamed_code && found->sample.truncated && cause != OP_TALLY_CUT_DEPTH &&
-           cause != OP_TALLY_CUT_NO_TABLE;
+    enum op_counter cause = found->sample.cause;
+    return found->met_unnamed_code && found->sample.truncated && cause != OP_COUNTER_CUT_DEPTH &&
+           cause != OP_COUNTER_CUT_NO_TABLE;
 }
 
 static void wait_for_name(struct op_stacks *stacks, struct parked *parked)

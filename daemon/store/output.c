@@ -29,14 +29,14 @@ static void begin_slice(struct op_output *output, uint64_t now)
     output->slice_end = now + OP_SECOND - (now + (uint64_t)output->wall_offset) % OP_SECOND;
 }
 
-/* Unwritten samples turn from counted to lost. Unwritten tallies are only stored again. */
+/* Unwritten samples turn from counted to lost. Unwritten counters are only stored again. */
 static void take_back_unwritten(struct op_output *output, struct op_buffer *ranges)
 {
     struct op_account unwritten = op_writer_take_unwritten(output->writer, ranges);
     output->counters->samples -= unwritten.samples;
-    op_output_tally(output, OP_TALLY_LOST_WRITE, unwritten.samples);
-    for (size_t i = 0; i < OP_TALLY_COUNT; i++)
-        output->tallies[i] += unwritten.tallies[i];
+    op_output_add_counter(output, OP_COUNTER_LOST_WRITE, unwritten.samples);
+    for (size_t i = 0; i < OP_COUNTER_COUNT; i++)
+        output->amounts[i] += unwritten.counters[i];
 }
 
 static void send_counts(struct op_output *output, uint64_t end, bool wait)
@@ -44,16 +44,16 @@ static void send_counts(struct op_output *output, uint64_t end, bool wait)
     struct op_buffer ranges;
     take_back_unwritten(output, &ranges);
     struct op_write write = {.segment = output->segment, .account.samples = output->slice_samples};
-    memcpy(write.account.tallies, output->tallies, sizeof output->tallies);
-    for (size_t i = 0; output->encoder && i < OP_TALLY_COUNT; i++)
-        op_encoder_tally(output->encoder, (enum op_tally)i, output->tallies[i]);
+    memcpy(write.account.counters, output->amounts, sizeof output->amounts);
+    for (size_t i = 0; output->encoder && i < OP_COUNTER_COUNT; i++)
+        op_encoder_add_counter(output->encoder, (enum op_counter)i, output->amounts[i]);
     if (!output->encoder ||
         op_encoder_end_slice(output->encoder, output->slice_start, end, &write.frames))
         write.frames.failed = true;
     if (ranges.size)
         op_buffer_put(&write.frames, ranges.data, ranges.size);
     op_buffer_free(&ranges);
-    memset(output->tallies, 0, sizeof output->tallies);
+    memset(output->amounts, 0, sizeof output->amounts);
     output->slice_samples = 0;
     if (write.frames.size || write.frames.failed)
         op_writer_send(output->writer, &write, wait);
@@ -162,10 +162,10 @@ bool op_output_is_full(const struct op_output *output)
             op_encoder_table_bytes(output->encoder) > TABLE_BYTES);
 }
 
-void op_output_tally(struct op_output *output, enum op_tally tally, uint64_t amount)
+void op_output_add_counter(struct op_output *output, enum op_counter counter, uint64_t amount)
 {
-    output->tallies[tally] += amount;
-    output->counters->tallies[tally] += amount;
+    output->amounts[counter] += amount;
+    output->counters->totals[counter] += amount;
 }
 
 static bool is_stored(const struct op_output *output, struct op_segment_id stored)

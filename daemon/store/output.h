@@ -17,11 +17,11 @@ struct op_output {
     uint32_t segment, slice;    /* each rises with every new one */
     int64_t wall_offset;
     uint64_t segment_start, slice_start, slice_end;
-    uint64_t slice_samples;           /* counted in this slice */
-    uint64_t tallies[OP_TALLY_COUNT]; /* of this slice */
-    uint32_t locations;               /* distinct addresses in this segment */
-    bool ends_early;                  /* to keep the tables small */
-    bool spoiled;                     /* the encoder has failed */
+    uint64_t slice_samples;             /* counted in this slice */
+    uint64_t amounts[OP_COUNTER_COUNT]; /* of this slice */
+    uint32_t locations;                 /* distinct addresses in this segment */
+    bool ends_early;                    /* to keep the tables small */
+    bool spoiled;                       /* the encoder has failed */
 
     struct op_names_order order;
     OP_ARRAY(struct op_image *) ordered; /* references, in step with the order */
@@ -42,7 +42,7 @@ void op_output_end_slice(struct op_output *output, uint64_t now, enum op_slice_e
                          struct op_completion written);
 /* True if the slice should end before its time. */
 bool op_output_is_full(const struct op_output *output);
-void op_output_tally(struct op_output *output, enum op_tally tally, uint64_t amount);
+void op_output_add_counter(struct op_output *output, enum op_counter counter, uint64_t amount);
 
 /* These return ids in the current segment, or 0 if memory has run out. */
 uint32_t op_output_process(struct op_output *output, struct op_process *process);

@@ -65,8 +65,8 @@ static void give_up(struct op_writer *writer, const struct op_write *write)
     writer->lost += write->account.samples;
     pthread_mutex_lock(&writer->lock);
     writer->unwritten.samples += write->account.samples;
-    for (size_t i = 0; i < OP_TALLY_COUNT; i++)
-        writer->unwritten.tallies[i] += write->account.tallies[i];
+    for (size_t i = 0; i < OP_COUNTER_COUNT; i++)
+        writer->unwritten.counters[i] += write->account.counters[i];
     if (!write->frames.failed)
         keep_ranges(writer, &write->frames);
     pthread_mutex_unlock(&writer->lock);
@@ -243,7 +243,7 @@ int op_writer_stop(struct op_writer *writer, struct op_error *error)
     pthread_join(writer->thread, NULL);
     int status = writer->failure ? op_fail(error, writer->failure, "%s", writer->error.text) : 0;
     /* No later slice is left to count these as lost. */
-    if (!status && writer->unwritten.samples + op_samples_lost(writer->unwritten.tallies))
+    if (!status && writer->unwritten.samples + op_samples_lost(writer->unwritten.counters))
         status = op_fail(error, -EIO, "the last samples could not be written");
     destroy(writer);
     return status;

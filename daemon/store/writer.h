@@ -24,7 +24,7 @@ static inline void op_complete(struct op_completion completion, int status)
 /* What some frames account for. */
 struct op_account {
     uint64_t samples;
-    uint64_t tallies[OP_TALLY_COUNT];
+    uint64_t counters[OP_COUNTER_COUNT];
 };
 
 /* Carried out in this order; each part is optional. */

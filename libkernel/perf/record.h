@@ -73,19 +73,19 @@ struct op_record {
 typedef void op_record_handler(void *context, const struct op_record *record);
 
 /* Live rings, a recorded file or a test's array. All calls come from one thread. */
-struct op_source {
+struct op_record_source {
     /*
      * Delivers, in time order, every record that is there with a time up to `horizon`. Returns 0,
      * 1 if no record will ever follow, or a negative errno.
      */
-    int (*drain)(struct op_source *source, uint64_t horizon, op_record_handler *handle,
+    int (*drain)(struct op_record_source *source, uint64_t horizon, op_record_handler *handle,
                  void *context);
     /*
      * Pauses or resumes the samples; other records go on. A thread that is starting just then may
      * follow only with a later drain. Returns 0 or a negative errno.
      */
-    int (*set_sampling)(struct op_source *source, bool on);
-    void (*destroy)(struct op_source *source);
+    int (*set_sampling)(struct op_record_source *source, bool on);
+    void (*destroy)(struct op_record_source *source);
     /* For poll(), and cleared by a drain: samples are piling up; another record is waiting. */
     int samples_fd, changes_fd;
     /* False for a recording: both descriptors are -1, and the records' times are the clock. */

@@ -29,7 +29,7 @@ struct target {
 };
 
 struct sampler {
-    struct op_source source;
+    struct op_record_source source;
     int root;
     struct op_log *notices;
     struct op_machine machine;
@@ -49,7 +49,7 @@ struct sampler {
     struct op_stragglers stragglers;
 };
 
-static struct sampler *sampler_of(const struct op_source *source)
+static struct sampler *sampler_of(const struct op_record_source *source)
 {
     return (struct sampler *)source;
 }
@@ -177,7 +177,7 @@ static void clear_set(struct sampler *sampler, int set)
     } while (count == OP_COUNT_OF(ready));
 }
 
-static int drain(struct op_source *source, uint64_t horizon, op_record_handler *handle,
+static int drain(struct op_record_source *source, uint64_t horizon, op_record_handler *handle,
                  void *context)
 {
     struct sampler *sampler = sampler_of(source);
@@ -207,7 +207,7 @@ static int drain(struct op_source *source, uint64_t horizon, op_record_handler *
     return 0;
 }
 
-static int set_sampling(struct op_source *source, bool on)
+static int set_sampling(struct op_record_source *source, bool on)
 {
     struct sampler *sampler = sampler_of(source);
     if (on && sampler->streams.sampling)
@@ -217,7 +217,7 @@ static int set_sampling(struct op_source *source, bool on)
     return status;
 }
 
-static void destroy(struct op_source *source)
+static void destroy(struct op_record_source *source)
 {
     struct sampler *sampler = sampler_of(source);
     op_streams_close(&sampler->streams);
@@ -291,14 +291,14 @@ static int start(struct sampler *sampler, const struct op_sampler_options *optio
     return follow_targets(sampler, options) ? op_fail_memory(error) : 0;
 }
 
-int op_sampler_open(const struct op_sampler_options *options, struct op_source **source,
+int op_sampler_open(const struct op_sampler_options *options, struct op_record_source **source,
                     struct op_error *error)
 {
     struct sampler *sampler = calloc(1, sizeof *sampler);
     *source = NULL;
     if (!sampler)
         return op_fail_memory(error);
-    sampler->source = (struct op_source){
+    sampler->source = (struct op_record_source){
         .drain = drain, .set_sampling = set_sampling, .destroy = destroy, .live = true};
     sampler->notices = options->notices;
     sampler->reminder_fd = sampler->uevent_fd = -1;
@@ -311,7 +311,8 @@ int op_sampler_open(const struct op_sampler_options *options, struct op_source *
     return status;
 }
 
-const struct op_sampler_event *op_sampler_events(const struct op_source *source, size_t *count)
+const struct op_sampler_event *op_sampler_events(const struct op_record_source *source,
+                                                 size_t *count)
 {
     const struct op_event_plan *plan = &sampler_of(source)->plan;
     *count = plan->count;

@@ -54,9 +54,10 @@ struct op_sampler_event {
  * once. With `pids`, the source ends when all of those processes have. The rings do not survive a
  * fork, so detach first; and drain at least once a second, which is when CPU hotplug is noticed.
  */
-int op_sampler_open(const struct op_sampler_options *options, struct op_source **source,
+int op_sampler_open(const struct op_sampler_options *options, struct op_record_source **source,
                     struct op_error *error);
 /* The sampler owns them. */
-const struct op_sampler_event *op_sampler_events(const struct op_source *source, size_t *count);
+const struct op_sampler_event *op_sampler_events(const struct op_record_source *source,
+                                                 size_t *count);
 
 #endif

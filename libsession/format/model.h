@@ -33,26 +33,26 @@ struct op_run_info {
 };
 
 /* What went wrong while recording. These numbers are stored. */
-enum op_tally {
-    OP_TALLY_LOST_RING = 0,    /* samples that the kernel had no room for */
-    OP_TALLY_LOST_MEMORY = 1,  /* samples dropped at one of our limits, or for lack of memory */
-    OP_TALLY_LOST_WRITE = 2,   /* samples that could not be written */
-    OP_TALLY_LOST_RECORDS = 3, /* mmap, fork and exit records that the kernel had no room for */
-    OP_TALLY_THROTTLED = 4,    /* times that the kernel slowed the sampling */
-    OP_TALLY_FILTERED = 5,     /* samples outside --image or the chosen processes */
+enum op_counter {
+    OP_COUNTER_LOST_RING = 0,    /* samples that the kernel had no room for */
+    OP_COUNTER_LOST_MEMORY = 1,  /* samples dropped at one of our limits, or for lack of memory */
+    OP_COUNTER_LOST_WRITE = 2,   /* samples that could not be written */
+    OP_COUNTER_LOST_RECORDS = 3, /* mmap, fork and exit records that the kernel had no room for */
+    OP_COUNTER_THROTTLED = 4,    /* times that the kernel slowed the sampling */
+    OP_COUNTER_FILTERED = 5,     /* samples outside --image or the chosen processes */
     /* Stacks that end in [truncated], by cause. */
-    OP_TALLY_CUT_STACK_COPY = 6, /* the copy of the stack ran out */
-    OP_TALLY_CUT_NO_RULE = 7,    /* no unwind rule and no usable frame pointer */
-    OP_TALLY_CUT_BAD_FRAME = 8,  /* a rule led somewhere that cannot be a caller */
-    OP_TALLY_CUT_DEPTH = 9,      /* the depth limit */
-    OP_TALLY_CUT_NO_TABLE = 10,  /* an unwind table was not ready in time */
-    OP_TALLY_COUNT
+    OP_COUNTER_CUT_STACK_COPY = 6, /* the copy of the stack ran out */
+    OP_COUNTER_CUT_NO_RULE = 7,    /* no unwind rule and no usable frame pointer */
+    OP_COUNTER_CUT_BAD_FRAME = 8,  /* a rule led somewhere that cannot be a caller */
+    OP_COUNTER_CUT_DEPTH = 9,      /* the depth limit */
+    OP_COUNTER_CUT_NO_TABLE = 10,  /* an unwind table was not ready in time */
+    OP_COUNTER_COUNT
 };
 
-static inline uint64_t op_samples_lost(const uint64_t tallies[OP_TALLY_COUNT])
+static inline uint64_t op_samples_lost(const uint64_t counters[OP_COUNTER_COUNT])
 {
-    return tallies[OP_TALLY_LOST_RING] + tallies[OP_TALLY_LOST_MEMORY] +
-           tallies[OP_TALLY_LOST_WRITE];
+    return counters[OP_COUNTER_LOST_RING] + counters[OP_COUNTER_LOST_MEMORY] +
+           counters[OP_COUNTER_LOST_WRITE];
 }
 
 /* These numbers are stored. */

@@ -390,7 +390,7 @@ int op_profile_read(struct op_profile *profile, const char *folder,
                                             .leaves_only = visitor->leaves_only};
     reading.samples = (struct op_sample_reader){.visitor = visitor,
                                                 .resolver = &reading.resolver,
-                                                .tallies = reading.summary->tallies,
+                                                .counters = reading.summary->counters,
                                                 .error = error};
     reading.folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (reading.folder < 0)

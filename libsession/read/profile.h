@@ -138,7 +138,7 @@ struct op_profile_visitor {
 struct op_profile_summary {
     size_t segments;
     uint64_t first_time, last_time; /* what the folder covers, whatever the bounds; 0 if nothing */
-    uint64_t tallies[OP_TALLY_COUNT]; /* within the bounds */
+    uint64_t counters[OP_COUNTER_COUNT]; /* within the bounds */
 };
 
 /* Reads one folder, such as DIR/samples/current, oldest slice first. May be called again. */

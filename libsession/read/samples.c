@@ -326,10 +326,10 @@ int op_samples_read(struct op_sample_reader *reader, struct op_frame *frame)
     struct op_sample_time slice = {.start = op_cursor_uleb(in)};
     group.time = frame->time - group.duration / 2;
     slice.end = slice.start + group.duration;
-    for (uint64_t i = 0, tallies = op_cursor_uleb(in); i < tallies && !in->failed; i++) {
+    for (uint64_t i = 0, counters = op_cursor_uleb(in); i < counters && !in->failed; i++) {
         uint64_t amount = op_cursor_uleb(in);
-        if (i < OP_TALLY_COUNT)
-            reader->tallies[i] += amount;
+        if (i < OP_COUNTER_COUNT)
+            reader->counters[i] += amount;
     }
     int status = 0;
     while (!status && op_cursor_left(in))

@@ -8,7 +8,7 @@
 struct op_sample_reader {
     const struct op_profile_visitor *visitor;
     struct op_resolver *resolver;
-    uint64_t *tallies; /* added to */
+    uint64_t *counters; /* added to */
     struct op_error *error;
 
     OP_ARRAY(struct op_stored_count) stored; /* of one group */

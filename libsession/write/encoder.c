@@ -210,9 +210,9 @@ int op_encoder_sample(struct op_encoder *encoder, const struct op_encoder_sample
     return op_slice_add(&encoder->slice, sample, period);
 }
 
-void op_encoder_tally(struct op_encoder *encoder, enum op_tally tally, uint64_t amount)
+void op_encoder_add_counter(struct op_encoder *encoder, enum op_counter counter, uint64_t amount)
 {
-    encoder->slice.tallies[tally] += amount;
+    encoder->slice.counters[counter] += amount;
 }
 
 static void put_change(struct op_buffer *out, uint64_t *last, uint64_t value)

@@ -66,7 +66,7 @@ struct op_encoder_sample {
 
 /* Returns 0 or -ENOMEM. */
 int op_encoder_sample(struct op_encoder *encoder, const struct op_encoder_sample *sample);
-void op_encoder_tally(struct op_encoder *encoder, enum op_tally tally, uint64_t amount);
+void op_encoder_add_counter(struct op_encoder *encoder, enum op_counter counter, uint64_t amount);
 
 /*
  * Records an add or a remove; a move is one of each. `process` matters for OP_SCOPE_PROCESS.

@@ -85,8 +85,8 @@ int op_slice_add(struct op_slice *slice, const struct op_encoder_sample *sample,
 
 bool op_slice_is_empty(const struct op_slice *slice)
 {
-    static const uint64_t none[OP_TALLY_COUNT];
-    return !slice->bytes && !memcmp(slice->tallies, none, sizeof none);
+    static const uint64_t none[OP_COUNTER_COUNT];
+    return !slice->bytes && !memcmp(slice->counters, none, sizeof none);
 }
 
 /* Sorts by stack, and returns whichever of the two arrays holds the result. */
@@ -143,12 +143,12 @@ void op_slice_encode(struct op_slice *slice, uint64_t start, uint64_t end,
 {
     op_buffer_uleb(payload, end - start);
     op_buffer_uleb(payload, start);
-    size_t tallies = OP_TALLY_COUNT;
-    while (tallies && !slice->tallies[tallies - 1])
-        tallies--;
-    op_buffer_uleb(payload, tallies);
-    for (size_t i = 0; i < tallies; i++)
-        op_buffer_uleb(payload, slice->tallies[i]);
+    size_t counters = OP_COUNTER_COUNT;
+    while (counters && !slice->counters[counters - 1])
+        counters--;
+    op_buffer_uleb(payload, counters);
+    for (size_t i = 0; i < counters; i++)
+        op_buffer_uleb(payload, slice->counters[i]);
 
     OP_ARRAY(uint64_t) spare = {0};
     struct op_buffer counted = {0};
@@ -206,7 +206,7 @@ void op_slice_clear(struct op_slice *slice)
     slice->groups.count = kept;
     slice->bytes = 0;
     memset(slice->recent, 0, sizeof slice->recent);
-    memset(slice->tallies, 0, sizeof slice->tallies);
+    memset(slice->counters, 0, sizeof slice->counters);
 }
 
 void op_slice_free(struct op_slice *slice)

@@ -9,7 +9,7 @@ struct op_slice {
     OP_ARRAY(struct op_slice_group *) groups;
     struct op_table group_by_key;
     struct op_slice_group *recent[16]; /* by CPU */
-    uint64_t tallies[OP_TALLY_COUNT];
+    uint64_t counters[OP_COUNTER_COUNT];
     size_t bytes; /* roughly, of its samples; 0 if it has none */
 };
 

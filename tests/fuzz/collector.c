@@ -42,7 +42,7 @@ int __wrap_op_loader_client_ask(struct op_loader_client *client,
 }
 
 struct recording {
-    struct op_source source;
+    struct op_record_source source;
     struct op_cursor input;
     struct op_collector *collector;
     uint64_t time, samples;
@@ -109,7 +109,7 @@ static int submit_range(struct recording *recording, const struct op_record *rec
 }
 
 /* Each step is a kind, a process and thread, and a change of the time. */
-static int drain(struct op_source *source, uint64_t horizon, op_record_handler *handle,
+static int drain(struct op_record_source *source, uint64_t horizon, op_record_handler *handle,
                  void *context)
 {
     (void)horizon;
@@ -183,7 +183,7 @@ static uint64_t read_back_and_delete(void)
     for (size_t i = 0; i < numbers.count; i++)
         unlinkat(fuzz_folder(), op_segment_name(numbers.items[i]).text, 0);
     OP_ARRAY_FREE(&numbers);
-    return samples + op_samples_lost(summary.tallies);
+    return samples + op_samples_lost(summary.counters);
 }
 
 /* A kind of call graph, the steps, and after "ANSWER" what the loader says to every question. */

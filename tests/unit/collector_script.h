@@ -27,7 +27,7 @@ struct step {
 };
 
 struct script {
-    struct op_source source;
+    struct op_record_source source;
     struct scratch_profile scratch;
     OP_ARRAY(struct step) steps;
     size_t next;
@@ -39,7 +39,7 @@ struct script {
 };
 
 /* Pauses after each message, which the collector then reads before it drains again. */
-static inline int script_drain(struct op_source *source, uint64_t horizon,
+static inline int script_drain(struct op_record_source *source, uint64_t horizon,
                                op_record_handler *handle, void *context)
 {
     (void)horizon;
@@ -76,7 +76,8 @@ static inline struct script *script_create(void)
 {
     struct script *script = calloc(1, sizeof *script);
     assert_non_null(script);
-    script->source = (struct op_source){.drain = script_drain, .samples_fd = -1, .changes_fd = -1};
+    script->source =
+        (struct op_record_source){.drain = script_drain, .samples_fd = -1, .changes_fd = -1};
     script->scratch = scratch_create();
     script->root = -1;
     script->time = 10 * OP_SECOND;

@@ -39,7 +39,7 @@ int main(int argc, const char **argv)
     refuse_empty_view(&annotation);
 
     op_tell_of_session(&options.spec, &annotation.selection, options.verbose);
-    op_tell_of_loss(annotation.selection.tallies, "");
+    op_tell_of_loss(annotation.selection.counters, "");
     bool complete = write_view(&annotation);
     tell_of_gaps(&annotation);
 

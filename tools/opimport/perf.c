@@ -20,7 +20,7 @@ struct waiting {
 };
 
 struct import {
-    struct op_source source;
+    struct op_record_source source;
     struct op_perf_file *file;
     const char *path;
     struct op_perf_kernel kernel;
@@ -89,7 +89,7 @@ static int compare_waiting(const void *left, const void *right)
     return a->time != b->time ? OP_COMPARE(a->time, b->time) : OP_COMPARE(a->order, b->order);
 }
 
-static int drain(struct op_source *source, uint64_t horizon, op_record_handler *handle,
+static int drain(struct op_record_source *source, uint64_t horizon, op_record_handler *handle,
                  void *context)
 {
     (void)horizon;

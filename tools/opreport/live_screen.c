@@ -117,8 +117,8 @@ static void draw_status(const struct live *live)
         strftime(clock, sizeof clock, days ? "%F %T" : "%T", localtime_r(&time, &date));
         op_buffer_printf(&text, "%s%s", last ? " to " : ", ", clock);
     }
-    if (op_samples_lost(selection->tallies))
-        op_buffer_printf(&text, ", %" PRIu64 " lost", op_samples_lost(selection->tallies));
+    if (op_samples_lost(selection->counters))
+        op_buffer_printf(&text, ", %" PRIu64 " lost", op_samples_lost(selection->counters));
     attrset(A_BOLD);
     put_line(STATUS_ROW, &text);
 }

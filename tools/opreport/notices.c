@@ -27,11 +27,11 @@ static uint64_t count_truncated(const struct report *report)
 static void tell_of_stacks(const struct report *report)
 {
     static const struct op_cause causes[] = {
-        {OP_TALLY_CUT_STACK_COPY, "outran the copy of the stack (record with more --stack-size)"},
-        {OP_TALLY_CUT_NO_RULE, "met code without unwind data or frame pointer"},
-        {OP_TALLY_CUT_BAD_FRAME, "met a frame that cannot be a caller"},
-        {OP_TALLY_CUT_DEPTH, "reached the depth limit"},
-        {OP_TALLY_CUT_NO_TABLE, "came before their unwind table was ready"},
+        {OP_COUNTER_CUT_STACK_COPY, "outran the copy of the stack (record with more --stack-size)"},
+        {OP_COUNTER_CUT_NO_RULE, "met code without unwind data or frame pointer"},
+        {OP_COUNTER_CUT_BAD_FRAME, "met a frame that cannot be a caller"},
+        {OP_COUNTER_CUT_DEPTH, "reached the depth limit"},
+        {OP_COUNTER_CUT_NO_TABLE, "came before their unwind table was ready"},
     };
     if (!report->selection.has_stacks) {
         op_notice("this profile has no call stacks; record with operf -g or oprofiled --callgraph");
@@ -41,7 +41,7 @@ static void tell_of_stacks(const struct report *report)
     if (!truncated)
         return;
     struct op_buffer text = {0};
-    op_list_causes(report->selection.tallies, causes, OP_COUNT_OF(causes), &text);
+    op_list_causes(report->selection.counters, causes, OP_COUNT_OF(causes), &text);
     op_notice("%" PRIu64 " %s (%.1f%%) %s truncated%s%s", truncated,
               truncated == 1 ? "stack" : "stacks", op_percent(truncated, report->selection.samples),
               truncated == 1 ? "is" : "are", text.size ? ". Of all processes' stacks, " : "",
@@ -206,8 +206,8 @@ void report_notices(const struct report *report)
 {
     const struct op_selection *selection = &report->selection;
     op_tell_of_session(&report->spec, selection, report->verbose);
-    op_tell_of_loss(selection->tallies, report->differential ? "new side: " : "");
-    op_tell_of_loss(report->old.tallies, "old side: ");
+    op_tell_of_loss(selection->counters, report->differential ? "new side: " : "");
+    op_tell_of_loss(report->old.counters, "old side: ");
     tell_of_events(report);
     if (report->query_options.stacks &&
         (selection->has_stacks || !(report->view->traits & VIEW_SLICE)))

@@ -84,7 +84,7 @@ static void files_the_kernel_and_anonymous_memory_are_told_apart(void **state)
     assert_int_equal(samples_in(found, 1, "anon (tgid:1 range:0x5000-0x5fff)"), 4);
     assert_string_equal(found->profile->threads.items[0].app, fixture->program);
     assert_string_equal(found->profile->threads.items[0].command, "vm");
-    assert_int_equal(op_samples_lost(found->summary.tallies), 9);
+    assert_int_equal(op_samples_lost(found->summary.counters), 9);
     assert_int_equal(script->counters.unknown, 34);
     assert_int_equal(script->misses, 4);
 }

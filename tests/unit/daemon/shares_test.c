@@ -60,8 +60,8 @@ static void a_debt_is_one_users_and_is_earned_back(void **state)
 }
 
 /* Each process is the author of its ranges, under a uid that equals its pid. */
-static int drain_as_users(struct op_source *source, uint64_t horizon, op_record_handler *handle,
-                          void *context)
+static int drain_as_users(struct op_record_source *source, uint64_t horizon,
+                          op_record_handler *handle, void *context)
 {
     (void)horizon;
     struct script *script = (struct script *)source;

@@ -27,7 +27,7 @@ enum {
 #define KERNEL UINT64_C(0xffffffff81000000)
 
 struct world {
-    struct op_source source;
+    struct op_record_source source;
     struct op_collector collector;
     struct op_process process;
     struct op_task task;
@@ -176,7 +176,7 @@ static void take_chain(struct world *world, const uint64_t *chain, size_t length
 }
 
 enum {
-    WHOLE = OP_TALLY_COUNT
+    WHOLE = OP_COUNTER_COUNT
 };
 
 static void assert_last(const struct world *world, int cause, const uint64_t *frames, size_t count)
@@ -228,7 +228,7 @@ static void a_table_that_never_comes_loses_no_sample(void **state)
     assert_in_range(world->counted, 1, SAMPLES / 2); /* those for which there was no room */
     pass(world, 11 * OP_SECOND);
     assert_int_equal(world->counted, SAMPLES);
-    assert_last(world, OP_TALLY_CUT_NO_TABLE, WORDS(PROGRAM + 1));
+    assert_last(world, OP_COUNTER_CUT_NO_TABLE, WORDS(PROGRAM + 1));
 
     take_stack(world, WORDS(PROGRAM + 1, PROGRAM + ROOT));
     op_stacks_settle(world->stacks);
@@ -247,7 +247,7 @@ static void a_failed_order_is_repeated_but_not_waited_for(void **state)
     pass(world, 2 * OP_SECOND);
     take_stack(world, WORDS(PROGRAM + 1, PROGRAM + ROOT));
     assert_int_equal(world->counted, 3);
-    assert_last(world, OP_TALLY_CUT_NO_TABLE, WORDS(PROGRAM + 1));
+    assert_last(world, OP_COUNTER_CUT_NO_TABLE, WORDS(PROGRAM + 1));
     answer(world, 0);
     take_stack(world, WORDS(PROGRAM + 1, PROGRAM + ROOT));
     assert_last(world, WHOLE, WORDS(PROGRAM + 1, PROGRAM + ROOT));
@@ -275,11 +275,11 @@ static void a_walk_stops_at_what_is_no_code_and_at_the_depth_limit(void **state)
     load_program(world);
     const uint64_t p = PROGRAM + 1;
     take_stack(world, WORDS(p, p, 12345, PROGRAM + ROOT));
-    assert_last(world, OP_TALLY_CUT_BAD_FRAME, WORDS(p, p));
+    assert_last(world, OP_COUNTER_CUT_BAD_FRAME, WORDS(p, p));
     take_stack(world, WORDS(p, p, p, p, p, p, p, PROGRAM + ROOT));
     assert_last(world, WHOLE, WORDS(p, p, p, p, p, p, p, PROGRAM + ROOT));
     take_stack(world, WORDS(p, p, p, p, p, p, p, p, PROGRAM + ROOT));
-    assert_last(world, OP_TALLY_CUT_DEPTH, WORDS(p, p, p, p, p, p, p, p));
+    assert_last(world, OP_COUNTER_CUT_DEPTH, WORDS(p, p, p, p, p, p, p, p));
 }
 
 static void generated_code_is_given_a_moment_to_be_described(void **state)
@@ -288,7 +288,7 @@ static void generated_code_is_given_a_moment_to_be_described(void **state)
     load_program(world);
     take_stack(world, WORDS(PROGRAM + 1, GENERATED + 5, PROGRAM + ROOT));
     pass(world, OP_SECOND);
-    assert_last(world, OP_TALLY_CUT_NO_RULE, WORDS(PROGRAM + 1, GENERATED + 5));
+    assert_last(world, OP_COUNTER_CUT_NO_RULE, WORDS(PROGRAM + 1, GENERATED + 5));
 
     take_stack(world, WORDS(PROGRAM + 1, GENERATED + 5, PROGRAM + ROOT));
     struct op_buffer table = make_table(16);
@@ -317,9 +317,9 @@ static void chains_end_in_a_mark_where_they_cannot_be_whole(void **state)
     take_chain(world, WORDS(kernel, KERNEL, KERNEL + 9));
     assert_last(world, WHOLE, WORDS(KERNEL, KERNEL + 8));
     take_chain(world, WORDS(user, LIBRARY, PROGRAM + 9, 12345, PROGRAM + 9));
-    assert_last(world, OP_TALLY_CUT_BAD_FRAME, WORDS(LIBRARY, PROGRAM + 8));
+    assert_last(world, OP_COUNTER_CUT_BAD_FRAME, WORDS(LIBRARY, PROGRAM + 8));
     take_chain(world, WORDS(user, LIBRARY));
-    assert_last(world, OP_TALLY_CUT_NO_RULE, WORDS(LIBRARY));
+    assert_last(world, OP_COUNTER_CUT_NO_RULE, WORDS(LIBRARY));
     assert_int_equal(world->orders, 0);
 }
 

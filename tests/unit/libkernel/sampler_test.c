@@ -23,7 +23,7 @@ enum {
 };
 
 struct run {
-    struct op_source *source;
+    struct op_record_source *source;
     uint32_t child;
     int gate;
     uint64_t samples[2], in_pages, lost_samples, lost_changes, mappings;
@@ -145,7 +145,7 @@ static void go(struct run *run)
 
 static void finish(struct run *run)
 {
-    struct op_source *source = run->source;
+    struct op_record_source *source = run->source;
     struct pollfd news[] = {{source->samples_fd, POLLIN, 0}, {source->changes_fd, POLLIN, 0}};
     int status;
     while (!(status = source->drain(source, UINT64_MAX, count, run)))

@@ -86,7 +86,7 @@ static int collect(void *context, FILE *result)
         struct findings found = read_profile(script->scratch.path, 0, 0);
         print_samples(&found, result);
         assert_int_equal(found.warnings, 0);
-        assert_int_equal(found.samples + op_samples_lost(found.summary.tallies), SAMPLES);
+        assert_int_equal(found.samples + op_samples_lost(found.summary.counters), SAMPLES);
         for (size_t i = 0; i < OP_COUNT_OF(truth); i++)
             assert_in_range(samples_in(&found, 0, truth[i].name), 0, truth[i].samples);
         findings_free(&found);

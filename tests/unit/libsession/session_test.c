@@ -134,7 +134,7 @@ static void random_samples_are_read_back_exactly(void **state)
                 by_weight +=
                     fingerprint(second, 42 + thread, one.cpu, one.event, path) * one.weight;
             }
-            op_encoder_tally(recording.encoder, OP_TALLY_LOST_RING, 2);
+            op_encoder_add_counter(recording.encoder, OP_COUNTER_LOST_RING, 2);
             end_slice(&recording, second);
         }
         finish(&recording);
@@ -161,7 +161,7 @@ static void random_samples_are_read_back_exactly(void **state)
     assert_int_equal(findings.samples, 12 * 5000);
     assert_int_equal(by_samples, 0);
     assert_int_equal(by_weight, 0);
-    assert_int_equal(op_samples_lost(findings.summary.tallies), 24);
+    assert_int_equal(op_samples_lost(findings.summary.counters), 24);
     assert_int_equal(profile->symbols.count, FUNCTIONS);
     assert_int_equal(findings.warnings, 0);
     findings_free(&findings);

@@ -32,7 +32,7 @@ int main(void)
     double kallsyms = cpu_time() - start;
     op_kallsyms_destroy(names);
 
-    struct op_source *source;
+    struct op_record_source *source;
     struct op_error error;
     if (op_sampler_open(&(struct op_sampler_options){.frequency = 50000}, &source, &error)) {
         fprintf(stderr, "%s\n", error.text);

@@ -211,7 +211,7 @@ static void obey(struct script *script)
     } else if (is(script, "sample")) {
         add_samples(script);
     } else if (is(script, "tally")) {
-        op_encoder_tally(script->encoder, number(script, 1), number(script, 2));
+        op_encoder_add_counter(script->encoder, number(script, 1), number(script, 2));
     } else if (is(script, "at")) {
         end_slice(script);
         script->time = BOOT + number(script, 1) * OP_SECOND;
