@@ -8,9 +8,9 @@
 #include "libkernel/perf/record.h"
 #include "libkernel/perf/sampler.h"
 #include "libsession/format/model.h"
-#include "libsession/format/range.h"
 #include "libutil/error.h"
 #include "libutil/log.h"
+#include "libutil/range_op.h"
 
 struct op_collector;
 struct op_kernel;

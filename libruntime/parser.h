@@ -5,7 +5,7 @@
 #ifndef LIBRUNTIME_PARSER_H
 #define LIBRUNTIME_PARSER_H
 
-#include "libsession/format/range.h"
+#include "libutil/range_op.h"
 
 enum {
     OP_JIT_LINE_LIMIT = 8192, /* with its newline; also the longest name */

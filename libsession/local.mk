@@ -9,7 +9,6 @@ libsession_libsession_la_SOURCES = \
 	libsession/format/frame.c libsession/format/frame.h \
 	libsession/read/history.c libsession/read/history.h \
 	libsession/read/profile.c libsession/read/profile.h \
-	libsession/format/range.c libsession/format/range.h \
 	libsession/read/resolver.c libsession/read/resolver.h \
 	libsession/read/samples.c libsession/read/samples.h \
 	libsession/write/segment.c libsession/write/segment.h \

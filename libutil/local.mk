@@ -15,6 +15,7 @@ libutil_libutil_la_SOURCES = \
 	libutil/private_file.c libutil/private_file.h \
 	libutil/queue.c libutil/queue.h \
 	libutil/range_map.c libutil/range_map.h \
+	libutil/range_op.c libutil/range_op.h \
 	libutil/sort.c libutil/sort.h \
 	libutil/table.c libutil/table.h \
 	libutil/text.c libutil/text.h

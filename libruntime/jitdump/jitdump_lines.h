@@ -2,9 +2,9 @@
 #ifndef LIBRUNTIME_JITDUMP_JITDUMP_LINES_H
 #define LIBRUNTIME_JITDUMP_JITDUMP_LINES_H
 
-#include "libsession/format/range.h"
 #include "libutil/cursor.h"
 #include "libutil/intern.h"
+#include "libutil/range_op.h"
 
 /* All zeroes is ready for use. */
 struct op_jitdump_lines {

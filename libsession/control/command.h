@@ -2,9 +2,9 @@
 #ifndef LIBSESSION_CONTROL_COMMAND_H
 #define LIBSESSION_CONTROL_COMMAND_H
 
-#include "libsession/format/range.h"
 #include "libutil/buffer.h"
 #include "libutil/error.h"
+#include "libutil/range_op.h"
 
 enum {
     /* With the newline. A write of this size is never spliced with another (PIPE_BUF). */

@@ -8,9 +8,9 @@
 #define LIBSESSION_READ_PROFILE_H
 
 #include "libsession/format/model.h"
-#include "libsession/format/range.h"
 #include "libutil/array.h"
 #include "libutil/error.h"
+#include "libutil/range_op.h"
 
 enum op_code_kind {
     OP_CODE_USER,

@@ -7,8 +7,8 @@
 #define LIBSESSION_WRITE_ENCODER_H
 
 #include "libsession/format/model.h"
-#include "libsession/format/range.h"
 #include "libutil/buffer.h"
+#include "libutil/range_op.h"
 
 struct op_encoder;
 

@@ -7,7 +7,7 @@
 
 #include "libkernel/symbols/kallsyms.h"
 #include "libkernel/symbols/modules.h"
-#include "libsession/format/range.h"
+#include "libutil/range_op.h"
 
 struct op_module_stay {
     struct op_module module;

@@ -1,4 +1,4 @@
-#include "libsession/format/range.h"
+#include "libutil/range_op.h"
 
 #include "libutil/cursor.h"
 

@@ -2,8 +2,8 @@
  * The one model of code that no ELF file describes. Pipe commands, perf maps, jitdumps, modules and
  * BPF programs all become timed operations on address ranges.
  */
-#ifndef LIBSESSION_FORMAT_RANGE_H
-#define LIBSESSION_FORMAT_RANGE_H
+#ifndef LIBUTIL_RANGE_OP_H
+#define LIBUTIL_RANGE_OP_H
 
 #include <stdbool.h>
 #include <stddef.h>
