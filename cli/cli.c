@@ -124,7 +124,7 @@ void op_die(const char *format, ...)
     va_start(arguments, format);
     print_notice(format, arguments);
     va_end(arguments);
-    /* Not exit(): other threads may be running, and what is still allocated is no leak. */
+    /* exit() would run handlers while other threads are running, the leak checker among them. */
     fflush(NULL);
     _exit(EXIT_FAILURE);
 }

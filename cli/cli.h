@@ -29,17 +29,17 @@ void op_cli_start(struct op_cli *cli, int argc, const char **argv);
  * or a bad flag. `*value` is the flag's argument or NULL, and the caller frees it.
  */
 int op_cli_next(struct op_cli *cli, char **value);
-/* The words that are not flags, NULL-ended and never NULL. They last until op_cli_end(). */
+/* Returns the words that are not flags, in a NULL-terminated list that op_cli_end() frees. */
 const char **op_cli_words(struct op_cli *cli, size_t *count);
 void op_cli_end(struct op_cli *cli);
 
 /* Prints "COMMAND: TEXT" on stderr as one line, with control characters escaped. */
 void op_notice(const char *format, ...) __attribute__((format(printf, 1, 2)));
-/* The same, and exits with status 1. */
+/* Prints a notice and exits with status 1. */
 _Noreturn void op_die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Returns `pointer`, or dies for lack of memory if it is NULL. */
 void *op_must(void *pointer) __attribute__((returns_nonnull));
-/* A flag's decimal value; dies, naming the flag, unless it is within the bounds. */
+/* Returns a flag's decimal value, or dies with the flag's name if it is not within the bounds. */
 uint64_t op_cli_number(const char *flag, const char *value, uint64_t least, uint64_t most);
 
 /* Opens `path` for results, or returns stdout for NULL or "-". Dies if it cannot. */

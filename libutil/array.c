@@ -19,16 +19,3 @@ int op_array_reserve(void *items_pointer, size_t *capacity, size_t wanted, size_
     *capacity = grown;
     return 0;
 }
-
-size_t op_sorted_rank(const void *items, size_t count, size_t item_size, uint64_t key)
-{
-    size_t low = 0;
-    while (low < count) {
-        size_t middle = low + (count - low) / 2;
-        if (*(const uint64_t *)((const char *)items + middle * item_size) <= key)
-            low = middle + 1;
-        else
-            count = middle;
-    }
-    return low;
-}

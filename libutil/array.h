@@ -10,7 +10,7 @@
 #define OP_COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define OP_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define OP_MAX(a, b) ((a) > (b) ? (a) : (b))
-/* -1, 0 or 1, for comparison functions. */
+/* Yields -1, 0 or 1, for comparison functions. */
 #define OP_COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 /*
@@ -18,9 +18,6 @@
  * Returns 0, or -ENOMEM with the array unchanged.
  */
 int op_array_reserve(void *items_pointer, size_t *capacity, size_t wanted, size_t item_size);
-
-/* Of items that begin with a uint64_t and are sorted by it, how many have one at or below `key`. */
-size_t op_sorted_rank(const void *items, size_t count, size_t item_size, uint64_t key);
 
 /* All zeroes is an empty array. The macros evaluate `array`, a pointer to one, more than once. */
 #define OP_ARRAY(type)                                                                             \
@@ -30,7 +27,7 @@ size_t op_sorted_rank(const void *items, size_t count, size_t item_size, uint64_
         size_t capacity;                                                                           \
     }
 
-/* 0 or -ENOMEM. */
+/* Makes room for `wanted` items in all, and yields 0 or -ENOMEM. */
 #define OP_ARRAY_RESERVE(array, wanted)                                                            \
     op_array_reserve(&(array)->items, &(array)->capacity, (wanted), sizeof *(array)->items)
 

@@ -24,16 +24,16 @@ uint8_t *op_buffer_room(struct op_buffer *buffer, size_t extra);
 
 void op_buffer_put(struct op_buffer *buffer, const void *bytes, size_t size);
 void op_buffer_u8(struct op_buffer *buffer, uint8_t value);
-/* Little-endian. */
+/* These append little-endian integers. */
 void op_buffer_u16(struct op_buffer *buffer, uint16_t value);
 void op_buffer_u32(struct op_buffer *buffer, uint32_t value);
 void op_buffer_u64(struct op_buffer *buffer, uint64_t value);
-/* With its NUL. NULL is written as "". */
+/* Appends the text with its NUL. NULL is written as "". */
 void op_buffer_string(struct op_buffer *buffer, const char *text);
-/* Without a NUL. */
+/* Appends formatted text, without a NUL. */
 void op_buffer_printf(struct op_buffer *buffer, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
-/* The content as a C string, valid until the next change; "" after a failure. */
+/* Returns the content as a C string, which lasts until the next change; "" after a failure. */
 const char *op_buffer_text(struct op_buffer *buffer);
 
 static inline void op_buffer_uleb(struct op_buffer *buffer, uint64_t value)

@@ -25,7 +25,7 @@ static inline uint64_t op_now(void)
     return op_clock_read(CLOCK_MONOTONIC);
 }
 
-/* The time left until `deadline` as poll() takes it: in milliseconds, rounded up, at most a day. */
+/* Returns a timeout for poll(): the milliseconds until `deadline`, rounded up, at most a day. */
 static inline int op_milliseconds_until(uint64_t deadline)
 {
     uint64_t now = op_now();

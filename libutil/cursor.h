@@ -29,7 +29,7 @@ static inline size_t op_cursor_left(const struct op_cursor *cursor)
     return (size_t)(cursor->end - cursor->next);
 }
 
-/* Also for a parser that finds a value it cannot accept. */
+/* Marks the input as bad. A parser calls it too, when it finds a value that it cannot accept. */
 static inline void op_cursor_fail(struct op_cursor *cursor)
 {
     cursor->failed = true;
@@ -62,13 +62,14 @@ static inline uint8_t op_cursor_u8(struct op_cursor *cursor)
     return byte ? *byte : 0;
 }
 
+/* The builtin is inlined even in the call tracer, which has no C library to call. */
 #define OP_CURSOR_READER(bits)                                                                     \
     static inline uint##bits##_t op_cursor_u##bits(struct op_cursor *cursor)                       \
     {                                                                                              \
         uint##bits##_t value = 0;                                                                  \
         const void *bytes = op_cursor_bytes(cursor, sizeof value);                                 \
         if (bytes)                                                                                 \
-            __builtin_memcpy(&value, bytes, sizeof value); /* inline in the call tracer too */     \
+            __builtin_memcpy(&value, bytes, sizeof value);                                         \
         bool reverse = cursor->swap != (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);                   \
         return reverse ? __builtin_bswap##bits(value) : value;                                     \
     }
@@ -77,7 +78,7 @@ OP_CURSOR_READER(32) /* op_cursor_u32 */
 OP_CURSOR_READER(64) /* op_cursor_u64 */
 #undef OP_CURSOR_READER
 
-/* LEB128, of at most ten bytes. */
+/* Reads an unsigned LEB128 number of at most ten bytes. */
 static inline uint64_t op_cursor_uleb(struct op_cursor *cursor)
 {
     uint64_t value = 0;
@@ -91,7 +92,7 @@ static inline uint64_t op_cursor_uleb(struct op_cursor *cursor)
     return 0;
 }
 
-/* DWARF's signed LEB128. */
+/* Reads DWARF's signed LEB128. */
 static inline int64_t op_cursor_sleb(struct op_cursor *cursor)
 {
     const uint8_t *start = cursor->next;
@@ -102,14 +103,14 @@ static inline int64_t op_cursor_sleb(struct op_cursor *cursor)
     return (int64_t)value;
 }
 
-/* A signed number as LEB128 with the sign in bit 0. */
+/* Reads a signed number that is stored as LEB128 with the sign in bit 0. */
 static inline int64_t op_cursor_zigzag(struct op_cursor *cursor)
 {
     uint64_t value = op_cursor_uleb(cursor);
     return (int64_t)((value >> 1) ^ -(value & 1));
 }
 
-/* A NUL-ended string, in place; "" on failure. */
+/* Steps over a NUL-terminated string and returns it in place, or "" if it has no end. */
 static inline const char *op_cursor_string(struct op_cursor *cursor)
 {
     const uint8_t *start = cursor->next;

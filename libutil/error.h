@@ -15,8 +15,7 @@ struct op_error {
 void op_error_format(struct op_error *error, int code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Describes a failure and yields its code: return op_fail(error, -errno, "cannot open %s: %m", p);
- */
+/* Describes a failure and yields its code: return op_fail(error, -errno, "cannot read: %m"); */
 #define op_fail(error, code, ...)                                                                  \
     ({                                                                                             \
         int op_fail_code = (code);                                                                 \

@@ -19,7 +19,7 @@ static int grow(struct op_id_index *index)
     grown.slots = calloc(grown.capacity, sizeof *grown.slots);
     if (!grown.slots)
         return -ENOMEM;
-    /* A fresh page that is read before it is written faults twice. */
+    /* The pages are written once now, because a fresh page that is read first faults twice. */
     explicit_bzero(grown.slots, grown.capacity * sizeof *grown.slots);
     for (size_t i = 0; i < index->capacity; i++) {
         if (index->slots[i].id)

@@ -42,7 +42,7 @@ static inline bool op_id_index_next(const struct op_id_index *index, struct op_i
     return false;
 }
 
-/* Returns 0 or -ENOMEM. */
+/* Records that the item `id` has this hash. Returns 0 or -ENOMEM. */
 int op_id_index_add(struct op_id_index *index, uint32_t hash, size_t id);
 void op_id_index_free(struct op_id_index *index);
 

@@ -48,7 +48,7 @@ static const void *copy_in(struct op_intern *pool, const void *bytes, size_t siz
 
 int64_t op_intern_id(struct op_intern *pool, const void *bytes, size_t size)
 {
-    /* Different bytes with one hash take the following keys. */
+    /* If other bytes already have this hash, the search goes on with the next key. */
     uint64_t hash = XXH3_64bits(bytes, size);
     for (uint64_t known; (known = op_table_get(&pool->ids, hash, size)); hash++) {
         if (!size || !memcmp(pool->copies.items[known - 1], bytes, size))

@@ -11,14 +11,16 @@
 #include "libutil/text.h"
 
 enum {
-    BURST = 200,
-    TEXT_LIMIT = 1024,
-    ESCAPE_SIZE = 4
+    BURST = 200,       /* the lines that one format string may log before it is slowed down */
+    TEXT_LIMIT = 1024, /* a longer line is cut */
+    ESCAPE_SIZE = 4    /* an escaped byte is written as \xNN */
 };
 
+/* The rate limit of one format string. Each line moves `paid_until` a second further into the
+ * future, and lines are held back while it is BURST seconds ahead of the clock. */
 struct kind {
     const char *format;
-    uint64_t paid_until; /* each line costs a second; the debt may reach BURST seconds */
+    uint64_t paid_until;
     uint64_t held_back;
 };
 
@@ -27,7 +29,7 @@ struct op_log {
     void *context;
     pthread_mutex_t lock;
     OP_ARRAY(struct kind) kinds;
-    struct kind others; /* those that there was no memory for */
+    struct kind others; /* shared by the format strings that `kinds` had no memory for */
     struct op_buffer line;
 };
 
@@ -37,7 +39,7 @@ struct op_log *op_log_create(op_log_sink *sink, void *context)
     if (!log)
         return NULL;
     *log = (struct op_log){.sink = sink, .context = context, .lock = PTHREAD_MUTEX_INITIALIZER};
-    /* Now, so that it can still say that memory has run out. */
+    /* The line is allocated in advance, so that the log still works when memory has run out. */
     if (op_buffer_room(&log->line, 2 * ESCAPE_SIZE * TEXT_LIMIT))
         return log;
     free(log);

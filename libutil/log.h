@@ -1,4 +1,7 @@
-/* A log that is safe to feed other people's text and floods. Thread-safe; a NULL log discards. */
+/*
+ * A log that escapes other users' text and limits the rate of repeated messages. Any thread may
+ * write to it. A NULL log discards everything.
+ */
 #ifndef LIBUTIL_LOG_H
 #define LIBUTIL_LOG_H
 
@@ -8,12 +11,12 @@ struct op_log;
 typedef void op_log_sink(void *context, const char *line);
 
 struct op_log *op_log_create(op_log_sink *sink, void *context);
-/* First reports what the rate limit still holds back. */
+/* Logs how many lines the rate limit still holds back, and frees the log. */
 void op_log_destroy(struct op_log *log);
 
 /*
- * Escapes control characters. Each format string may log a burst of 200 lines and then one a
- * second; the rest are counted, and the count is logged with the next one.
+ * Logs one line, with control characters escaped. Each format string may log a burst of 200 lines
+ * and then one a second; the rest are counted, and the count is logged with the next one.
  */
 void op_log(struct op_log *log, const char *format, ...) __attribute__((format(printf, 2, 3)));
 

@@ -18,8 +18,8 @@ static bool find_in(const char *base, const char *folder, const char *name, char
 
 static bool find(const char *name, char found[PATH_MAX])
 {
-    /* The build tree's places, then the library path from "lib" on, for an install that was moved.
-     */
+    /* These folders are tried beside the program's own: those of a build tree, and then each tail
+     * of the installed path that begins with "/lib", in case the installation was moved. */
     const char *folders[6] = {"/lib/.libs", "/lib"};
     size_t count = 2;
     for (const char *part = OP_PKGLIBDIR; part; part = strchr(part + 1, '/')) {

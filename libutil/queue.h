@@ -15,11 +15,11 @@ void op_queue_destroy(struct op_queue *queue);
 
 /* Returns 0, -EAGAIN if it is full and `wait` is not set, or -EPIPE once it is closed. */
 int op_queue_push(struct op_queue *queue, void *item, bool wait);
-/* NULL if it is empty and either closed or `wait` is not set. */
+/* Returns the oldest item, or NULL if the queue is empty and is closed or `wait` is not set. */
 void *op_queue_pop(struct op_queue *queue, bool wait);
 /* Refuses further items and wakes everyone. What it holds can still be popped. */
 void op_queue_close(struct op_queue *queue);
-/* For poll(): readable while the queue holds something. */
+/* Returns a descriptor for poll(), which is readable while the queue holds something. */
 int op_queue_fd(const struct op_queue *queue);
 
 /* Starts a named thread with all signals blocked. Returns 0 or a negative errno. */

@@ -62,7 +62,7 @@ struct op_range_map op_range_map_copy(const struct op_range_map *map)
     return (struct op_range_map){op_shared_retain(map->root), map->count};
 }
 
-/* How many of the node's starts are at or below `address`. A scan, because it prefetches well. */
+/* Counts the node's starts at or below `address`. A scan prefetches better than a bisection. */
 static unsigned rank(const struct op_range_node *node, uint64_t address)
 {
     unsigned below = 0;
@@ -102,7 +102,8 @@ bool op_range_map_last_in(const struct op_range_map *map, uint64_t start, uint64
     return start < end && find_floor(map, end - 1, entry) && start < entry->end;
 }
 
-/* Trades the caller's reference for one to a node that nobody shares. On NULL it keeps it. */
+/* Returns the node, or a copy in its place if another map shares it. If memory runs out, the
+ * result is NULL and the caller still has its reference to the original. */
 static struct op_range_node *unshared(struct op_range_node *node)
 {
     if (node->shared.references == 1)
@@ -156,7 +157,8 @@ static int split_child(struct op_range_node *parent, unsigned i, uint64_t coming
     struct op_range_node *upper = new_node(full->leaf);
     if (!upper)
         return -ENOMEM;
-    /* Code is mostly emitted at rising addresses, and the lower node would stay half empty. */
+    /* Code is mostly emitted at rising addresses. An even split would then leave the lower node
+     * half empty for good, so it keeps most of its entries. */
     unsigned kept = coming > full->starts[FANOUT - 1] ? FANOUT - 4 : FANOUT / 2;
     move_slots(upper, 0, full, kept);
     upper->count = FANOUT - kept;

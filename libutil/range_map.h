@@ -10,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* The first member of whatever is stored. It is destroyed with its last reference. */
+/* A reference count. It is the first member of each value, which goes with its last reference. */
 struct op_shared {
     size_t references;
     void (*destroy)(struct op_shared *shared);
@@ -23,7 +23,7 @@ static inline void *op_shared_retain(void *value)
     return value;
 }
 
-/* Takes NULL. */
+/* Drops a reference, and destroys the value if that was the last. `value` may be NULL. */
 void op_shared_release(void *value);
 
 struct op_range_map {
@@ -31,14 +31,14 @@ struct op_range_map {
     size_t count;
 };
 
-/* [start, end). The map keeps the reference. */
+/* The range [start, end). The value is borrowed from the map. */
 struct op_range_entry {
     uint64_t start, end;
     void *value;
 };
 
 void op_range_map_free(struct op_range_map *map);
-/* The copy is freed on its own. */
+/* Returns an independent copy, which the caller frees. */
 struct op_range_map op_range_map_copy(const struct op_range_map *map);
 
 /*
@@ -47,11 +47,11 @@ struct op_range_map op_range_map_copy(const struct op_range_map *map);
  */
 int op_range_map_put(struct op_range_map *map, uint64_t start, uint64_t end, void *value);
 
-/* The range that holds `address`. */
+/* Finds the range that holds `address`. */
 bool op_range_map_find(const struct op_range_map *map, uint64_t address,
                        struct op_range_entry *entry);
-/* The highest range that overlaps [start, end). To visit all, repeat with the entry's start as end.
- */
+/* Finds the highest range that overlaps [start, end). To visit all that do, call it again with
+ * the entry's start as `end`. */
 bool op_range_map_last_in(const struct op_range_map *map, uint64_t start, uint64_t end,
                           struct op_range_entry *entry);
 

@@ -9,7 +9,7 @@
 #include <stdint.h>
 #include <string.h>
 
-/* Stable. Returns 0, or -ENOMEM with the items untouched. */
+/* Equal items keep their order. Returns 0, or -ENOMEM with the items untouched. */
 int op_sort_by_address(void *items, size_t count, size_t item_size);
 
 static inline uint64_t op_item_address(const void *items, size_t index, size_t item_size)
@@ -19,7 +19,7 @@ static inline uint64_t op_item_address(const void *items, size_t index, size_t i
     return address;
 }
 
-/* The number of sorted items whose address is at most `address`. */
+/* Returns the number of sorted items whose address is at most `address`. */
 static inline size_t op_count_up_to(const void *items, size_t count, size_t item_size,
                                     uint64_t address)
 {
@@ -27,7 +27,7 @@ static inline size_t op_count_up_to(const void *items, size_t count, size_t item
         return 0;
     size_t low = 0;
     for (; count > 1; count -= count / 2) {
-        /* Without a branch to guess, the CPU would wait for each cache miss in turn. */
+        /* The search has no branch for the CPU to predict, so both next items are prefetched. */
         __builtin_prefetch((const char *)items + (low + count / 4) * item_size);
         __builtin_prefetch((const char *)items + (low + count / 2 + count / 4) * item_size);
         low += op_item_address(items, low + count / 2, item_size) <= address ? count / 2 : 0;
@@ -38,7 +38,7 @@ static inline size_t op_count_up_to(const void *items, size_t count, size_t item
 /* Gives back the room beyond `count` items. `items_pointer` is as for op_array_reserve(). */
 void op_trim(void *items_pointer, size_t *capacity, size_t count, size_t item_size);
 
-/* For an OP_ARRAY. */
+/* These apply the functions above to an OP_ARRAY. */
 #define OP_ARRAY_TRIM(array)                                                                       \
     op_trim(&(array)->items, &(array)->capacity, (array)->count, sizeof *(array)->items)
 #define OP_SORT_BY_ADDRESS(array)                                                                  \

@@ -26,7 +26,7 @@ static int grow(struct op_table *table)
     grown.entries = calloc(grown.capacity, sizeof *grown.entries);
     if (!grown.entries)
         return -ENOMEM;
-    /* Keeping the seed makes the move below two sequential sweeps. */
+    /* With the same seed, entries keep their order, so the copy below touches memory in order. */
     grown.seed = table->capacity ? table->seed : op_hash_pair(op_now(), (uintptr_t)table, 0);
     for (size_t i = 0; i < table->capacity; i++) {
         const struct op_table_entry *entry = &table->entries[i];
@@ -53,7 +53,8 @@ uint64_t op_table_remove(struct op_table *table, uint64_t a, uint64_t b)
     uint64_t value = op_table_get(table, a, b);
     if (!value)
         return 0;
-    /* No tombstones: later entries of the run move back unless that puts them before their home. */
+    /* A lookup stops at a vacant slot, so the entries after the hole move back to fill it. An entry
+     * stays where it is if the move would put it before the slot that its hash points to. */
     size_t mask = table->capacity - 1;
     size_t hole = (size_t)(op_table_probe(table, a, b) - table->entries);
     for (size_t i = (hole + 1) & mask; table->entries[i].value; i = (i + 1) & mask) {
@@ -76,4 +77,17 @@ struct op_table_entry *op_table_next(const struct op_table *table, size_t *posit
             return entry;
     }
     return NULL;
+}
+
+void *op_table_next_pointer(const struct op_table *table, size_t *position)
+{
+    const struct op_table_entry *entry = op_table_next(table, position);
+    return entry ? (void *)(uintptr_t)entry->value : NULL;
+}
+
+void op_table_remove_current(struct op_table *table, size_t *position)
+{
+    /* The removal may move a later entry into this slot, so the iteration looks at it again. */
+    const struct op_table_entry *entry = &table->entries[--*position];
+    op_table_remove(table, entry->a, entry->b);
 }

@@ -28,7 +28,7 @@ void op_table_free(struct op_table *table);
 void op_table_clear(struct op_table *table);
 /* Adds or replaces. `value` must not be 0. Returns 0 or -ENOMEM. */
 int op_table_put(struct op_table *table, uint64_t a, uint64_t b, uint64_t value);
-/* Returns the value that the key had. */
+/* Removes the key, and returns the value that it had. */
 uint64_t op_table_remove(struct op_table *table, uint64_t a, uint64_t b);
 
 static inline uint64_t op_hash_pair(uint64_t a, uint64_t b, uint64_t seed)
@@ -38,7 +38,7 @@ static inline uint64_t op_hash_pair(uint64_t a, uint64_t b, uint64_t seed)
     return mixed ^ (mixed >> 32);
 }
 
-/* The key's entry, or the vacant one where it would go. The table must have a capacity. */
+/* Returns the key's entry, or the vacant one where it would go. The capacity must not be 0. */
 static inline struct op_table_entry *op_table_probe(const struct op_table *table, uint64_t a,
                                                     uint64_t b)
 {
@@ -69,7 +69,17 @@ static inline void *op_table_get_pointer(const struct op_table *table, uint64_t 
     return (void *)(uintptr_t)op_table_get(table, a, b);
 }
 
-/* Iterates, in no order, from `*position` = 0 until NULL. The table must not change meanwhile. */
+/*
+ * Returns the next entry, in no particular order, or NULL after the last. Start with `*position` at
+ * 0. During an iteration, the table may change only through op_table_remove_current().
+ */
 struct op_table_entry *op_table_next(const struct op_table *table, size_t *position);
+/* Returns the next entry's value, for a table of pointers. */
+void *op_table_next_pointer(const struct op_table *table, size_t *position);
+/*
+ * Removes the entry that the iteration returned last. The iteration still reaches every other
+ * entry, but it may return one that was kept a second time.
+ */
+void op_table_remove_current(struct op_table *table, size_t *position);
 
 #endif

@@ -101,7 +101,7 @@ bool op_hex_begins_with(const char *hex, const uint8_t *bytes, size_t size)
 }
 
 struct unit {
-    const char *names; /* each between commas */
+    const char *names; /* its spellings, each between commas */
     double scale;
 };
 

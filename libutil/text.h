@@ -16,15 +16,15 @@ void op_text_utf8(struct op_buffer *out, const char *text, size_t length);
  */
 void op_text_printable(struct op_buffer *out, const char *text, size_t length);
 
-/* These take the whole string, with no sign or blanks, and fail on overflow. */
+/* The parsers accept only a whole string, with no sign or blanks, and fail on overflow. */
 bool op_parse_decimal(const char *text, size_t length, uint64_t *value);
-/* With or without 0x, in any case. */
+/* The number may begin with 0x, and its letters may be in either case. */
 bool op_parse_hex(const char *text, size_t length, uint64_t *value);
 /* True if `hex` begins with these bytes, in lower case. */
 bool op_hex_begins_with(const char *hex, const uint8_t *bytes, size_t size);
-/* Bytes, from "4096", "64k", "1.5G", "200MB" or "1GiB". All units are powers of 1024. */
+/* Parses a size such as "4096", "64k", "1.5G", "200MB" or "1GiB". All units are powers of 1024. */
 bool op_parse_size(const char *text, uint64_t *bytes);
-/* Nanoseconds, from "250ms", "90s", "5m", "1h30m", "7d", "2w", or a bare number of seconds. */
+/* Parses a time such as "250ms", "90s", "5m", "1h30m", "7d", "2w", or a number of seconds. */
 bool op_parse_duration(const char *text, uint64_t *nanoseconds);
 
 #endif

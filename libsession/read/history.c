@@ -13,6 +13,8 @@
 
 #include <errno.h>
 
+#include "libutil/sort.h"
+
 struct scope {
     OP_ARRAY(struct op_history_op) ops; /* in time order once the tree is built */
     OP_ARRAY(uint64_t) edges;           /* leaf i is [edges[i], edges[i + 1]) */
@@ -197,7 +199,7 @@ void op_history_seal(struct op_history *history)
 bool op_history_touches(const struct op_history *history, uint64_t first, uint64_t last)
 {
     const struct span *spans = history->touched.items;
-    size_t rank = op_sorted_rank(spans, history->touched.count, sizeof *spans, last);
+    size_t rank = op_count_up_to(spans, history->touched.count, sizeof *spans, last);
     return rank && first < spans[rank - 1].end;
 }
 

@@ -9,6 +9,7 @@
 #include <inttypes.h>
 
 #include "libsession/read/catalog.h"
+#include "libutil/sort.h"
 
 #define DAMAGED "[damaged]"
 enum {
@@ -198,10 +199,10 @@ static void find_cluster(const struct op_resolver *resolver, uint64_t address,
     const uint64_t *pages = resolver->unknown_kernel_pages.items;
     size_t count = resolver->unknown_kernel_pages.count;
     uint64_t first = address / PAGE, last = first;
-    for (size_t rank; first && (rank = op_sorted_rank(pages, count, sizeof *pages, first - 1)) &&
+    for (size_t rank; first && (rank = op_count_up_to(pages, count, sizeof *pages, first - 1)) &&
                       pages[rank - 1] == first - 1;)
         first--;
-    for (size_t rank; (rank = op_sorted_rank(pages, count, sizeof *pages, last)) < count &&
+    for (size_t rank; (rank = op_count_up_to(pages, count, sizeof *pages, last)) < count &&
                       pages[rank] == last + 1;)
         last++;
     image->start = first * PAGE;

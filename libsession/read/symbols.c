@@ -8,6 +8,8 @@
 
 #include <errno.h>
 
+#include "libutil/sort.h"
+
 struct op_symbol_start {
     uint64_t offset;
     size_t symbol;
@@ -72,7 +74,7 @@ struct op_defined_symbol *op_symbols_find(struct op_symbols *symbols, uint64_t o
     size_t bucket = bucket_of(symbols, offset), rank = symbols->bucket_ends[bucket];
     if (symbols->starts[rank - 1].offset > offset) {
         size_t first = bucket_start(symbols, bucket);
-        rank = first + op_sorted_rank(symbols->starts + first, rank - 1 - first,
+        rank = first + op_count_up_to(symbols->starts + first, rank - 1 - first,
                                       sizeof *symbols->starts, offset);
     }
     struct op_defined_symbol *symbol = &symbols->list.items[symbols->starts[rank - 1].symbol];

@@ -54,6 +54,27 @@ static void a_table_matches_an_array(void **state)
     op_table_free(&table);
 }
 
+static void an_iteration_that_removes_entries_reaches_all_the_others(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 0; seed < 2000; seed++) {
+        uint64_t random = seed, unwanted = test_random(&random) % 1024, seen = 0;
+        struct op_table table = {0};
+        for (uint64_t bit = 1; bit < 1024; bit *= 2)
+            assert_int_equal(op_table_put(&table, bit, seed, bit), 0);
+        size_t position = 0;
+        for (struct op_table_entry *entry; (entry = op_table_next(&table, &position));) {
+            seen |= entry->value;
+            if (entry->value & unwanted)
+                op_table_remove_current(&table, &position);
+        }
+        assert_int_equal(seen, 1023);
+        for (uint64_t bit = 1; bit < 1024; bit *= 2)
+            assert_int_equal(op_table_get(&table, bit, seed), bit & ~unwanted);
+        op_table_free(&table);
+    }
+}
+
 static void equal_bytes_are_interned_once(void **state)
 {
     (void)state;
@@ -166,6 +187,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_cursor_reads_what_a_buffer_wrote_and_no_more),
         cmocka_unit_test(a_table_matches_an_array),
+        cmocka_unit_test(an_iteration_that_removes_entries_reaches_all_the_others),
         cmocka_unit_test(equal_bytes_are_interned_once),
         cmocka_unit_test(lines_are_the_same_in_pieces_of_any_size),
         cmocka_unit_test(hostile_text_is_escaped_or_repaired),
