@@ -9,6 +9,7 @@ libsession_libsession_la_SOURCES = \
 	libsession/format/frame.c libsession/format/frame.h \
 	libsession/read/history.c libsession/read/history.h \
 	libsession/read/profile.c libsession/read/profile.h \
+	libsession/format/range_rule.c libsession/format/range_rule.h \
 	libsession/read/resolver.c libsession/read/resolver.h \
 	libsession/read/samples.c libsession/read/samples.h \
 	libsession/write/segment.c libsession/write/segment.h \

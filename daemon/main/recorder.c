@@ -120,7 +120,7 @@ static int describe_run(struct op_recorder *recorder, struct op_run_info *run)
                                                      .period = events[i].period,
                                                      .frequency = events[i].frequency,
                                                      .unit_mask = events[i].unit_mask};
-    op_machine_describe(&recorder->machine, run);
+    op_host_describe(&recorder->machine, run);
     run->events = recorder->events;
     run->has_stacks = flags->callgraph != OP_CALLGRAPH_NONE;
     run->labels = flags->labels.items;

@@ -6,7 +6,7 @@
 #include "daemon/feeds/pipe/ipc.h"
 #include "daemon/main/flags.h"
 #include "daemon/main/journal.h"
-#include "libsession/control/machine.h"
+#include "libsession/control/host.h"
 
 struct op_recorder_options {
     const char *program;
@@ -24,7 +24,7 @@ struct op_recorder {
     int root;
     struct op_session_dir dir;
     struct op_journal journal;
-    struct op_machine machine;
+    struct op_host machine;
     struct op_event_info *events;
     struct op_record_source *source;
     struct op_kernel *kernel;

@@ -5,8 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "libsession/control/host.h"
 #include "libsession/control/layout.h"
-#include "libsession/control/machine.h"
 #include "libutil/error.h"
 
 bool op_daemon_is_running(const char *session_dir);

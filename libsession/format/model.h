@@ -67,4 +67,41 @@ enum op_image_type {
     OP_IMAGE_RANGE = 7,       /* made by the reader, for a named range */
 };
 
+/* One program run by one process: an exec begins another. Unique within a boot. */
+struct op_process_key {
+    uint32_t pid;
+    uint64_t birth; /* the time of its fork or exec */
+};
+
+enum {
+    OP_ANCESTOR_LIMIT = 4
+};
+
+struct op_process_def {
+    struct op_process_key key;
+    const char *app; /* the program's path; "" if a later definition with this key has it */
+    /* Its parent, grandparent... as far as it descends from them by fork without exec. */
+    struct op_process_key ancestors[OP_ANCESTOR_LIMIT];
+    uint32_t ancestor_count;
+};
+
+struct op_image_segment {
+    uint64_t offset, size, address;
+};
+
+struct op_image_facts {
+    const char *build_id;                    /* hex, or NULL */
+    uint64_t file_size, modified;            /* nanoseconds since 1970 */
+    const struct op_image_segment *segments; /* from offsets to link-time addresses */
+    size_t segment_count;
+};
+
+struct op_symbol_def {
+    uint64_t offset, size;
+    uint64_t entry;   /* the offset where the function begins, at or before `offset` */
+    const char *name; /* raw; NULL where only the function's bounds are known */
+    const char *file; /* only for OP_IMAGE_INTERPRETED */
+    uint32_t line;
+};
+
 #endif

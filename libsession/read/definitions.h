@@ -9,7 +9,6 @@
 #include "libsession/format/frame.h"
 #include "libsession/read/profile.h"
 #include "libsession/read/symbols.h"
-#include "libsession/write/encoder.h"
 
 struct op_defined_process {
     struct op_process_def def;

@@ -27,7 +27,7 @@ struct span {
     uint64_t start, end;
 };
 
-struct op_history {
+struct op_range_history {
     struct op_intern *strings;
     struct op_table processes; /* (pid, birth) -> struct scope */
     struct scope global, kernel;
@@ -35,9 +35,9 @@ struct op_history {
     OP_ARRAY(struct span) touched;
 };
 
-struct op_history *op_history_create(struct op_intern *strings)
+struct op_range_history *op_history_create(struct op_intern *strings)
 {
-    struct op_history *history = calloc(1, sizeof *history);
+    struct op_range_history *history = calloc(1, sizeof *history);
     if (history)
         history->strings = strings;
     return history;
@@ -52,7 +52,7 @@ static void free_scope(struct scope *scope)
     op_table_free(&scope->repeated);
 }
 
-void op_history_destroy(struct op_history *history)
+void op_history_destroy(struct op_range_history *history)
 {
     if (!history)
         return;
@@ -69,7 +69,8 @@ void op_history_destroy(struct op_history *history)
     free(history);
 }
 
-static struct scope *scope_for(struct op_history *history, uint64_t kind, struct op_process_key key)
+static struct scope *scope_for(struct op_range_history *history, uint64_t kind,
+                               struct op_process_key key)
 {
     if (kind != OP_SCOPE_PROCESS)
         return kind == OP_SCOPE_GLOBAL ? &history->global : &history->kernel;
@@ -104,20 +105,20 @@ static void read_add(struct op_cursor *in, struct op_history_op *op,
 }
 
 /* These two point to the history's copy, or to NULL for an empty one. False without memory. */
-static bool keep_text(struct op_history *history, const char **text)
+static bool keep_text(struct op_range_history *history, const char **text)
 {
     bool is_empty = !*text || !**text;
     *text = is_empty ? NULL : op_intern_string(history->strings, *text);
     return is_empty || *text;
 }
 
-static bool keep_bytes(struct op_history *history, struct op_bytes *bytes)
+static bool keep_bytes(struct op_range_history *history, struct op_bytes *bytes)
 {
     bytes->data = bytes->size ? op_intern_bytes(history->strings, bytes->data, bytes->size) : NULL;
     return !bytes->size || bytes->data;
 }
 
-static int keep_details(struct op_history *history, const struct op_history_op *op,
+static int keep_details(struct op_range_history *history, const struct op_history_op *op,
                         struct op_range_details details)
 {
     if (!details.lines.size && !details.code.size)
@@ -125,15 +126,16 @@ static int keep_details(struct op_history *history, const struct op_history_op *
     const void *kept = keep_bytes(history, &details.lines) && keep_bytes(history, &details.code)
                            ? op_intern_bytes(history->strings, &details, sizeof details)
                            : NULL;
-    return kept ? op_table_put(&history->details, op->serial, op->time, (uintptr_t)kept) : -ENOMEM;
+    return kept ? op_table_put(&history->details, op->order.serial, op->order.time, (uintptr_t)kept)
+                : -ENOMEM;
 }
 
 /* A range that is hit all day is repeated by a hundred segments, and is kept once for them all. */
-static int keep_op(struct op_history *history, struct scope *scope, struct op_history_op op,
+static int keep_op(struct op_range_history *history, struct scope *scope, struct op_history_op op,
                    bool repeats)
 {
-    uint64_t known = repeats ? op_table_get(&scope->repeated, op.serial, op.start) : 0;
-    if (known && scope->ops.items[known - 1].time == op.time &&
+    uint64_t known = repeats ? op_table_get(&scope->repeated, op.order.serial, op.start) : 0;
+    if (known && scope->ops.items[known - 1].order.time == op.order.time &&
         scope->ops.items[known - 1].end == op.end)
         return 0;
     if (!keep_text(history, &op.label.name) || !keep_text(history, &op.label.image) ||
@@ -144,10 +146,11 @@ static int keep_op(struct op_history *history, struct scope *scope, struct op_hi
     scope->ops.items[scope->ops.count++] = op;
     if (op.size)
         history->touched.items[history->touched.count++] = (struct span){op.start, op.end};
-    return repeats ? op_table_put(&scope->repeated, op.serial, op.start, scope->ops.count) : 0;
+    return repeats ? op_table_put(&scope->repeated, op.order.serial, op.start, scope->ops.count)
+                   : 0;
 }
 
-int op_history_load(struct op_history *history, struct op_cursor *in, bool repeats)
+int op_history_load(struct op_range_history *history, struct op_cursor *in, bool repeats)
 {
     struct op_history_op last = {0};
     struct op_process_key process = {0};
@@ -159,8 +162,8 @@ int op_history_load(struct op_history *history, struct op_cursor *in, bool repea
         }
         struct op_history_op op = {0};
         struct op_range_details details = {0};
-        op.time = last.time += (uint64_t)op_cursor_zigzag(in);
-        op.serial = last.serial += (uint64_t)op_cursor_zigzag(in);
+        op.order.time = last.order.time += (uint64_t)op_cursor_zigzag(in);
+        op.order.serial = last.order.serial += (uint64_t)op_cursor_zigzag(in);
         op.start = last.start += (uint64_t)op_cursor_zigzag(in);
         op.end = op.start + op_cursor_uleb(in);
         if (verb == OP_RANGE_ADD)
@@ -182,7 +185,7 @@ static int compare_addresses(const void *a, const void *b)
     return OP_COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
-void op_history_seal(struct op_history *history)
+void op_history_seal(struct op_range_history *history)
 {
     OP_ARRAY_SORT(&history->touched, compare_addresses);
     struct span *spans = history->touched.items;
@@ -196,17 +199,17 @@ void op_history_seal(struct op_history *history)
     history->touched.count = merged;
 }
 
-bool op_history_touches(const struct op_history *history, uint64_t first, uint64_t last)
+bool op_history_touches(const struct op_range_history *history, uint64_t first, uint64_t last)
 {
     const struct span *spans = history->touched.items;
     size_t rank = op_count_up_to(spans, history->touched.count, sizeof *spans, last);
     return rank && first < spans[rank - 1].end;
 }
 
+/* An operation begins with its order. */
 static int compare_ops(const void *left, const void *right)
 {
-    const struct op_history_op *a = left, *b = right;
-    return a->time != b->time ? OP_COMPARE(a->time, b->time) : OP_COMPARE(a->serial, b->serial);
+    return op_range_order_compare(left, right);
 }
 
 /* How many edges are at or below the address. It has no branch that would be mispredicted. */
@@ -303,7 +306,7 @@ static struct neighbours search(const struct scope *scope, uint64_t address,
 }
 
 struct inquiry {
-    struct op_history *history;
+    struct op_range_history *history;
     const struct op_history_question *question;
     struct op_history_answer *answer;
     int status;
@@ -316,13 +319,13 @@ static struct neighbours consult(struct inquiry *inquiry, struct scope *scope, u
         return (struct neighbours){0};
     if (!scope->lists && build_tree(scope))
         inquiry->status = -ENOMEM;
-    struct op_history_op moment = {.time = time, .serial = UINT64_MAX};
-    struct neighbours found = search(scope, inquiry->question->address, &moment);
+    struct op_history_op moment = {.order = {time, UINT64_MAX}};
+    struct neighbours found = search(scope, inquiry->question->site.address, &moment);
     struct op_history_answer *answer = inquiry->answer;
     if (found.before)
-        answer->from = OP_MAX(answer->from, found.before->time);
-    if (found.after && found.after->time > inquiry->question->time)
-        answer->until = OP_MIN(answer->until, found.after->time);
+        answer->from = OP_MAX(answer->from, found.before->order.time);
+    if (found.after && found.after->order.time > inquiry->question->time)
+        answer->until = OP_MIN(answer->until, found.after->order.time);
     return found;
 }
 
@@ -331,9 +334,9 @@ static struct op_history_op *newer(struct op_history_op *a, struct op_history_op
     return !a || (b && compare_ops(b, a) > 0) ? b : a;
 }
 
-static struct op_history_op *if_added(struct op_history_op *op)
+static const struct op_range_order *order_if_added(const struct op_history_op *op)
 {
-    return op && op->size ? op : NULL;
+    return op && op->size ? &op->order : NULL;
 }
 
 /* The next range to come at the address, if it is one that names earlier samples. */
@@ -345,22 +348,12 @@ static struct op_history_op *late_name(const struct scope *scope, uint64_t addre
     return next && !(next->label.flags & OP_RANGE_EXACT) ? next : NULL;
 }
 
-/* A range without a pid covers a file's code only in a process that was running at its time. */
-static struct op_history_op *if_it_covers(const struct op_history_question *question,
-                                          struct op_history_op *op)
-{
-    if (!op || !question->in_file)
-        return op;
-    bool had_ended = question->process_end && question->process_end <= op->time;
-    return question->process->key.birth <= op->time && !had_ended ? op : NULL;
-}
-
-static struct scope *scope_of(struct op_history *history, struct op_process_key key)
+static struct scope *scope_of(struct op_range_history *history, struct op_process_key key)
 {
     return op_table_get_pointer(&history->processes, key.pid, key.birth);
 }
 
-int op_history_ask(struct op_history *history, const struct op_history_question *question,
+int op_history_ask(struct op_range_history *history, const struct op_history_question *question,
                    struct op_history_answer *answer)
 {
     *answer = (struct op_history_answer){.until = UINT64_MAX};
@@ -376,21 +369,26 @@ int op_history_ask(struct op_history *history, const struct op_history_question 
             newer(own.before, consult(&inquiry, ancestor, OP_MIN(forked, question->time)).before);
         forked = process->ancestors[i].birth;
     }
-    if ((answer->range = if_added(own.before)))
+    if (order_if_added(own.before)) {
+        answer->range = own.before;
         return inquiry.status;
+    }
 
     struct neighbours global = consult(&inquiry, &history->global, question->time);
     struct neighbours kernel = consult(&inquiry, &history->kernel, question->time);
-    answer->range = newer(if_it_covers(question, if_added(global.before)), if_added(kernel.before));
+    const struct op_range_site *site = &question->site;
+    answer->range = (struct op_history_op *)op_range_winner(
+        site, NULL, order_if_added(global.before), order_if_added(kernel.before));
     /* A module's code outside its functions has no name either. */
     if (question->has_name || (answer->range && answer->range->label.name))
         return inquiry.status;
 
-    struct op_history_op *late = late_name(own_scope, question->address, own.after);
+    struct op_history_op *late = late_name(own_scope, site->address, own.after);
+    if (!late && (late = late_name(&history->global, site->address, global.after)) &&
+        !op_global_range_applies(site, late->order.time))
+        late = NULL;
     if (!late)
-        late = if_it_covers(question, late_name(&history->global, question->address, global.after));
-    if (!late)
-        late = late_name(&history->kernel, question->address, kernel.after);
+        late = late_name(&history->kernel, site->address, kernel.after);
     if (late) {
         answer->range = late;
         answer->late = true;
@@ -398,10 +396,10 @@ int op_history_ask(struct op_history *history, const struct op_history_question 
     return inquiry.status;
 }
 
-struct op_range_details op_history_details(const struct op_history *history,
+struct op_range_details op_history_details(const struct op_range_history *history,
                                            const struct op_history_op *range)
 {
     const struct op_range_details *details =
-        op_table_get_pointer(&history->details, range->serial, range->time);
+        op_table_get_pointer(&history->details, range->order.serial, range->order.time);
     return details ? *details : (struct op_range_details){0};
 }

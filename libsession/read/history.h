@@ -2,14 +2,16 @@
 #ifndef LIBSESSION_READ_HISTORY_H
 #define LIBSESSION_READ_HISTORY_H
 
-#include "libsession/write/encoder.h"
+#include "libsession/format/model.h"
+#include "libsession/format/range_rule.h"
 #include "libutil/cursor.h"
 #include "libutil/intern.h"
+#include "libutil/range_op.h"
 
-struct op_history;
+struct op_range_history;
 
 struct op_history_op {
-    uint64_t time, serial;
+    struct op_range_order order;
     uint64_t start, end;
     uint64_t origin, size; /* the whole of the code; a size of 0 marks a removal */
     struct op_range_label label;
@@ -17,22 +19,21 @@ struct op_history_op {
 };
 
 /* Names and details are kept in `strings`, which must outlive the history. */
-struct op_history *op_history_create(struct op_intern *strings);
-void op_history_destroy(struct op_history *history);
+struct op_range_history *op_history_create(struct op_intern *strings);
+void op_history_destroy(struct op_range_history *history);
 
 /* Adds a ranges or repeats frame, from after its boot id. 0, -EBADMSG or -ENOMEM. */
-int op_history_load(struct op_history *history, struct op_cursor *in, bool repeats);
+int op_history_load(struct op_range_history *history, struct op_cursor *in, bool repeats);
 /* Between the last load and the first question. */
-void op_history_seal(struct op_history *history);
+void op_history_seal(struct op_range_history *history);
 
 /* False if no range ever covered an address in [first, last], in any process. */
-bool op_history_touches(const struct op_history *history, uint64_t first, uint64_t last);
+bool op_history_touches(const struct op_range_history *history, uint64_t first, uint64_t last);
 
 struct op_history_question {
     const struct op_process_def *process;
-    uint64_t process_end; /* its exec or exit; 0 if unknown */
-    uint64_t address, time;
-    bool in_file;  /* the address is in an ELF file's own code */
+    struct op_range_site site;
+    uint64_t time;
     bool has_name; /* a symbol names it, so that no later range does */
 };
 
@@ -43,9 +44,9 @@ struct op_history_answer {
 };
 
 /* Returns 0 or -ENOMEM. */
-int op_history_ask(struct op_history *history, const struct op_history_question *question,
+int op_history_ask(struct op_range_history *history, const struct op_history_question *question,
                    struct op_history_answer *answer);
-struct op_range_details op_history_details(const struct op_history *history,
+struct op_range_details op_history_details(const struct op_range_history *history,
                                            const struct op_history_op *range);
 
 #endif

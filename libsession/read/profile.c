@@ -31,7 +31,7 @@ struct outline {
 
 struct boot {
     const char *id;
-    struct op_history *history;
+    struct op_range_history *history;
 };
 
 struct reading {

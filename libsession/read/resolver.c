@@ -66,7 +66,7 @@ static bool kernel_owns(struct op_resolver *resolver, const struct place *place)
 {
     struct op_history_question question = {.process =
                                                &resolver->definitions->processes.items[0].def,
-                                           .address = place->address,
+                                           .site.address = place->address,
                                            .time = UINT64_MAX - 1};
     struct op_history_answer answer;
     return may_be_covered(resolver, place) &&
@@ -375,12 +375,11 @@ static uint32_t resolve_frame(struct op_resolver *resolver, uint32_t location, u
         return plain_frame(resolver, &place, process->def.key.pid);
 
     const struct op_defined_symbol *symbol = symbol_at(resolver->profile, &place);
-    struct op_history_question question = {.process = &process->def,
-                                           .process_end = process->end,
-                                           .address = place.address,
-                                           .time = when.end,
-                                           .in_file = !is_anonymous(place.image),
-                                           .has_name = symbol && symbol->def.name};
+    struct op_history_question question = {
+        .process = &process->def,
+        .site = {place.address, !is_anonymous(place.image), process->def.key.birth, process->end},
+        .time = when.end,
+        .has_name = symbol && symbol->def.name};
     struct op_history_answer answer;
     int status = op_history_ask(resolver->history, &question, &answer);
     /* A sample under a live range keeps its time. One without it was taken while no range was

@@ -19,7 +19,7 @@ struct op_resolver_window {
 struct op_resolver {
     struct op_profile *profile;
     struct op_definitions *definitions;
-    struct op_history *history; /* NULL if the boot has no ranges */
+    struct op_range_history *history; /* NULL if the boot has no ranges */
     bool leaves_only;
 
     uint32_t run;

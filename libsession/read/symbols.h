@@ -2,7 +2,8 @@
 #ifndef LIBSESSION_READ_SYMBOLS_H
 #define LIBSESSION_READ_SYMBOLS_H
 
-#include "libsession/write/encoder.h"
+#include "libsession/format/model.h"
+#include "libutil/array.h"
 
 struct op_defined_symbol {
     struct op_symbol_def def;

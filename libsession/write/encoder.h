@@ -16,24 +16,6 @@ struct op_encoder;
 struct op_encoder *op_encoder_create(const struct op_run_info *run, int64_t wall_offset);
 void op_encoder_destroy(struct op_encoder *encoder);
 
-/* One program run by one process: an exec begins another. Unique within a boot. */
-struct op_process_key {
-    uint32_t pid;
-    uint64_t birth; /* the time of its fork or exec */
-};
-
-enum {
-    OP_ANCESTOR_LIMIT = 4
-};
-
-struct op_process_def {
-    struct op_process_key key;
-    const char *app; /* the program's path; "" if a later definition with this key has it */
-    /* Its parent, grandparent... as far as it descends from them by fork without exec. */
-    struct op_process_key ancestors[OP_ANCESTOR_LIMIT];
-    uint32_t ancestor_count;
-};
-
 /* These four define a new thing with every call, so the caller remembers the id. */
 uint32_t op_encoder_process(struct op_encoder *encoder, const struct op_process_def *process);
 uint32_t op_encoder_thread(struct op_encoder *encoder, uint32_t process, uint32_t tid,
@@ -88,25 +70,6 @@ size_t op_encoder_pending_bytes(const struct op_encoder *encoder);
  * Names are found later than counts and on another thread, so they need no encoder: collect them in
  * a buffer, then wrap it with op_names_frame(). Offsets are the image's, as in a mapping.
  */
-struct op_image_segment {
-    uint64_t offset, size, address;
-};
-
-struct op_image_facts {
-    const char *build_id;                    /* hex, or NULL */
-    uint64_t file_size, modified;            /* nanoseconds since 1970 */
-    const struct op_image_segment *segments; /* from offsets to link-time addresses */
-    size_t segment_count;
-};
-
-struct op_symbol_def {
-    uint64_t offset, size;
-    uint64_t entry;   /* the offset where the function begins, at or before `offset` */
-    const char *name; /* raw; NULL where only the function's bounds are known */
-    const char *file; /* only for OP_IMAGE_INTERPRETED */
-    uint32_t line;
-};
-
 void op_names_image(struct op_buffer *names, uint32_t image, const struct op_image_facts *facts);
 void op_names_symbol(struct op_buffer *names, uint32_t image, const struct op_symbol_def *symbol);
 /* Says that `image` is the same file as an earlier one, whose facts and symbols serve both. */

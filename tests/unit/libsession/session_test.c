@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "libsession/format/range_rule.h"
 #include "libsession/write/encoder.h"
 #include "libsession/write/segment.h"
 #include "libutil/clock.h"
@@ -277,6 +278,77 @@ static void ranges_in_any_order_match_a_naive_model(void **state)
     }
 }
 
+struct live_value {
+    struct op_timed_value timed;
+    int name; /* -1 for a removal */
+};
+
+static void keep_value(struct op_shared *shared)
+{
+    (void)shared;
+}
+
+/* What a recorder knows once every operation has arrived is what the reader says from then on. */
+static void live_maps_agree_with_the_reader_in_every_scope(void **state)
+{
+    (void)state;
+    enum {
+        OPS = 60
+    };
+    for (uint64_t round = 0; round < 40; round++) {
+        uint64_t seed = round, expected[OPS] = {0};
+        struct live_value values[OPS];
+        struct op_timed_map maps[3] = {0};
+        struct scratch_profile scratch = scratch_create();
+        struct recording recording = begin(&scratch);
+        bool in_file = round % 2;
+        uint64_t base = in_file ? CODE : JIT;
+        for (int i = 0; i < OPS; i++) {
+            char name[16];
+            snprintf(name, sizeof name, "r%d.", i);
+            struct op_range_op op = {.verb =
+                                         test_random(&seed) % 3 ? OP_RANGE_ADD : OP_RANGE_REMOVE,
+                                     .scope = test_random(&seed) % (in_file ? 2 : 3),
+                                     .time = test_random(&seed) % (2 * process_key.birth),
+                                     .start = base + test_random(&seed) % 256,
+                                     .label.name = name};
+            op.end = op.start + 1 + test_random(&seed) % (1 + round);
+            op_encoder_range(recording.encoder, &op, process_key, (uint64_t)i, op.start,
+                             op.end - op.start);
+            values[i] = (struct live_value){{{1, keep_value}, {op.time, (uint64_t)i}},
+                                            op.verb == OP_RANGE_ADD ? i : -1};
+            assert_int_equal(op_timed_map_put(&maps[op.scope], op.start, op.end, op.time,
+                                              &values[i], NULL, NULL),
+                             0);
+        }
+        for (uint64_t address = base; address < base + 256; address++) {
+            struct op_range_entry piece;
+            for (int scope = 0; scope < 3; scope++) {
+                if (op_range_map_find(&maps[scope].map, address, &piece) &&
+                    ((struct live_value *)piece.value)->name < 0)
+                    op_range_map_put(&maps[scope].map, piece.start, piece.end, NULL);
+            }
+            struct op_range_site site = {address, in_file, process_key.birth, 0};
+            if (op_timed_maps_find(&site, &maps[OP_SCOPE_PROCESS], &maps[OP_SCOPE_GLOBAL],
+                                   &maps[OP_SCOPE_KERNEL], &piece))
+                expected[((struct live_value *)piece.value)->name]++;
+            sample(&recording, address, OP_SECOND);
+        }
+        end_slice(&recording, 1);
+        finish(&recording);
+        struct findings findings = read_profile(scratch.path, 0, 0);
+        for (int i = 0; i < OPS; i++) {
+            char name[16];
+            snprintf(name, sizeof name, "r%d.", i);
+            assert_int_equal(samples_in(&findings, 0, name), expected[i]);
+        }
+        for (int scope = 0; scope < 3; scope++)
+            op_range_map_free(&maps[scope].map);
+        findings_free(&findings);
+        scratch_remove(&scratch);
+    }
+}
+
 static void name_code(struct recording *recording, const char *name, uint64_t start, uint64_t time,
                       bool repeated)
 {
@@ -522,6 +594,7 @@ int main(void)
         cmocka_unit_test(a_stack_keeps_its_id_and_an_address_is_new_once),
         cmocka_unit_test(sums_equal_the_groups_that_they_stand_for),
         cmocka_unit_test(ranges_in_any_order_match_a_naive_model),
+        cmocka_unit_test(live_maps_agree_with_the_reader_in_every_scope),
         cmocka_unit_test(repeats_serve_their_own_segment_and_news_serves_earlier_ones),
         cmocka_unit_test(damage_at_any_byte_costs_one_frame_and_is_reported),
         cmocka_unit_test(a_segment_is_readable_while_it_is_written),

@@ -1,4 +1,4 @@
-#include "libsession/control/machine.h"
+#include "libsession/control/host.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,7 +29,7 @@ static const char *value_of(const char *line, const char *key)
 }
 
 /* Only the first CPU's paragraph: the whole file is slow to make on a large machine. */
-static void describe_cpu(struct op_machine *machine, struct op_run_info *run)
+static void describe_cpu(struct op_host *host, struct op_run_info *run)
 {
     FILE *file = fopen("/proc/cpuinfo", "re");
     if (!file)
@@ -38,7 +38,7 @@ static void describe_cpu(struct op_machine *machine, struct op_run_info *run)
     for (size_t size = 0; getline(&line, &size, file) > 1;) {
         const char *model = value_of(line, "model name"), *mhz = value_of(line, "cpu MHz");
         if (model)
-            copy_line(machine->cpu_model, sizeof machine->cpu_model, model);
+            copy_line(host->cpu_model, sizeof host->cpu_model, model);
         if (mhz)
             run->cpu_mhz = (uint32_t)strtoul(mhz, NULL, 10);
     }
@@ -46,23 +46,23 @@ static void describe_cpu(struct op_machine *machine, struct op_run_info *run)
     fclose(file);
 }
 
-void op_machine_describe(struct op_machine *machine, struct op_run_info *run)
+void op_host_describe(struct op_host *host, struct op_run_info *run)
 {
-    *machine = (struct op_machine){.cpu_model = "unknown"};
-    uname(&machine->system);
-    read_first_line("/proc/sys/kernel/random/boot_id", machine->boot_id, sizeof machine->boot_id);
-    run->host = machine->system.nodename;
-    run->boot_id = machine->boot_id;
-    run->kernel_release = machine->system.release;
-    run->architecture = machine->system.machine;
-    run->cpu_model = machine->cpu_model;
+    *host = (struct op_host){.cpu_model = "unknown"};
+    uname(&host->system);
+    read_first_line("/proc/sys/kernel/random/boot_id", host->boot_id, sizeof host->boot_id);
+    run->host = host->system.nodename;
+    run->boot_id = host->boot_id;
+    run->kernel_release = host->system.release;
+    run->architecture = host->system.machine;
+    run->cpu_model = host->cpu_model;
 
     char kilohertz[32];
     read_first_line("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq", kilohertz,
                     sizeof kilohertz);
     uint32_t top_speed = (uint32_t)(strtoul(kilohertz, NULL, 10) / 1000);
     run->cpu_mhz = 0;
-    describe_cpu(machine, run);
+    describe_cpu(host, run);
     if (top_speed)
         run->cpu_mhz = top_speed;
 }
