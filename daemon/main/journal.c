@@ -79,6 +79,7 @@ void op_journal_statistics(struct op_journal *journal, const struct op_collector
         {"stacks cut at a bad frame", totals[OP_COUNTER_CUT_BAD_FRAME]},
         {"stacks cut at the depth limit", totals[OP_COUNTER_CUT_DEPTH]},
         {"stacks cut for lack of a table", totals[OP_COUNTER_CUT_NO_TABLE]},
+        {"stacks cut at an alternate signal stack", totals[OP_COUNTER_CUT_SIGNAL_STACK]},
         {"processes", counters->processes},
         {"live mappings", counters->mappings},
         {"mappings refused", counters->mappings_refused},

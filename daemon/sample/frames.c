@@ -214,6 +214,8 @@ static bool step(struct search *search, struct op_unwind_walk *walk)
         return false;
     case OP_UNWIND_OUT_OF_STACK:
         return cut(search, OP_COUNTER_CUT_STACK_COPY);
+    case OP_UNWIND_OTHER_STACK:
+        return cut(search, OP_COUNTER_CUT_SIGNAL_STACK);
     case OP_UNWIND_STUCK:
         return cut(search, OP_COUNTER_CUT_NO_RULE);
     default:

@@ -6,6 +6,8 @@
 #define BIT(number) (UINT64_C(1) << (number))
 /* A frame pointer further than this from the stack pointer is taken for some other number. */
 #define FRAME_SIZE_LIMIT (1u << 20)
+/* The kernel copies less than this of a stack, whatever is asked for. */
+#define LARGEST_COPY (64u << 10)
 
 bool op_unwind_begin(struct op_unwind_walk *walk, const struct op_unwind_machine *machine,
                      uint64_t mask, const uint64_t *values, const void *stack, size_t stack_size)
@@ -95,10 +97,14 @@ static inline bool find_anchor(const struct op_unwind_walk *walk,
     return evaluate(walk, place, value) == OP_UNWIND_STEPPED;
 }
 
-/* A handler may run on a stack of its own. Then the frame that it interrupted is the last one. */
+/*
+ * A handler may run on an alternate signal stack. The frame that it interrupted then lies below the
+ * copy or far above it, and is the last one that can be found.
+ */
 static void resume_interrupted(struct op_unwind_walk *walk)
 {
     uint64_t sp = walk->registers[walk->machine->stack_pointer];
+    walk->left_stack |= sp <= walk->floor || sp - walk->floor >= LARGEST_COPY;
     if (sp <= walk->floor)
         walk->stack_start = walk->stack_end = 0;
     walk->floor = sp;
@@ -241,7 +247,7 @@ enum op_unwind_outcome op_unwind_step(struct op_unwind_walk *walk,
     }
     if (!walk->chain_length || !keeps_frame_record(walk->machine, rule) ||
         (!walk->beyond_copy && !join_chain(walk)))
-        return OP_UNWIND_OUT_OF_STACK;
+        return walk->left_stack ? OP_UNWIND_OTHER_STACK : OP_UNWIND_OUT_OF_STACK;
     walk->pc = *walk->chain++;
     walk->chain_length--;
     walk->interrupted = false;

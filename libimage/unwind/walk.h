@@ -23,6 +23,7 @@ struct op_unwind_walk {
     uint64_t pc;
     bool interrupted; /* `pc` is the next instruction to run, not a return address */
     bool chained;     /* the last step followed a frame pointer */
+    bool left_stack;  /* a signal frame led to a stack other than the one that was copied */
     uint64_t known;   /* a bit for each of `registers` */
     uint64_t registers[OP_UNWIND_CFA + 1];
 
@@ -41,6 +42,7 @@ enum op_unwind_outcome {
     OP_UNWIND_STEPPED,
     OP_UNWIND_COMPLETE,     /* this frame has no caller */
     OP_UNWIND_OUT_OF_STACK, /* the caller's frame was not copied */
+    OP_UNWIND_OTHER_STACK,  /* it is on another stack, which no larger copy would reach */
     OP_UNWIND_STUCK,        /* no rule to follow, and no usable frame pointer */
     OP_UNWIND_BAD_FRAME,    /* the rule leads somewhere that cannot be a caller */
 };

@@ -41,11 +41,12 @@ enum op_counter {
     OP_COUNTER_THROTTLED = 4,    /* times that the kernel slowed the sampling */
     OP_COUNTER_FILTERED = 5,     /* samples outside --image or the chosen processes */
     /* Stacks that end in [truncated], by cause. */
-    OP_COUNTER_CUT_STACK_COPY = 6, /* the copy of the stack ran out */
-    OP_COUNTER_CUT_NO_RULE = 7,    /* no unwind rule and no usable frame pointer */
-    OP_COUNTER_CUT_BAD_FRAME = 8,  /* a rule led somewhere that cannot be a caller */
-    OP_COUNTER_CUT_DEPTH = 9,      /* the depth limit */
-    OP_COUNTER_CUT_NO_TABLE = 10,  /* an unwind table was not ready in time */
+    OP_COUNTER_CUT_STACK_COPY = 6,    /* the copy of the stack ran out */
+    OP_COUNTER_CUT_NO_RULE = 7,       /* no unwind rule and no usable frame pointer */
+    OP_COUNTER_CUT_BAD_FRAME = 8,     /* a rule led somewhere that cannot be a caller */
+    OP_COUNTER_CUT_DEPTH = 9,         /* the depth limit */
+    OP_COUNTER_CUT_NO_TABLE = 10,     /* an unwind table was not ready in time */
+    OP_COUNTER_CUT_SIGNAL_STACK = 11, /* a handler ran on an alternate signal stack */
     OP_COUNTER_COUNT
 };
 

@@ -54,6 +54,15 @@ link_with() {
     assert_scenes_are_whole "$BATS_TEST_TMPDIR/known"
 }
 
+@test "a handler on an alternate stack is marked as cut, and --stack-size is not blamed" {
+    run -0 --separate-stderr record -g ./known signalled_aside
+    FOLDED=$(echo "$BATS_TEST_TMPDIR"/session.*.folded)
+    assert_callers ';handler;leaf' '^known;\[truncated\];'
+    # shellcheck disable=SC2154 # run sets it
+    assert_contains "$stderr" "alternate"
+    assert_lacks "$stderr" "--stack-size"
+}
+
 @test "stacks pass through the vdso, and on into the kernel" {
     record -g ./known asking_time reading
     assert_callers ';clock_gettime;' "$START;(asking_time|reading);"

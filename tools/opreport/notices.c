@@ -32,6 +32,7 @@ static void tell_of_stacks(const struct report *report)
         {OP_COUNTER_CUT_BAD_FRAME, "met a frame that cannot be a caller"},
         {OP_COUNTER_CUT_DEPTH, "reached the depth limit"},
         {OP_COUNTER_CUT_NO_TABLE, "came before their unwind table was ready"},
+        {OP_COUNTER_CUT_SIGNAL_STACK, "ran in a signal handler on an alternate stack"},
     };
     if (!report->selection.has_stacks) {
         op_notice("this profile has no call stacks; record with operf -g or oprofiled --callgraph");

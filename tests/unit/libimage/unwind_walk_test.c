@@ -160,12 +160,17 @@ static void a_signal_frame_needs_no_rule(void **state)
     assert_steps_to(&walk, no_rule, 0x5000);
     assert_steps_to(&walk, realigning, 0x5fff);
 
-    /* From an alternate stack, whether it lies above or below, the walk ends one frame later. */
-    for (int64_t distance = -4096; distance <= 4096; distance += 8192) {
-        stack[20] = SLOT(distance);
+    /*
+     * From an alternate stack, whether it lies above or below, the walk ends one frame later. It
+     * blames the size of the copy only where a larger one would have held that frame.
+     */
+    const int64_t distances[] = {-4096, 4096, 1 << 20};
+    for (size_t i = 0; i < OP_COUNT_OF(distances); i++) {
+        stack[20] = SLOT(distances[i]);
         walk = begin(stack, 0);
         assert_steps_to(&walk, no_rule, 0x5000);
-        assert_int_equal(step(&walk, frame_of(8)), OP_UNWIND_OUT_OF_STACK);
+        assert_int_equal(step(&walk, frame_of(8)),
+                         distances[i] == 4096 ? OP_UNWIND_OUT_OF_STACK : OP_UNWIND_OTHER_STACK);
     }
 }
 

@@ -52,6 +52,14 @@ FRAME static void signalled(void)
     raise(SIGUSR1);
 }
 
+FRAME static void signalled_aside(void)
+{
+    static char stack[256 << 10];
+    sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_ONSTACK}, NULL);
+    raise(SIGUSR1);
+}
+
 /* The two plugins have frames of different sizes, and take turns at one address. */
 FRAME static void loading(void)
 {
@@ -120,9 +128,11 @@ static const struct {
     const char *name;
     void (*run)(void);
 } scenes[] = {
-    {"plain", plain},     {"sorting", sorting},   {"signalled", signalled},
-    {"loading", loading}, {"threaded", threaded}, {"asking_time", asking_time},
-    {"reading", reading}, {"deep", deep},         {"wide", wide},
+    {"plain", plain},         {"sorting", sorting},
+    {"signalled", signalled}, {"loading", loading},
+    {"threaded", threaded},   {"asking_time", asking_time},
+    {"reading", reading},     {"deep", deep},
+    {"wide", wide},           {"signalled_aside", signalled_aside},
 };
 
 int main(int argc, char **argv)
