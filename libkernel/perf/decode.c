@@ -7,6 +7,7 @@
 #include "libutil/cursor.h"
 
 #define PLAIN_SAMPLE (PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME)
+#define PLAIN_EXTRAS (PERF_SAMPLE_ID | PERF_SAMPLE_PERIOD | PERF_SAMPLE_CGROUP)
 
 static uint8_t bytes_of(uint64_t sample_type, uint64_t fields)
 {
@@ -21,10 +22,11 @@ void op_decoder_init(struct op_decoder *decoder, const struct perf_event_attr *a
         .read_format = attr->read_format,
         .branch_sample_type = attr->branch_sample_type,
         .register_mask = attr->sample_regs_user,
+        .interrupt_register_mask = attr->sample_regs_intr,
         .period = attr->freq || !attr->sample_period ? 1 : attr->sample_period,
         .event = event,
     };
-    if ((type & ~(uint64_t)(PERF_SAMPLE_ID | PERF_SAMPLE_PERIOD)) == PLAIN_SAMPLE)
+    if ((type & ~(uint64_t)PLAIN_EXTRAS) == PLAIN_SAMPLE)
         decoder->plain_size = 8 + bytes_of(type, type);
     if (type & PERF_SAMPLE_TIME)
         decoder->sample_time = bytes_of(type, PERF_SAMPLE_IDENTIFIER | PLAIN_SAMPLE);
@@ -97,6 +99,18 @@ static void take_stack(const struct op_decoder *decoder, struct op_cursor *in,
     }
 }
 
+/* The fields between a sample's stack and its cgroup occur only in files that perf recorded. */
+static uint64_t take_cgroup(const struct op_decoder *decoder, struct op_cursor *in)
+{
+    uint64_t type = decoder->sample_type;
+    op_cursor_bytes(in, bytes_of(type, PERF_SAMPLE_WEIGHT | OP_PERF_SAMPLE_WEIGHT_STRUCT |
+                                           PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_TRANSACTION));
+    if (type & PERF_SAMPLE_REGS_INTR && op_cursor_u64(in))
+        take_words(in, (uint64_t)__builtin_popcountll(decoder->interrupt_register_mask));
+    op_cursor_bytes(in, bytes_of(type, PERF_SAMPLE_PHYS_ADDR));
+    return op_cursor_u64(in);
+}
+
 static void take_task(struct op_cursor *in, struct op_record *record)
 {
     record->pid = op_cursor_u32(in);
@@ -150,8 +164,9 @@ static __attribute__((noinline)) int decode_sample(const struct op_decoder *deco
         take_cpu(&in, record);
     if (type & PERF_SAMPLE_PERIOD)
         sample->weight = op_cursor_u64(&in);
-    if (type & (PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER))
-        take_stack(decoder, &in, sample);
+    take_stack(decoder, &in, sample);
+    if (type & PERF_SAMPLE_CGROUP)
+        sample->cgroup = take_cgroup(decoder, &in);
     return in.failed ? -EBADMSG : 1;
 }
 
@@ -264,6 +279,12 @@ static __attribute__((noinline)) int decode_other(const struct op_decoder *decod
         take_ksymbol(&in, record);
         wanted = record->ksymbol.start < record->ksymbol.end;
         break;
+    case PERF_RECORD_CGROUP:
+        record->type = OP_RECORD_CGROUP;
+        record->pid = record->tid = 0; /* whoever created the cgroup is of no interest */
+        record->cgroup.id = op_cursor_u64(&in);
+        record->cgroup.path = op_cursor_string(&in);
+        break;
     default:
         return 0;
     }
@@ -276,7 +297,7 @@ struct plain_sample {
     uint64_t ip;
     uint32_t pid, tid;
     uint64_t time;
-    uint64_t extra[]; /* an event id, then a period, where the event has them */
+    uint64_t extra[]; /* an event id, a period and a cgroup, where the event has them */
 };
 
 int op_decode(const struct op_decoder *decoder, const struct perf_event_header *header,
@@ -289,7 +310,8 @@ int op_decode(const struct op_decoder *decoder, const struct perf_event_header *
         return decode_sample(decoder, header, record);
 
     const struct plain_sample *plain = (const void *)header;
-    size_t extras = (decoder->plain_size - sizeof *plain) / 8;
+    const uint64_t *end = plain->extra + (decoder->plain_size - sizeof *plain) / 8;
+    uint64_t cgroup = decoder->sample_type & PERF_SAMPLE_CGROUP ? *--end : 0;
     record->type = OP_RECORD_SAMPLE;
     record->pid = plain->pid;
     record->tid = plain->tid;
@@ -297,8 +319,8 @@ int op_decode(const struct op_decoder *decoder, const struct perf_event_header *
     record->time = plain->time;
     record->sample = (struct op_sample){
         .ip = plain->ip,
-        .weight =
-            decoder->sample_type & PERF_SAMPLE_PERIOD ? plain->extra[extras - 1] : decoder->period,
+        .weight = decoder->sample_type & PERF_SAMPLE_PERIOD ? end[-1] : decoder->period,
+        .cgroup = cgroup,
         .event = decoder->event,
         .in_kernel = mode != PERF_RECORD_MISC_USER,
     };

@@ -11,7 +11,7 @@
 #include "libkernel/perf/record.h"
 
 struct op_decoder {
-    uint64_t sample_type, read_format, branch_sample_type, register_mask;
+    uint64_t sample_type, read_format, branch_sample_type, register_mask, interrupt_register_mask;
     uint64_t period; /* the weight of a sample that does not carry one */
     uint32_t event;
     uint32_t cpu; /* for records that do not carry one; 0 until the caller sets it */

@@ -60,6 +60,14 @@ static int explain_refusal(const struct op_machine *machine, int status, struct 
                    "CONFIG_PERF_EVENTS");
 }
 
+/* With a version 1 mount of the perf_event controller, samples carry the ids of that hierarchy. */
+static int is_v1_perf_line(void *context, char *line)
+{
+    (void)context;
+    line[strcspn(line, "/")] = '\0';
+    return strstr(line, "perf_event") != NULL;
+}
+
 int op_machine_probe(int root, struct op_machine *machine, struct op_error *error)
 {
     *machine = (struct op_machine){.max_rate = 100000};
@@ -82,6 +90,10 @@ int op_machine_probe(int root, struct op_machine *machine, struct op_error *erro
     attr = op_dummy_event();
     attr.ksymbol = 1;
     machine->reports_ksymbols = !try_on_self(&attr);
+    attr = op_dummy_event();
+    attr.sample_type = PERF_SAMPLE_CGROUP;
+    machine->reports_cgroups =
+        !try_on_self(&attr) && !op_visit_lines(root, "proc/self/cgroup", is_v1_perf_line, NULL);
     attr = op_dummy_event();
     attr.exclude_kernel = 0;
     machine->may_sample_kernel = !try_on_self(&attr);

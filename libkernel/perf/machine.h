@@ -12,7 +12,8 @@ struct op_machine {
     uint64_t max_rate; /* kernel.perf_event_max_sample_rate */
     bool may_sample_kernel;
     bool counts_losses, reports_ksymbols;
-    int64_t uprobe_type; /* -1 without uprobes */
+    bool reports_cgroups; /* a sample can carry the id of its version 2 cgroup */
+    int64_t uprobe_type;  /* -1 without uprobes */
     bool has_semaphores;
     struct op_core_pmus core_pmus;
 };

@@ -15,11 +15,14 @@ enum op_record_type {
     OP_RECORD_LOST,
     OP_RECORD_THROTTLE,
     OP_RECORD_KSYMBOL,
+    OP_RECORD_CGROUP, /* a cgroup was created; a source keeps these for its cgroup_path() */
+    OP_RECORD_TIMES,  /* how much of the work since the last such record the samples stand for */
 };
 
 struct op_sample {
     uint64_t ip;
     uint64_t weight; /* the period */
+    uint64_t cgroup; /* the id of the thread's version 2 cgroup at that moment, or 0 if unknown */
     uint32_t event;  /* index in the source's events */
     bool in_kernel;
     /* The kernel's chain, leaf first, with its PERF_CONTEXT_ markers. */
@@ -41,6 +44,16 @@ struct op_mmap {
     const uint8_t *build_id;    /* in their place, in some recorded files */
     uint32_t build_id_size;
     const char *path; /* as the kernel spells it: "//anon", "[vdso]", "/x (deleted)"; may be "" */
+};
+
+/* Nanoseconds since the event's previous OP_RECORD_TIMES. A pair that was not measured is 0. */
+struct op_event_times {
+    uint32_t event;
+    /* How long the event wanted a hardware counter, and how long it had one. The source has
+     * already scaled the weights of its samples to make up for the difference. */
+    uint64_t enabled, running;
+    /* The CPU time that the chosen processes used, and how much of it the samples stand for. */
+    uint64_t cpu_time, cpu_time_sampled;
 };
 
 /* Its pointers last only for the call that delivers it. */
@@ -67,6 +80,11 @@ struct op_record {
             const char *name;
             bool bpf, unload;
         } ksymbol;
+        struct {
+            uint64_t id;
+            const char *path;
+        } cgroup;
+        struct op_event_times times;
     };
 };
 
@@ -85,6 +103,12 @@ struct op_record_source {
      * follow only with a later drain. Returns 0 or a negative errno.
      */
     int (*set_sampling)(struct op_record_source *source, bool on);
+    /*
+     * The path of a sample's cgroup, such as "/system.slice/cron.service", or NULL if it cannot be
+     * found. It lasts until the next call or record. A record handler may call this, which is NULL
+     * in a source whose samples have no cgroup.
+     */
+    const char *(*cgroup_path)(struct op_record_source *source, uint64_t id);
     void (*destroy)(struct op_record_source *source);
     /* For poll(), and cleared by a drain: samples are piling up; another record is waiting. */
     int samples_fd, changes_fd;

@@ -12,6 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "libkernel/perf/cgroup_paths.h"
 #include "libkernel/perf/stragglers.h"
 #include "libkernel/perf/streams.h"
 #include "libkernel/uevent.h"
@@ -35,6 +36,7 @@ struct sampler {
     struct op_machine machine;
     struct op_event_plan plan;
     struct op_streams streams;
+    struct op_cgroup_paths cgroups;
     int reminder_fd, uevent_fd;
 
     uint64_t next_cpu_check;
@@ -89,6 +91,10 @@ static bool accept_record(void *owner, const struct op_tap *tap, const struct op
 {
     struct sampler *sampler = owner;
     const struct op_stream *stream = tap->stream;
+    if (record->type == OP_RECORD_CGROUP) {
+        op_cgroup_paths_add(&sampler->cgroups, record->cgroup.id, record->cgroup.path);
+        return false;
+    }
     if (stream->per_task) {
         if (sampler->narrows && !tap->holds_samples)
             follow_tree(sampler, record);
@@ -217,11 +223,17 @@ static int set_sampling(struct op_record_source *source, bool on)
     return status;
 }
 
+static const char *cgroup_path(struct op_record_source *source, uint64_t id)
+{
+    return op_cgroup_paths_find(&sampler_of(source)->cgroups, id);
+}
+
 static void destroy(struct op_record_source *source)
 {
     struct sampler *sampler = sampler_of(source);
     op_streams_close(&sampler->streams);
     op_event_plan_free(&sampler->plan);
+    op_cgroup_paths_free(&sampler->cgroups);
     op_machine_free(&sampler->machine);
     for (size_t i = 0; i < sampler->targets.count; i++)
         op_close(&sampler->targets.items[i].fd);
@@ -282,6 +294,8 @@ static int start(struct sampler *sampler, const struct op_sampler_options *optio
                                  &sampler->plan, options, error);
     if (status)
         return status;
+    op_cgroup_paths_init(&sampler->cgroups);
+    sampler->source.cgroup_path = cgroup_path;
     sampler->streams.merge.accept = accept_record;
     sampler->streams.merge.owner = sampler;
     sampler->source.samples_fd = sampler->streams.samples_fd;

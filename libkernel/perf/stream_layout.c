@@ -69,6 +69,7 @@ static void add_changes(struct op_streams *streams, const struct op_sampler_opti
         stream->optional = true;
         stream->ring_size = ring_size(0, 16 * KIB, 0);
     }
+    stream->attr.cgroup = streams->machine->reports_cgroups;
     stream->attr.ksymbol = streams->machine->reports_ksymbols;
     stream->attr.read_format |= PERF_FORMAT_TOTAL_TIME_RUNNING; /* stops when the CPU goes */
 }
@@ -98,6 +99,8 @@ static void add_samples(struct op_streams *streams, const struct op_event_plan *
     struct perf_event_attr *attr = &stream->attr;
     attr->enable_on_exec = per_task && options->from_exec;
     attr->sample_type |= PERF_SAMPLE_IP | (attr->freq ? PERF_SAMPLE_PERIOD : 0);
+    if (streams->machine->reports_cgroups)
+        attr->sample_type |= PERF_SAMPLE_CGROUP;
     if (options->callgraph != OP_CALLGRAPH_NONE)
         attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
     if (options->callgraph == OP_CALLGRAPH_DWARF && options->register_mask) {

@@ -171,8 +171,7 @@ static int open_tap(struct op_streams *streams, const struct op_stream *stream, 
     if (!tap)
         return -ENOMEM;
     *tap = (struct op_tap){.holds_samples = stream->event,
-                           .filtered = stream->narrowed || stream->drops_idle ||
-                                       (stream->per_task && !stream->event),
+                           .filtered = stream->narrowed || stream->drops_idle || !stream->event,
                            .largest_record = op_stream_largest_record(stream),
                            .ring_fd = -1,
                            .stream = stream};

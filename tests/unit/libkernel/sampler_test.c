@@ -5,12 +5,15 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "libkernel/perf/cgroup_paths.h"
 #include "libkernel/perf/machine.h"
 #include "libutil/clock.h"
 #include "tests/unit/unit.h"
@@ -370,6 +373,65 @@ static void changes_wake_the_reader_while_samples_are_paused(void **state)
     assert_int_equal(run.samples[0], 0);
 }
 
+static void fault_on_request(int gate)
+{
+    for (char request; read(gate, &request, 1) == 1 && (fault(PAGES), write(gate, "", 1) == 1);)
+        continue;
+}
+
+static void fault_in_cgroup(const struct run *run, const char *folder)
+{
+    char path[PATH_MAX + 64], done;
+    snprintf(path, sizeof path, "%s/cgroup.procs", folder);
+    int procs = open(path, O_WRONLY);
+    assert_true(dprintf(procs, "%u", run->child) > 0);
+    close(procs);
+    assert_int_equal(write(run->gate, "", 1), 1);
+    assert_int_equal(read(run->gate, &done, 1), 1);
+}
+
+/* Counts the faults in the cgroups whose paths end in 0 and in 1. */
+static void count_by_cgroup(void *context, const struct op_record *record)
+{
+    struct run *run = context;
+    const char *ip = (const char *)(uintptr_t)record->sample.ip;
+    if (record->type != OP_RECORD_SAMPLE || ip < __start_toucher || ip >= __stop_toucher)
+        return;
+    const char *path = run->source->cgroup_path(run->source, record->sample.cgroup);
+    assert_non_null(path);
+    assert_memory_equal(path, "/sampler_test.", 14);
+    run->samples[path[strlen(path) - 1] == '1']++;
+}
+
+static void a_sample_has_the_cgroup_of_its_moment(void **state)
+{
+    (void)state;
+    struct op_cgroup_paths paths;
+    char folders[2][PATH_MAX + 32];
+    op_cgroup_paths_init(&paths);
+    for (int i = 0; i < 2; i++)
+        snprintf(folders[i], sizeof folders[i], "%s/sampler_test.%d.%d", paths.mount, getpid(), i);
+    if (!need_sampling().reports_cgroups || !paths.sees_root || mkdir(folders[0], 0755)) {
+        print_message("this needs PERF_SAMPLE_CGROUP, and the right to create a cgroup\n");
+        skip();
+    }
+    struct run run;
+    begin(&run, "page-faults:1:u", fault_on_request);
+    assert_int_equal(run.source->set_sampling(run.source, true), 0);
+    /* The second cgroup comes and goes before any record is read. */
+    assert_int_equal(mkdir(folders[1], 0755), 0);
+    fault_in_cgroup(&run, folders[1]);
+    fault_in_cgroup(&run, folders[0]);
+    fault_in_cgroup(&run, folders[0]);
+    assert_int_equal(rmdir(folders[1]), 0);
+    assert_int_equal(run.source->drain(run.source, UINT64_MAX, count_by_cgroup, &run), 0);
+    assert_int_equal(run.samples[0], 2 * PAGES);
+    assert_int_equal(run.samples[1], PAGES);
+    close(run.gate);
+    finish(&run);
+    assert_int_equal(rmdir(folders[0]), 0);
+}
+
 static void an_event_that_never_fires_is_found_out(void **state)
 {
     (void)state;
@@ -390,6 +452,7 @@ int main(void)
         cmocka_unit_test(a_fork_under_way_at_the_attach_is_followed),
         cmocka_unit_test(a_last_loss_is_counted_and_costs_no_mapping),
         cmocka_unit_test(changes_wake_the_reader_while_samples_are_paused),
+        cmocka_unit_test(a_sample_has_the_cgroup_of_its_moment),
         cmocka_unit_test(an_event_that_never_fires_is_found_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
