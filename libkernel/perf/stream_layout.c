@@ -103,6 +103,8 @@ static void add_samples(struct op_streams *streams, const struct op_event_plan *
         attr->sample_type |= PERF_SAMPLE_CGROUP;
     if (options->callgraph != OP_CALLGRAPH_NONE)
         attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+    /* The kernel treats a chain as a request for its own addresses, unless this is set too. */
+    attr->exclude_callchain_kernel = attr->exclude_kernel;
     if (options->callgraph == OP_CALLGRAPH_DWARF && options->register_mask) {
         attr->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
         attr->sample_regs_user = options->register_mask;
