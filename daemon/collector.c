@@ -10,6 +10,7 @@
 #include <inttypes.h>
 #include <poll.h>
 
+#include "daemon/feeds/kernel/kernel.h"
 #include "daemon/model/pickup.h"
 #include "daemon/sample/count.h"
 #include "daemon/sample/stacks.h"
@@ -17,18 +18,10 @@
 #include "libutil/clock.h"
 
 enum {
-    INBOX_LIMIT = 64,
     RECORDS_BETWEEN_CHECKS = 4096
 };
 /* Short programs are opened within this time, and a storm of them wakes us no more often. */
 #define CHANGES_INTERVAL_MS 8
-
-struct message {
-    uint64_t time;
-    struct op_range_batch *batch; /* or NULL for a request */
-    enum op_request request;
-    struct op_completion completion;
-};
 
 static void publish_counters(struct op_collector *collector)
 {
@@ -170,7 +163,7 @@ static int set_sampling(struct op_collector *collector, bool on)
     return status;
 }
 
-static void carry_out(struct op_collector *collector, const struct message *message)
+static void carry_out(struct op_collector *collector, const struct op_message *message)
 {
     if (message->batch) {
         op_ranges_apply(collector, message->batch);
@@ -188,25 +181,19 @@ static void carry_out(struct op_collector *collector, const struct message *mess
     }
 }
 
-static void destroy_message(struct message *message)
-{
-    op_range_batch_destroy(message->batch);
-    free(message);
-}
-
 static int run_round(struct op_collector *collector, struct op_error *error)
 {
     bool live = collector->options.source->live;
     uint64_t horizon = op_now();
     int status = live ? 0 : drain(collector, UINT64_MAX, error);
-    struct message *message;
-    for (int i = 0; i < INBOX_LIMIT && !status && !collector->quitting &&
-                    (message = op_queue_pop(collector->inbox, false));
+    struct op_message message;
+    for (int i = 0; i < OP_INBOX_LIMIT && !status && !collector->quitting &&
+                    op_inbox_take(collector->inbox, &message);
          i++) {
-        status = live ? drain(collector, message->time, error) : 0;
-        horizon = OP_MAX(horizon, message->time);
-        carry_out(collector, message);
-        destroy_message(message);
+        status = live ? drain(collector, message.time, error) : 0;
+        horizon = OP_MAX(horizon, message.time);
+        carry_out(collector, &message);
+        op_range_batch_destroy(message.batch);
     }
     if (!status && live && horizon > collector->now)
         status = drain(collector, horizon, error);
@@ -220,7 +207,7 @@ static void wait_for_work(struct op_collector *collector)
     const struct op_record_source *source = collector->options.source;
     bool listening = source->live && !collector->source_has_ended;
     bool resting = collector->saw_changes;
-    struct pollfd watched[] = {{op_queue_fd(collector->inbox), POLLIN, 0},
+    struct pollfd watched[] = {{op_inbox_fd(collector->inbox), POLLIN, 0},
                                {listening ? source->samples_fd : -1, POLLIN, 0},
                                {listening && !resting ? source->changes_fd : -1, POLLIN, 0}};
     int timeout = collector->source_has_ended ? -1 : 0;
@@ -229,15 +216,6 @@ static void wait_for_work(struct op_collector *collector)
             resting ? CHANGES_INTERVAL_MS : op_milliseconds_until(collector->output.slice_end);
     poll(watched, OP_COUNT_OF(watched), timeout);
     collector->saw_changes = false;
-}
-
-static void close_inbox(struct op_collector *collector)
-{
-    op_queue_close(collector->inbox);
-    for (struct message *message; (message = op_queue_pop(collector->inbox, false));) {
-        op_complete(message->completion, -EPIPE);
-        destroy_message(message);
-    }
 }
 
 /* Stops the threads. Everything that holds an image goes first, because the loader is told of each.
@@ -273,7 +251,7 @@ int op_collector_run(struct op_collector *collector, void (*source_ended)(void *
         told = collector->source_has_ended;
         wait_for_work(collector);
     }
-    close_inbox(collector);
+    op_inbox_close(collector->inbox);
     collector->counters.sampling = false;
     end_slice(collector, OP_END_RECORDING, (struct op_completion){0});
     publish_counters(collector);
@@ -283,10 +261,14 @@ int op_collector_run(struct op_collector *collector, void (*source_ended)(void *
     return status;
 }
 
-void op_collector_observe(struct op_collector *collector, const struct op_observer *observer)
+struct op_inbox *op_collector_inbox(struct op_collector *collector)
 {
-    if (collector->observer_count < OP_COUNT_OF(collector->observers))
-        collector->observers[collector->observer_count++] = *observer;
+    return collector->inbox;
+}
+
+struct op_observers *op_collector_observers(struct op_collector *collector)
+{
+    return &collector->observers;
 }
 
 int op_collector_start(struct op_collector *collector, bool sampling, struct op_error *error)
@@ -303,16 +285,23 @@ int op_collector_start(struct op_collector *collector, bool sampling, struct op_
 static int start_parts(struct op_collector *collector, struct op_error *error)
 {
     const struct op_collector_options *options = &collector->options;
+    const struct op_kernel_text *kernel = options->kernel ? op_kernel_text(options->kernel) : NULL;
     int status = op_writer_start(options, &collector->writer, error);
-    if (status || (status = op_loader_start(options, collector->writer, &collector->loader, error)))
+    if (status || (status = op_loader_start(kernel, options->log, &collector->loader, error)))
         return status;
-    if ((status = op_images_start(&collector->images, options, collector->loader)))
+    struct op_images_options images = {.root = options->root,
+                                       .live = options->source->live,
+                                       .kernel = kernel,
+                                       .loader = collector->loader,
+                                       .chosen = options->images,
+                                       .chosen_count = options->image_count};
+    if ((status = op_images_start(&collector->images, &images)))
         return op_fail(error, status, "cannot prepare to open files: %m");
     collector->output = (struct op_output){.options = options,
                                            .writer = collector->writer,
                                            .loader = collector->loader,
                                            .counters = &collector->counters};
-    if (!(collector->inbox = op_queue_create(INBOX_LIMIT)) ||
+    if (!(collector->inbox = op_inbox_create()) ||
         op_output_start(&collector->output, collector->now) ||
         (options->callgraph != OP_CALLGRAPH_NONE &&
          !(collector->stacks = op_stacks_create(collector))))
@@ -344,35 +333,10 @@ void op_collector_destroy(struct op_collector *collector)
     if (!collector)
         return;
     if (collector->inbox)
-        close_inbox(collector);
+        op_inbox_close(collector->inbox);
     wind_up(collector, NULL);
     op_stacks_destroy(collector->stacks);
-    op_queue_destroy(collector->inbox);
+    op_inbox_destroy(collector->inbox);
+    OP_ARRAY_FREE(&collector->observers.list);
     free(collector);
-}
-
-static int post(struct op_collector *collector, struct message message)
-{
-    struct message *copy = malloc(sizeof *copy);
-    if (!copy) {
-        op_range_batch_destroy(message.batch);
-        return -ENOMEM;
-    }
-    *copy = message;
-    copy->time = op_now();
-    int status = op_queue_push(collector->inbox, copy, true);
-    if (status)
-        destroy_message(copy);
-    return status;
-}
-
-int op_collector_submit(struct op_collector *collector, struct op_range_batch *batch)
-{
-    return batch ? post(collector, (struct message){.batch = batch}) : -ENOMEM;
-}
-
-int op_collector_request(struct op_collector *collector, enum op_request request,
-                         void (*done)(void *context, int status), void *context)
-{
-    return post(collector, (struct message){.request = request, .completion = {done, context}});
 }

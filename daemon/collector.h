@@ -5,7 +5,8 @@
 #ifndef DAEMON_COLLECTOR_H
 #define DAEMON_COLLECTOR_H
 
-#include "libkernel/perf/record.h"
+#include "daemon/model/inbox.h"
+#include "daemon/model/observer.h"
 #include "libkernel/perf/sampler.h"
 #include "libsession/format/model.h"
 #include "libutil/error.h"
@@ -44,32 +45,10 @@ int op_collector_create(const struct op_collector_options *options, struct op_co
 /* Stop every thread that submits or requests first. */
 void op_collector_destroy(struct op_collector *collector);
 
-/* What a process did. Times are the records'. */
-struct op_process_news {
-    enum {
-        OP_PROCESS_FOUND,
-        OP_PROCESS_FORK,
-        OP_PROCESS_EXEC,
-        OP_PROCESS_EXIT
-    } what;
-    uint32_t pid;
-    uint32_t parent_pid; /* for a fork */
-    uint64_t time;       /* for one found running, when it started */
-};
+/* These last as long as the collector. */
+struct op_inbox *op_collector_inbox(struct op_collector *collector);
+struct op_observers *op_collector_observers(struct op_collector *collector);
 
-/* Each function is optional, runs on the collector's thread, and must neither wait nor submit. */
-struct op_observer {
-    void *context;
-    void (*process)(void *context, const struct op_process_news *news);
-    /* Every executable mapping: new ones, and those of a process found running. */
-    void (*mapping)(void *context, uint32_t pid, uint64_t time, const struct op_mmap *mapping);
-    /* A frame that neither a file nor a range covers; `pid` is 0 for a kernel address. At most one
-     * call for each process in 10 ms. */
-    void (*miss)(void *context, uint32_t pid, uint64_t address, uint64_t time);
-};
-
-/* Before op_collector_start(); at most 8. The observer is copied. */
-void op_collector_observe(struct op_collector *collector, const struct op_observer *observer);
 /* Picks up the running processes and, if `sampling` is set, starts the source's samples. */
 int op_collector_start(struct op_collector *collector, bool sampling, struct op_error *error);
 /*
@@ -79,42 +58,6 @@ int op_collector_start(struct op_collector *collector, bool sampling, struct op_
  */
 int op_collector_run(struct op_collector *collector, void (*source_ended)(void *context),
                      void *context, struct op_error *error);
-
-/* The rest may be called from any thread. Submissions and requests are carried out in order. */
-
-struct op_range_batch;
-
-struct op_range_batch *op_range_batch_create(void);
-void op_range_batch_destroy(struct op_range_batch *batch);
-/* Copies the operation with all that it points to. Returns 0 or -ENOMEM. */
-int op_range_batch_add(struct op_range_batch *batch, const struct op_range_op *op);
-/* A user as in daemon/model/shares.h, who pays for it and names their own processes only. By
- * default the trusted one. */
-void op_range_batch_set_author(struct op_range_batch *batch, uint32_t user);
-size_t op_range_batch_count(const struct op_range_batch *batch);
-
-/*
- * Takes the batch, and applies it once the records up to now have been handled. A pid means the
- * process that had it at the operation's time, even if that has ended (in the last ten minutes).
- * Waits while the inbox, of 64 entries, is full; keep batches to some thousand operations.
- * Returns 0, or -EPIPE after the run.
- */
-int op_collector_submit(struct op_collector *collector, struct op_range_batch *batch);
-
-enum op_request {
-    OP_REQUEST_FLUSH, /* done once all samples so far, with their names, are on disk */
-    OP_REQUEST_START,
-    OP_REQUEST_STOP,
-    OP_REQUEST_REOPEN, /* a flush, after which a new segment begins, in a folder opened anew */
-    OP_REQUEST_QUIT,
-};
-
-/*
- * `done` is optional. It is called exactly once if this returns 0, on any thread, with 0 or a
- * negative errno, and must not wait for the collector. Returns 0, -ENOMEM, or -EPIPE after the run.
- */
-int op_collector_request(struct op_collector *collector, enum op_request request,
-                         void (*done)(void *context, int status), void *context);
 
 struct op_collector_counters {
     bool sampling;

@@ -3,7 +3,10 @@ noinst_LTLIBRARIES += daemon/libcollector.la
 COLLECTOR_LIBS = daemon/libcollector.la $(RUNTIME_LIBS) $(CONTROL_LIBS) $(SESSION_LIBS) $(KERNEL_LIBS)
 daemon_libcollector_la_LIBADD = $(XXHASH_LIBS)
 daemon_libcollector_la_SOURCES = \
-	daemon/model/batch.c \
+	daemon/helper/kernel_text.h \
+	daemon/model/batch.c daemon/model/batch.h \
+	daemon/model/inbox.c daemon/model/inbox.h \
+	daemon/model/observer.c daemon/model/observer.h \
 	daemon/collector.c daemon/collector.h \
 	daemon/sample/count.c daemon/sample/count.h \
 	daemon/model/images.c daemon/model/images.h \
@@ -11,12 +14,11 @@ daemon_libcollector_la_SOURCES = \
 	daemon/model/pickup.c daemon/model/pickup.h \
 	daemon/model/processes.c daemon/model/processes.h \
 	daemon/model/ranges.c daemon/model/ranges.h \
-	daemon/model/shares.c daemon/model/shares.h \
 	daemon/store/writer.c daemon/store/writer.h \
 	daemon/state.h
 
-check_PROGRAMS += tests/unit/daemon/collector_test tests/unit/daemon/shares_test tests/unit/daemon/writer_test
-tests_unit_daemon_shares_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
+check_PROGRAMS += tests/unit/daemon/collector_test tests/unit/daemon/quota_test tests/unit/daemon/writer_test
+tests_unit_daemon_quota_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
 tests_unit_daemon_collector_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
 tests_unit_daemon_writer_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
 EXTRA_DIST += tests/unit/collector_script.h

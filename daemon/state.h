@@ -9,8 +9,7 @@
 
 struct op_collector {
     struct op_collector_options options;
-    struct op_observer observers[8];
-    size_t observer_count;
+    struct op_observers observers;
 
     /* The collector's thread owns these. */
     uint64_t now; /* how far the records have been handled */
@@ -31,7 +30,7 @@ struct op_collector {
 
     struct op_writer *writer;
     struct op_loader *loader;
-    struct op_queue *inbox;
+    struct op_inbox *inbox;
 
     pthread_mutex_t published_lock;
     struct op_collector_counters published;

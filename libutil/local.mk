@@ -14,6 +14,7 @@ libutil_libutil_la_SOURCES = \
 	libutil/log.c libutil/log.h \
 	libutil/private_file.c libutil/private_file.h \
 	libutil/queue.c libutil/queue.h \
+	libutil/quota.c libutil/quota.h \
 	libutil/range_map.c libutil/range_map.h \
 	libutil/range_op.c libutil/range_op.h \
 	libutil/sort.c libutil/sort.h \

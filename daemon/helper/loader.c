@@ -1,11 +1,10 @@
 #include "daemon/helper/loader.h"
 
-#include "daemon/feeds/kernel/kernel.h"
 #include "daemon/helper/client.h"
-#include "daemon/model/shares.h"
 #include "libsession/write/encoder.h"
 #include "libutil/clock.h"
 #include "libutil/queue.h"
+#include "libutil/quota.h"
 #include "libutil/range_map.h"
 #include "libutil/table.h"
 #include "libutil/text.h"
@@ -20,8 +19,8 @@ enum {
 #define TIME_PER_SECOND (100 * OP_MILLISECOND)
 
 struct op_loader {
-    const struct op_collector_options *options;
-    struct op_writer *writer;
+    const struct op_kernel_text *kernel;
+    struct op_log *log;
     struct op_queue *queue;
     pthread_t thread;
     struct op_loader_client client;
@@ -58,7 +57,7 @@ static int ask_now(struct op_loader *loader, struct op_file *file, struct op_loa
 {
     if (file && !op_file_await(file, open)) {
         if (file->over_share)
-            op_log(loader->options->log,
+            op_log(loader->log,
                    "%s goes unnamed: user %u has too many files mapped; raise our ulimit -n",
                    file->seen.path, file->user);
         return -ENOENT;
@@ -73,7 +72,7 @@ static int ask_now(struct op_loader *loader, struct op_file *file, struct op_loa
         file->unusable = status == -EPIPE || status == -ETIMEDOUT || status == -ENOEXEC;
     }
     if (status == -EPIPE || status == -ETIMEDOUT)
-        op_log(loader->options->log, "the loader %s on %s, whose functions go unnamed",
+        op_log(loader->log, "the loader %s on %s, whose functions go unnamed",
                status == -EPIPE ? "crashed" : "hung", file ? file->seen.path : "the vdso");
     return status;
 }
@@ -87,7 +86,7 @@ static int ask(struct op_loader *loader, struct op_file *file, struct op_loader_
     uint32_t user = file ? file->user : OP_TRUSTED_USER;
     uint64_t began = op_now();
     if (file && !op_allowance_is_left(&loader->time, user, began)) {
-        op_log(loader->options->log,
+        op_log(loader->log,
                "some functions of %s go unnamed: the files of user %u take too long to read",
                file->seen.path, user);
         return -EBUSY;
@@ -217,8 +216,7 @@ static void name_file(struct op_loader *loader, struct op_names_wanted *wanted)
 
 static void name_kernel(struct op_loader *loader, const struct op_names_wanted *wanted)
 {
-    struct op_kernel *kernel = loader->options->kernel;
-    const struct op_kernel_text *text = op_kernel_text(kernel);
+    const struct op_kernel_text *text = loader->kernel;
     struct op_image_segment whole = {0, text->end - text->start, text->link_start};
     struct op_image_facts facts = {
         .build_id = text->build_id, .segments = &whole, .segment_count = 1};
@@ -226,7 +224,7 @@ static void name_kernel(struct op_loader *loader, const struct op_names_wanted *
         introduce(loader, wanted->image, &(struct op_file_identity){.device = UINT64_MAX}, &facts);
     for (size_t i = 0; holder && i < wanted->offsets.count; i++) {
         struct op_elf_function function;
-        if (op_kernel_function_at(kernel, text->start + wanted->offsets.items[i], &function))
+        if (text->function_at(text->kernel, text->start + wanted->offsets.items[i], &function))
             continue;
         struct op_symbol_def symbol = {.offset = function.start - text->start,
                                        .size = function.end - function.start,
@@ -246,9 +244,9 @@ static void forget_segment(struct op_loader *loader)
 
 static void find_names(struct op_loader *loader, struct op_names_order *order)
 {
-    if (order->then.segment != loader->segment)
+    if (order->segment != loader->segment)
         forget_segment(loader);
-    loader->segment = order->then.segment;
+    loader->segment = order->segment;
     for (size_t i = 0; i < order->wanted.count; i++) {
         if (!drop_named(loader, &order->wanted.items[i]))
             continue;
@@ -257,8 +255,9 @@ static void find_names(struct op_loader *loader, struct op_names_order *order)
         else
             name_file(loader, &order->wanted.items[i]);
     }
-    op_names_frame(&loader->names, &order->then.frames);
-    op_writer_send(loader->writer, &order->then, true);
+    struct op_buffer frames = {0};
+    op_names_frame(&loader->names, &frames);
+    order->receive(order->context, frames);
 }
 
 static void carry_out(struct op_loader *loader, struct job *job)
@@ -338,14 +337,14 @@ static void destroy(struct op_loader *loader)
     free(loader);
 }
 
-int op_loader_start(const struct op_collector_options *options, struct op_writer *writer,
+int op_loader_start(const struct op_kernel_text *kernel, struct op_log *log,
                     struct op_loader **result, struct op_error *error)
 {
     struct op_loader *loader = calloc(1, sizeof *loader);
     if (!loader)
         return op_fail_memory(error);
-    loader->options = options;
-    loader->writer = writer;
+    loader->kernel = kernel;
+    loader->log = log;
     loader->any_symbol.references = 1; /* never given up */
     loader->time = (struct op_allowance){.burst = TIME_BURST, .per_second = TIME_PER_SECOND};
     int status = op_loader_client_open(&loader->client, true, error);

@@ -7,13 +7,17 @@
 #ifndef DAEMON_HELPER_LOADER_H
 #define DAEMON_HELPER_LOADER_H
 
+#include "daemon/helper/kernel_text.h"
 #include "daemon/helper/opener.h"
-#include "daemon/store/writer.h"
+#include "libsession/format/model.h"
+#include "libutil/array.h"
+#include "libutil/buffer.h"
+#include "libutil/log.h"
 
 struct op_loader;
 
-/* Borrows the options and the writer. */
-int op_loader_start(const struct op_collector_options *options, struct op_writer *writer,
+/* Borrows the log and the kernel's text, which may be NULL. */
+int op_loader_start(const struct op_kernel_text *kernel, struct op_log *log,
                     struct op_loader **result, struct op_error *error);
 /* Finishes what is queued. */
 void op_loader_stop(struct op_loader *loader);
@@ -33,7 +37,10 @@ struct op_names_wanted {
 
 struct op_names_order {
     OP_ARRAY(struct op_names_wanted) wanted;
-    struct op_write then; /* gets the names as its frames */
+    uint32_t segment;
+    /* Called once, on the loader's thread. It takes the frames that hold the names. */
+    void (*receive)(void *context, struct op_buffer frames);
+    void *context;
 };
 
 /* Takes what the order holds and empties it; or returns -EAGAIN or -ENOMEM and leaves it as it is.

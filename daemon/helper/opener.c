@@ -22,11 +22,11 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "daemon/model/shares.h"
 #include "libutil/array.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
 #include "libutil/queue.h"
+#include "libutil/quota.h"
 
 enum {
     THREADS = 4,
@@ -53,7 +53,7 @@ struct op_opener {
     pthread_mutex_t lock; /* over the rest, and each file's private part */
     pthread_cond_t attempted;
     size_t ended_threads;
-    struct op_shares descriptors, attempts;
+    struct op_quota descriptors, attempts;
     struct op_table backlogs; /* by user: what the thread that works for them does next */
 };
 
@@ -63,8 +63,8 @@ static void release_opener(struct op_opener *opener)
         return;
     op_queue_destroy(opener->queue);
     op_close(&opener->root);
-    op_shares_free(&opener->descriptors);
-    op_shares_free(&opener->attempts);
+    op_quota_free(&opener->descriptors);
+    op_quota_free(&opener->attempts);
     op_table_free(&opener->backlogs);
     free(opener);
 }
@@ -109,7 +109,7 @@ void op_file_release(struct op_file *file)
     if (!file || --file->references)
         return;
     pthread_mutex_lock(&file->opener->lock);
-    op_shares_return(&file->opener->descriptors, file->user, file->fd >= 0);
+    op_quota_return(&file->opener->descriptors, file->user, file->fd >= 0);
     pthread_mutex_unlock(&file->opener->lock);
     op_close(&file->fd);
     release_opener(file->opener);
@@ -218,7 +218,7 @@ static void carry_out(struct op_opener *opener, const struct attempt *attempt)
         fd = open_for_reading(opener, attempt, &status);
 
     pthread_mutex_lock(&opener->lock);
-    bool opened = fd >= 0 && op_shares_take(&opener->descriptors, file->user, 1);
+    bool opened = fd >= 0 && op_quota_take(&opener->descriptors, file->user, 1);
     file->over_share = fd >= 0 && !opened;
     /* Not by its change time, which a rename or an unlink moves too. */
     bool rewritten = checked && (op_nanoseconds(status.st_mtim) != file->modified ||
@@ -236,7 +236,7 @@ static void carry_out(struct op_opener *opener, const struct attempt *attempt)
     }
     file->attempting = false;
     file->overdue = false;
-    op_shares_return(&opener->attempts, file->user, 1);
+    op_quota_return(&opener->attempts, file->user, 1);
     pthread_cond_broadcast(&opener->attempted);
     pthread_mutex_unlock(&opener->lock);
     op_close(&fd);
@@ -289,9 +289,9 @@ void op_file_open_soon(struct op_file *file, uint32_t pid, uint64_t start, uint6
         return;
     *attempt = (struct attempt){.file = file, .pid = pid, .start = start, .end = end, .time = time};
     pthread_mutex_lock(&opener->lock);
-    bool admitted = !file->attempting && op_shares_take(&opener->attempts, file->user, 1);
+    bool admitted = !file->attempting && op_quota_take(&opener->attempts, file->user, 1);
     bool queued = admitted && !op_queue_push(opener->queue, attempt, false);
-    op_shares_return(&opener->attempts, file->user, admitted && !queued);
+    op_quota_return(&opener->attempts, file->user, admitted && !queued);
     if (queued) {
         file->attempting = true;
         file->references++; /* in time: the attempt cannot end without the lock */

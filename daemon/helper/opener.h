@@ -23,7 +23,7 @@ struct op_file {
     bool unusable, asked;
     /* The rest is private, or constant. */
     struct op_opener *opener;
-    uint32_t user; /* who pays for it; see daemon/model/shares.h */
+    uint32_t user; /* who pays for it; see libutil/quota.h */
     bool attempting, overdue;
     int fd;
     struct op_file_identity identity;

@@ -117,15 +117,14 @@ static void log_miss(void *log, uint32_t pid, uint64_t address, uint64_t time)
     op_log(log, "no name for %#" PRIx64 " in process %" PRIu32, address, pid);
 }
 
-void op_journal_observe(struct op_journal *journal, struct op_collector *collector,
-                        unsigned verbosity)
+int op_journal_observe(struct op_journal *journal, struct op_collector *collector,
+                       unsigned verbosity)
 {
     struct op_observer observer = {.context = journal->log,
                                    .process = verbosity & OP_LOG_PROCESSES ? log_process : NULL,
                                    .mapping = verbosity & OP_LOG_MAPPINGS ? log_mapping : NULL,
                                    .miss = verbosity & OP_LOG_MISSES ? log_miss : NULL};
-    if (verbosity)
-        op_collector_observe(collector, &observer);
+    return verbosity ? op_observers_add(op_collector_observers(collector), &observer) : 0;
 }
 
 void op_journal_range(struct op_journal *journal, const struct op_range_op *op)

@@ -26,8 +26,8 @@ void op_journal_statistics(struct op_journal *journal, const struct op_collector
                            uint64_t accepted, uint64_t rejected);
 
 /* For --verbose; `verbosity` is of enum op_verbosity. */
-void op_journal_observe(struct op_journal *journal, struct op_collector *collector,
-                        unsigned verbosity);
+int op_journal_observe(struct op_journal *journal, struct op_collector *collector,
+                       unsigned verbosity);
 void op_journal_range(struct op_journal *journal, const struct op_range_op *op);
 
 #endif

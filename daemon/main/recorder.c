@@ -21,7 +21,7 @@ static void submit_ranges(void *context)
 {
     struct op_recorder *recorder = context;
     if (recorder->batch)
-        op_collector_submit(recorder->collector, recorder->batch);
+        op_inbox_submit(op_collector_inbox(recorder->collector), recorder->batch);
     recorder->batch = NULL;
 }
 
@@ -46,8 +46,8 @@ static void take_control(void *context, enum op_verb verb, const char *dump_id)
         return;
     }
     op_log(recorder->journal.log, "told to %s sampling", verb == OP_VERB_START ? "start" : "stop");
-    op_collector_request(recorder->collector,
-                         verb == OP_VERB_START ? OP_REQUEST_START : OP_REQUEST_STOP, NULL, NULL);
+    op_inbox_request(op_collector_inbox(recorder->collector),
+                     verb == OP_VERB_START ? OP_REQUEST_START : OP_REQUEST_STOP, NULL, NULL);
 }
 
 static uint64_t count_live_ranges(void *context)
@@ -150,9 +150,10 @@ static int create_collector(struct op_recorder *recorder, struct op_error *error
     int status = op_collector_create(&options, &recorder->collector, error);
     if (status)
         return status;
-    op_collector_observe(recorder->collector,
-                         &(struct op_observer){.context = recorder, .miss = note_miss});
-    op_journal_observe(&recorder->journal, recorder->collector, flags->verbosity);
+    struct op_observer observer = {.context = recorder, .miss = note_miss};
+    if (op_observers_add(op_collector_observers(recorder->collector), &observer) ||
+        op_journal_observe(&recorder->journal, recorder->collector, flags->verbosity))
+        return op_fail_memory(error);
     return 0;
 }
 
@@ -186,10 +187,12 @@ static int start_parts(struct op_recorder *recorder, struct op_error *error)
     if (!status)
         status = create_collector(recorder, error);
     if (!status)
-        status = op_kernel_watch(recorder->kernel, recorder->collector, error);
+        status = op_kernel_watch(recorder->kernel, op_collector_inbox(recorder->collector),
+                                 op_collector_observers(recorder->collector), error);
     if (!status)
-        status = op_jit_follower_start(recorder->collector, recorder->root, recorder->journal.log,
-                                       &recorder->follower, error);
+        status = op_jit_follower_start(op_collector_inbox(recorder->collector),
+                                       op_collector_observers(recorder->collector), recorder->root,
+                                       recorder->journal.log, &recorder->follower, error);
     if (!status)
         status = op_collector_start(recorder->collector, !options->paused, error);
     return status;
@@ -215,7 +218,7 @@ static void clean_up(struct op_recorder *recorder)
 /* Threads that feed a started collector may be waiting for it, and end only after a run. */
 static void abandon_collector(struct op_recorder *recorder)
 {
-    op_collector_request(recorder->collector, OP_REQUEST_QUIT, NULL, NULL);
+    op_inbox_request(op_collector_inbox(recorder->collector), OP_REQUEST_QUIT, NULL, NULL);
     op_collector_run(recorder->collector, NULL, NULL, NULL);
 }
 

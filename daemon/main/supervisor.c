@@ -127,7 +127,7 @@ static int request_and_wait(struct op_collector *collector, enum op_request requ
 {
     struct reply reply;
     sem_init(&reply.done, 0, 0);
-    int status = op_collector_request(collector, request, deliver, &reply);
+    int status = op_inbox_request(op_collector_inbox(collector), request, deliver, &reply);
     while (!status && sem_wait(&reply.done))
         continue;
     sem_destroy(&reply.done);
@@ -286,7 +286,8 @@ static void *run(void *context)
     op_ipc_finish(recorder->ipc);
     answer_dumps(supervisor);
     catch_up(recorder);
-    while (op_collector_request(recorder->collector, OP_REQUEST_QUIT, NULL, NULL) == -ENOMEM)
+    while (op_inbox_request(op_collector_inbox(recorder->collector), OP_REQUEST_QUIT, NULL, NULL) ==
+           -ENOMEM)
         usleep(10000);
     return NULL;
 }

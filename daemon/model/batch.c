@@ -10,7 +10,7 @@ static void destroy_range(struct op_shared *shared)
 {
     struct op_live_range *range = (struct op_live_range *)shared;
     if (range->owner) {
-        op_shares_return(&range->owner->memory, range->author, range->bytes);
+        op_quota_return(&range->owner->memory, range->author, range->bytes);
         range->owner->announced -= range->scope != OP_SCOPE_KERNEL;
     }
     free(range);

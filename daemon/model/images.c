@@ -3,7 +3,6 @@
 #include <fnmatch.h>
 #include <xxhash.h>
 
-#include "daemon/feeds/kernel/kernel.h"
 #include "libutil/clock.h"
 
 #define CHECK_INTERVAL (20 * OP_MILLISECOND)
@@ -18,8 +17,8 @@ static size_t image_bytes(size_t path_length)
 
 bool op_images_chosen(const struct op_images *images, const char *path)
 {
-    for (size_t i = 0; i < images->options->image_count; i++) {
-        if (!strcmp(images->options->images[i], path))
+    for (size_t i = 0; i < images->options.chosen_count; i++) {
+        if (!strcmp(images->options.chosen[i], path))
             return true;
     }
     return false;
@@ -31,12 +30,13 @@ static void destroy_image(struct op_shared *shared)
     struct op_images *images = image->owner;
     if (op_table_get_pointer(&images->by_key, image->key[0], image->key[1]) == image)
         op_table_remove(&images->by_key, image->key[0], image->key[1]);
-    if (image->file && image->stored.id)
-        op_loader_forget(images->loader, image->file);
+    if (image->file && image->store_data)
+        op_loader_forget(images->options.loader, image->file);
     else
         op_file_release(image->file);
+    op_shared_release(image->store_data);
     op_shared_release(image->unwind);
-    op_shares_return(&images->memory, image->user, image_bytes(strlen(image->path)));
+    op_quota_return(&images->memory, image->user, image_bytes(strlen(image->path)));
     free(image);
 }
 
@@ -58,7 +58,7 @@ static struct op_image *find_image(struct op_images *images, uint32_t user, enum
         return op_shared_retain(image);
 
     image = calloc(1, sizeof *image + length + 1);
-    if (!image || !op_shares_take(&images->memory, user, image_bytes(length))) {
+    if (!image || !op_quota_take(&images->memory, user, image_bytes(length))) {
         free(image);
         return NULL;
     }
@@ -80,7 +80,8 @@ static struct op_image *find_image(struct op_images *images, uint32_t user, enum
 static void destroy_mapping(struct op_shared *shared)
 {
     struct op_image *image = ((struct op_mapping *)shared)->image;
-    op_shares_return(&image->owner->memory, image->user, MAPPING_BYTES);
+    op_quota_return(&image->owner->memory, image->user, MAPPING_BYTES);
+    op_shared_release(((struct op_mapping *)shared)->store_data);
     op_shared_release(image);
     free(shared);
 }
@@ -90,7 +91,7 @@ static struct op_mapping *create_mapping(struct op_images *images, uint32_t user
 {
     struct op_image *image = find_image(images, user, type, mmap);
     struct op_mapping *mapping = image ? malloc(sizeof *mapping) : NULL;
-    if (!mapping || !op_shares_take(&images->memory, user, MAPPING_BYTES)) {
+    if (!mapping || !op_quota_take(&images->memory, user, MAPPING_BYTES)) {
         free(mapping);
         op_shared_release(image);
         return NULL;
@@ -132,7 +133,7 @@ struct op_mapping *op_images_map_for(struct op_images *images, struct op_mapper 
     if (image && (!image->file->is_open || time > image->last_attempt + CHECK_INTERVAL)) {
         image->last_attempt = time;
         op_file_open_soon(image->file, mapper.pid, mmap->start, mmap->end,
-                          images->options->source->live ? time : 0);
+                          images->options.live ? time : 0);
     }
     return mapping;
 }
@@ -143,17 +144,15 @@ struct op_mapping *op_images_map(struct op_images *images, uint32_t pid, uint64_
     return op_images_map_for(images, (struct op_mapper){.pid = pid}, time, mmap);
 }
 
-int op_images_start(struct op_images *images, const struct op_collector_options *options,
-                    struct op_loader *loader)
+int op_images_start(struct op_images *images, const struct op_images_options *options)
 {
-    *images =
-        (struct op_images){.options = options, .loader = loader, .memory.limit = MEMORY_LIMIT};
+    *images = (struct op_images){.options = *options, .memory.limit = MEMORY_LIMIT};
     int status = op_opener_start(options->root, &images->opener);
     if (status)
         return status;
     struct op_mmap text = {.end = UINT64_MAX, .path = "/no-vmlinux"};
     if (options->kernel) {
-        const struct op_kernel_text *known = op_kernel_text(options->kernel);
+        const struct op_kernel_text *known = options->kernel;
         text = (struct op_mmap){.start = known->start, .end = known->end, .path = known->path};
     }
     images->kernel_text = create_mapping(images, OP_TRUSTED_USER, OP_IMAGE_KERNEL, &text);
@@ -170,7 +169,7 @@ void op_images_stop(struct op_images *images)
     op_shared_release(images->kernel_rest);
     op_shared_release(images->truncated);
     op_table_free(&images->by_key);
-    op_shares_free(&images->memory);
+    op_quota_free(&images->memory);
     op_opener_stop(images->opener);
     *images = (struct op_images){0};
 }

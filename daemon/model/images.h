@@ -8,14 +8,9 @@
 #define DAEMON_MODEL_IMAGES_H
 
 #include "daemon/helper/loader.h"
-#include "daemon/model/shares.h"
+#include "libutil/quota.h"
 #include "libutil/range_map.h"
 #include "libutil/table.h"
-
-/* An id in a segment. It is void once the collector has moved on to another. */
-struct op_segment_id {
-    uint32_t segment, id;
-};
 
 struct op_image {
     struct op_shared shared;
@@ -28,34 +23,37 @@ struct op_image {
     uint64_t key[2];
     uint64_t last_attempt; /* to open or check the file */
 
-    struct op_segment_id stored;
-    unsigned stored_version; /* the file's */
-    size_t order_slot;       /* its place in the names order, plus one; 0 if it has none */
-
-    struct op_shared *unwind; /* daemon/stacks/ keeps its table here; released with the image */
+    /* Other parts attach their own state here, which is released with the image. */
+    struct op_shared *store_data, *unwind;
 };
 
 struct op_mapping {
     struct op_shared shared;
     struct op_image *image;
-    uint64_t start, end, offset; /* as it was made; later ones may have cut into it */
-    struct op_segment_id stored;
-    uint32_t stored_image;
-    uint32_t listed_for; /* the last process whose memory map has it in this segment */
+    uint64_t start, end, offset;  /* as it was made; later ones may have cut into it */
+    struct op_shared *store_data; /* the store attaches its own state here */
+};
+
+/* All that these point to is borrowed. */
+struct op_images_options {
+    int root;  /* a descriptor of "/", or -1 to open files by path alone */
+    bool live; /* false for a recording */
+    const struct op_kernel_text *kernel; /* NULL if the kernel has no names */
+    struct op_loader *loader;
+    const char *const *chosen; /* the paths of --image */
+    size_t chosen_count;
 };
 
 struct op_images {
-    const struct op_collector_options *options;
+    struct op_images_options options;
     struct op_opener *opener;
-    struct op_loader *loader;
     struct op_table by_key;
-    struct op_shares memory;
+    struct op_quota memory;
     /* Mappings that all processes share. */
     struct op_mapping *kernel_text, *kernel_rest, *truncated;
 };
 
-int op_images_start(struct op_images *images, const struct op_collector_options *options,
-                    struct op_loader *loader);
+int op_images_start(struct op_images *images, const struct op_images_options *options);
 /* After every mapping is released, and before the loader stops. */
 void op_images_stop(struct op_images *images);
 

@@ -87,17 +87,14 @@ void op_process_set_cgroup(struct op_process *process, const char *path)
 
 void op_process_announce(struct op_collector *collector, const struct op_process_news *news)
 {
-    for (size_t i = 0; i < collector->observer_count; i++) {
-        if (collector->observers[i].process)
-            collector->observers[i].process(collector->observers[i].context, news);
-    }
+    op_notify_process(&collector->observers, *news);
 }
 
 static void retire(struct op_process *process)
 {
     op_space_free(&process->space);
     op_table_free(&process->sampled);
-    op_shares_return(process->pieces.shares, process->pieces.user, process->pieces.bytes);
+    op_quota_return(process->pieces.shares, process->pieces.user, process->pieces.bytes);
     process->pieces.bytes = 0;
     process->retired = true;
 }
@@ -294,12 +291,7 @@ void op_process_map(struct op_collector *collector, struct op_process *process, 
             op_ranges_unmapped(collector, process, mmap->start, mmap->end, time);
     }
     op_shared_release(mapping);
-    for (size_t i = 0; i < collector->observer_count; i++) {
-        const struct op_observer *observer = &collector->observers[i];
-        if (observer->mapping)
-            observer->mapping(observer->context, process->key.pid, time ? time : collector->now,
-                              mmap);
-    }
+    op_notify_mapping(&collector->observers, process->key.pid, time ? time : collector->now, mmap);
 }
 
 static struct op_process *find_running(struct op_collector *collector, uint32_t pid)

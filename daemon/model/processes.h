@@ -3,8 +3,13 @@
 #ifndef DAEMON_MODEL_PROCESSES_H
 #define DAEMON_MODEL_PROCESSES_H
 
+#include "daemon/collector.h"
 #include "daemon/model/images.h"
 #include "libsession/write/encoder.h"
+
+struct op_segment_id {
+    uint32_t segment, id;
+};
 
 /* The ranges of one scope as they are now; the values are struct op_live_range. */
 struct op_live_ranges {
@@ -29,7 +34,7 @@ struct op_shared_text {
 
 /* What a user pays for the entries of a process's range map. */
 struct op_piece_charge {
-    struct op_shares *shares; /* NULL until something is paid */
+    struct op_quota *shares; /* NULL until something is paid */
     uint32_t user;
     uint64_t bytes;
 };
@@ -43,7 +48,7 @@ struct op_process {
     struct op_process_key ancestors[OP_ANCESTOR_LIMIT];
     uint32_t fork_depth; /* forks since an exec; may exceed the ancestors that are kept */
     uint32_t live_tasks;
-    uint32_t user; /* as in daemon/model/shares.h; its parent's until it is checked */
+    uint32_t user; /* as in libutil/quota.h; its parent's until it is checked */
     bool user_is_checked;
     uint64_t started;                    /* its fork, which an exec does not change */
     uint64_t end;                        /* 0 while it runs */

@@ -156,8 +156,8 @@ static bool pay_for_pieces(struct op_collector *collector, const struct target *
         *charge = (struct op_piece_charge){&collector->ranges.memory, target->author, 0};
     uint64_t due = OP_MIN((target->live->map.count + 2) * PIECE_BYTES, charge->bytes + PATH_BYTES);
     if (due < charge->bytes)
-        op_shares_return(charge->shares, charge->user, charge->bytes - due);
-    else if (!op_shares_take(charge->shares, charge->user, due - charge->bytes))
+        op_quota_return(charge->shares, charge->user, charge->bytes - due);
+    else if (!op_quota_take(charge->shares, charge->user, due - charge->bytes))
         return false;
     charge->bytes = due;
     return true;
@@ -256,14 +256,13 @@ static void refuse(struct op_collector *collector, const struct op_range_change 
 static bool pay_for_range(struct op_collector *collector, const struct target *target,
                           const struct op_live_range *range)
 {
-    struct op_shares *memory = &collector->ranges.memory;
+    struct op_quota *memory = &collector->ranges.memory;
     size_t count = target->live ? target->live->map.count : 0;
     /* Past half of the memory, only small scopes may grow: one process cannot starve the rest. */
     bool is_big = count >= SCOPE_RANGE_LIMIT / 64 || range->bytes > 4096;
     return count < SCOPE_RANGE_LIMIT &&
-           !(is_big && op_shares_held(memory, target->author) >= LIVE_BYTES_LIMIT / 2) &&
-           pay_for_pieces(collector, target) &&
-           op_shares_take(memory, target->author, range->bytes);
+           !(is_big && op_quota_held(memory, target->author) >= LIVE_BYTES_LIMIT / 2) &&
+           pay_for_pieces(collector, target) && op_quota_take(memory, target->author, range->bytes);
 }
 
 static void admit_range(struct op_collector *collector, const struct target *target,
@@ -293,10 +292,10 @@ static void admit_range(struct op_collector *collector, const struct target *tar
 }
 
 /* Details stop at two thirds of a user's share, and short of where root's large processes do. */
-static bool has_memory_for_details(const struct op_shares *memory, uint32_t user, uint64_t bytes)
+static bool has_memory_for_details(const struct op_quota *memory, uint32_t user, uint64_t bytes)
 {
-    uint64_t held = op_shares_held(memory, user);
-    return held + bytes <= memory->limit * 3 / 8 && op_shares_admit(memory, user, held / 2 + bytes);
+    uint64_t held = op_quota_held(memory, user);
+    return held + bytes <= memory->limit * 3 / 8 && op_quota_admit(memory, user, held / 2 + bytes);
 }
 
 /*
@@ -457,7 +456,7 @@ void op_ranges_free(struct op_ranges *ranges)
     op_range_map_free(&ranges->global.map);
     op_range_map_free(&ranges->kernel.map);
     op_table_free(&ranges->repeated);
-    op_shares_free(&ranges->memory);
+    op_quota_free(&ranges->memory);
     op_allowance_free(&ranges->storage);
     op_allowance_free(&ranges->steps);
 }

@@ -11,7 +11,7 @@ struct op_ranges {
     struct op_live_ranges global, kernel;
     uint64_t next_serial;
     uint64_t announced; /* live ones, but for the kernel's own */
-    struct op_shares memory;
+    struct op_quota memory;
     struct op_allowance storage, steps;
     struct op_table repeated; /* pieces of older ranges that `repeated_segment` holds */
     uint32_t repeated_segment;

@@ -22,10 +22,7 @@ static void report_miss(struct op_collector *collector, struct op_process *proce
     *last = time;
     uint32_t pid = in_kernel ? 0 : process->key.pid;
     OP_PROBE(oprofiled, miss, pid, address);
-    for (size_t i = 0; i < collector->observer_count; i++) {
-        if (collector->observers[i].miss)
-            collector->observers[i].miss(collector->observers[i].context, pid, address, time);
-    }
+    op_notify_miss(&collector->observers, pid, address, time);
 }
 
 /* Code runs where we know of no mapping: after an mremap, which has no record, or after a loss. */
@@ -177,7 +174,7 @@ static void hold(struct op_collector *collector, const struct op_walked_sample *
         return;
     }
     counted->time = time_to_keep(sample, &result);
-    op_encoder_expect(collector->output.encoder, mapping->stored.id, sample->frames[0]);
+    op_output_expect(&collector->output, mapping, sample->frames[0]);
     held->items[held->count++] =
         (struct op_held_sample){mapping, sample->frames[0], *counted, result.leaf_is_unknown};
     if (held->count == OP_COUNT_OF(held->items))

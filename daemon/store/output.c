@@ -14,6 +14,44 @@ enum {
 #define SHORTEST_USUAL_SEGMENT (30 * OP_SECOND)
 #define CLOCK_STEP (OP_SECOND / 2)
 
+struct stored_image {
+    struct op_shared shared;
+    struct op_segment_id stored;
+    unsigned version;
+    size_t order_slot;
+};
+
+struct stored_mapping {
+    struct op_shared shared;
+    struct op_segment_id stored;
+    uint32_t image, listed_for;
+};
+
+static void destroy_attached(struct op_shared *shared)
+{
+    free(shared);
+}
+
+static void *attach(struct op_shared **slot, size_t size)
+{
+    if (!*slot && (*slot = calloc(1, size)))
+        **slot = (struct op_shared){1, destroy_attached};
+    return *slot;
+}
+
+struct names_write {
+    struct op_writer *writer;
+    struct op_write write;
+};
+
+static void write_names(void *context, struct op_buffer frames)
+{
+    struct names_write *names = context;
+    names->write.frames = frames;
+    op_writer_send(names->writer, &names->write, true);
+    free(names);
+}
+
 static int64_t wall_offset(const struct op_output *output)
 {
     if (!output->options->source->live)
@@ -82,7 +120,7 @@ int op_output_start(struct op_output *output, uint64_t now)
 static void release_ordered(struct op_output *output)
 {
     for (size_t i = 0; i < output->ordered.count; i++) {
-        output->ordered.items[i]->order_slot = 0;
+        ((struct stored_image *)output->ordered.items[i]->store_data)->order_slot = 0;
         op_shared_release(output->ordered.items[i]);
     }
     output->ordered.count = 0;
@@ -133,13 +171,20 @@ void op_output_end_slice(struct op_output *output, uint64_t now, enum op_slice_e
 
     bool closing = ending != OP_END_SLICE || segment_is_over(output, now);
     if (output->order.wanted.count || closing || written.done) {
-        output->order.then =
-            (struct op_write){.segment = output->segment, .close = closing, .synced = written};
-        int status = op_loader_order_names(output->loader, &output->order, wait);
+        struct op_write then = {.segment = output->segment, .close = closing, .synced = written};
+        struct names_write *names = malloc(sizeof *names);
+        if (names)
+            *names = (struct names_write){output->writer, then};
+        output->order.segment = output->segment;
+        output->order.receive = write_names;
+        output->order.context = names;
+        int status = names ? op_loader_order_names(output->loader, &output->order, wait) : -ENOMEM;
+        if (status)
+            free(names);
         /* Names that the loader has no room for wait for the next slice, if the segment has one. */
         if (status && closing) {
             op_log(output->options->log, "the loader does not keep up; some functions go unnamed");
-            op_writer_send(output->writer, &output->order.then, wait);
+            op_writer_send(output->writer, &then, wait);
             op_names_order_free(&output->order);
         } else if (status) {
             op_complete(written, status);
@@ -231,39 +276,44 @@ static bool has_names(const struct op_output *output, const struct op_image *ima
 /* The image's entry in the names order, or NULL. */
 static struct op_names_wanted *order_for(struct op_output *output, struct op_image *image)
 {
-    if (!image->order_slot) {
+    struct stored_image *known = (struct stored_image *)image->store_data;
+    if (!known->order_slot) {
         size_t slot = output->ordered.count;
         if (!has_names(output, image) || OP_ARRAY_RESERVE(&output->ordered, slot + 1) ||
             OP_ARRAY_RESERVE(&output->order.wanted, slot + 1))
             return NULL;
         output->order.wanted.items[slot] =
-            (struct op_names_wanted){.image = image->stored.id,
+            (struct op_names_wanted){.image = known->stored.id,
                                      .type = image->type,
                                      .file = op_file_retain(image->file),
-                                     .version = image->stored_version};
+                                     .version = known->version};
         output->ordered.items[slot] = op_shared_retain(image);
-        image->order_slot = output->order.wanted.count = output->ordered.count = slot + 1;
+        known->order_slot = output->order.wanted.count = output->ordered.count = slot + 1;
     }
-    return &output->order.wanted.items[image->order_slot - 1];
+    return &output->order.wanted.items[known->order_slot - 1];
 }
 
 static uint32_t mapping_id(struct op_output *output, struct op_mapping *mapping)
 {
     struct op_image *image = mapping->image;
+    struct stored_image *known = attach(&image->store_data, sizeof *known);
+    struct stored_mapping *own = attach(&mapping->store_data, sizeof *own);
+    if (!known || !own)
+        return 0;
     unsigned version =
         image->file ? atomic_load_explicit(&image->file->version, memory_order_relaxed) : 0;
-    if (!is_stored(output, image->stored) || image->stored_version != version) {
-        image->stored_version = version;
-        image->order_slot = 0;
-        remember(output, &image->stored,
+    if (!is_stored(output, known->stored) || known->version != version) {
+        known->version = version;
+        known->order_slot = 0;
+        remember(output, &known->stored,
                  op_encoder_image(output->encoder, image->type, image->path));
     }
-    if (is_stored(output, mapping->stored) && mapping->stored_image == image->stored.id)
-        return mapping->stored.id;
-    mapping->stored_image = image->stored.id;
-    mapping->listed_for = 0;
-    return remember(output, &mapping->stored,
-                    op_encoder_mapping(output->encoder, image->stored.id, mapping->start,
+    if (is_stored(output, own->stored) && own->image == known->stored.id)
+        return own->stored.id;
+    own->image = known->stored.id;
+    own->listed_for = 0;
+    return remember(output, &own->stored,
+                    op_encoder_mapping(output->encoder, known->stored.id, mapping->start,
                                        mapping->end, mapping->offset));
 }
 
@@ -281,9 +331,9 @@ static void count_location(struct op_output *output)
 uint32_t op_output_frame(struct op_output *output, uint32_t caller, struct op_mapping *mapping,
                          uint64_t address)
 {
-    bool is_new;
-    uint32_t stack =
-        op_encoder_stack(output->encoder, caller, mapping_id(output, mapping), address, &is_new);
+    bool is_new = false;
+    uint32_t id = mapping_id(output, mapping);
+    uint32_t stack = id ? op_encoder_stack(output->encoder, caller, id, address, &is_new) : 0;
     if (is_new)
         count_location(output);
     struct op_names_wanted *wanted = is_new ? order_for(output, mapping->image) : NULL;
@@ -294,6 +344,13 @@ uint32_t op_output_frame(struct op_output *output, uint32_t caller, struct op_ma
     return stack;
 }
 
+void op_output_expect(struct op_output *output, const struct op_mapping *mapping, uint64_t address)
+{
+    const struct stored_mapping *own = (const struct stored_mapping *)mapping->store_data;
+    if (own)
+        op_encoder_expect(output->encoder, own->stored.id, address);
+}
+
 void op_output_memory_map(struct op_output *output, struct op_process *process)
 {
     uint32_t id = op_output_process(output, process);
@@ -301,9 +358,10 @@ void op_output_memory_map(struct op_output *output, struct op_process *process)
     while (id && op_range_map_last_in(&process->space.mappings, 0, entry.start, &entry)) {
         struct op_mapping *mapping = entry.value;
         uint32_t stored = mapping->image->type == OP_IMAGE_FILE ? mapping_id(output, mapping) : 0;
-        if (!stored || mapping->listed_for == id)
+        struct stored_mapping *own = (struct stored_mapping *)mapping->store_data;
+        if (!stored || own->listed_for == id)
             continue;
-        mapping->listed_for = id;
+        own->listed_for = id;
         op_encoder_process_mapping(output->encoder, id, stored);
         order_for(output, mapping->image); /* for its build id */
     }

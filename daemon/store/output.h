@@ -6,6 +6,7 @@
 #define DAEMON_STORE_OUTPUT_H
 
 #include "daemon/model/processes.h"
+#include "daemon/store/writer.h"
 
 struct op_output {
     const struct op_collector_options *options;
@@ -49,6 +50,7 @@ uint32_t op_output_process(struct op_output *output, struct op_process *process)
 uint32_t op_output_task(struct op_output *output, struct op_task *task);
 uint32_t op_output_frame(struct op_output *output, uint32_t caller, struct op_mapping *mapping,
                          uint64_t address);
+void op_output_expect(struct op_output *output, const struct op_mapping *mapping, uint64_t address);
 
 void op_output_process_end(struct op_output *output, const struct op_process *process);
 /* Stores which files the process maps, hit or not. */

@@ -9,18 +9,6 @@
 
 struct op_writer;
 
-/* What to call once something is done. All zeroes calls nothing. */
-struct op_completion {
-    void (*done)(void *context, int status);
-    void *context;
-};
-
-static inline void op_complete(struct op_completion completion, int status)
-{
-    if (completion.done)
-        completion.done(completion.context, status);
-}
-
 /* What some frames account for. */
 struct op_account {
     uint64_t samples;

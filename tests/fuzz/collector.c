@@ -105,7 +105,7 @@ static int submit_range(struct recording *recording, const struct op_record *rec
     op.end = op.start + 1 + take_address(&recording->input) % OP_RANGE_SIZE_LIMIT;
     struct op_range_batch *batch = op_range_batch_create();
     REQUIRE(!op_range_batch_add(batch, &op));
-    return op_collector_submit(recording->collector, batch);
+    return op_inbox_submit(op_collector_inbox(recording->collector), batch);
 }
 
 /* Each step is a kind, a process and thread, and a change of the time. */
@@ -142,7 +142,8 @@ static int drain(struct op_record_source *source, uint64_t horizon, op_record_ha
         } else if (record.type == OP_RECORD_LOST) {
             return submit_range(recording, &record);
         } else {
-            return op_collector_request(recording->collector, OP_REQUEST_REOPEN, NULL, NULL);
+            return op_inbox_request(op_collector_inbox(recording->collector), OP_REQUEST_REOPEN,
+                                    NULL, NULL);
         }
         handle(context, &record);
     }

@@ -49,11 +49,12 @@ static inline int script_drain(struct op_record_source *source, uint64_t horizon
         if (step->kind == STEP_RECORD) {
             handle(context, &step->record);
         } else if (step->kind == STEP_REOPEN) {
-            return op_collector_request(script->collector, OP_REQUEST_REOPEN, NULL, NULL);
+            return op_inbox_request(op_collector_inbox(script->collector), OP_REQUEST_REOPEN, NULL,
+                                    NULL);
         } else {
             struct op_range_batch *batch = op_range_batch_create();
             if (batch && !op_range_batch_add(batch, &step->op))
-                return op_collector_submit(script->collector, batch);
+                return op_inbox_submit(op_collector_inbox(script->collector), batch);
             op_range_batch_destroy(batch);
             return -ENOMEM;
         }
@@ -107,8 +108,8 @@ static inline int script_play(struct script *script)
     int status = op_collector_create(&options, &script->collector, NULL);
     if (status)
         return status;
-    op_collector_observe(script->collector,
-                         &(struct op_observer){.context = script, .miss = script_miss});
+    op_observers_add(op_collector_observers(script->collector),
+                     &(struct op_observer){.context = script, .miss = script_miss});
     if (!(status = op_collector_start(script->collector, false, NULL)))
         status = op_collector_run(script->collector, NULL, NULL, NULL);
     op_collector_counters(script->collector, &script->counters);

@@ -172,7 +172,7 @@ static uint64_t collect(struct import *import, struct op_collector_options *opti
         op_collector_start(collector, false, &error))
         op_die("%s", error.text);
     if (import->kernel.modules)
-        op_collector_submit(collector, import->kernel.modules);
+        op_inbox_submit(op_collector_inbox(collector), import->kernel.modules);
     import->kernel.modules = NULL;
     if (op_collector_run(collector, NULL, NULL, &error))
         op_die("%s", error.text);

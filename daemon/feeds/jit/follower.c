@@ -450,13 +450,14 @@ static int add_reader(struct op_jit_follower *follower)
     return status;
 }
 
-int op_jit_follower_start(struct op_collector *collector, int root, struct op_log *log,
-                          struct op_jit_follower **result, struct op_error *error)
+int op_jit_follower_start(struct op_inbox *inbox, struct op_observers *observers, int root,
+                          struct op_log *log, struct op_jit_follower **result,
+                          struct op_error *error)
 {
     struct op_jit_follower *follower = calloc(1, sizeof *follower);
     if (!follower)
         return op_fail_memory(error);
-    int status = op_jit_outlet_init(&follower->outlet, collector, root, log, error);
+    int status = op_jit_outlet_init(&follower->outlet, inbox, root, log, error);
     if (status) {
         free(follower);
         return status;
@@ -475,6 +476,9 @@ int op_jit_follower_start(struct op_collector *collector, int root, struct op_lo
         follower->tmp_watch = op_jit_watch_folder(watcher, follower->outlet.tmp);
     status = watcher ? add_reader(follower) : -ENOMEM;
     pthread_mutex_unlock(&follower->lock);
+    if (!status)
+        status = op_observers_add(observers,
+                                  &(struct op_observer){follower, on_process, on_mapping, on_miss});
     if (status) {
         op_jit_follower_stop(follower);
         return op_fail(error, status, "cannot follow generated code: %m");
@@ -482,8 +486,6 @@ int op_jit_follower_start(struct op_collector *collector, int root, struct op_lo
     if (follower->tmp_watch && op_jit_watch_id(follower->tmp_watch) < 0)
         op_log(log, "cannot watch /tmp, so perf maps are polled and reused addresses are named "
                     "less exactly: raise fs.inotify.max_user_instances and max_user_watches");
-    op_collector_observe(collector,
-                         &(struct op_observer){follower, on_process, on_mapping, on_miss});
     *result = follower;
     return 0;
 }

@@ -2,13 +2,17 @@
 #ifndef DAEMON_FEEDS_JIT_FOLLOWER_H
 #define DAEMON_FEEDS_JIT_FOLLOWER_H
 
-#include "daemon/collector.h"
+#include "daemon/model/inbox.h"
+#include "daemon/model/observer.h"
+#include "libutil/error.h"
+#include "libutil/log.h"
 
 struct op_jit_follower;
 
 /* Before op_collector_start(). `root` is a descriptor of "/", and is borrowed. */
-int op_jit_follower_start(struct op_collector *collector, int root, struct op_log *log,
-                          struct op_jit_follower **result, struct op_error *error);
+int op_jit_follower_start(struct op_inbox *inbox, struct op_observers *observers, int root,
+                          struct op_log *log, struct op_jit_follower **result,
+                          struct op_error *error);
 /* Returns once all that the files hold now is submitted, or a file has hung for some seconds. For
  * any thread but the collector's. */
 void op_jit_follower_catch_up(struct op_jit_follower *follower);

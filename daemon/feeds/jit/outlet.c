@@ -14,7 +14,7 @@ enum {
 #define TIME_BURST (5 * OP_SECOND)
 #define TIME_PER_SECOND (100 * OP_MILLISECOND)
 
-int op_jit_outlet_init(struct op_jit_outlet *outlet, struct op_collector *collector, int root,
+int op_jit_outlet_init(struct op_jit_outlet *outlet, struct op_inbox *inbox, int root,
                        struct op_log *log, struct op_error *error)
 {
     struct rlimit descriptors = {1024, 1024};
@@ -23,7 +23,7 @@ int op_jit_outlet_init(struct op_jit_outlet *outlet, struct op_collector *collec
         .root = fcntl(root, F_DUPFD_CLOEXEC, 3),
         .began = op_now(),
         .gate = PTHREAD_RWLOCK_INITIALIZER,
-        .collector = collector,
+        .inbox = inbox,
         .log = log,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         /* Mapped files may take half, and the session needs some. */
@@ -46,7 +46,7 @@ int op_jit_outlet_init(struct op_jit_outlet *outlet, struct op_collector *collec
 void op_jit_outlet_shut(struct op_jit_outlet *outlet)
 {
     pthread_rwlock_wrlock(&outlet->gate);
-    outlet->collector = NULL;
+    outlet->inbox = NULL;
     outlet->log = NULL;
     pthread_rwlock_unlock(&outlet->gate);
 }
@@ -56,15 +56,15 @@ void op_jit_outlet_free(struct op_jit_outlet *outlet)
     op_close(&outlet->root);
     op_close(&outlet->tmp);
     op_parse_client_close(&outlet->parsers);
-    op_shares_free(&outlet->descriptors);
+    op_quota_free(&outlet->descriptors);
     op_allowance_free(&outlet->time);
 }
 
 void op_jit_outlet_submit(struct op_jit_outlet *outlet, struct op_range_batch *batch)
 {
     pthread_rwlock_rdlock(&outlet->gate);
-    if (outlet->collector)
-        op_collector_submit(outlet->collector, batch);
+    if (outlet->inbox)
+        op_inbox_submit(outlet->inbox, batch);
     else
         op_range_batch_destroy(batch);
     pthread_rwlock_unlock(&outlet->gate);
@@ -81,7 +81,7 @@ void op_jit_outlet_refuse(struct op_jit_outlet *outlet, uint32_t pid, const char
 bool op_jit_outlet_hold(struct op_jit_outlet *outlet, uint32_t uid)
 {
     pthread_mutex_lock(&outlet->lock);
-    bool granted = op_shares_take(&outlet->descriptors, op_user_of(uid), 1);
+    bool granted = op_quota_take(&outlet->descriptors, op_user_of(uid), 1);
     pthread_mutex_unlock(&outlet->lock);
     return granted;
 }
@@ -89,7 +89,7 @@ bool op_jit_outlet_hold(struct op_jit_outlet *outlet, uint32_t uid)
 void op_jit_outlet_release(struct op_jit_outlet *outlet, uint32_t uid)
 {
     pthread_mutex_lock(&outlet->lock);
-    op_shares_return(&outlet->descriptors, op_user_of(uid), 1);
+    op_quota_return(&outlet->descriptors, op_user_of(uid), 1);
     pthread_mutex_unlock(&outlet->lock);
 }
 

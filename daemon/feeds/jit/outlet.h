@@ -8,10 +8,11 @@
 #include <pthread.h>
 #include <sys/stat.h>
 
-#include "daemon/collector.h"
 #include "daemon/feeds/jit/parse_client.h"
 #include "daemon/feeds/jit/watcher.h"
-#include "daemon/model/shares.h"
+#include "daemon/model/inbox.h"
+#include "libutil/log.h"
+#include "libutil/quota.h"
 
 struct op_jit_outlet {
     /* These never change. */
@@ -25,15 +26,15 @@ struct op_jit_outlet {
 
     /* Private. */
     pthread_rwlock_t gate;
-    struct op_collector *collector;
+    struct op_inbox *inbox;
     struct op_log *log;
     pthread_mutex_t lock;
-    struct op_shares descriptors;
+    struct op_quota descriptors;
     struct op_allowance time;
 };
 
 /* Leaves `watcher` to the caller. */
-int op_jit_outlet_init(struct op_jit_outlet *outlet, struct op_collector *collector, int root,
+int op_jit_outlet_init(struct op_jit_outlet *outlet, struct op_inbox *inbox, int root,
                        struct op_log *log, struct op_error *error);
 /* From now on, what is submitted or logged is discarded. */
 void op_jit_outlet_shut(struct op_jit_outlet *outlet);

@@ -178,6 +178,8 @@ int op_kernel_open(const struct op_kernel_options *options, struct op_kernel **r
         return op_fail_memory(error);
     *kernel = (struct op_kernel){.root = options->root, .text.path = "vmlinux"};
     int status = locate_text(kernel, options, error);
+    kernel->text.function_at = op_kernel_function_at;
+    kernel->text.kernel = kernel;
     if (status || !kernel->text.end)
         op_kernel_close(kernel);
     else

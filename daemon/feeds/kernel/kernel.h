@@ -2,12 +2,11 @@
 #ifndef DAEMON_FEEDS_KERNEL_KERNEL_H
 #define DAEMON_FEEDS_KERNEL_KERNEL_H
 
-#include "libimage/elf/elf.h"
+#include "daemon/helper/kernel_text.h"
+#include "daemon/model/inbox.h"
+#include "daemon/model/observer.h"
 #include "libutil/error.h"
 #include "libutil/log.h"
-
-struct op_collector;
-struct op_kernel;
 
 struct op_kernel_options {
     int root;                        /* a descriptor of "/", or of a test's stand-in; borrowed */
@@ -25,13 +24,6 @@ void op_kernel_unwatch(struct op_kernel *kernel);
 /* After the collector's destruction. Takes NULL. */
 void op_kernel_close(struct op_kernel *kernel);
 
-struct op_kernel_text {
-    uint64_t start, end;  /* at run time */
-    uint64_t link_start;  /* `start` in the vmlinux file; the same if that is unknown */
-    const char *path;     /* the vmlinux file, or "vmlinux" */
-    const char *build_id; /* or NULL */
-};
-
 const struct op_kernel_text *op_kernel_text(const struct op_kernel *kernel);
 /* By run-time addresses, in the core text. For one thread at a time. Returns 0 or -ENOENT. */
 int op_kernel_function_at(struct op_kernel *kernel, uint64_t address,
@@ -41,8 +33,8 @@ int op_kernel_function_at(struct op_kernel *kernel, uint64_t address,
  * Submits the modules and BPF programs that are there, as OP_SCOPE_KERNEL ranges, and starts a
  * thread that follows the modules. Call it before op_collector_start(). Takes NULL.
  */
-int op_kernel_watch(struct op_kernel *kernel, struct op_collector *collector,
-                    struct op_error *error);
+int op_kernel_watch(struct op_kernel *kernel, struct op_inbox *inbox,
+                    struct op_observers *observers, struct op_error *error);
 /* Returns once every change so far is submitted. For any thread but the collector's. Takes NULL. */
 void op_kernel_catch_up(struct op_kernel *kernel);
 

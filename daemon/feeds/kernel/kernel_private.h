@@ -15,7 +15,7 @@ struct op_kernel {
     bool has_modules;
     struct op_module_history history; /* as of the reading of kallsyms, until the watch takes it */
     struct op_module_watch *watch;
-    struct op_collector *collector;
+    struct op_inbox *inbox;
     struct op_range_batch *batch;
 };
 

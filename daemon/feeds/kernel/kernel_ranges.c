@@ -1,5 +1,4 @@
 /* Gives the collector the code around the core text: modules, BPF programs and trampolines. */
-#include "daemon/collector.h"
 #include "daemon/feeds/kernel/kernel_private.h"
 
 #define BATCH_SIZE 4096
@@ -8,7 +7,7 @@ static void flush(void *context)
 {
     struct op_kernel *kernel = context;
     if (kernel->batch)
-        op_collector_submit(kernel->collector, kernel->batch);
+        op_inbox_submit(kernel->inbox, kernel->batch);
     kernel->batch = NULL;
 }
 
@@ -54,12 +53,12 @@ static void notice_miss(void *context, uint32_t pid, uint64_t address, uint64_t 
         op_module_watch_hint(kernel->watch);
 }
 
-int op_kernel_watch(struct op_kernel *kernel, struct op_collector *collector,
-                    struct op_error *error)
+int op_kernel_watch(struct op_kernel *kernel, struct op_inbox *inbox,
+                    struct op_observers *observers, struct op_error *error)
 {
     if (!kernel || !kernel->kallsyms)
         return 0;
-    kernel->collector = collector;
+    kernel->inbox = inbox;
     /* In one batch, since nobody empties the inbox yet. */
     op_module_history_emit(&kernel->history, kernel->kallsyms, SIZE_MAX, gather, kernel);
     gather_generated_code(kernel);
@@ -72,8 +71,8 @@ int op_kernel_watch(struct op_kernel *kernel, struct op_collector *collector,
     int status = op_module_watch_start(kernel->root, &kernel->history, &outlet, &kernel->watch);
     if (status)
         return op_fail(error, status, "cannot start the thread that follows modules: %m");
-    op_collector_observe(collector, &(struct op_observer){.context = kernel, .miss = notice_miss});
-    return 0;
+    struct op_observer observer = {.context = kernel, .miss = notice_miss};
+    return op_observers_add(observers, &observer) ? op_fail_memory(error) : 0;
 }
 
 void op_kernel_catch_up(struct op_kernel *kernel)

@@ -22,7 +22,7 @@ struct op_range_batch {
     uint64_t last_time;
 };
 
-struct op_collector {
+struct op_inbox {
     struct op_observer observer;
     pthread_mutex_t lock;
     struct op_buffer names, logged;
@@ -64,7 +64,7 @@ void op_range_batch_set_author(struct op_range_batch *batch, uint32_t user)
     (void)batch, (void)user;
 }
 
-int op_collector_submit(struct op_collector *collector, struct op_range_batch *batch)
+int op_inbox_submit(struct op_inbox *collector, struct op_range_batch *batch)
 {
     pthread_mutex_lock(&collector->lock);
     op_buffer_put(&collector->names, batch->text.data, batch->text.size);
@@ -75,21 +75,21 @@ int op_collector_submit(struct op_collector *collector, struct op_range_batch *b
     return 0;
 }
 
-void op_collector_observe(struct op_collector *collector, const struct op_observer *observer)
+int op_observers_add(struct op_observers *observers, const struct op_observer *observer)
 {
-    collector->observer = *observer;
+    ((struct op_inbox *)observers)->observer = *observer;
+    return 0;
 }
 
 static void keep_line(void *context, const char *line)
 {
-    struct op_collector *test = context;
+    struct op_inbox *test = context;
     pthread_mutex_lock(&test->lock);
     op_buffer_printf(&test->logged, "%s\n", line);
     pthread_mutex_unlock(&test->lock);
 }
 
-static void write_file(const struct op_collector *test, const char *path, int flags,
-                       const char *text)
+static void write_file(const struct op_inbox *test, const char *path, int flags, const char *text)
 {
     int fd = openat(test->root, path, O_WRONLY | O_CREAT | flags, 0644);
     assert_true(fd >= 0);
@@ -97,14 +97,14 @@ static void write_file(const struct op_collector *test, const char *path, int fl
     close(fd);
 }
 
-static void tell(struct op_collector *test, int what, uint32_t pid)
+static void tell(struct op_inbox *test, int what, uint32_t pid)
 {
     test->observer.process(test->observer.context,
                            &(struct op_process_news){what, pid, 1, op_now()});
 }
 
 /* Starts a process that maps anonymous code. */
-static void start_process(struct op_collector *test, uint32_t pid, uint32_t inner_pid, uid_t uid,
+static void start_process(struct op_inbox *test, uint32_t pid, uint32_t inner_pid, uid_t uid,
                           const char *root)
 {
     char path[64], status[128];
@@ -123,12 +123,12 @@ static void start_process(struct op_collector *test, uint32_t pid, uint32_t inne
                            &(struct op_mmap){.path = "//anon"});
 }
 
-static void start_100(struct op_collector *test)
+static void start_100(struct op_inbox *test)
 {
     start_process(test, 100, 100, geteuid(), "../..");
 }
 
-static void expect_names(struct op_collector *test, const char *expected)
+static void expect_names(struct op_inbox *test, const char *expected)
 {
     op_jit_follower_catch_up(test->follower);
     pthread_mutex_lock(&test->lock);
@@ -139,7 +139,7 @@ static void expect_names(struct op_collector *test, const char *expected)
     assert_string_equal(names, expected);
 }
 
-static void expect_refusal(struct op_collector *test, const char *reason)
+static void expect_refusal(struct op_inbox *test, const char *reason)
 {
     expect_names(test, "");
     pthread_mutex_lock(&test->lock);
@@ -149,7 +149,7 @@ static void expect_refusal(struct op_collector *test, const char *reason)
     assert_true(explained && !quoted);
 }
 
-static void await_count(struct op_collector *test, size_t count)
+static void await_count(struct op_inbox *test, size_t count)
 {
     uint64_t deadline = op_now() + 60 * OP_SECOND;
     for (bool reached = false; !reached; usleep(1000)) {
@@ -162,7 +162,7 @@ static void await_count(struct op_collector *test, size_t count)
 
 static int set_up(void **state)
 {
-    struct op_collector *test = *state = calloc(1, sizeof *test);
+    struct op_inbox *test = *state = calloc(1, sizeof *test);
     assert_non_null(test);
     pthread_mutex_init(&test->lock, NULL);
     snprintf(test->folder, sizeof test->folder, "/tmp/jit-follower-XXXXXX");
@@ -174,7 +174,8 @@ static int set_up(void **state)
     for (size_t i = 0; i < OP_COUNT_OF(folders); i++)
         assert_int_equal(mkdirat(test->root, folders[i], 0755), 0);
     test->log = op_log_create(keep_line, test);
-    return op_jit_follower_start(test, test->root, test->log, &test->follower, NULL);
+    return op_jit_follower_start(test, (struct op_observers *)test, test->root, test->log,
+                                 &test->follower, NULL);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
@@ -185,7 +186,7 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 
 static int tear_down(void **state)
 {
-    struct op_collector *test = *state;
+    struct op_inbox *test = *state;
     op_jit_follower_stop(test->follower);
     op_log_destroy(test->log);
     op_buffer_free(&test->names);
@@ -198,7 +199,7 @@ static int tear_down(void **state)
 
 static void lines_arrive_unasked_with_the_time_of_their_write(void **state)
 {
-    struct op_collector *test = *state;
+    struct op_inbox *test = *state;
     start_100(test);
     for (size_t count = 1; count <= 3; count++) {
         uint64_t before = op_now();
@@ -213,7 +214,7 @@ static void lines_arrive_unasked_with_the_time_of_their_write(void **state)
 
 static void a_new_map_of_an_old_process_is_not_backdated(void **state)
 {
-    struct op_collector *test = *state;
+    struct op_inbox *test = *state;
     tell(test, OP_PROCESS_FOUND, 100);
     usleep(50000);
     uint64_t before = op_now();
@@ -225,7 +226,7 @@ static void a_new_map_of_an_old_process_is_not_backdated(void **state)
 
 static void a_last_line_waits_for_its_newline_or_the_exit(void **state)
 {
-    struct op_collector *test = *state;
+    struct op_inbox *test = *state;
     start_100(test);
     write_file(test, MAP, O_APPEND, "10 8 fi");
     expect_names(test, "");
@@ -238,7 +239,7 @@ static void a_last_line_waits_for_its_newline_or_the_exit(void **state)
 
 static void a_map_is_read_again_however_it_is_rewritten(void **state)
 {
-    struct op_collector *test = *state;
+    struct op_inbox *test = *state;
     start_100(test);
     write_file(test, MAP, O_TRUNC, "10 8 first\n");
     expect_names(test, "100:first ");
@@ -261,7 +262,7 @@ static void a_map_is_read_again_however_it_is_rewritten(void **state)
 
 static void what_an_earlier_owner_of_the_pid_wrote_is_ignored(void **state)
 {
-    struct op_collector *test = *state;
+    struct op_inbox *test = *state;
     write_file(test, MAP, 0, "10 8 stale\n");
     struct timespec earlier = {.tv_sec = time(NULL) - 2};
     assert_int_equal(utimensat(test->root, MAP, (struct timespec[]){earlier, earlier}, 0), 0);
@@ -278,7 +279,7 @@ static void what_an_earlier_owner_of_the_pid_wrote_is_ignored(void **state)
 
 static void a_container_has_its_own_map_even_after_its_end(void **state)
 {
-    struct op_collector *test = *state;
+    struct op_inbox *test = *state;
     start_process(test, 200, 1, geteuid(), "../../box");
     expect_names(test, "");
     assert_int_equal(renameat(test->root, "box", test->root, "gone"), 0);
@@ -291,7 +292,7 @@ static void a_container_has_its_own_map_even_after_its_end(void **state)
 
 static void a_link_for_tmp_stays_inside_the_root(void **state)
 {
-    struct op_collector *test = *state;
+    struct op_inbox *test = *state;
     assert_int_equal(unlinkat(test->root, "box/tmp", AT_REMOVEDIR), 0);
     assert_int_equal(symlinkat("../tmp", test->root, "box/tmp"), 0);
     start_process(test, 200, 1, geteuid(), "../../box");
@@ -301,7 +302,7 @@ static void a_link_for_tmp_stays_inside_the_root(void **state)
 
 static void only_a_regular_file_of_bounded_size_is_read(void **state)
 {
-    struct op_collector *test = *state;
+    struct op_inbox *test = *state;
     start_100(test);
     assert_int_equal(mkfifoat(test->root, MAP, 0644), 0);
     expect_refusal(test, "not a regular file");
@@ -320,7 +321,7 @@ static void only_a_regular_file_of_bounded_size_is_read(void **state)
 
 static void a_file_must_be_its_users_or_roots_and_readable_to_it(void **state)
 {
-    struct op_collector *test = *state;
+    struct op_inbox *test = *state;
     if (geteuid())
         skip();
     write_file(test, "tmp/other", 0, "10 8 secret\n");
@@ -341,7 +342,7 @@ static void a_file_must_be_its_users_or_roots_and_readable_to_it(void **state)
 
 static void a_map_of_many_turns_is_read_in_full(void **state)
 {
-    struct op_collector *test = *state;
+    struct op_inbox *test = *state;
     struct op_buffer text = {0};
     for (unsigned i = 0; i < 100000; i++)
         op_buffer_printf(&text, "%x 8 %0100u\n", 8 * i, i);
@@ -354,7 +355,7 @@ static void a_map_of_many_turns_is_read_in_full(void **state)
 
 static void a_file_that_hangs_holds_up_only_its_own_process(void **state)
 {
-    struct op_collector *test = *state;
+    struct op_inbox *test = *state;
     assert_int_equal(mkdirat(test->root, "proc/300", 0755), 0);
     assert_int_equal(mkfifoat(test->root, "proc/300/status", 0644), 0);
     int writer = openat(test->root, "proc/300/status", O_RDWR);
@@ -370,7 +371,7 @@ static void a_file_that_hangs_holds_up_only_its_own_process(void **state)
 
 static void a_map_is_read_on_once_the_parsers_can_be_started(void **state)
 {
-    struct op_collector *test = *state;
+    struct op_inbox *test = *state;
     start_100(test);
     int map = openat(test->root, MAP, O_WRONLY | O_CREAT, 0644);
     expect_names(test, "");
@@ -399,7 +400,7 @@ static size_t count_descriptors(void)
 
 static void files_are_let_go_and_deleted_only_on_request(void **state)
 {
-    struct op_collector *test = *state;
+    struct op_inbox *test = *state;
     size_t before = count_descriptors() + 1; /* the socket to the parsers stays */
     op_jit_follower_tidy_after(test->follower, 100);
     start_100(test);

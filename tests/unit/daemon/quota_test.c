@@ -1,43 +1,43 @@
 #include "tests/unit/collector_script.h"
 
-#include "daemon/model/shares.h"
+#include "libutil/quota.h"
 
 enum {
     CODE = 0x70000000,
     FUNCTION = 0x100
 };
 
-static uint64_t take_all(struct op_shares *shares, uint32_t user)
+static uint64_t take_all(struct op_quota *quota, uint32_t user)
 {
-    while (op_shares_take(shares, user, 1))
+    while (op_quota_take(quota, user, 1))
         continue;
-    return op_shares_held(shares, user);
+    return op_quota_held(quota, user);
 }
 
 static void each_greedy_user_leaves_room_for_the_next(void **state)
 {
     (void)state;
-    struct op_shares shares = {.limit = 1024};
-    assert_int_equal(take_all(&shares, 1), 384);
-    assert_int_equal(take_all(&shares, 2), 192);
-    assert_int_equal(take_all(&shares, 3), 96);
-    assert_false(op_shares_admit(&shares, 1, 1));
-    op_shares_return(&shares, 1, 384);
-    op_shares_return(&shares, 2, 192);
-    op_shares_return(&shares, 3, 96);
-    assert_int_equal(shares.used + shares.by_user.count, 0);
-    assert_int_equal(take_all(&shares, OP_TRUSTED_USER), 1024);
-    op_shares_free(&shares);
+    struct op_quota quota = {.limit = 1024};
+    assert_int_equal(take_all(&quota, 1), 384);
+    assert_int_equal(take_all(&quota, 2), 192);
+    assert_int_equal(take_all(&quota, 3), 96);
+    assert_false(op_quota_admit(&quota, 1, 1));
+    op_quota_return(&quota, 1, 384);
+    op_quota_return(&quota, 2, 192);
+    op_quota_return(&quota, 3, 96);
+    assert_int_equal(quota.used + quota.by_user.count, 0);
+    assert_int_equal(take_all(&quota, OP_TRUSTED_USER), 1024);
+    op_quota_free(&quota);
 }
 
 static void no_number_of_users_takes_the_reserve(void **state)
 {
     (void)state;
-    struct op_shares shares = {.limit = 1024};
+    struct op_quota quota = {.limit = 1024};
     for (uint32_t user = 1; user < 1000; user++)
-        take_all(&shares, user);
-    assert_in_range(take_all(&shares, OP_TRUSTED_USER), 256, 257);
-    op_shares_free(&shares);
+        take_all(&quota, user);
+    assert_in_range(take_all(&quota, OP_TRUSTED_USER), 256, 257);
+    op_quota_free(&quota);
 }
 
 static void a_debt_is_one_users_and_is_earned_back(void **state)
@@ -74,13 +74,14 @@ static int drain_as_users(struct op_record_source *source, uint64_t horizon,
     if (script->next == script->steps.count)
         return 1;
     if (script->steps.items[script->next++].kind == STEP_REOPEN)
-        return op_collector_request(script->collector, OP_REQUEST_REOPEN, NULL, NULL);
+        return op_inbox_request(op_collector_inbox(script->collector), OP_REQUEST_REOPEN, NULL,
+                                NULL);
     const struct op_range_op *op = &script->steps.items[script->next - 1].op;
     struct op_range_batch *batch = op_range_batch_create();
     assert_non_null(batch);
     assert_int_equal(op_range_batch_add(batch, op), 0);
     op_range_batch_set_author(batch, op->pid);
-    return op_collector_submit(script->collector, batch);
+    return op_inbox_submit(op_collector_inbox(script->collector), batch);
 }
 
 static struct script *script_of_two_users(void)

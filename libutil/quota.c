@@ -1,12 +1,13 @@
-#include "daemon/model/shares.h"
+#include "libutil/quota.h"
 
 #include <unistd.h>
 
 #include "libutil/array.h"
 #include "libutil/clock.h"
 
+/* The most that one expense may cost, in bursts. The rest of it is forgiven. */
 enum {
-    DEBT_LIMIT = 2 /* for one expense, in bursts */
+    DEBT_LIMIT = 2
 };
 
 uint32_t op_user_of(uid_t uid)
@@ -14,44 +15,44 @@ uint32_t op_user_of(uid_t uid)
     return !uid || uid == geteuid() ? OP_TRUSTED_USER : uid;
 }
 
-uint64_t op_shares_held(const struct op_shares *shares, uint32_t user)
+uint64_t op_quota_held(const struct op_quota *quota, uint32_t user)
 {
-    return op_table_get(&shares->by_user, user, 0);
+    return op_table_get(&quota->by_user, user, 0);
 }
 
-bool op_shares_admit(const struct op_shares *shares, uint32_t user, uint64_t amount)
+bool op_quota_admit(const struct op_quota *quota, uint32_t user, uint64_t amount)
 {
     if (user == OP_TRUSTED_USER)
-        return shares->used + amount <= shares->limit;
-    uint64_t reserve = shares->limit / 4;
-    reserve -= OP_MIN(reserve, op_shares_held(shares, OP_TRUSTED_USER));
-    return shares->used + amount + reserve + op_shares_held(shares, user) + amount <= shares->limit;
+        return quota->used + amount <= quota->limit;
+    uint64_t reserve = quota->limit / 4;
+    reserve -= OP_MIN(reserve, op_quota_held(quota, OP_TRUSTED_USER));
+    return quota->used + amount + reserve + op_quota_held(quota, user) + amount <= quota->limit;
 }
 
-bool op_shares_take(struct op_shares *shares, uint32_t user, uint64_t amount)
+bool op_quota_take(struct op_quota *quota, uint32_t user, uint64_t amount)
 {
     if (amount &&
-        (!op_shares_admit(shares, user, amount) || op_table_add(&shares->by_user, user, 0, amount)))
+        (!op_quota_admit(quota, user, amount) || op_table_add(&quota->by_user, user, 0, amount)))
         return false;
-    shares->used += amount;
+    quota->used += amount;
     return true;
 }
 
-void op_shares_return(struct op_shares *shares, uint32_t user, uint64_t amount)
+void op_quota_return(struct op_quota *quota, uint32_t user, uint64_t amount)
 {
     if (!amount)
         return;
-    struct op_table_entry *entry = op_table_probe(&shares->by_user, user, 0);
+    struct op_table_entry *entry = op_table_probe(&quota->by_user, user, 0);
     if (entry->value > amount)
         entry->value -= amount;
     else
-        op_table_remove(&shares->by_user, user, 0);
-    shares->used -= amount;
+        op_table_remove(&quota->by_user, user, 0);
+    quota->used -= amount;
 }
 
-void op_shares_free(struct op_shares *shares)
+void op_quota_free(struct op_quota *quota)
 {
-    op_table_free(&shares->by_user);
+    op_table_free(&quota->by_user);
 }
 
 static uint64_t time_to_earn(const struct op_allowance *allowance, uint64_t amount)
