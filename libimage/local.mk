@@ -22,3 +22,4 @@ libimage_libimage_la_SOURCES = \
 
 check_PROGRAMS += tests/unit/libimage/image_test
 tests_unit_libimage_image_test_LDADD = $(IMAGE_LIBS) $(CMOCKA_LIBS)
+tests_unit_libimage_image_test_LDFLAGS = $(AM_LDFLAGS) -Wl,--build-id

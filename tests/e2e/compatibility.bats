@@ -28,7 +28,8 @@ exported_by() {
 
 @test "a session of each format version gives the reports that it always has" {
     for session in "$FIXTURES"/sessions/v*; do
-        diff -u "$session/expected.txt" <("$FIXTURES/sessions/show" "$session" 2>notices)
+        "$FIXTURES/sessions/show" "$session" >shown 2>notices
+        diff -u "$session/expected.txt" shown
         assert_equal "$(grep -vE 'samples were lost|stacks? .* truncated' notices)" ""
     done
 }

@@ -80,7 +80,7 @@ event_names() {
 @test "an event that cannot be sampled is one line that names it, and no daemon is left" {
     local event
     for event in no-such-event instructions cpu-clock:soon page-faults:1:7 context-switches:u; do
-        run ! with_pmu none oprofiled --session-dir "$SESSION" --events "$event"
+        run -1 with_pmu none oprofiled --session-dir "$SESSION" --events "$event"
         assert_equal "${#lines[@]}" 1
         assert_contains "$output" "event ${event%%:*}"
         [ ! -e "$SESSION/lock" ]
@@ -99,7 +99,7 @@ event_names() {
     assert_contains "$output" branch-misses
     assert_lacks "$output" L1-dcache-load-misses
     assert_lacks "$output" cpu-clock
-    run ! ophelp no-such-event
+    run -1 ophelp no-such-event
 }
 
 @test "--pid takes all threads and later children, nothing else, and ends with them" {
@@ -117,7 +117,7 @@ event_names() {
 }
 
 @test "a --pid that does not exist is named" {
-    run ! oprofiled --foreground --session-dir "$SESSION" --pid 99999999
+    run -1 oprofiled --foreground --session-dir "$SESSION" --pid 99999999
     assert_contains "$output" "99999999"
 }
 
@@ -135,7 +135,7 @@ event_names() {
     assert_share spin 80 100
     assert_equal "$(samples_of early_thread)" 0
 
-    run ! oprofiled --foreground --session-dir other --cgroup no/such/group
+    run -1 oprofiled --foreground --session-dir other --cgroup no/such/group
     assert_contains "$output" "cannot open cgroup no/such/group"
 }
 
@@ -149,6 +149,6 @@ event_names() {
     share_tmpdir
     chmod a+w .
     cp "$OP_BUILD/bin/operf" "$OP_BUILD/lib/oprofiled-loader" .
-    run ! as_nobody prlimit --nofile=32 ./operf -d "$SESSION" --events "$(seq -s, -f faults:%g 32)" true
+    run -1 as_nobody prlimit --nofile=32 ./operf -d "$SESSION" --events "$(seq -s, -f faults:%g 32)" true
     assert_contains "$output" "ulimit -Hn"
 }

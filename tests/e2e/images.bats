@@ -210,7 +210,7 @@ os.execve(fd, ["program", "0.3"], {})' "$BIN/one"
     control --dump
     proceed
     assert_between "$(samples_of other_version "tgid:$WORKER")" 500 1000
-    run --separate-stderr opreport --session-dir "$SESSION"
+    run -0 --separate-stderr opreport --session-dir "$SESSION"
     # shellcheck disable=SC2154 # run sets it
     assert_contains "$stderr" lost
 }

@@ -48,7 +48,7 @@ program_share() {
     name=$(report_json | jq -r '.rows[0].symbol')
     address=$(opreport --session-dir "$SESSION" -d -i "$name" | awk '/^  [0-9a-f]+ / { print $1; exit }')
     # The "x" keeps awk from comparing the addresses as numbers.
-    run awk -v at="x$address" '{ here = "x" $1 } here > at { next } here > best { best = here; names = "" }
+    run -0 awk -v at="x$address" '{ here = "x" $1 } here > at { next } here > best { best = here; names = "" }
         here == best { names = names " " $3 " " } END { print names }' /proc/kallsyms
     assert_contains "$output" " $name "
 }
@@ -60,7 +60,7 @@ program_share() {
 }
 
 @test "a --vmlinux that is not the running kernel is refused" {
-    run ! oprofiled --foreground --session-dir "$SESSION" --vmlinux "$BATS_FILE_TMPDIR/busy"
+    run -1 oprofiled --foreground --session-dir "$SESSION" --vmlinux "$BATS_FILE_TMPDIR/busy"
     assert_contains "$output" "not the running kernel"
 }
 

@@ -45,7 +45,7 @@ setup() {
     assert_share spin 70 100 "$EMITTER" session:before
     assert_share jit 70 100 "$EMITTER"
     control --reset
-    run ! report_json "$EMITTER"
+    assert_no_samples "$EMITTER"
     emit "@$CODE" 100
     stop_daemon
     assert_share jit 70 100 "$EMITTER"
@@ -84,7 +84,7 @@ Session-dir: $HOME/my dir
 Frequency: 99
 Call graph: dwarf"
     opcontrol --frequency= -c 0
-    assert_lacks "$(cat "$file")" FREQUENCY
+    run -1 grep FREQUENCY "$file"
 
     printf '\xef\xbb\xbfSESSION_DIR=%s\r\n\r\nCHOSEN_EVENTS_0=a:1\rCHOSEN_EVENTS_1 = b:2\r\nNR_CHOSEN=2' \
         "$SESSION" >"$file"

@@ -41,12 +41,16 @@ start_operf() {
 
 @test "the stack flags and --frequency take effect" {
     folded() {
-        operf -d "$SESSION" "$@" "$EMITTER" - 100 2>/dev/null
+        operf -d "$SESSION" "$@" "$EMITTER" - 100 2>/dev/null || return
         opreport --session-dir "$SESSION" --format=folded
     }
     assert_contains "$(folded -g)" ";main;"
-    assert_lacks "$(folded --callgraph=1)" ";main;"
-    assert_lacks "$(folded -g --callgraph=0)" ";main;"
+    run -0 folded --callgraph=1
+    assert_contains "$output" ";spin "
+    assert_lacks "$output" ";main;"
+    run -0 folded -g --callgraph=0
+    assert_contains "$output" ";spin "
+    assert_lacks "$output" ";main;"
     folded --frequency 100
     assert_between "$(samples_of spin)" 3 30
 }
@@ -73,7 +77,7 @@ start_operf() {
     kill -INT "$OPERF"
     wait "$OPERF"
     assert_share spin 80 100
-    run ! has_ended "$target"
+    run -1 has_ended "$target"
 }
 
 @test "-s sees everything" {
@@ -105,8 +109,10 @@ start_operf() {
     cp "$EMITTER" "$BATS_TEST_TMPDIR/bin"
     run as_nobody operf -d "$SESSION" emitter - 200
     if [ "$paranoid" -gt 2 ] && [ "$status" != 0 ]; then
+        assert_equal "$status" 1
         assert_contains "$output" perf_event_paranoid
     else
+        assert_equal "$status" 0
         assert_share spin 70 100
     fi
 }

@@ -28,7 +28,7 @@ import() {
 }
 
 folded() {
-    opreport --session-dir "$SESSION" --format=folded 2>/dev/null | cut -d';' -f2- | sort | xargs
+    checked opreport --session-dir "$SESSION" --format=folded 2>/dev/null | cut -d';' -f2- | sort | xargs
 }
 
 # Runs the program as $SPAWNED, and profiles it with one sample in spin() and one nowhere.
@@ -55,7 +55,7 @@ make_native_profile() {
 
 @test "vmprof's lines and memory flags are read" {
     make_vmprof profile 6 3 cpython
-    run --separate-stderr import profile
+    run -0 --separate-stderr import profile
     assert_contains "$stderr" "2048 KB"
     assert_equal "$(folded)" "root 1 root;ns::leaf 3"
     assert_equal "$(report_json | jq -c '[.rows[] | [.symbol, .samples]]')" '[["ns::leaf",3],["root",1]]'

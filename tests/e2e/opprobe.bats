@@ -36,7 +36,7 @@ attach() {
 }
 
 @test "readelf reads the notes, and only a probe that is tested has a semaphore" {
-    run readelf -n types
+    run -0 readelf -n types
     assert_equal "$(grep -c 'Provider: types' <<<"$output")" 12
     assert_contains "$output" "Name: linux"
     assert_equal "$(grep -c 'Semaphore: 0x0*$' <<<"$output")" 9

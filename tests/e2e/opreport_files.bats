@@ -24,7 +24,7 @@ EOF
 }
 
 place() {
-    report -lg --format=json "$@" | jq -r '.rows[0] | "\(.symbol) \(.file // "" | sub(".*/"; "")):\(.line)"'
+    checked report -lg --format=json "$@" | jq -r '.rows[0] | "\(.symbol) \(.file // "" | sub(".*/"; "")):\(.line)"'
 }
 
 split_debug_file() {

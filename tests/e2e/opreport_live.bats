@@ -38,7 +38,9 @@ screen_has() {
 }
 
 screen_lacks() {
-    ! screen_has "$1"
+    local shown
+    shown=$(screen)
+    [[ $shown == *[![:space:]]* && $shown != *"$1"* ]]
 }
 
 # press KEY... EXPECTED
@@ -98,7 +100,8 @@ EOF
     wait_until screen_has '\x1b]2;owned\x07%s\xff漢字'
     wait_until screen_has $'長長\n\n'
     assert_equal "$(screen | grep -c 長)" 1
-    assert_lacks "$(terminal display -p '#{pane_title}')" owned
+    run -0 terminal display -p '#{pane_title}'
+    assert_lacks "$output" owned
     press e "3 samples of faults"
     press Enter "record with --callgraph"
     quit

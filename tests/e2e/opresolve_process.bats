@@ -173,8 +173,9 @@ need_kallsyms() {
 
 @test "the kernel has lines from a debug file with its build id" {
     need_kallsyms
+    grep -qsa GNU /sys/kernel/notes || skip "the kernel has no build id"
     id=$(opresolve --kernel --modules --format=json | jq -r '.modules[0].build_id')
-    [ "$id" != null ] || skip "the kernel has no build id"
+    assert_between "${#id}" 16 128 "the length of the build id '$id'"
     mkdir -p "store/.build-id/${id:0:2}"
     stand_in=store/.build-id/${id:0:2}/${id:2}.debug
     build_chain "$stand_in" -Wl,--build-id=0x"$id",--defsym=_stext=_start

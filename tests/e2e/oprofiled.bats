@@ -57,10 +57,11 @@ log_has() {
 
 @test "no thread keeps the capabilities that recording does not use" {
     start_daemon
-    local mask net_admin=12 sys_module=16 sys_rawio=17 mknod=27
+    local mask masks net_admin=12 sys_module=16 sys_rawio=17 mknod=27
+    masks=$(cat "/proc/$DAEMON"/task/*/status | grep -E '^Cap(Prm|Eff|Bnd)')
     while read -r _ mask; do
         assert_equal $((0x$mask & (1 << net_admin | 1 << sys_module | 1 << sys_rawio | 1 << mknod))) 0
-    done < <(cat "/proc/$DAEMON"/task/*/status | grep -E '^Cap(Prm|Eff|Bnd)')
+    done <<<"$masks"
 }
 
 @test "a leftover lock keeps no daemon out, whoever has its pid or reads it" {
@@ -128,13 +129,13 @@ lock = open(sys.argv[1]); fcntl.lockf(lock, fcntl.LOCK_SH); open(sys.argv[2], "w
     rmdir "$group"
     assert_share spin 80 100
     assert_share spin 80 100 label:release=2
-    run ! report_json label:release=1
+    assert_no_samples label:release=1
 }
 
 @test "idle CPUs are sampled only with --include-idle" {
     start_daemon
     emit 100
-    run ! report_json tgid:0
+    assert_no_samples tgid:0
     stop_daemon
     start_daemon --include-idle
     local deadline=$((SECONDS + 3))

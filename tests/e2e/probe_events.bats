@@ -45,7 +45,7 @@ teardown() {
 }
 
 @test "an unknown probe event lists the near matches" {
-    run ! operf -d "$SESSION" --events sdt:./hits:hits:tock ./hits loop 1
+    run -1 operf -d "$SESSION" --events sdt:./hits:hits:tock ./hits loop 1
     assert_contains "$output" "nearest: hits:tick"
 }
 

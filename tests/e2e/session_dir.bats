@@ -22,17 +22,17 @@ as_member() {
     assert_equal "$(stat -c '%a %g' "$PIPE")" "620 4001"
     echo "add_mapping f $RANGE" | as_member 4001 tee "$PIPE"
     as_member 4001 opcontrol --session-dir "$SESSION" --dump
-    run ! as_member 4001 opreport --session-dir "$SESSION"
+    run -1 as_member 4001 opreport --session-dir "$SESSION"
     assert_contains "$(as_member 4002 opreport --session-dir "$SESSION" -l)" spin
-    run ! as_member 4002 tee "$PIPE" </dev/null
-    run ! as_member 4002 tee -a "$SESSION/oprofiled.commands" </dev/null
+    run -1 as_member 4002 tee "$PIPE" </dev/null
+    run -1 as_member 4002 tee -a "$SESSION/oprofiled.commands" </dev/null
     refused "no permission" as_nobody opcontrol --session-dir "$SESSION" --stop
     refused sudo as_nobody opcontrol --session-dir "$SESSION" --shutdown
     assert_contains "$(as_nobody opcontrol --session-dir "$SESSION" --status)" "1 accepted"
     stop_daemon
 
     start_daemon
-    run ! as_member 4002 opreport --session-dir "$SESSION"
+    run -1 as_member 4002 opreport --session-dir "$SESSION"
 }
 
 @test "through sudo, the user writes the pipe and reads and saves the profile" {

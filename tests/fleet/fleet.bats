@@ -127,7 +127,7 @@ print(eval(sys.argv[2], p.read_table(sys.argv[1]).to_pydict()))' "$OWN/store" "$
 
 # fails TEXT ARGUMENT...: no output, and one line on stderr that holds the text.
 fails() {
-    run ! --separate-stderr opfleet "${@:2}"
+    run -1 --separate-stderr opfleet "${@:2}"
     assert_equal "$output" ""
     assert_equal "${#stderr_lines[@]}" 1
     assert_contains "$stderr" "$1"

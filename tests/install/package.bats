@@ -74,17 +74,20 @@ has_rows() {
     done
     root run apt-get -qq update
     apt_install /root/oprofiled.deb
-    run ! root run dpkg --status oprofile
-    run ! root run dpkg --status libopagent1
-    assert_equal "$(root run dpkg --verify oprofiled)" ""
+    run -1 root run dpkg --status oprofile
+    run -1 root run dpkg --status libopagent1
+    assert_equal "$(checked root run dpkg --verify oprofiled)" ""
 }
 
 @test "every program and library loads with only the declared dependencies" {
+    files=$(root run dpkg --listfiles oprofiled)
+    assert_contains "$files" /usr/bin/opreport
     while read -r file; do
         [ -f "$ROOT$file" ] && [ "$(head -c 4 "$ROOT$file" | tr -d '\0')" = $'\177ELF' ] || continue
-        assert_lacks "$(root run ldd "$file")" "not found"
+        run -0 root run ldd "$file"
+        assert_lacks "$output" "not found"
         [[ $file != /usr/bin/* ]] || assert_contains "$(root run "$file" --version)" "(oprofiled)"
-    done < <(root run dpkg --listfiles oprofiled)
+    done <<<"$files"
     assert_contains "$(root run ldconfig -p)" "libopagent.so "
 }
 

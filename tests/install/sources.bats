@@ -22,10 +22,11 @@ assert_installed_demo() {
 @test "the tarball has every tracked file as it is, and nothing that a build left" {
     need_clone
     unpack
+    git -C "$OP_SOURCE" ls-files -z >tracked
     while IFS= read -rd '' file; do
         cmp "$OP_SOURCE/$file" "source/$file"
         [ ! -x "$OP_SOURCE/$file" ] || [ -x "source/$file" ] || fail "$file is not executable"
-    done < <(git -C "$OP_SOURCE" ls-files -z)
+    done <tracked
     assert_equal "$(cd source && find . ! -type d ! -path './build-aux/*' -printf '%P\n' |
         grep -vxFf packaging/tracked-files | LC_ALL=C sort | xargs)" \
         "Makefile.in aclocal.m4 config.h.in configure packaging/tracked-files"
@@ -50,7 +51,7 @@ assert_installed_demo() {
     need_clone
     git clone --quiet "$OP_SOURCE" "a clone"
     assert_demo "a clone/scripts/demo"
-    assert_equal "$(git -C "a clone" status --porcelain)" ""
+    assert_equal "$(checked git -C "a clone" status --porcelain)" ""
     make -s -C "a clone/build" install DESTDIR="$PWD/stage"
     rm -rf "a clone"
     assert_installed_demo stage/usr/local

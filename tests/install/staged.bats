@@ -25,7 +25,7 @@ page_of() {
         lib/systemd/system/oprofiled.service share/doc/oprofiled/install.md; do
         [ -s "$PREFIX/$file" ] || fail "$file is not installed"
     done
-    assert_equal "$(find "$PREFIX" -xtype l)" ""
+    assert_equal "$(checked find "$PREFIX" -xtype l)" ""
     diff --exclude=local.mk --exclude=__pycache__ "$OP_SOURCE/scripts/fleet" "$PREFIX/share/oprofiled/fleet"
     [ -x "$PREFIX/share/oprofiled/fleet/opfleet.py" ]
 }
@@ -71,7 +71,9 @@ END
     for command in "$OP_BUILD"/bin/op*; do
         command=${command##*/}
         page=$(page_of "$command")
-        assert_contains "$page" "$("$command" --help | sed -n 's/^Usage: //p')"
+        usage=$("$command" --help | sed -n 's/^Usage: //p')
+        assert_contains "$usage" "$command"
+        assert_contains "$page" "$usage"
         for flag in $(flags_of "$command" | grep -vxE -- '--(help|usage|version)'); do
             grep -qE -- "$flag([^-a-z]|\$)" <<<"$page" || missing+=("$command $flag")
         done

@@ -133,7 +133,8 @@ spawn_suspended() {
     rm "$SESSION/../ballast"
     wait_until control --dump
     emit "@$CODE" 100
-    assert_lacks "$(small_disk_report "tgid:$EMITTED")" '"stale"'
+    run -0 small_disk_report "tgid:$EMITTED"
+    assert_lacks "$output" '"stale"'
 
     kill -KILL "$DAEMON"
     wait "$DAEMON" || true

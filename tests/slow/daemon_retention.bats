@@ -53,7 +53,7 @@ segments_are_gone() {
     local old
     mapfile -t old < <(segments)
     wait_until segments_are_gone "${old[@]}"
-    run ! report_json "tgid:$EMITTED"
+    assert_no_samples "tgid:$EMITTED"
 }
 
 @test "--max-age deletes the oldest first, even if the clock was stepped back since" {

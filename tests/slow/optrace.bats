@@ -82,9 +82,8 @@ check_counts() {
     compile g++ . exceptions exceptions.o -static-libgcc -static-libstdc++ -lwork
     assert_unchanged ./exceptions
     local unwinder
-    for unwinder in libunwind.so.8 libunwind.so.1; do
-        compile g++ . exceptions exceptions.o -lwork -Wl,--no-as-needed "-l:$unwinder" ||
-            skip "$unwinder is not installed"
+    for unwinder in libunwind.so.8 libunwind.so.1; do        [ -e "$(g++ -print-file-name=$unwinder)" ] || skip "$unwinder is not installed"
+        compile g++ . exceptions exceptions.o -lwork -Wl,--no-as-needed "-l:$unwinder"
         assert_unchanged ./exceptions
     done
 }

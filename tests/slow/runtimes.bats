@@ -149,7 +149,7 @@ assert_hot_line() {
     spawn sleep 60
     run -1 control --attach-jvm "$SPAWNED"
     assert_contains "$output" "is not a JVM"
-    run ! has_ended "$SPAWNED"
+    run -1 has_ended "$SPAWNED"
 }
 
 @test "CPython: operf --jit -g shows Python functions as callers" {

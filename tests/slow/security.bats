@@ -101,13 +101,13 @@ start_daemon_with_descriptors() {
     start_daemon --ipc-group 4001 --read-group 4002
     local entry
     for entry in oprofiled.{ipc,commands,status} opd_pipe lock new samples/oprofiled.log; do
-        run ! "${MALLORY[@]}" tee -a "$SESSION/$entry" <<<stop
+        run -1 "${MALLORY[@]}" tee -a "$SESSION/$entry" <<<stop
     done
-    run ! "${MALLORY[@]}" cat "$SESSION/samples/oprofiled.log"
-    run ! "${MALLORY[@]}" cat "$SESSION/oprofiled.commands"
-    run ! "${MALLORY[@]}" "$BIN/opreport" --session-dir "$SESSION"
-    run ! "${MALLORY[@]}" "$BIN/opcontrol" --session-dir "$SESSION" --shutdown
-    run ! as_nobody kill -0 "$(pgrep -o -P "$DAEMON")"
+    run -1 "${MALLORY[@]}" cat "$SESSION/samples/oprofiled.log"
+    run -1 "${MALLORY[@]}" cat "$SESSION/oprofiled.commands"
+    run -1 "${MALLORY[@]}" "$BIN/opreport" --session-dir "$SESSION"
+    run -1 "${MALLORY[@]}" "$BIN/opcontrol" --session-dir "$SESSION" --shutdown
+    run -1 as_nobody kill -0 "$(pgrep -o -P "$DAEMON")"
     assert_equal "$(status_of sampling)" true
     assert_alice_is_served
 }
@@ -119,6 +119,7 @@ start_daemon_with_descriptors() {
     listed=$(grep '^| .CAP_' "$OP_SOURCE/doc/security.md" | grep -o 'CAP_[A-Z_]*')
     for set in CapPrm CapBnd; do
         held=$(capsh --decode="$(awk "/^$set/ { print \$2 }" "/proc/$DAEMON/status")")
+        assert_contains "$held" =cap_
         assert_equal "$(tr ,a-z '\nA-Z' <<<"${held#*=}" | grep -vxF "$listed")" ""
     done
     assert_equal "$(pgrep -c -P "$DAEMON")" 2
@@ -127,7 +128,8 @@ start_daemon_with_descriptors() {
         grep -q '^CapPrm:.0*$' "/proc/$loader/status"
         grep -q '^NoNewPrivs:.1' "/proc/$loader/status"
         grep -q 'lib[at]san' "/proc/$loader/maps" || grep -q '^Seccomp:.2' "/proc/$loader/status"
-        assert_lacks "$(readlink "/proc/$loader/fd/"*)" "$SESSION"
+        run -0 readlink "/proc/$loader/fd/"*
+        assert_lacks "$output" "$SESSION"
     done
 }
 
@@ -149,7 +151,8 @@ start_daemon_with_descriptors() {
     start_waiting_toy "${MALLORY[@]}"
     cp -p secret "$TOY_MAP"
     assert_toy_is_refused "its perf map: the process's user may not read it"
-    assert_lacks "$(daemon_log; report_json)" root_secret
+    run -0 report_json
+    assert_lacks "$(daemon_log)$output" root_secret
     assert_alice_is_served
 }
 
@@ -250,7 +253,7 @@ start_daemon_with_descriptors() {
     wait_until log_has "too many files of this user are being followed"
     assert_alice_is_served
     assert_contains "$(daemon_log)" "forged line"
-    run ! grep -aP '^forged|\x1b' "$SESSION/samples/oprofiled.log" "$SESSION.stderr"
+    run -1 grep -aP '^forged|\x1b' "$SESSION/samples/oprofiled.log" "$SESSION.stderr"
     iconv -f utf-8 -t utf-8 "$SESSION/samples/oprofiled.log" >/dev/null
     assert_between "$(grep -c 'too many files mapped' <(daemon_log))" 1 300 "the lines about it"
 }
@@ -306,17 +309,17 @@ start_daemon_with_descriptors() {
 
 @test "a session directory that another user prepared, or could enter by an ACL, gives them nothing" {
     "${MALLORY[@]}" sh -c 'mkdir theirs; ln -s .. theirs/link; setfacl -dm u:61001:rwx theirs'
-    run ! oprofiled --foreground --session-dir theirs
+    run -1 oprofiled --foreground --session-dir theirs
     assert_contains "$output" "belongs to another user"
-    run ! oprofiled --foreground --session-dir theirs/link/below
+    run -1 oprofiled --foreground --session-dir theirs/link/below
     assert_contains "$output" "through a link"
     mkdir -m 755 listed
     setfacl -m u:61001:rwx listed
-    run ! timeout 20 oprofiled --foreground --session-dir listed
+    run -1 timeout 20 oprofiled --foreground --session-dir listed
     assert_contains "$output" "other users may write"
 
     SESSION=$PWD/theirs/session
     start_daemon --ipc-group 4001 --read-group 4002
-    run ! "${MALLORY[@]}" tee "$SESSION/oprofiled.ipc" <<<stop
-    run ! "${MALLORY[@]}" ls "$SESSION/samples/current"
+    run -1 "${MALLORY[@]}" tee "$SESSION/oprofiled.ipc" <<<stop
+    run -2 "${MALLORY[@]}" ls "$SESSION/samples/current"
 }

@@ -48,6 +48,8 @@ in_each_guest() {
         cd "$BATS_FILE_TMPDIR/$kernel/$1" || return
         cat output
         assert_equal "$(cat status)" 0
+        # The daemon is detached, so only the kernel's log shows that it crashed.
+        run -1 grep -E 'fatal signal|segfault|traps:|Oops|BUG:' kernel.log
         SESSION=$PWD/session
         report_json 2>/dev/null | jq -r '.rows[:8][] | [.samples, .app, .image, .symbol] | @tsv'
         $2
@@ -126,7 +128,7 @@ in_each_guest() {
     check() {
         local halted='.symbol | test("safe_halt|default_idle|e400_idle")'
         assert_between "$(samples_where "$halted")" 30 100000
-        assert_between "$(SESSION=default samples_where "$halted" || echo 0)" 0 0
+        SESSION=default assert_no_samples tgid:0
     }
     in_each_guest idle check
 }
@@ -153,7 +155,7 @@ in_each_guest() {
 @test "a rate past the kernel's limit is lowered, and throttling is reported" {
     check() {
         assert_contains "$(cat output "$SESSION/samples/oprofiled.log")" "at 4000 Hz"
-        run --separate-stderr opreport --session-dir "$SESSION"
+        run -0 --separate-stderr opreport --session-dir "$SESSION"
         # shellcheck disable=SC2154 # run sets it
         assert_contains "$stderr" "perf_event_max_sample_rate"
     }

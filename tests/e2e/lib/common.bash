@@ -59,7 +59,19 @@ assert_lacks() {
     [[ $1 != *"$2"* ]] || fail "did not expect '$2' in: $1"
 }
 
-# spawn COMMAND...: starts it in the background, as $SPAWNED. end_spawned, in teardown, ends them all.
+# checked COMMAND...: prints the command's output only if it succeeds, and otherwise a line that says
+# so. Use it inside a pipeline or a $(...) argument, where a command's status would be lost.
+checked() {
+    local printed
+    printed=$("$@") || {
+        echo "$1 failed with status $?"
+        return 1
+    }
+    [ -z "$printed" ] || printf '%s\n' "$printed"
+}
+
+# spawn COMMAND...: starts it in the background, as $SPAWNED. end_spawned, in teardown, ends them
+# all. It fails the test if $DAEMON had crashed, which reports of its earlier samples would hide.
 spawn() {
     "$@" 3>&- &
     SPAWNED=$!
@@ -67,13 +79,19 @@ spawn() {
 }
 
 end_spawned() {
-    local pid
+    local pid ending
     [ -f "$BATS_TEST_TMPDIR/spawned" ] || return 0
     while read -r pid; do
         # Only while it is still our child: the number may belong to someone else by now.
         if grep -qs "^PPid:.$BASHPID\$" "/proc/$pid/status"; then
             kill -KILL "$pid" 2>/dev/null || true
-            wait "$pid" 2>/dev/null || true
+        fi
+        ending=0
+        wait "$pid" 2>/dev/null || ending=$?
+        if [ "$pid" = "${DAEMON:-}" ] && [ $ending -gt 128 ] &&
+            [[ $(kill -l $ending) =~ ^(SEGV|ABRT|BUS|ILL|FPE|SYS)$ ]]; then
+            echo "the daemon died of SIG$(kill -l $ending)" >&2
+            BATS_TEST_COMPLETED= # bats sees only the last status of a teardown, but checks this too
         fi
     done <"$BATS_TEST_TMPDIR/spawned"
 }

@@ -36,7 +36,7 @@ send() {
 
 # status_of KEY: one value of `opcontrol --status --format=json`.
 status_of() {
-    control --status --format=json | jq -r ".$1"
+    checked control --status --format=json | jq -r ".$1"
 }
 
 daemon_log() {
@@ -48,14 +48,21 @@ report_json() {
     opreport --session-dir "$SESSION" -l --format=json "$@"
 }
 
+# assert_no_samples [SPECIFICATION...]: the report is refused for that reason, and for no other.
+assert_no_samples() {
+    run -1 report_json "$@"
+    # shellcheck disable=SC2154 # run sets it
+    assert_contains "$output" "no samples"
+}
+
 # samples_where JQ_CONDITION [SPECIFICATION...]: the samples of the rows that meet the condition.
 samples_where() {
-    report_json "${@:2}" | jq "[.rows[] | select($1) | .samples] | add // 0"
+    checked report_json "${@:2}" | jq "[.rows[] | select($1) | .samples] | add // 0"
 }
 
 # share_where JQ_CONDITION [SPECIFICATION...]: their percentage of all the rows' samples.
 share_where() {
-    report_json "${@:2}" |
+    checked report_json "${@:2}" |
         jq "100 * ([.rows[] | select($1) | .samples] | add // 0) / ([.rows[].samples] | add // 1)"
 }
 

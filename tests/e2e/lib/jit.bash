@@ -23,7 +23,7 @@ GENERATED='(.kind == "jit" or (.image | test("^anon .*tgid|memfd")))'
 # assert_generated JQ_CONDITION LOW HIGH [FLAG or SPECIFICATION...]: these rows' percentage of them.
 assert_generated() {
     local report share
-    report=$(report_json "${@:4}" | jq -c "[.rows[] | select($GENERATED)]")
+    report=$(checked report_json "${@:4}" | jq -c "[.rows[] | select($GENERATED)]")
     share=$(jq "([.[].samples] | add // 0) as \$all | if \$all < 30 then \"too few samples\" else
         100 * ([.[] | select($1) | .samples] | add // 0) / \$all end" <<<"$report")
     assert_between "$share" "$2" "$3" "the share of $1" && return

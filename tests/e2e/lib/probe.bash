@@ -51,7 +51,7 @@ guarded [7]"
 
 # check_cxx PROGRAM: the same for a build of first.cc and second.cc.
 check_cxx() {
-    run --separate-stderr values 'cxx:*' -- "$1"
+    run -0 --separate-stderr values 'cxx:*' -- "$1"
     # shellcheck disable=SC2154 # run sets them
     assert_equal "$output$stderr" "twice [3]
 merged []

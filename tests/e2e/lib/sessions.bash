@@ -53,11 +53,11 @@ report() {
 
 # The rows of a report as "SAMPLES SYMBOL", joined by commas.
 rows() {
-    report -l --format=json "$@" | jq -r '[.rows[] | "\(.samples) \(.symbol)"] | join(", ")'
+    checked report -l --format=json "$@" | jq -r '[.rows[] | "\(.samples) \(.symbol)"] | join(", ")'
 }
 
 total() {
-    report --format=json "$@" | jq .samples
+    checked report --format=json "$@" | jq .samples
 }
 
 # refused TEXT ARGUMENT...: status 1, no output, and one line on stderr that holds the text.

@@ -194,10 +194,7 @@ static void a_build_id_alone_finds_the_file(void **state)
     assert_int_equal(op_elf_open_path("/proc/self/exe", &elf, NULL), 0);
     struct op_elf_symbol expected, found;
     assert_int_equal(op_elf_find_symbol(elf, "main", &expected), 0);
-    if (!op_elf_build_id(elf)) {
-        op_elf_close(elf);
-        skip();
-    }
+    assert_non_null(op_elf_build_id(elf));
     const char *folder = "/proc/self";
     struct op_debug_search search = {.folders = &folder, .folder_count = 1, .offline = true};
     struct op_source *source;

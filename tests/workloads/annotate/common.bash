@@ -9,7 +9,7 @@ annotate() {
 
 # ask JQ_FILTER ARGUMENT...
 ask() {
-    annotate --format=json "${@:2}" 2>/dev/null | jq -cr "$1"
+    checked annotate --format=json "${@:2}" 2>/dev/null | jq -cr "$1"
 }
 
 # marked TEXT [FILE]: the number of the line that holds the text.

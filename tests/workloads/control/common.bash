@@ -24,12 +24,11 @@ emit() {
     wait "$EMITTED"
 }
 
-# refused TEXT COMMAND...: the command fails with one line that holds the text.
+# refused TEXT COMMAND...: the command fails, without crashing, with one line that holds the text.
 refused() {
-    local message
-    if message=$("${@:2}" 2>&1); then
-        fail "did not fail: ${*:2}"
-    fi
+    local message ending=0
+    message=$("${@:2}" 2>&1) || ending=$?
+    assert_between $ending 1 127 "the status of '${*:2}'"
     assert_contains "$message" "$1"
     assert_equal "$(wc -l <<<"$message")" 1
 }
