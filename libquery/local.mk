@@ -1,5 +1,5 @@
 noinst_LTLIBRARIES += libquery/libquery.la
-QUERY_LIBS = libquery/libquery.la $(CONTROL_LIBS) $(SESSION_LIBS) $(IMAGE_LIBS)
+QUERY_LIBS = libquery/libquery.la $(CONTROL_LIBS) $(SESSION_LIBS) $(RUNTIME_LIBS)
 libquery_libquery_la_SOURCES = \
 	libquery/binaries.c libquery/binaries.h \
 	libquery/filter.c libquery/filter.h \

@@ -4,6 +4,7 @@
 
 #include "libquery/binaries.h"
 #include "libquery/filter.h"
+#include "libruntime/js/js.h"
 #include "libutil/intern.h"
 
 struct op_naming {
@@ -65,22 +66,17 @@ static const char *demangled(struct op_query *query, const char *raw, enum op_de
     return name;
 }
 
-/* V8 marks each compilation with its tier: "JS:~f" is interpreted, and "JS:*f" optimised. */
+/* All compilations of a JavaScript function are one row, so their names lose the tier's mark. */
 static const char *without_tier(struct op_query *query, const char *name)
 {
-    static const char *const tags[] = {"JS:", "LazyCompile:", "Function:", "Script:", "Eval:"};
-    for (size_t i = 0; i < OP_COUNT_OF(tags); i++) {
-        size_t length = strlen(tags[i]);
-        size_t marks = strncmp(name, tags[i], length) ? 0 : strspn(name + length, "~^+*'");
-        if (!marks)
-            continue;
-        char *joined;
-        if (asprintf(&joined, "%s%s", tags[i], name + length + marks) < 0)
-            return NULL;
-        name = op_naming_string(query, joined);
-        free(joined);
-        break;
-    }
+    size_t offset, marks = op_js_tier_marks(name, &offset);
+    if (!marks)
+        return name;
+    char *joined;
+    if (asprintf(&joined, "%.*s%s", (int)offset, name, name + offset + marks) < 0)
+        return NULL;
+    name = op_naming_string(query, joined);
+    free(joined);
     return name;
 }
 

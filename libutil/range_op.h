@@ -83,4 +83,15 @@ struct op_range_op {
     struct op_range_details details; /* for an add */
 };
 
+/* Where a producer of operations sends them. */
+struct op_range_sink {
+    void *context;
+    /* What the operation points to lasts only for the call. */
+    void (*put)(void *context, const struct op_range_op *op);
+    /* Parsers call it for input that they leave out. The reason never quotes that input. */
+    void (*refuse)(void *context, const char *reason);
+    /* Threads that follow a live source call it when the operations so far should take effect. */
+    void (*flush)(void *context);
+};
+
 #endif

@@ -2,7 +2,9 @@
 
 #include <errno.h>
 
-#include "libruntime/parser.h"
+#include "libruntime/jitdump/jitdump.h"
+#include "libruntime/perf_map/perf_map.h"
+#include "libruntime/pypy/pypy.h"
 
 enum {
     REFUSAL_LIMIT = 16 /* in one answer; no more are logged anyway */
@@ -70,7 +72,7 @@ int op_parse_service_feed(struct op_parse_service *service, const struct op_load
                                        : op_table_get_pointer(&service->parsers, parse->id, 0);
     if (!parser)
         return parse->is_new ? -ENOMEM : -ESTALE;
-    struct op_jit_sink sink = {&(struct answer){answer, 0}, put_operation, put_refusal};
+    struct op_range_sink sink = {&(struct answer){answer, 0}, put_operation, put_refusal, NULL};
     size_t used = 0;
     for (size_t i = 0; i < request->offset_count; i++) {
         op_buffer_u8(answer, OP_PARSED_CUT);

@@ -5,10 +5,8 @@
 #include "daemon/state.h"
 #include "libimage/unwind/table.h"
 #include "libimage/unwind/walk.h"
+#include "libruntime/python/python.h"
 
-#define PYTHON_PREFIX "py::"
-/* Longer ones begin with a landing pad, which moves their prologue. */
-#define PLAIN_TRAMPOLINE_SIZE 11
 #define PREFETCHED_BYTES 2048u
 #define CACHE_LINE 64
 
@@ -107,7 +105,7 @@ static const struct op_live_range *find_range(const struct search *search, uint6
 
 static bool is_python_trampoline(const struct op_live_range *range)
 {
-    return strncmp(op_live_range_label(range).name, PYTHON_PREFIX, strlen(PYTHON_PREFIX)) == 0;
+    return op_python_is_trampoline(op_live_range_label(range).name);
 }
 
 /* Their names come late, but CPython keeps its trampolines in mappings of their own. */
@@ -117,28 +115,6 @@ static bool lies_among_python_trampolines(const struct search *search)
     return op_range_map_last_in(&search->found.sample.task->process->space.ranges.map,
                                 search->place.start, search->place.end, &piece) &&
            is_python_trampoline(piece.value);
-}
-
-/*
- * A perf map says nothing of frames, and up to 3.13.0 CPython's trampolines keep no frame pointer.
- * With one or without, their frame is two words. `range` is NULL if it is not known yet.
- */
-static struct op_unwind_rule python_trampoline_rule(const struct op_unwind_walk *walk,
-                                                    const struct op_live_range *range)
-{
-    const struct op_unwind_machine *machine = walk->machine;
-    const int32_t word = machine->word_size;
-    const struct op_unwind_place return_address = {-word, OP_UNWIND_SAVED, OP_UNWIND_CFA, 0};
-    if (walk->interrupted) {
-        if (!range || range->size > PLAIN_TRAMPOLINE_SIZE)
-            return (struct op_unwind_rule){.kind = OP_UNWIND_OPAQUE};
-        if (walk->pc == range->origin || walk->pc == range->origin + range->size - 1)
-            return op_unwind_bare_frame(machine, word, return_address);
-    }
-    struct op_unwind_rule rule = op_unwind_bare_frame(machine, 2 * word, return_address);
-    if (walk->registers[machine->anchors[0]] == walk->registers[machine->stack_pointer])
-        rule.anchors[0] = (struct op_unwind_place){-2 * word, OP_UNWIND_SAVED, OP_UNWIND_CFA, 0};
-    return rule;
 }
 
 static enum op_unwind_outcome step_in_generated_code(struct search *search,
@@ -162,7 +138,7 @@ static enum op_unwind_outcome step_in_generated_code(struct search *search,
         }
         rule = (struct op_unwind_rule){0};
     } else if (range ? is_python_trampoline(range) : lies_among_python_trampolines(search)) {
-        rule = python_trampoline_rule(walk, range);
+        rule = op_python_trampoline_rule(walk, range ? range->origin : 0, range ? range->size : 0);
     }
     search->found.met_unnamed_code |= !range;
     return op_unwind_step(walk, &rule);

@@ -1,19 +1,19 @@
 /*
- * Reads the jitdump format, with our agents' records for unloads and inlining. The records that
- * describe a load are not consumed before it, so next to nothing is held between two feeds.
+ * The records with a function's lines and unwind data come before its load record. They are left
+ * unconsumed until that has come too, so the parser holds almost nothing between two feeds.
  */
-#include <string.h>
+#include "libruntime/jitdump/jitdump.h"
 
 #include "libimage/unwind/compile.h"
 #include "libruntime/jitdump/jitdump_lines.h"
-#include "libruntime/parser.h"
+#include "libruntime/runtimes.h"
 #include "libutil/cursor.h"
 #include "libutil/jitdump_format.h"
 
 /* Of a longer record only this much is read, which is enough to name a load. */
 #define RECORD_LIMIT (UINT32_C(4) << 20)
+/* A larger scratch buffer is freed after each feed, since many jitdumps may be open. */
 #define KEPT_BUFFER_LIMIT 16384
-#define V8_HEADER_PADDING 0xdeadbeef
 
 struct jitdump_parser {
     struct op_jit_parser base;
@@ -22,7 +22,7 @@ struct jitdump_parser {
     enum {
         AT_START,
         IN_RECORDS,
-        LOST_TRACK /* until another header turns up */
+        DAMAGED /* bytes are skipped until another header turns up */
     } state;
     uint64_t to_skip;
     /* In the bytes being fed: the first record that describes the next load, and their bodies. */
@@ -47,7 +47,7 @@ static void forget_descriptions(struct jitdump_parser *parser)
 }
 
 static void add_lines(struct jitdump_parser *parser, struct op_range_op *load,
-                      const struct op_jit_sink *sink)
+                      const struct op_range_sink *sink)
 {
     bool intact = true;
     if (op_cursor_left(&parser->source))
@@ -55,11 +55,11 @@ static void add_lines(struct jitdump_parser *parser, struct op_range_op *load,
     if (op_cursor_left(&parser->debug_info) && !load->details.lines.size)
         intact = op_jitdump_lines_from_debug_info(&parser->lines, parser->debug_info, load);
     if (!intact)
-        sink->refusal(sink->context, "a line table is damaged, or over 1 MiB");
+        sink->refuse(sink->context, "a line table is damaged, or over 1 MiB");
 }
 
 static void add_unwinding(struct jitdump_parser *parser, struct op_range_op *load,
-                          const struct op_jit_sink *sink)
+                          const struct op_range_sink *sink)
 {
     struct op_buffer *table = &parser->unwind_table;
     size_t size = op_cursor_left(&parser->unwinding);
@@ -71,11 +71,11 @@ static void add_unwinding(struct jitdump_parser *parser, struct op_range_op *loa
     if (!status)
         load->details.unwind = (struct op_bytes){table->data, table->size};
     else if (status != -ENOTSUP)
-        sink->refusal(sink->context, "unwind data is damaged");
+        sink->refuse(sink->context, "unwind data is damaged");
 }
 
 static void read_load(struct jitdump_parser *parser, struct op_cursor *body, uint64_t time,
-                      const struct op_jit_sink *sink)
+                      const struct op_range_sink *sink)
 {
     op_cursor_bytes(body, 16); /* pid, tid and vma */
     uint64_t start = op_cursor_u64(body), size = op_cursor_u64(body);
@@ -92,17 +92,17 @@ static void read_load(struct jitdump_parser *parser, struct op_cursor *body, uin
     op.label.name = *name ? name : NULL;
     op.label.flags = OP_RANGE_EXACT;
     if (op.label.name)
-        op_jit_locate(&op.label, &parser->file);
-    if (op.label.file)
-        op_jitdump_lines_note_script(&parser->lines, op.label.file);
+        op_runtime_find_source(&op.label, &parser->file);
+    if (op.label.file && parser->lines.from_v8)
+        op_js_script_paths_add(&parser->lines.scripts, op.label.file);
     if (size <= op_cursor_left(body))
         op.details.code = (struct op_bytes){op_cursor_bytes(body, size), size};
     add_lines(parser, &op, sink);
     add_unwinding(parser, &op, sink);
-    sink->operation(sink->context, &op);
+    sink->put(sink->context, &op);
 }
 
-static void read_move(struct op_cursor *body, uint64_t time, const struct op_jit_sink *sink)
+static void read_move(struct op_cursor *body, uint64_t time, const struct op_range_sink *sink)
 {
     op_cursor_bytes(body, 16); /* pid, tid and vma */
     uint64_t from = op_cursor_u64(body), to = op_cursor_u64(body), size = op_cursor_u64(body);
@@ -112,10 +112,10 @@ static void read_move(struct op_cursor *body, uint64_t time, const struct op_jit
     op.time = time;
     op.start = from;
     op.end = to;
-    sink->operation(sink->context, &op);
+    sink->put(sink->context, &op);
 }
 
-static void read_unload(struct op_cursor *body, uint64_t time, const struct op_jit_sink *sink)
+static void read_unload(struct op_cursor *body, uint64_t time, const struct op_range_sink *sink)
 {
     if (op_cursor_u32(body) != OP_JITDUMP_OWN_VERSION)
         return;
@@ -125,11 +125,11 @@ static void read_unload(struct op_cursor *body, uint64_t time, const struct op_j
     if (body->failed || !op_jit_range(&op, OP_RANGE_REMOVE, start, size, sink))
         return;
     op.time = time;
-    sink->operation(sink->context, &op);
+    sink->put(sink->context, &op);
 }
 
-static void describe(struct jitdump_parser *parser, const uint8_t *record, struct op_cursor *slot,
-                     struct op_cursor body)
+static void keep_for_next_load(struct jitdump_parser *parser, const uint8_t *record,
+                               struct op_cursor *slot, struct op_cursor body)
 {
     *slot = body;
     if (!parser->descriptions)
@@ -137,7 +137,7 @@ static void describe(struct jitdump_parser *parser, const uint8_t *record, struc
 }
 
 static void read_record(struct jitdump_parser *parser, struct op_cursor record,
-                        const struct op_jit_sink *sink)
+                        const struct op_range_sink *sink)
 {
     const uint8_t *start = record.next;
     if (parser->descriptions && (size_t)(start - parser->descriptions) > 2 * (size_t)RECORD_LIMIT)
@@ -156,20 +156,20 @@ static void read_record(struct jitdump_parser *parser, struct op_cursor record,
         read_unload(&record, time, sink);
         break;
     case OP_JITDUMP_DEBUG_INFO:
-        describe(parser, start, &parser->debug_info, record);
+        keep_for_next_load(parser, start, &parser->debug_info, record);
         return;
     case OP_JITDUMP_SOURCE:
-        describe(parser, start, &parser->source, record);
+        keep_for_next_load(parser, start, &parser->source, record);
         return;
     case OP_JITDUMP_UNWINDING:
-        describe(parser, start, &parser->unwinding, record);
+        keep_for_next_load(parser, start, &parser->unwinding, record);
         return;
     default:
         return;
     }
     forget_descriptions(parser);
     if (record.failed)
-        sink->refusal(sink->context, "a record is too short for its type");
+        sink->refuse(sink->context, "a record is too short for its type");
 }
 
 static void read_header(struct jitdump_parser *parser, struct op_cursor *input)
@@ -180,16 +180,16 @@ static void read_header(struct jitdump_parser *parser, struct op_cursor *input)
     op_cursor_u32(&header); /* the version */
     uint32_t size = op_cursor_u32(&header);
     parser->machine = op_cursor_u32(&header);
-    parser->lines.from_v8 = op_cursor_u32(&header) == V8_HEADER_PADDING;
+    parser->lines.from_v8 = op_cursor_u32(&header) == OP_JS_JITDUMP_PADDING;
     /* The pid is not to be trusted, the time is of no fixed clock, and the flags can be junk. */
     parser->to_skip = size > OP_JITDUMP_HEADER_SIZE ? size - OP_JITDUMP_HEADER_SIZE : 0;
     parser->state = IN_RECORDS;
     forget_descriptions(parser);
 }
 
-/* Reads one header or record. Returns 0, or how many bytes it takes to go on. */
+/* Reads one header or record. Returns 0, or how many bytes it needs if there are too few. */
 static size_t step(struct jitdump_parser *parser, struct op_cursor *input,
-                   const struct op_jit_sink *sink)
+                   const struct op_range_sink *sink)
 {
     uint64_t skipped = OP_MIN(parser->to_skip, op_cursor_left(input));
     op_cursor_bytes(input, skipped);
@@ -206,15 +206,15 @@ static size_t step(struct jitdump_parser *parser, struct op_cursor *input,
         if (left < OP_JITDUMP_HEADER_SIZE)
             return OP_JITDUMP_HEADER_SIZE;
         read_header(parser, input);
-    } else if (parser->state == LOST_TRACK) {
+    } else if (parser->state == DAMAGED) {
         op_cursor_u8(input);
     } else if (!type && !size) {
         return OP_JITDUMP_PREFIX_SIZE; /* room that the writer has set aside, and will fill */
     } else if (parser->state == AT_START || size < OP_JITDUMP_PREFIX_SIZE) {
-        sink->refusal(sink->context, parser->state == AT_START
-                                         ? "it does not begin with a jitdump header"
-                                         : "a record's size is impossible, so the rest is lost");
-        parser->state = LOST_TRACK;
+        sink->refuse(sink->context, parser->state == AT_START
+                                        ? "it does not begin with a jitdump header"
+                                        : "a record's size is impossible, so the rest is lost");
+        parser->state = DAMAGED;
         forget_descriptions(parser);
     } else {
         uint32_t used = OP_MIN(size, RECORD_LIMIT);
@@ -223,7 +223,7 @@ static size_t step(struct jitdump_parser *parser, struct op_cursor *input,
         parser->to_skip = size - used;
         read_record(parser, cursor_on(parser, op_cursor_bytes(input, used), used), sink);
         if (used < size) {
-            sink->refusal(sink->context, "a record is over 4 MiB, so only its start is used");
+            sink->refuse(sink->context, "a record is over 4 MiB, so only its start is used");
             forget_descriptions(parser);
         }
     }
@@ -237,7 +237,7 @@ static void free_if_big(struct op_buffer *buffer)
 }
 
 static size_t feed(struct op_jit_parser *base, const void *bytes, size_t size,
-                   const struct op_jit_sink *sink)
+                   const struct op_range_sink *sink)
 {
     struct jitdump_parser *parser = (struct jitdump_parser *)base;
     struct op_cursor input = op_cursor_over(bytes, size);
@@ -259,7 +259,8 @@ static void destroy(struct op_jit_parser *base)
     op_buffer_free(&parser->name);
     op_buffer_free(&parser->file);
     op_buffer_free(&parser->unwind_table);
-    op_jitdump_lines_free(&parser->lines);
+    op_buffer_free(&parser->lines.table);
+    op_js_script_paths_free(&parser->lines.scripts);
     free(parser);
 }
 

@@ -1,61 +1,26 @@
 /*
- * The standard debug-info record cannot be taken at its word. V8 and LLVM add 0x40 to each address,
- * the size of the ELF header that perf would put before the code. Node 20 writes a script's path
- * from memory that it has just freed, so the first 16 bytes are the allocator's, NULs among them.
- * An entry therefore ends not at the first NUL but at the first one that a plausible entry follows.
+ * The standard debug-info record cannot be read as it is specified. V8 and LLVM add 0x40 to each
+ * address, which is the size of the ELF header that perf would put before the code. And Node may
+ * write NULs into a path (see js/script_paths.h), so an entry ends not at the first NUL, but at the
+ * first one that a plausible entry follows.
  */
 #include "libruntime/jitdump/jitdump_lines.h"
-
-#include <xxhash.h>
 
 #include "libutil/jitdump_format.h"
 
 enum {
     ELF_HEADER_BIAS = 0x40,
-    GARBLED_BYTES = 16,
-    ENTRY_FIXED_SIZE = 16,
-    PADDING_LIMIT = 8,
-    SCRIPT_LIMIT = 4096,
-    SCRIPT_BYTES_LIMIT = 256 << 10,
-    TABLE_LIMIT = 1 << 20,
+    ENTRY_FIXED_SIZE = 16, /* an entry's address, line and discriminator */
+    PADDING_LIMIT = 8,     /* the most that a writer adds after the last entry */
+    TABLE_LIMIT = 1 << 20, /* a function with a larger line table keeps its name, but no lines */
 };
 
 struct entry {
     uint64_t offset;
-    size_t order;
+    size_t order; /* in the record; of several entries for one offset, the last counts */
     uint32_t line;
     const char *file;
 };
-
-void op_jitdump_lines_free(struct op_jitdump_lines *lines)
-{
-    op_buffer_free(&lines->table);
-    op_intern_free(&lines->scripts);
-    op_table_free(&lines->script_by_tail);
-}
-
-static uint64_t hash_of_tail(const char *path, size_t length)
-{
-    size_t skipped = OP_MIN(length, (size_t)GARBLED_BYTES);
-    return XXH3_64bits(path + skipped, length - skipped);
-}
-
-void op_jitdump_lines_note_script(struct op_jitdump_lines *lines, const char *path)
-{
-    size_t length = strlen(path);
-    if (!lines->from_v8 || lines->script_bytes + length > SCRIPT_BYTES_LIMIT ||
-        lines->scripts.copies.count >= SCRIPT_LIMIT)
-        return;
-    uint64_t tail = hash_of_tail(path, length);
-    const char *known = op_table_get_pointer(&lines->script_by_tail, length, tail);
-    if (known && (!*known || !strcmp(known, path)))
-        return;
-    /* Two scripts that differ only where they are garbled cannot be told apart. */
-    const char *copy = known ? "" : op_intern_string(&lines->scripts, path);
-    lines->script_bytes += known ? 0 : length;
-    if (copy)
-        op_table_put(&lines->script_by_tail, length, tail, (uintptr_t)copy);
-}
 
 static bool is_garbled(const char *name, size_t length)
 {
@@ -66,17 +31,7 @@ static bool is_garbled(const char *name, size_t length)
     return false;
 }
 
-static const char *repair(const struct op_jitdump_lines *lines, const char *name, size_t length,
-                          const char *own_script)
-{
-    uint64_t tail = hash_of_tail(name, length);
-    if (own_script && strlen(own_script) == length && hash_of_tail(own_script, length) == tail)
-        return own_script;
-    const char *known = op_table_get_pointer(&lines->script_by_tail, length, tail);
-    return known && *known ? known : NULL;
-}
-
-static bool opens_entry(struct op_cursor rest, const struct op_range_op *load)
+static bool looks_like_entry(struct op_cursor rest, const struct op_range_op *load)
 {
     return op_cursor_left(&rest) > ENTRY_FIXED_SIZE &&
            op_cursor_u64(&rest) - load->start <= load->end - load->start + ELF_HEADER_BIAS;
@@ -88,11 +43,11 @@ static const char *take_name(struct op_cursor *body, bool last, const struct op_
 {
     const char *name = op_cursor_string(body);
     for (struct op_cursor rest = *body; !rest.failed; op_cursor_string(&rest)) {
-        if (last ? op_cursor_left(&rest) <= PADDING_LIMIT : opens_entry(rest, load)) {
+        if (last ? op_cursor_left(&rest) <= PADDING_LIMIT : looks_like_entry(rest, load)) {
             *body = rest;
             break;
         }
-        if ((const char *)rest.next - name > GARBLED_BYTES)
+        if ((const char *)rest.next - name > OP_JS_GARBLED_BYTES)
             break;
     }
     *length = body->failed ? 0 : (size_t)((const char *)body->next - name) - 1;
@@ -114,8 +69,8 @@ static bool read_entries(const struct op_jitdump_lines *lines, struct op_cursor 
             /* In the last entry, junk that ends in NULs looks like padding. */
             size_t longest = i + 1 == count ? OP_MIN(left - 1, length + PADDING_LIMIT) : length;
             for (file = NULL; !file && length <= longest; length++)
-                file = repair(lines, name, length, load->label.file);
-        } else if (strcmp(name, "\xff") != 0) {
+                file = op_js_script_paths_repair(&lines->scripts, name, length, load->label.file);
+        } else if (strcmp(name, "\xff") != 0) { /* 0xff means the previous entry's file */
             file = *name && strcmp(name, "<unknown>") != 0 ? name : NULL;
         }
         entries[i].file = file;
@@ -130,6 +85,7 @@ static int by_offset(const void *left, const void *right)
                                   : OP_COMPARE(a->order, b->order);
 }
 
+/* Returns what the writer has added to each offset, given the first and the last of them. */
 static uint64_t bias_of(bool from_v8, uint64_t first, uint64_t last, uint64_t code_size)
 {
     bool biased =
@@ -137,7 +93,7 @@ static uint64_t bias_of(bool from_v8, uint64_t first, uint64_t last, uint64_t co
     return biased ? ELF_HEADER_BIAS : 0;
 }
 
-static bool publish(const struct op_jitdump_lines *lines, struct op_range_op *load)
+static bool attach_table(const struct op_jitdump_lines *lines, struct op_range_op *load)
 {
     if (lines->table.failed || lines->table.size > TABLE_LIMIT)
         return false;
@@ -176,7 +132,7 @@ bool op_jitdump_lines_from_debug_info(struct op_jitdump_lines *lines, struct op_
         }
     }
     free(entries);
-    return publish(lines, load);
+    return attach_table(lines, load);
 }
 
 struct strings {
@@ -237,5 +193,5 @@ bool op_jitdump_lines_from_source(struct op_jitdump_lines *lines, struct op_curs
     }
     bool intact = read_rows(lines, &body, &strings, load->end - load->start);
     free(strings.items);
-    return intact && publish(lines, load);
+    return intact && attach_table(lines, load);
 }

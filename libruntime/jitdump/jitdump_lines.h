@@ -2,23 +2,16 @@
 #ifndef LIBRUNTIME_JITDUMP_JITDUMP_LINES_H
 #define LIBRUNTIME_JITDUMP_JITDUMP_LINES_H
 
+#include "libruntime/js/script_paths.h"
 #include "libutil/cursor.h"
-#include "libutil/intern.h"
 #include "libutil/range_op.h"
 
 /* All zeroes is ready for use. */
 struct op_jitdump_lines {
     struct op_buffer table;
     bool from_v8;
-    /* The scripts seen so far, by the part of their path that Node does not garble. */
-    struct op_intern scripts;
-    struct op_table script_by_tail;
-    size_t script_bytes;
+    struct op_js_script_paths scripts; /* of the loads so far, if it is from V8 */
 };
-
-void op_jitdump_lines_free(struct op_jitdump_lines *lines);
-/* Call it with the file of every load that has one. */
-void op_jitdump_lines_note_script(struct op_jitdump_lines *lines, const char *path);
 
 /*
  * Each takes the body of the record that came before `load`, and completes the load's label and

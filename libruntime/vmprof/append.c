@@ -94,14 +94,13 @@ static int write_at(int fd, const uint8_t *bytes, size_t size, size_t offset)
     return lseek(fd, (off_t)offset, SEEK_SET) < 0 ? -errno : op_write_all(fd, bytes, size);
 }
 
-/* Grows the file before anything is overwritten, since that is the step that a full disk refuses.
- */
+/* The file grows before anything is overwritten, since a full disk refuses just that step. */
 static int replace_tail(int fd, size_t offset, const struct op_buffer *old,
                         const struct op_buffer *new)
 {
     struct rlimit limit;
     if (!getrlimit(RLIMIT_FSIZE, &limit) && offset + new->size > limit.rlim_cur)
-        return -EFBIG; /* and no SIGXFSZ for the host */
+        return -EFBIG; /* a write would send our host program SIGXFSZ */
     size_t common = OP_MIN(old->size, new->size);
     int status = write_at(fd, new->data + common, new->size - common, offset + common);
     if (!status && ((status = write_at(fd, new->data, common, offset)) ||

@@ -10,8 +10,7 @@
  */
 typedef int op_vmprof_resolver(void *context, uint64_t address, struct op_vmprof_name *name);
 
-/* Reads the whole profile behind a descriptor, whatever its mode and position. Free it in any case.
- */
+/* Reads the whole file, whatever the mode and position of `fd`. Free `profile` in any case. */
 int op_vmprof_load(int fd, struct op_vmprof *profile, struct op_error *error);
 
 /*

@@ -191,8 +191,7 @@ static void add_frame(struct op_vmprof_sample *sample, enum op_vmprof_frame_kind
     sample->frames.items[sample->frames.count++] = (struct op_vmprof_frame){kind, line, id};
 }
 
-/* Code ids, raw return addresses, and the small numbers with which PyPy brackets its JIT's frames.
- */
+/* An entry is a code id, a return address, or a small number that PyPy puts around JIT frames. */
 static void decode_version_0(struct op_cursor *entries, struct op_vmprof_sample *sample)
 {
     uint64_t leaf = 0;
@@ -228,8 +227,7 @@ static void decode_rpython(struct op_cursor *entries, struct op_vmprof_sample *s
                       0);
         else if (tag == BLACKHOLE || tag == TRACING || tag == COLLECTING)
             add_frame(sample, OP_VMPROF_FRAME_STATE, tag, 0);
-        /* A trace's outermost function follows again, as the interpreter's frame that entered it.
-         */
+        /* A trace's outermost function comes twice, once as the frame that entered the trace. */
         else if (tag == COMPILED || (tag == INTERPRETED && (last_tag != COMPILED || last_id != id)))
             add_frame(sample, OP_VMPROF_FRAME_CODE, id, 0);
         last_tag = tag;
@@ -283,8 +281,7 @@ bool op_vmprof_name(const struct op_vmprof *profile, const struct op_vmprof_fram
     if (space->failed)
         return false;
 
-    /* "KIND:NAME:LINE:FILE". Both name and file may hold colons, but only the line is all digits.
-     */
+    /* In "KIND:NAME:LINE:FILE", name and file may hold colons, but only the line is all digits. */
     char *text = (char *)space->data, *colon = strchr(text, ':');
     name->function = colon ? colon + 1 : text;
     while (colon && (colon = strchr(colon + 1, ':'))) {

@@ -1,5 +1,4 @@
-/* Reads vmprof profiles: versions 0 to 6, of CPython and RPython, from 64-bit little-endian hosts.
- */
+/* Reads vmprof profiles of versions 0 to 6, as 64-bit little-endian machines write them. */
 #ifndef LIBRUNTIME_VMPROF_READER_H
 #define LIBRUNTIME_VMPROF_READER_H
 
@@ -18,8 +17,8 @@ enum op_vmprof_flag {
 };
 
 enum {
-    OP_VMPROF_NATIVE_NAME = 8,
-    OP_VMPROF_SIZE_LIMIT = 2000 << 20
+    OP_VMPROF_NATIVE_NAME = 8,        /* the marker of a record that names a native address */
+    OP_VMPROF_SIZE_LIMIT = 2000 << 20 /* a profile is held in memory; a larger one is refused */
 };
 
 /* Offsets are into `bytes`. */

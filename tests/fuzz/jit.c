@@ -1,5 +1,8 @@
 /* What runtimes write. Fed in pieces, a parser must find just what it finds in the whole. */
 #include "daemon/feeds/jit/parse_client.h"
+#include "libruntime/jitdump/jitdump.h"
+#include "libruntime/perf_map/perf_map.h"
+#include "libruntime/pypy/pypy.h"
 #include "tests/fuzz/fuzz.h"
 
 static void put_bytes(struct op_buffer *out, struct op_bytes bytes)
@@ -37,7 +40,7 @@ static void note_refusal(void *context, const char *reason)
 static struct op_buffer parse(struct op_jit_parser *parser, struct op_cursor input, size_t piece)
 {
     struct op_buffer found = {0};
-    struct op_jit_sink sink = {&found, note_operation, note_refusal};
+    struct op_range_sink sink = {&found, note_operation, note_refusal, NULL};
     for (size_t offered = 0; offered < op_cursor_left(&input);) {
         offered = OP_MIN(offered + piece, op_cursor_left(&input));
         if (offered < parser->wanted)
@@ -122,8 +125,9 @@ FUZZ_TARGET(parser_answers)
                                    .cut_count = OP_COUNT_OF(cuts),
                                    .reach = reach_cut};
     REQUIRE(!op_parse_client_open(&client, NULL));
-    ssize_t used = op_remote_parser_feed(
-        &client, &parser, &order, &(struct op_jit_sink){&found, read_operation, note_refusal});
+    ssize_t used =
+        op_remote_parser_feed(&client, &parser, &order,
+                              &(struct op_range_sink){&found, read_operation, note_refusal, NULL});
     REQUIRE(used <= (ssize_t)order.bytes.size);
     op_parse_client_close(&client);
     op_buffer_free(&found);

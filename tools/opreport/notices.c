@@ -5,6 +5,7 @@
 #include "cli/report/messages.h"
 #include "libexport/report.h"
 #include "libquery/filter.h"
+#include "libruntime/runtimes.h"
 #include "libutil/text.h"
 
 static uint64_t count_truncated(const struct report *report)
@@ -73,28 +74,6 @@ struct unnamed {
     uint64_t address; /* of one of them; 0 if the profile keeps none */
 };
 
-static const struct runtime {
-    const char *program, *name, *advice;
-} runtimes[] = {
-    {"node", "Node.js", "start it with --perf-basic-prof"},
-    {"nodejs", "Node.js", "start it with --perf-basic-prof"},
-    {"java", "Java", "load our agent with -agentpath: or opcontrol --attach-jvm PID"},
-    {"python", "Python", "start it (3.12 or later) with -X perf"},
-    {"pypy", "PyPy", "start it with PYPYLOG=jit-backend-addr:/tmp/pypy-%d.log"},
-};
-
-static const struct runtime *find_runtime(const char *app)
-{
-    const char *program = op_short_name(app);
-    for (size_t i = 0; i < OP_COUNT_OF(runtimes); i++) {
-        size_t length = strlen(runtimes[i].program);
-        if (strncmp(program, runtimes[i].program, length) == 0 &&
-            strchr("0123456789.-", program[length]))
-            return &runtimes[i];
-    }
-    return NULL;
-}
-
 static void put_shell_word(struct op_buffer *line, const char *word)
 {
     static const char plain[] =
@@ -142,7 +121,7 @@ static void tell_of_owner(const struct report *report, struct unnamed *codes, si
         samples += same_owner(codes, &codes[i]) ? codes[i].samples : 0;
     double percent = op_percent(samples, report->selection.samples);
     bool many = samples >= 5 && percent >= 2;
-    const struct runtime *runtime = find_runtime(codes->app);
+    const struct op_runtime *runtime = op_runtime_of_program(op_short_name(codes->app));
     if (many && codes->image->type == OP_IMAGE_KERNEL_ANON)
         op_notice("%.1f%% of the samples are in unnamed kernel code. While the profiler runs, "
                   "this names them:",

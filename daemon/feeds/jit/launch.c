@@ -1,24 +1,18 @@
 #include "daemon/feeds/jit/launch.h"
 
 #include <ftw.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <unistd.h>
 
-#include "libutil/array.h"
-#include "libutil/private_file.h"
-
-#define NODE_FRAMES " --interpreted-frames-native-stack"
-#define NODE_WITH_LINES "--perf-basic-prof --perf-prof --perf-prof-unwinding-info" NODE_FRAMES
-#define NODE_WITHOUT_LOG "--perf-basic-prof-only-functions" NODE_FRAMES
-#define PYPY_LOG "jit-backend-addr:/tmp/pypy-%d.log"
+#include "libruntime/runtimes.h"
 
 struct op_jit_launch {
     OP_ARRAY(char *) environment;
     bool failed;
-    char *folder;
+    char folder[32]; /* for jitdumps; "" if none was made */
 };
 
+/* Takes `setting`, which is NULL if there was no memory for it. */
 static void append(struct op_jit_launch *launch, char *setting)
 {
     char **slot = setting ? OP_ARRAY_PUSH(&launch->environment) : NULL;
@@ -30,18 +24,17 @@ static void append(struct op_jit_launch *launch, char *setting)
     }
 }
 
-/* Ours goes first, so that a flag of the user's overrides it. */
-static void prepend(struct op_jit_launch *launch, const char *name, const char *value)
+/* In a list, our flags go first, so that the user's override them. Any other value is kept. */
+static void set_variable(struct op_jit_launch *launch, const char *name, const char *value,
+                         bool is_list)
 {
-    const char *old = getenv(name);
+    const char *old = getenv(name) ?: "";
     char *setting;
-    if (old && *old && strstr(old, value))
+    if (*old && (!is_list || strstr(old, value)))
         return;
-    if (asprintf(&setting, "%s=%s%s%s", name, value, old && *old ? " " : "", old ? old : "") < 0) {
-        launch->failed = true;
-        return;
-    }
-    for (size_t i = 0; i < launch->environment.count; i++) {
+    if (asprintf(&setting, "%s=%s%s%s", name, value, *old ? " " : "", old) < 0)
+        setting = NULL;
+    for (size_t i = 0; setting && i < launch->environment.count; i++) {
         if (!strncmp(launch->environment.items[i], setting, strlen(name) + 1)) {
             free(launch->environment.items[i]);
             launch->environment.items[i] = setting;
@@ -51,68 +44,32 @@ static void prepend(struct op_jit_launch *launch, const char *name, const char *
     append(launch, setting);
 }
 
-static bool is_set(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value;
-}
-
-static void set_default(struct op_jit_launch *launch, const char *name, const char *value)
-{
-    if (!is_set(name))
-        prepend(launch, name, value);
-}
-
-static void switch_on_java(struct op_jit_launch *launch, struct op_log *notices)
-{
-    char *agent = op_find_private_file("libjvmti_oprofile.so", NULL), *switches;
-    /* Without the agent, HotSpot can still list the code that is alive at its exit. */
-    int length = agent && !strpbrk(agent, "\"=")
-                     ? asprintf(&switches, "\"-agentpath:%s\" -XX:+PreserveFramePointer", agent)
-                     : asprintf(&switches, "-XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit "
-                                           "-XX:+PreserveFramePointer");
-    if (agent && strpbrk(agent, "\"="))
-        op_log(notices, "Java cannot load %s, so its code gets no lines: install to a plainer path",
-               agent);
-    free(agent);
-    if (length < 0) {
-        launch->failed = true;
-        return;
-    }
-    prepend(launch, "JAVA_TOOL_OPTIONS", switches);
-    free(switches);
-}
-
-/* LLVM would otherwise leave a tree of folders in the home directory. */
-static void make_dump_folder(struct op_jit_launch *launch)
-{
-    char name[] = "/tmp/operf-jit-XXXXXX";
-    if (is_set("JITDUMPDIR") || !mkdtemp(name))
-        return;
-    if ((launch->folder = strdup(name)))
-        prepend(launch, "JITDUMPDIR", name);
-    else
-        rmdir(name);
-}
-
 int op_jit_launch_prepare(struct op_log *notices, struct op_jit_launch **result,
                           struct op_error *error)
 {
-    struct op_jit_launch *launch = calloc(1, sizeof *launch);
+    struct op_jit_launch *launch = malloc(sizeof *launch);
     if (!launch)
         return op_fail_memory(error);
+    *launch = (struct op_jit_launch){.folder = "/tmp/operf-jit-XXXXXX"};
     for (char **setting = environ; setting && *setting; setting++)
         append(launch, strdup(*setting));
 
-    /* When V8 cannot create its log in the working directory, it prints it on stdout. */
-    prepend(launch, "NODE_OPTIONS", access(".", W_OK) ? NODE_WITHOUT_LOG : NODE_WITH_LINES);
-    switch_on_java(launch, notices);
-    set_default(launch, "PYTHONPERFSUPPORT", "1");
-    set_default(launch, "PYPYLOG", PYPY_LOG);
-    if (is_set("PYPYLOG") && strcmp(getenv("PYPYLOG") ?: "", PYPY_LOG) != 0)
-        op_log(notices, "PYPYLOG is set, so PyPy's code will have no names: unset it");
-    make_dump_folder(launch);
+    for (const struct op_runtime *const *next = op_runtimes; *next; next++) {
+        const struct op_runtime *runtime = *next;
+        struct op_buffer value = {0};
+        runtime->put_switches(&value, notices);
+        set_variable(launch, runtime->variable, op_buffer_text(&value), runtime->variable_is_list);
+        launch->failed |= value.failed;
+        op_buffer_free(&value);
+    }
+    /* Without this, LLVM would leave a tree of folders in the home directory. */
+    const char *users_folder = getenv("JITDUMPDIR") ?: "";
+    if (!*users_folder && mkdtemp(launch->folder))
+        set_variable(launch, "JITDUMPDIR", launch->folder, false);
+    else
+        launch->folder[0] = '\0';
 
+    /* The last item is the NULL that ends an environment. */
     if (launch->failed || !OP_ARRAY_PUSH(&launch->environment)) {
         op_jit_launch_finish(launch);
         return op_fail_memory(error);
@@ -137,9 +94,8 @@ void op_jit_launch_finish(struct op_jit_launch *launch)
 {
     if (!launch)
         return;
-    if (launch->folder)
+    if (*launch->folder)
         nftw(launch->folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-    free(launch->folder);
     for (size_t i = 0; i < launch->environment.count; i++)
         free(launch->environment.items[i]);
     OP_ARRAY_FREE(&launch->environment);

@@ -12,7 +12,5 @@ daemon_libcollector_la_SOURCES += \
 dist_bin_SCRIPTS += scripts/pypy-adapter
 dist_pkgdata_DATA += scripts/luajit-adapter.lua
 
-check_PROGRAMS += tests/unit/libruntime/jit_parser_test tests/unit/daemon/jit_follower_test
-tests_unit_libruntime_jit_parser_test_SOURCES = tests/unit/libruntime/jit_parser_test.c client/opagent/java_name.c
-tests_unit_libruntime_jit_parser_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
+check_PROGRAMS += tests/unit/daemon/jit_follower_test
 tests_unit_daemon_jit_follower_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)

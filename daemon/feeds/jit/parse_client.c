@@ -55,7 +55,7 @@ static struct op_range_op take_operation(struct op_cursor *answer)
 }
 
 static ssize_t take_answer(struct op_cursor *answer, struct op_remote_parser *parser,
-                           const struct op_parse_order *order, const struct op_jit_sink *sink)
+                           const struct op_parse_order *order, const struct op_range_sink *sink)
 {
     bool heard = true;
     size_t cut = 0;
@@ -65,11 +65,11 @@ static ssize_t take_answer(struct op_cursor *answer, struct op_remote_parser *pa
         } else if (item == OP_PARSED_OPERATION) {
             struct op_range_op op = take_operation(answer);
             if (heard && !answer->failed)
-                sink->operation(sink->context, &op);
+                sink->put(sink->context, &op);
         } else if (item == OP_PARSED_REFUSAL) {
             const char *reason = take_text(answer, REASON_LIMIT);
             if (heard && reason && !answer->failed)
-                sink->refusal(sink->context, reason);
+                sink->refuse(sink->context, reason);
         } else {
             return -EBADMSG;
         }
@@ -82,7 +82,7 @@ static ssize_t take_answer(struct op_cursor *answer, struct op_remote_parser *pa
 }
 
 ssize_t op_remote_parser_feed(struct op_parse_client *client, struct op_remote_parser *parser,
-                              const struct op_parse_order *order, const struct op_jit_sink *sink)
+                              const struct op_parse_order *order, const struct op_range_sink *sink)
 {
     struct op_loader_request request = {.question = OP_LOADER_PARSE,
                                         .offset_count = (uint32_t)order->cut_count,

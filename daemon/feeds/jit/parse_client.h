@@ -9,7 +9,7 @@
 #include <pthread.h>
 
 #include "daemon/helper/client.h"
-#include "libruntime/parser.h"
+#include "libruntime/common/parser.h"
 
 struct op_parse_client {
     pthread_mutex_t lock;
@@ -44,7 +44,7 @@ struct op_parse_order {
  * -EAGAIN that none can be started now, any other that it failed on these bytes.
  */
 ssize_t op_remote_parser_feed(struct op_parse_client *client, struct op_remote_parser *parser,
-                              const struct op_parse_order *order, const struct op_jit_sink *sink);
+                              const struct op_parse_order *order, const struct op_range_sink *sink);
 /* It can then be fed anew. */
 void op_remote_parser_end(struct op_parse_client *client, struct op_remote_parser *parser);
 

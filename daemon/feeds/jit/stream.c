@@ -122,7 +122,7 @@ bool op_jit_stream_read(struct op_jit_stream *stream, struct op_jit_source *sour
 {
     if (!source->tail)
         return false;
-    struct op_jit_sink sink = {stream, on_operation, on_refusal};
+    struct op_range_sink sink = {stream, on_operation, on_refusal, NULL};
     stream->source = source;
     bool more = op_jit_tail_read(source->tail, &sink);
     if (!more && stream->death)

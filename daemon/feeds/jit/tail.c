@@ -180,19 +180,19 @@ static size_t cut_by_marks(struct feeding *feeding, size_t size)
     return next;
 }
 
-static void recover(struct op_jit_tail *tail, ssize_t status, const struct op_jit_sink *sink)
+static void recover(struct op_jit_tail *tail, ssize_t status, const struct op_range_sink *sink)
 {
     if (status == -EAGAIN)
-        sink->refusal(sink->context, "the loader cannot be started now, so it is read later");
+        sink->refuse(sink->context, "the loader cannot be started now, so it is read later");
     else if (status != -ESTALE && ++tail->failures == FAILURE_LIMIT)
-        sink->refusal(sink->context, "the loader crashed or hung on it, so the rest is not read");
+        sink->refuse(sink->context, "the loader crashed or hung on it, so the rest is not read");
     tail->passed_on = OP_MAX(tail->passed_on, tail->offset);
     rewind_to(tail, tail->hashed_from);
 }
 
 /* Feeds `size` bytes, which begin at the offset. Returns how many were used, or an error. */
 static ssize_t parse(struct op_jit_tail *tail, const uint8_t *bytes, size_t size,
-                     const struct op_jit_sink *sink)
+                     const struct op_range_sink *sink)
 {
     struct feeding feeding;
     feeding.tail = tail;
@@ -215,7 +215,7 @@ static ssize_t parse(struct op_jit_tail *tail, const uint8_t *bytes, size_t size
 
 /* Returns how much work it did; 0 if there is nothing to be had for now. */
 static size_t read_chunk(struct op_jit_tail *tail, struct op_buffer *scratch,
-                         const struct op_jit_sink *sink)
+                         const struct op_range_sink *sink)
 {
     if (tail->offset >= tail->growth.size || tail->failures >= FAILURE_LIMIT)
         return 0;
@@ -243,12 +243,12 @@ static size_t read_chunk(struct op_jit_tail *tail, struct op_buffer *scratch,
 
 /* Reads up to the size that was last taken. Returns whether the turn was too short for that. */
 static bool read_known(struct op_jit_tail *tail, struct op_buffer *scratch,
-                       const struct op_jit_sink *sink)
+                       const struct op_range_sink *sink)
 {
     bool too_big =
         tail->growth.size > OP_MAX(tail->offset, tail->passed_on) + tail->format->backlog_limit;
     if (too_big && !tail->refused)
-        sink->refusal(sink->context, "it is too big: the limit is 256 MiB, for a jitdump 2 GiB");
+        sink->refuse(sink->context, "it is too big: the limit is 256 MiB, for a jitdump 2 GiB");
     tail->refused = too_big;
     if (too_big)
         return false;
@@ -259,7 +259,7 @@ static bool read_known(struct op_jit_tail *tail, struct op_buffer *scratch,
     return true;
 }
 
-bool op_jit_tail_read(struct op_jit_tail *tail, const struct op_jit_sink *sink)
+bool op_jit_tail_read(struct op_jit_tail *tail, const struct op_range_sink *sink)
 {
     struct op_buffer scratch = {0};
     uint64_t earlier_size = tail->growth.size;
@@ -279,7 +279,7 @@ bool op_jit_tail_read(struct op_jit_tail *tail, const struct op_jit_sink *sink)
     return more;
 }
 
-bool op_jit_tail_finish(struct op_jit_tail *tail, const struct op_jit_sink *sink)
+bool op_jit_tail_finish(struct op_jit_tail *tail, const struct op_range_sink *sink)
 {
     if (!tail->parser.id)
         return false;

@@ -24,9 +24,9 @@ struct op_jit_tail *op_jit_tail_open(struct op_jit_outlet *outlet, int fd, uint3
 void op_jit_tail_close(struct op_jit_tail *tail);
 
 /* Passes on some megabytes of what is new. Returns whether more is waiting. */
-bool op_jit_tail_read(struct op_jit_tail *tail, const struct op_jit_sink *sink);
+bool op_jit_tail_read(struct op_jit_tail *tail, const struct op_range_sink *sink);
 /* The writer has ended. Returns whether the file has to be read once more first. */
-bool op_jit_tail_finish(struct op_jit_tail *tail, const struct op_jit_sink *sink);
+bool op_jit_tail_finish(struct op_jit_tail *tail, const struct op_range_sink *sink);
 
 /* For the sink: when the bytes being parsed were written, and whether before the file was opened.
  */

@@ -2,22 +2,10 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <fnmatch.h>
-#include <stdio.h>
 
 #include "libproc/user_file.h"
+#include "libruntime/js/js.h"
 #include "libutil/io.h"
-
-/* What V8 logs unasked. */
-static bool is_chatter(const char *line)
-{
-    static const char *const kinds[] = {"v8-", "new,", "delete,", "heap-"};
-    for (size_t i = 0; i < OP_COUNT_OF(kinds); i++) {
-        if (!strncmp(line, kinds[i], strlen(kinds[i])))
-            return true;
-    }
-    return false;
-}
 
 static bool is_unused(int fd)
 {
@@ -26,11 +14,7 @@ static bool is_unused(int fd)
     if (size < 0)
         return false;
     text[size] = '\0';
-    for (const char *line = text, *end; (end = strchr(line, '\n')); line = end + 1) {
-        if (!is_chatter(line))
-            return false;
-    }
-    return true;
+    return op_js_log_is_unused(text);
 }
 
 static void remove_if_unused(const struct op_proc_owner *owner, int folder, const char *name)
@@ -48,8 +32,6 @@ static void remove_if_unused(const struct op_proc_owner *owner, int folder, cons
 
 void op_jit_remove_v8_logs(const struct op_proc_owner *owner, int folder)
 {
-    char pattern[48];
-    snprintf(pattern, sizeof pattern, "isolate-0x*-%u-v8.log", owner->inner_pid);
     int fd = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     DIR *listing = fd >= 0 ? fdopendir(fd) : NULL;
     if (!listing) {
@@ -57,7 +39,7 @@ void op_jit_remove_v8_logs(const struct op_proc_owner *owner, int folder)
         return;
     }
     for (struct dirent *entry; (entry = readdir(listing));) {
-        if (!fnmatch(pattern, entry->d_name, 0))
+        if (op_js_is_log_name(entry->d_name, owner->inner_pid))
             remove_if_unused(owner, folder, entry->d_name);
     }
     closedir(listing);

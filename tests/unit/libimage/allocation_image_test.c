@@ -8,7 +8,7 @@
 #include "client/opresolve/opresolve.h"
 #include "libimage/sdt/pattern.h"
 #include "libimage/unwind/compile.h"
-#include "libruntime/parser.h"
+#include "libruntime/jitdump/jitdump.h"
 #include "libruntime/vmprof/append.h"
 #include "tests/unit/kernel_root.h"
 
@@ -196,7 +196,7 @@ static struct announcement read_dump(const struct fake_root *folder)
     snprintf(name, sizeof name, "jit-%d.dump", getpid());
     assert_int_equal(op_read_file(folder->fd, name, 1 << 20, &dump), 0);
     struct op_jit_parser *parser = op_jitdump_parser_create();
-    struct op_jit_sink sink = {&code, note_operation, refuse_nothing};
+    struct op_range_sink sink = {&code, note_operation, refuse_nothing, NULL};
     assert_int_equal(parser->feed(parser, dump.data, dump.size, &sink), dump.size);
     parser->destroy(parser);
     op_buffer_free(&dump);

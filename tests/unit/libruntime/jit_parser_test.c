@@ -4,7 +4,11 @@
 #include <inttypes.h>
 
 #include "client/opagent/java_name.h"
-#include "libruntime/parser.h"
+#include "libruntime/jitdump/jitdump.h"
+#include "libruntime/js/js.h"
+#include "libruntime/perf_map/perf_map.h"
+#include "libruntime/pypy/pypy.h"
+#include "libruntime/runtimes.h"
 #include "libutil/cursor.h"
 #include "libutil/jitdump_format.h"
 
@@ -40,7 +44,7 @@ static void print_refusal(void *context, const char *reason)
 static void parse(parser_maker *create, const void *input, size_t size, size_t piece,
                   struct op_buffer *out)
 {
-    struct op_jit_sink sink = {out, print_operation, print_refusal};
+    struct op_range_sink sink = {out, print_operation, print_refusal, NULL};
     struct op_jit_parser *parser = create();
     assert_non_null(parser);
     op_buffer_clear(out);
@@ -313,6 +317,21 @@ static void java_names_are_spelled_as_hotspot_does(void **state)
     op_buffer_free(&out);
 }
 
+static void a_runtime_is_known_by_its_program_and_its_tiers_by_their_marks(void **state)
+{
+    (void)state;
+    assert_string_equal(op_runtime_of_program("python3.12")->name, "Python");
+    assert_string_equal(op_runtime_of_program("nodejs")->name, "Node.js");
+    assert_string_equal(op_runtime_of_program("pypy3")->name, "PyPy");
+    assert_null(op_runtime_of_program("javac"));
+
+    size_t offset;
+    assert_int_equal(op_js_tier_marks("LazyCompile:*'f /a.js:1", &offset), 2);
+    assert_int_equal(offset, strlen("LazyCompile:"));
+    assert_int_equal(op_js_tier_marks("JS:f /a.js:1", &offset), 0);
+    assert_int_equal(op_js_tier_marks("*f", &offset), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -325,6 +344,7 @@ int main(void)
         cmocka_unit_test(damage_costs_as_little_as_it_can),
         cmocka_unit_test(any_damage_reads_the_same_in_pieces),
         cmocka_unit_test(java_names_are_spelled_as_hotspot_does),
+        cmocka_unit_test(a_runtime_is_known_by_its_program_and_its_tiers_by_their_marks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
