@@ -1,5 +1,5 @@
 noinst_LTLIBRARIES += libimage/libimage.la
-IMAGE_LIBS = libimage/libimage.la $(UTIL_LIBS)
+IMAGE_LIBS = libimage/libimage.la $(PROC_LIBS)
 libimage_libimage_la_LIBADD = $(DW_LIBS) $(ELF_LIBS) $(IBERTY_LIBS) $(LZMA_LIBS) $(ZLIB_LIBS) \
 	$(ZSTD_LIBS) -ldl
 libimage_libimage_la_SOURCES = \

@@ -1,6 +1,8 @@
-/* Finds the cgroup folder that perf_event_open() takes. */
+/* Cgroups, as the descriptors of folders that perf_event_open() takes. */
 #ifndef LIBPROC_CGROUP_H
 #define LIBPROC_CGROUP_H
+
+#include <sys/types.h>
 
 #include "libutil/error.h"
 
@@ -9,5 +11,21 @@
  * perf_event controller. Returns a descriptor or a negative errno.
  */
 int op_cgroup_open(const char *name, struct op_error *error);
+
+/*
+ * A cgroup for one command, which lets the kernel tell that command's events from all others. It
+ * lies inside our own cgroup, so every limit still holds. Both descriptors are -1 if there is none.
+ */
+struct op_private_cgroup {
+    int fd, parent_fd;
+    char name[32];
+};
+
+/* Its name is `prefix` and our pid. There is none without a unified hierarchy that we may write. */
+void op_private_cgroup_create(struct op_private_cgroup *cgroup, const char *prefix);
+/* Works like fork(), with the child in the cgroup. If the kernel refuses, the cgroup is removed. */
+pid_t op_private_cgroup_fork(struct op_private_cgroup *cgroup);
+/* Processes that are still in it go back to our own cgroup. */
+void op_private_cgroup_remove(struct op_private_cgroup *cgroup);
 
 #endif

@@ -7,49 +7,40 @@
 #include <unistd.h>
 
 #include "libutil/io.h"
+#include "libutil/line_reader.h"
 #include "libutil/text.h"
 
-enum {
-    LINE_LIMIT = 16384
-};
+/* No line of /proc or /sys that we use comes near this length. A longer one is skipped. */
+#define LINE_LIMIT 16384
 
-static int visit_line(char *line, char *end, op_line_visitor *visit, void *context)
+static int visit_line(const struct op_line *line, op_line_visitor *visit, void *context)
 {
-    if (end > line && end[-1] == '\r')
-        end--;
-    *end = '\0';
-    return visit(context, line);
+    char text[LINE_LIMIT];
+    if (line->overlong)
+        return 0;
+    memcpy(text, line->text, line->length);
+    text[line->length] = '\0';
+    return visit(context, text);
 }
 
 static int visit_file(int fd, op_line_visitor *visit, void *context)
 {
-    char text[LINE_LIMIT + 1];
-    size_t held = 0;
-    bool overlong = false;
-    for (;;) {
-        ssize_t got = read(fd, text + held, LINE_LIMIT - held);
-        if (got < 0 && errno == EINTR)
-            continue;
-        if (got < 0)
-            return -errno;
-        if (got == 0)
-            return held && !overlong ? visit_line(text, text + held, visit, context) : 0;
-
-        char *line = text, *end = text + held + got;
-        for (char *newline; (newline = memchr(line, '\n', (size_t)(end - line)));) {
-            int status = overlong ? 0 : visit_line(line, newline, visit, context);
-            if (status)
-                return status;
-            overlong = false;
-            line = newline + 1;
-        }
-        held = (size_t)(end - line);
-        if (held == LINE_LIMIT) {
-            overlong = true;
-            held = 0;
-        }
-        memmove(text, line, held);
+    struct op_line_reader reader = {.limit = LINE_LIMIT};
+    struct op_line line;
+    char chunk[LINE_LIMIT];
+    ssize_t size = 0;
+    int status = 0;
+    while (!status && (size = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof chunk))) > 0) {
+        op_line_reader_feed(&reader, chunk, (size_t)size);
+        while (!status && op_line_reader_next(&reader, &line))
+            status = reader.partial.failed ? -ENOMEM : visit_line(&line, visit, context);
     }
+    if (size < 0)
+        status = -errno;
+    if (!status && op_line_reader_finish(&reader, &line))
+        status = reader.partial.failed ? -ENOMEM : visit_line(&line, visit, context);
+    op_line_reader_free(&reader);
+    return status;
 }
 
 int op_visit_lines(int root, const char *path, op_line_visitor *visit, void *context)

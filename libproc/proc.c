@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "libproc/lines.h"
@@ -25,17 +26,35 @@ enum {
 #define KERNEL_THREAD_FLAG 0x00200000
 
 struct proc_path {
-    char text[64];
+    char text[96];
 };
 
 static struct proc_path proc_path(uint32_t pid, uint32_t tid, const char *file)
 {
     struct proc_path path;
+    char process[16] = "self";
+    if (pid != OP_PROC_SELF)
+        snprintf(process, sizeof process, "%u", pid);
     if (tid)
-        snprintf(path.text, sizeof path.text, "proc/%u/task/%u/%s", pid, tid, file);
+        snprintf(path.text, sizeof path.text, "proc/%s/task/%u/%s", process, tid, file);
     else
-        snprintf(path.text, sizeof path.text, "proc/%u/%s", pid, file);
+        snprintf(path.text, sizeof path.text, "proc/%s/%s", process, file);
     return path;
+}
+
+int op_proc_open(int root, uint32_t pid, const char *file, int flags)
+{
+    int fd = openat(root, proc_path(pid, 0, file).text, flags | O_CLOEXEC);
+    return fd < 0 ? -errno : fd;
+}
+
+int op_proc_read_memory(uint32_t tid, uint64_t address, void *bytes, size_t size)
+{
+    struct iovec ours = {bytes, size}, theirs = {(void *)(uintptr_t)address, size};
+    ssize_t copied = process_vm_readv((pid_t)tid, &ours, 1, &theirs, 1, 0);
+    if (copied < 0)
+        return -errno;
+    return (size_t)copied == size ? 0 : -EFAULT;
 }
 
 static int compare_ids(const void *a, const void *b)
@@ -114,51 +133,20 @@ int op_proc_stat(int root, uint32_t pid, uint32_t tid, struct op_proc_stat *stat
 }
 
 struct maps_reading {
-    void (*visit)(void *context, const struct op_mmap *mapping);
+    op_mapping_visitor *visit;
     void *context;
-    bool any;
+    bool with_data;
+    bool any_line;
+    uint32_t thread; /* the one whose folder had the lines */
 };
-
-static bool take_hex_pair(char **rest, char separator, uint64_t *first, uint64_t *second)
-{
-    const char *word = op_take_word(rest), *middle = strchr(word, separator);
-    return middle && op_parse_hex(word, (size_t)(middle - word), first) &&
-           op_parse_hex(middle + 1, strlen(middle + 1), second);
-}
-
-/* The maps file escapes newlines and nothing else; an mmap record escapes nothing. */
-static void restore_newlines(char *path)
-{
-    while ((path = strstr(path, "\\012"))) {
-        *path++ = '\n';
-        memmove(path, path + 3, strlen(path + 3) + 1);
-    }
-}
-
-enum op_maps_line op_parse_maps_line(char *line, struct op_mmap *mapping)
-{
-    uint64_t major, minor;
-    *mapping = (struct op_mmap){0};
-    if (!take_hex_pair(&line, '-', &mapping->start, &mapping->end))
-        return OP_MAPS_MALFORMED;
-    bool executable = strpbrk(op_take_word(&line), "xX") != NULL;
-    if (!op_take_hex(&line, &mapping->offset) || !take_hex_pair(&line, ':', &major, &minor) ||
-        !op_take_decimal(&line, &mapping->inode) || mapping->start >= mapping->end)
-        return OP_MAPS_MALFORMED;
-    mapping->major = (uint32_t)major;
-    mapping->minor = (uint32_t)minor;
-    line += strspn(line, " \t");
-    restore_newlines(line);
-    mapping->path = line;
-    return executable ? OP_MAPS_CODE : OP_MAPS_DATA;
-}
 
 static int visit_mapping(void *context, char *line)
 {
     struct maps_reading *reading = context;
     struct op_mmap mapping;
-    reading->any = true;
-    if (op_parse_maps_line(line, &mapping) == OP_MAPS_CODE)
+    reading->any_line = true;
+    if (op_parse_maps_line(line, &mapping) != OP_MAPS_MALFORMED &&
+        (reading->with_data || !mapping.is_data))
         reading->visit(reading->context, &mapping);
     return 0;
 }
@@ -181,18 +169,31 @@ static bool ask_for_maps(int root, uint32_t pid, uint32_t tid, void *context)
 {
     struct maps_reading *reading = context;
     op_visit_lines(root, proc_path(pid, tid, "maps").text, visit_mapping, reading);
-    return reading->any;
+    if (reading->any_line)
+        reading->thread = tid;
+    return reading->any_line;
 }
 
-int op_proc_maps(int root, uint32_t pid,
-                 void (*visit)(void *context, const struct op_mmap *mapping), void *context)
+static int read_maps(int root, uint32_t pid, struct maps_reading *reading)
 {
-    struct maps_reading reading = {visit, context, false};
-    int status = op_visit_lines(root, proc_path(pid, 0, "maps").text, visit_mapping, &reading);
-    if (reading.any)
+    int status = op_visit_lines(root, proc_path(pid, 0, "maps").text, visit_mapping, reading);
+    if (reading->any_line)
         return status;
-    int others = ask_other_threads(root, pid, ask_for_maps, &reading);
+    int others = ask_other_threads(root, pid, ask_for_maps, reading);
     return others == -ENOENT ? status : others;
+}
+
+int op_proc_maps(int root, uint32_t pid, op_mapping_visitor *visit, void *context)
+{
+    return read_maps(root, pid, &(struct maps_reading){.visit = visit, .context = context});
+}
+
+int op_proc_all_maps(int root, uint32_t *pid, op_mapping_visitor *visit, void *context)
+{
+    struct maps_reading reading = {visit, context, .with_data = true, .thread = *pid};
+    int status = read_maps(root, *pid, &reading);
+    *pid = reading.thread;
+    return status;
 }
 
 static int read_exe(int root, uint32_t pid, uint32_t tid, struct op_buffer *path)

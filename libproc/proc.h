@@ -1,12 +1,26 @@
-/* What /proc says of processes. `root` is a descriptor of "/", or of a test's stand-in for it. */
+/*
+ * What /proc says of processes. `root` is a descriptor of "/", or of a test's stand-in for it.
+ * Every function fails with a negative errno.
+ */
 #ifndef LIBPROC_PROC_H
 #define LIBPROC_PROC_H
 
-#include "libkernel/perf/record.h"
 #include "libproc/id_list.h"
+#include "libproc/mapping.h"
 #include "libutil/buffer.h"
 
-/* These replace the list, in rising order; free it with OP_ARRAY_FREE. 0 or a negative errno. */
+/* Given as a pid, this stands for the caller, in whichever pid namespace /proc was mounted. */
+#define OP_PROC_SELF UINT32_C(0x80000000)
+
+/*
+ * Returns a descriptor of /proc/PID/FILE. That of "mem" stays bound to one address space, even if
+ * the pid is reused, and can be handed to a process without privileges.
+ */
+int op_proc_open(int root, uint32_t pid, const char *file, int flags);
+/* Copies all `size` bytes from a thread's memory without stopping it, in one system call. */
+int op_proc_read_memory(uint32_t tid, uint64_t address, void *bytes, size_t size);
+
+/* These replace the list's content, in rising order. Free the list with OP_ARRAY_FREE. */
 int op_proc_pids(int root, struct op_id_list *pids);
 int op_proc_tids(int root, uint32_t pid, struct op_id_list *tids);
 
@@ -19,20 +33,16 @@ struct op_proc_stat {
     uint64_t layout; /* a hash of where its code and stack begin: fork keeps it, exec changes it */
 };
 
-/* Of the whole process if `tid` is 0. */
+/* Describes one thread, or the whole process if `tid` is 0. */
 int op_proc_stat(int root, uint32_t pid, uint32_t tid, struct op_proc_stat *stat);
 
-enum op_maps_line {
-    OP_MAPS_MALFORMED,
-    OP_MAPS_DATA,
-    OP_MAPS_CODE
-};
+/* The mapping and its path last only for the call. */
+typedef void op_mapping_visitor(void *context, const struct op_mmap *mapping);
 
-/* Takes a line of /proc/PID/maps apart, in place. The mapping's path points into it. */
-enum op_maps_line op_parse_maps_line(char *line, struct op_mmap *mapping);
-/* Visits the executable mappings, also of a process whose first thread has ended. */
-int op_proc_maps(int root, uint32_t pid,
-                 void (*visit)(void *context, const struct op_mmap *mapping), void *context);
+/* Visits the executable mappings in address order, even if the first thread has ended. */
+int op_proc_maps(int root, uint32_t pid, op_mapping_visitor *visit, void *context);
+/* Visits data too. If the first thread has ended, `*pid` becomes the id of one that has not. */
+int op_proc_all_maps(int root, uint32_t *pid, op_mapping_visitor *visit, void *context);
 /* Replace the buffer's content. The cgroup is the unified one, else the most telling version 1
  * path. */
 int op_proc_exe(int root, uint32_t pid, struct op_buffer *path);

@@ -57,13 +57,23 @@ int op_jit_find_as(const struct op_proc_owner *owner, int root, const char *path
     flags |= O_PATH | O_CLOEXEC;
     struct open_how how = {.flags = (uint64_t)flags,
                            .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-    become(owner);
+    if (owner)
+        become(owner);
     int fd = (int)syscall(SYS_openat2, root, path, &how, sizeof how);
     if (fd < 0 && (errno == ENOSYS || errno == EPERM || errno == EAGAIN))
         fd = walk(root, path, flags);
     int result = fd < 0 ? -errno : fd;
-    come_back();
+    if (owner)
+        come_back();
     return result;
+}
+
+int op_reopen_for_reading(int found)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", found);
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    return fd < 0 ? -errno : fd;
 }
 
 /* These call their files regular, but reading one can block, or consume something. */
@@ -91,13 +101,9 @@ int op_jit_open_as(const struct op_proc_owner *owner, int found, const struct st
     if (status->st_uid != owner->uid && status->st_uid != 0)
         return -EPERM;
 
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", found);
     int result = -EACCES;
-    if (become(owner) || status->st_uid == owner->uid || (status->st_mode & S_IROTH)) {
-        int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-        result = fd < 0 ? -errno : fd;
-    }
+    if (become(owner) || status->st_uid == owner->uid || (status->st_mode & S_IROTH))
+        result = op_reopen_for_reading(found);
     come_back();
     *reason = result == -EACCES ? "the process's user may not read it" : "it cannot be opened";
     return result;

@@ -13,8 +13,13 @@
 /* For good: call it once on each thread that opens files. */
 void op_jit_drop_groups(void);
 
-/* An O_PATH descriptor of `path`, in which no link leads out of `root`. `flags` are open()'s. */
+/*
+ * Returns an O_PATH descriptor of `path`, in which no link leads out of `root`. `flags` are
+ * open()'s. With a NULL `owner`, it uses our own credentials.
+ */
 int op_jit_find_as(const struct op_proc_owner *owner, int root, const char *path, int flags);
+/* Opens the file that an O_PATH descriptor stands for, with the caller's credentials. */
+int op_reopen_for_reading(int found);
 /*
  * Opens for reading what the O_PATH descriptor `found`, of that `status`, stands for, if it is a
  * regular file of the owner's or root's. On failure `*reason` says why not.

@@ -6,6 +6,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "libproc/launch.h"
 #include "libquery/times.h"
 #include "libutil/clock.h"
 #include "libutil/text.h"
@@ -89,14 +90,10 @@ static bool parse_range(const char *text, uint64_t *low, uint64_t *high)
 /* As a shell would, so that "python3" finds the python3.11 that was sampled. */
 static char *find_file(const char *name)
 {
-    char *found = realpath(name, NULL);
-    const char *folders = strchr(name, '/') ? NULL : getenv("PATH");
-    while (!found && folders && *folders) {
-        char path[PATH_MAX];
-        int length = (int)strcspn(folders, ":");
-        if (snprintf(path, sizeof path, "%.*s/%s", length, folders, name) < PATH_MAX)
-            found = realpath(path, NULL);
-        folders += length + (folders[length] == ':');
+    char *found = realpath(name, NULL), *program;
+    if (!found && !op_find_program(name, &program, NULL)) {
+        found = realpath(program, NULL);
+        free(program);
     }
     return found;
 }

@@ -69,14 +69,6 @@ static void release_opener(struct op_opener *opener)
     free(opener);
 }
 
-size_t op_mapped_path_length(const char *path)
-{
-    static const char mark[] = " (deleted)";
-    size_t length = strlen(path), mark_length = sizeof mark - 1;
-    return length > mark_length && !strcmp(path + length - mark_length, mark) ? length - mark_length
-                                                                              : length;
-}
-
 struct op_file *op_file_create(struct op_opener *opener, uint32_t user,
                                const struct op_mmap *mapping)
 {

@@ -36,9 +36,6 @@ int op_opener_start(int root, struct op_opener **result);
 /* It is freed with its last file, or never if a thread is stuck. */
 void op_opener_stop(struct op_opener *opener);
 
-/* The length of a mapping's path without the kernel's " (deleted)". */
-size_t op_mapped_path_length(const char *path);
-
 struct op_file *op_file_create(struct op_opener *opener, uint32_t user,
                                const struct op_mmap *mapping);
 struct op_file *op_file_retain(struct op_file *file);

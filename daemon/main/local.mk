@@ -12,4 +12,4 @@ bin_PROGRAMS += bin/oprofiled bin/operf
 bin_oprofiled_LDADD = $(RECORDER_LIBS)
 bin_oprofiled_SOURCES = daemon/main/oprofiled.c daemon/main/detach.c daemon/main/detach.h
 bin_operf_LDADD = $(RECORDER_LIBS)
-bin_operf_SOURCES = daemon/main/operf.c daemon/main/child.c daemon/main/child.h
+bin_operf_SOURCES = daemon/main/operf.c

@@ -1,11 +1,16 @@
 #include <inttypes.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
 #include "daemon/feeds/jit/follower.h"
 #include "daemon/feeds/jit/launch.h"
-#include "daemon/main/child.h"
 #include "daemon/main/recorder.h"
+#include "libproc/launch.h"
+#include "libutil/clock.h"
+
+/* A command that outlasts the signal that ended its recording by this long is sent SIGTERM. */
+#define INTERRUPT_TIMEOUT (2 * OP_SECOND)
 
 #define OLD_FLAG(name, letter)                                                                     \
     {                                                                                              \
@@ -119,6 +124,45 @@ static struct op_jit_launch *prepare_runtimes(void)
     return launch;
 }
 
+static bool ends_soon(const struct op_child *child)
+{
+    for (uint64_t deadline = op_now() + INTERRUPT_TIMEOUT; op_now() < deadline; usleep(2000)) {
+        siginfo_t info = {0};
+        if (waitid(P_PID, (id_t)child->pid, &info, WEXITED | WNOHANG | WNOWAIT) || info.si_pid)
+            return true;
+    }
+    return false;
+}
+
+/* Passes on the signal that ended the recording, and insists if the command outlasts it. */
+static void interrupt_command(const struct op_child *child, int signal, bool has_had_it)
+{
+    if (!has_had_it)
+        kill(child->pid, signal);
+    if (ends_soon(child))
+        return;
+    /* The profile is safe by now, so one more signal may simply end us. */
+    sigset_t ending;
+    sigemptyset(&ending);
+    sigaddset(&ending, SIGINT);
+    sigaddset(&ending, SIGTERM);
+    op_notice("the command is still running; sent it SIGTERM, and waiting for it");
+    kill(child->pid, SIGTERM);
+    sigprocmask(SIG_UNBLOCK, &ending, NULL);
+}
+
+/* Returns the command's exit status as a shell would. */
+static int wait_for_command(struct op_child *child)
+{
+    int status;
+    struct op_error error;
+    if (TEMP_FAILURE_RETRY(waitpid(child->pid, &status, 0)) < 0)
+        op_die("cannot wait for the command: %m");
+    if (op_child_await_exec(child, &error))
+        op_notice("%s", error.text);
+    return op_exit_status(status);
+}
+
 /* `child` is NULL without a command. Returns the exit status. */
 static int profile(const struct request *request, struct op_child *child)
 {
@@ -146,8 +190,8 @@ static int profile(const struct request *request, struct op_child *child)
     if (failure)
         op_notice("%s", error.text);
     if (child && outcome.signal)
-        op_child_interrupt(child, outcome.signal, outcome.from_terminal);
-    int status = child ? op_child_wait(child) : EXIT_SUCCESS;
+        interrupt_command(child, outcome.signal, outcome.from_terminal);
+    int status = child ? wait_for_command(child) : EXIT_SUCCESS;
     if (!failure)
         report_outcome(&request->flags, &outcome);
     return failure && !status ? EXIT_FAILURE : status;
@@ -155,13 +199,23 @@ static int profile(const struct request *request, struct op_child *child)
 
 static int profile_command(struct request *request)
 {
-    op_child_check(request->command[0]);
+    char *path;
+    struct op_error error;
+    int failure = op_find_program(request->command[0], &path, &error);
+    if (failure) {
+        op_notice("%s", error.text);
+        return op_cannot_run_status(failure);
+    }
     struct op_jit_launch *launch = request->jit ? prepare_runtimes() : NULL;
-    struct op_child child;
-    op_child_fork(&child, request->command, launch ? op_jit_launch_environment(launch) : environ);
+    struct op_child child = {.path = path,
+                             .arguments = request->command,
+                             .environment = launch ? op_jit_launch_environment(launch) : NULL};
+    if (op_child_fork(&child, &error))
+        op_die("%s", error.text);
     *(uint32_t *)op_must(OP_ARRAY_PUSH(&request->flags.pids)) = (uint32_t)child.pid;
     int status = profile(request, &child);
     op_jit_launch_finish(launch);
+    free(path);
     return status;
 }
 

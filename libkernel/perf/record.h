@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "libproc/mapping.h"
+
 enum op_record_type {
     OP_RECORD_SAMPLE,
     OP_RECORD_MMAP, /* executable mappings only */
@@ -35,15 +37,6 @@ struct op_sample {
     const uint64_t *registers;
     const uint8_t *stack;
     uint32_t stack_size; /* the bytes that were really copied */
-};
-
-struct op_mmap {
-    uint64_t start, end, offset;
-    uint32_t major, minor;
-    uint64_t inode, generation; /* all four are 0 for anonymous memory, or if unknown */
-    const uint8_t *build_id;    /* in their place, in some recorded files */
-    uint32_t build_id_size;
-    const char *path; /* as the kernel spells it: "//anon", "[vdso]", "/x (deleted)"; may be "" */
 };
 
 /* Nanoseconds since the event's previous OP_RECORD_TIMES. A pair that was not measured is 0. */

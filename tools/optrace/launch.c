@@ -1,15 +1,14 @@
 #include "tools/optrace/launch.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "libproc/launch.h"
 #include "libutil/array.h"
 #include "libutil/clock.h"
-#include "libutil/io.h"
 #include "libutil/private_file.h"
 
 #define TRACER "liboptrace.so"
@@ -54,34 +53,16 @@ pid_t op_launch_traced(const char *path, const char **words, const char *table_p
     int result = set_environment(table_path, error);
     if (result)
         return result;
-    int failure[2];
-    if (pipe2(failure, O_CLOEXEC))
-        return op_fail(error, -errno, "cannot start %s: %m", path);
-
     sigset_t watched = watched_signals(), old_mask;
     sigprocmask(SIG_BLOCK, &watched, &old_mask);
-    /* If it came to us ignored, there would be no status to wait for. */
-    sighandler_t old_handler = signal(SIGCHLD, SIG_DFL);
-    pid_t child = fork();
-    int code = errno;
-    if (!child) {
-        signal(SIGCHLD, old_handler);
-        sigprocmask(SIG_SETMASK, &old_mask, NULL);
-        execvp(path, (char **)words);
-        code = errno;
-        op_write_all(failure[1], &code, sizeof code);
-        _exit(127);
-    }
+    struct op_child child = {.path = path, .arguments = words, .signal_mask = &old_mask};
+    if ((result = op_child_fork(&child, error)))
+        return result;
     signal(SIGPIPE, SIG_IGN);
-    close(failure[1]);
-    bool failed = child < 0 || read(failure[0], &code, sizeof code) == sizeof code;
-    close(failure[0]);
-    if (!failed)
-        return child;
-    if (child > 0)
-        waitpid(child, NULL, 0);
-    return op_fail(error, -code, "cannot run %s: %m%s", path,
-                   code == ENOENT ? "; its ELF interpreter is not installed" : "");
+    op_child_release(&child);
+    if ((result = op_child_await_exec(&child, error)))
+        waitpid(child.pid, NULL, 0);
+    return result ?: child.pid;
 }
 
 int op_wait_traced(pid_t child, struct op_call_printer *printer)

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "libproc/launch.h"
 #include "libutil/clock.h"
 #include "tools/optrace/launch.h"
 #include "tools/optrace/program.h"
@@ -146,7 +147,7 @@ static int dump(const struct options *options)
 static int cannot_run(int code, const struct op_error *error)
 {
     op_notice("%s", error->text);
-    return code == -ENOENT ? 127 : 126;
+    return op_cannot_run_status(code);
 }
 
 static int run(struct options *options, const char *path, const char **words)

@@ -11,47 +11,11 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "libproc/launch.h"
+
 /* The kernel's limits. */
 #define SCRIPT_LINE_BYTES 256
 #define SCRIPT_NESTING 4
-
-static int check_executable(const char *path)
-{
-    struct stat status;
-    if (stat(path, &status))
-        return -errno;
-    if (!S_ISREG(status.st_mode))
-        return S_ISDIR(status.st_mode) ? -EISDIR : -EACCES;
-    return access(path, X_OK) ? -errno : 0;
-}
-
-int op_find_program(const char *command, char **path, struct op_error *error)
-{
-    if (strchr(command, '/')) {
-        int result = check_executable(command);
-        if (result)
-            return op_fail(error, result, "cannot run %s: %m", command);
-        *path = strdup(command);
-        return *path ? 0 : op_fail_memory(error);
-    }
-
-    const char *folders = getenv("PATH");
-    bool is_denied = false;
-    for (const char *folder = folders ? folders : "/bin:/usr/bin"; folder;) {
-        int length = (int)strcspn(folder, ":");
-        if (asprintf(path, "%.*s%s/%s", length, folder, length ? "" : ".", command) < 0)
-            return op_fail_memory(error);
-        int result = check_executable(*path);
-        if (!result)
-            return 0;
-        is_denied |= result == -EACCES && !access(*path, F_OK);
-        free(*path);
-        folder = folder[length] ? folder + length + 1 : NULL;
-    }
-    if (is_denied)
-        return op_fail(error, -EACCES, "cannot run %s: %m", command);
-    return op_fail(error, -ENOENT, "%s is not in PATH: check the name, or give its path", command);
-}
 
 /* The loader ignores a preloaded library when a program gains privileges. */
 static int check_privileges(const char *path, struct op_error *error)
@@ -122,7 +86,7 @@ static int check_file(const char *path, unsigned nesting, struct op_error *error
     interpreter[strcspn(interpreter, " \t\n")] = '\0';
     if (!*interpreter || nesting == SCRIPT_NESTING)
         return 0;
-    result = check_executable(interpreter);
+    result = op_check_executable(interpreter);
     if (result)
         return op_fail(error, result, "cannot run %s, the interpreter of %s: %m", interpreter,
                        path);

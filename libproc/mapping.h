@@ -1,0 +1,30 @@
+/* One mapping of a process, as the kernel's records and /proc/PID/maps both describe it. */
+#ifndef LIBPROC_MAPPING_H
+#define LIBPROC_MAPPING_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct op_mmap {
+    uint64_t start, end, offset;
+    uint32_t major, minor;
+    uint64_t inode, generation; /* all four are 0 for anonymous memory, or if unknown */
+    const uint8_t *build_id;    /* some recorded files have this in place of those four */
+    uint32_t build_id_size;
+    bool is_data, is_shared; /* only /proc tells of these; the kernel's records are all of code */
+    const char *path; /* as the kernel spells it: "//anon", "[vdso]", "/x (deleted)"; may be "" */
+};
+
+enum op_maps_line {
+    OP_MAPS_MALFORMED,
+    OP_MAPS_DATA,
+    OP_MAPS_CODE
+};
+
+/* Takes a line of /proc/PID/maps apart, in place. The mapping's path points into the line. */
+enum op_maps_line op_parse_maps_line(char *line, struct op_mmap *mapping);
+/* Returns the length of a mapping's path without the " (deleted)" that the kernel may append. */
+size_t op_mapped_path_length(const char *path);
+
+#endif
