@@ -3,13 +3,14 @@ IMAGE_LIBS = libimage/libimage.la $(PROC_LIBS)
 libimage_libimage_la_LIBADD = $(DW_LIBS) $(ELF_LIBS) $(IBERTY_LIBS) $(LZMA_LIBS) $(ZLIB_LIBS) \
 	$(ZSTD_LIBS) -ldl
 libimage_libimage_la_SOURCES = \
-	libimage/dwarf/data_index.c libimage/dwarf/data_index.h \
+	libimage/elf/cfi.c libimage/elf/cfi.h \
+	libimage/elf/data_index.c libimage/elf/data_index.h \
 	libimage/dwarf/debug_file.c libimage/dwarf/debug_file.h \
 	libimage/elf/demangle.c libimage/elf/demangle.h \
 	libimage/dwarf/dwarf_file.c libimage/dwarf/dwarf_file.h \
 	libimage/dwarf/dwarf_index.c libimage/dwarf/dwarf_index.h \
-	libimage/elf/elf.c libimage/elf/elf.h libimage/elf/elf_private.h \
-	libimage/elf/frame_ranges.c libimage/elf/frame_ranges.h \
+	libimage/elf/open.c libimage/elf/read.c libimage/elf/elf.h libimage/elf/elf_private.h \
+	libimage/dwarf/frame.h \
 	libimage/elf/function_index.c libimage/elf/function_index.h \
 	libimage/dwarf/line_table.c libimage/dwarf/line_table.h \
 	libimage/elf/plt.c libimage/elf/plt.h \

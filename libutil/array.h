@@ -39,6 +39,11 @@ int op_array_reserve(void *items_pointer, size_t *capacity, size_t wanted, size_
                                       : memset(&(array)->items[(array)->count++], 0,               \
                                                sizeof *(array)->items)))
 
+/* Appends a value, which may be a compound literal, and yields 0 or -ENOMEM. */
+#define OP_ARRAY_APPEND(array, ...)                                                                \
+    (((array)->count < (array)->capacity ? 0 : OP_ARRAY_RESERVE(array, (array)->count + 1))        \
+         ?: ((array)->items[(array)->count] = (__VA_ARGS__), (array)->count++, 0))
+
 #define OP_ARRAY_SORT(array, compare)                                                              \
     ((array)->count > 1 ? qsort((array)->items, (array)->count, sizeof *(array)->items, compare)   \
                         : (void)0)

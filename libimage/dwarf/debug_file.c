@@ -19,33 +19,33 @@
 #define SYSTEM_FOLDER "/usr/lib/debug"
 
 enum {
-    MAX_LINK_SIZE = PATH_MAX,
-    MAX_UNPACKED_SIZE = 256 << 20,
+    MAX_UNPACKED_SIZE = 256 << 20, /* larger MiniDebugInfo is not used */
     CHUNK_SIZE = 1 << 14,
 };
 
 /* What a section says about another file. */
 struct link {
-    char name[MAX_LINK_SIZE];
+    char name[PATH_MAX];
     char id[OP_BUILD_ID_TEXT_SIZE];
     uint32_t checksum;
 };
 
-enum proof {
+/* How a file is known to belong to the image. */
+enum match {
     BY_BUILD_ID,
     BY_CHECKSUM,
     BY_SUPPLEMENT_ID,
 };
 
-struct hunt {
+struct lookup {
     const struct op_debug_search *search;
     const struct op_elf *image;
-    enum proof proof;
+    enum match match;
     const char *id;
     uint32_t checksum;
 
     struct op_debug_file *best;
-    bool done; /* a file with only symbols is kept, but the hunt goes on for one with DWARF */
+    bool done; /* a file with only symbols is kept, but the lookup goes on for one with DWARF */
     int status;
 };
 
@@ -75,7 +75,7 @@ static void read_id(struct op_cursor *content, uint64_t size, struct link *link)
 static bool read_link(const struct op_elf *elf, const char *section, struct link *link)
 {
     GElf_Shdr header;
-    uint8_t bytes[MAX_LINK_SIZE];
+    uint8_t bytes[PATH_MAX];
     if (!op_elf_find_section(elf, section, &header) || header.sh_size > sizeof bytes ||
         !op_elf_read(elf, header.sh_offset, bytes, header.sh_size))
         return false;
@@ -116,22 +116,22 @@ static bool is_same_file(const struct op_elf *a, const struct op_elf *b)
            first.st_ino == second.st_ino;
 }
 
-static bool is_wanted(const struct hunt *hunt, const struct op_elf *elf)
+static bool is_match(const struct lookup *lookup, const struct op_elf *elf)
 {
     struct link link;
-    if (hunt->image && is_same_file(hunt->image, elf))
+    if (lookup->image && is_same_file(lookup->image, elf))
         return false;
-    if (hunt->proof == BY_BUILD_ID)
-        return elf->build_id && !strcasecmp(elf->build_id, hunt->id);
-    if (hunt->proof == BY_CHECKSUM)
-        return has_checksum(elf, hunt->checksum);
-    return read_link(elf, ".debug_sup", &link) && !strcmp(link.id, hunt->id);
+    if (lookup->match == BY_BUILD_ID)
+        return elf->build_id && !strcasecmp(elf->build_id, lookup->id);
+    if (lookup->match == BY_CHECKSUM)
+        return has_checksum(elf, lookup->checksum);
+    return read_link(elf, ".debug_sup", &link) && !strcmp(link.id, lookup->id);
 }
 
-__attribute__((format(printf, 2, 3))) static void try_path(struct hunt *hunt, const char *format,
-                                                           ...)
+__attribute__((format(printf, 2, 3))) static void try_path(struct lookup *lookup,
+                                                           const char *format, ...)
 {
-    if (hunt->done)
+    if (lookup->done)
         return;
     char path[PATH_MAX];
     va_list arguments;
@@ -143,37 +143,39 @@ __attribute__((format(printf, 2, 3))) static void try_path(struct hunt *hunt, co
 
     struct op_debug_file file = {0};
     int status = op_elf_open_path(path, &file.elf, NULL);
-    if (!status && is_wanted(hunt, file.elf)) {
+    if (!status && is_match(lookup, file.elf)) {
         GElf_Shdr strings; /* all that a supplement may hold */
-        hunt->done =
+        lookup->done =
             op_elf_has_dwarf(file.elf) || op_elf_find_section(file.elf, ".debug_str", &strings);
-        if (hunt->done || (!hunt->best->elf && op_elf_has_symtab(file.elf))) {
-            op_debug_file_close(hunt->best);
-            *hunt->best = (struct op_debug_file){file.elf, strdup(path)};
+        if (lookup->done || (!lookup->best->elf && op_elf_has_symtab(file.elf))) {
+            op_debug_file_close(lookup->best);
+            *lookup->best = (struct op_debug_file){file.elf, strdup(path)};
             file.elf = NULL;
-            status = hunt->best->path ? 0 : -ENOMEM;
+            status = lookup->best->path ? 0 : -ENOMEM;
         }
     }
     op_debug_file_close(&file);
     if (status == -ENOMEM) {
-        hunt->status = status;
-        hunt->done = true;
+        lookup->status = status;
+        lookup->done = true;
     }
 }
 
 /* Tries an absolute path below the root, and then as it is. */
-static void try_rooted(struct hunt *hunt, const char *folder, const char *middle, const char *name)
+static void try_rooted(struct lookup *lookup, const char *folder, const char *middle,
+                       const char *name)
 {
-    if (hunt->search->root)
-        try_path(hunt, "%s/%s%s/%s", hunt->search->root, folder + (*folder == '/'), middle, name);
-    try_path(hunt, "%s%s/%s", folder, middle, name);
+    if (lookup->search->root)
+        try_path(lookup, "%s/%s%s/%s", lookup->search->root, folder + (*folder == '/'), middle,
+                 name);
+    try_path(lookup, "%s%s/%s", folder, middle, name);
 }
 
-static void try_debug_folders(struct hunt *hunt, const char *subfolder, const char *name)
+static void try_debug_folders(struct lookup *lookup, const char *subfolder, const char *name)
 {
-    for (size_t i = 0; i < hunt->search->folder_count; i++)
-        try_path(hunt, "%s%s/%s", hunt->search->folders[i], subfolder, name);
-    try_rooted(hunt, SYSTEM_FOLDER, subfolder, name);
+    for (size_t i = 0; i < lookup->search->folder_count; i++)
+        try_path(lookup, "%s%s/%s", lookup->search->folders[i], subfolder, name);
+    try_rooted(lookup, SYSTEM_FOLDER, subfolder, name);
 }
 
 static bool is_hex_id(const char *id)
@@ -183,16 +185,16 @@ static bool is_hex_id(const char *id)
            strspn(id, "0123456789abcdefABCDEF") == length;
 }
 
-static void try_build_id(struct hunt *hunt)
+static void try_build_id(struct lookup *lookup)
 {
     char name[160];
-    if (!is_hex_id(hunt->id))
+    if (!is_hex_id(lookup->id))
         return;
-    snprintf(name, sizeof name, "%.2s/%s.debug", hunt->id, hunt->id + 2);
+    snprintf(name, sizeof name, "%.2s/%s.debug", lookup->id, lookup->id + 2);
     for (char *letter = name; *letter; letter++)
         if (*letter >= 'A' && *letter <= 'F')
             *letter += 'a' - 'A';
-    try_debug_folders(hunt, "/.build-id", name);
+    try_debug_folders(lookup, "/.build-id", name);
 }
 
 /* Cuts `path` down to its folder, and returns what was its last part. */
@@ -203,19 +205,19 @@ static const char *split_path(const char *path, char folder[PATH_MAX])
     return slash ? slash + 1 : path;
 }
 
-/* Without a link, the image's own name will do, with or without ".debug". */
-static void try_near(struct hunt *hunt, const char *path, const char *link)
+/* Looks near the image for the name in its .gnu_debuglink, or else for NAME.debug and NAME. */
+static void try_near(struct lookup *lookup, const char *path, const char *link)
 {
     char folder[PATH_MAX], suffixed[PATH_MAX];
     const char *own_name = split_path(path, folder);
     snprintf(suffixed, sizeof suffixed, "%s.debug", own_name);
     const char *names[] = {link ?: suffixed, link ? NULL : own_name};
     for (size_t i = 0; i < OP_COUNT_OF(names) && names[i]; i++) {
-        try_rooted(hunt, folder, "", names[i]);
-        try_rooted(hunt, folder, "/.debug", names[i]);
+        try_rooted(lookup, folder, "", names[i]);
+        try_rooted(lookup, folder, "/.debug", names[i]);
         if (*path == '/')
-            try_debug_folders(hunt, folder, names[i]);
-        try_debug_folders(hunt, "", names[i]);
+            try_debug_folders(lookup, folder, names[i]);
+        try_debug_folders(lookup, "", names[i]);
     }
 }
 
@@ -225,7 +227,7 @@ char *op_debug_file_fetch(const char *build_id, const char *source)
     char *path = NULL;
 #ifdef HAVE_DEBUGINFOD
     const char *urls = secure_getenv("DEBUGINFOD_URLS");
-    if (!urls || !*urls || !is_hex_id(build_id))
+    if (!urls || !*urls || !is_hex_id(build_id) || (source && *source != '/'))
         return NULL;
     void *library = dlopen(DEBUGINFOD_SONAME, RTLD_NOW | RTLD_NODELETE);
     if (!library)
@@ -251,11 +253,12 @@ char *op_debug_file_fetch(const char *build_id, const char *source)
     return path;
 }
 
-static void try_servers(struct hunt *hunt)
+static void try_servers(struct lookup *lookup)
 {
-    char *path = hunt->done || hunt->search->offline ? NULL : op_debug_file_fetch(hunt->id, NULL);
+    char *path =
+        lookup->done || lookup->search->offline ? NULL : op_debug_file_fetch(lookup->id, NULL);
     if (path)
-        try_path(hunt, "%s", path);
+        try_path(lookup, "%s", path);
     free(path);
 }
 
@@ -266,52 +269,52 @@ int op_debug_file_find(const struct op_elf *image, const char *build_id, const c
     bool has_link = image && read_link(image, ".gnu_debuglink", &link);
     if (!build_id && !has_link)
         return 0;
-    struct hunt hunt = {
+    struct lookup lookup = {
         .search = search,
         .image = image,
-        .proof = build_id ? BY_BUILD_ID : BY_CHECKSUM,
+        .match = build_id ? BY_BUILD_ID : BY_CHECKSUM,
         .id = build_id,
         .checksum = has_link ? link.checksum : 0,
         .best = file,
     };
-    try_build_id(&hunt);
+    try_build_id(&lookup);
     char real_path[PATH_MAX];
     if (path)
-        try_near(&hunt, path, has_link ? link.name : NULL);
+        try_near(&lookup, path, has_link ? link.name : NULL);
     if (path && realpath(path, real_path) && strcmp(path, real_path) != 0)
-        try_near(&hunt, real_path, has_link ? link.name : NULL);
-    try_servers(&hunt);
-    return hunt.status;
+        try_near(&lookup, real_path, has_link ? link.name : NULL);
+    try_servers(&lookup);
+    return lookup.status;
 }
 
 int op_debug_file_find_supplement(const struct op_elf *owner, const char *path,
                                   const struct op_debug_search *search, struct op_debug_file *file)
 {
     struct link link;
-    struct hunt hunt = {.search = search, .image = owner, .id = link.id, .best = file};
+    struct lookup lookup = {.search = search, .image = owner, .id = link.id, .best = file};
     if (read_link(owner, ".debug_sup", &link))
-        hunt.proof = BY_SUPPLEMENT_ID;
+        lookup.match = BY_SUPPLEMENT_ID;
     else if (!read_link(owner, ".gnu_debugaltlink", &link))
         return 0;
 
     char folder[PATH_MAX], real_path[PATH_MAX];
     const char *name = split_path(link.name, folder);
     if (!strncmp(link.name, SYSTEM_FOLDER "/", sizeof SYSTEM_FOLDER))
-        try_debug_folders(&hunt, folder + strlen(SYSTEM_FOLDER), name);
+        try_debug_folders(&lookup, folder + strlen(SYSTEM_FOLDER), name);
     else if (link.name[0] == '/')
-        try_rooted(&hunt, folder, "", name);
-    try_build_id(&hunt);
+        try_rooted(&lookup, folder, "", name);
+    try_build_id(&lookup);
     if (path) {
         /* The name is relative to the file itself, not to a link to it under .build-id. */
         const char *relative = link.name[0] == '/' ? name : link.name;
         split_path(path, folder);
-        try_rooted(&hunt, folder, "", relative);
+        try_rooted(&lookup, folder, "", relative);
         split_path(realpath(path, real_path) ?: path, folder);
-        try_rooted(&hunt, folder, "", relative);
+        try_rooted(&lookup, folder, "", relative);
     }
-    try_debug_folders(&hunt, "", name);
-    try_servers(&hunt);
-    return hunt.status;
+    try_debug_folders(&lookup, "", name);
+    try_servers(&lookup);
+    return lookup.status;
 }
 
 static lzma_ret unpack_xz(const uint8_t *packed, size_t size, struct op_buffer *unpacked)
@@ -336,7 +339,7 @@ int op_debug_file_unpack(const struct op_elf *image, struct op_debug_file *file)
     uint8_t *packed;
     struct op_buffer unpacked = {0};
     int status = op_elf_load(image, op_section_extent(&header), &packed);
-    lzma_ret result = status ? LZMA_DATA_ERROR : unpack_xz(packed, header.sh_size, &unpacked);
+    lzma_ret result = packed ? unpack_xz(packed, header.sh_size, &unpacked) : LZMA_DATA_ERROR;
     if (result == LZMA_STREAM_END)
         status = op_elf_open_memory(unpacked.data, unpacked.size, &file->elf, NULL);
     free(packed);

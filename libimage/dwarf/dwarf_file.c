@@ -8,13 +8,14 @@
 
 #include <zstd.h>
 
+/* A section that claims to decompress to more than this is taken to be damaged, and is not used. */
 #define MAX_SECTION_SIZE (UINT64_C(4) << 30)
+/* This bounds the memory for a file's units, or for one unit's scopes. The rest have no code. */
+#define MAX_RANGES (1 << 24)
+/* Older ELF headers lack ELFCOMPRESS_ZSTD. */
+#define COMPRESSED_WITH_ZSTD 2
 
-enum {
-    COMPRESSED_WITH_ZSTD = 2
-};
-
-/* "info" for .debug_info and .zdebug_info; NULL for a section that is not DWARF. */
+/* Returns "info" for .debug_info and .zdebug_info, and NULL for a section that is not DWARF. */
 static const char *dwarf_name(const char *name)
 {
     if (!strncmp(name, ".debug_", 7))
@@ -207,4 +208,17 @@ void op_dwarf_file_close(struct op_dwarf_file *file)
         free(file->buffers.items[i]);
     OP_ARRAY_FREE(&file->buffers);
     *file = (struct op_dwarf_file){0};
+}
+
+int op_dwarf_add_ranges(const struct op_dwarf_file *file, Dwarf_Die *die, uint32_t owner,
+                        op_dwarf_ranges *ranges)
+{
+    size_t before = ranges->count;
+    Dwarf_Addr base, start, end;
+    for (ptrdiff_t next = 0;
+         ranges->count < MAX_RANGES && (next = dwarf_ranges(die, next, &base, &start, &end)) > 0;)
+        if (op_dwarf_is_code(file, start, end) &&
+            OP_ARRAY_APPEND(ranges, (struct op_dwarf_range){start, end, owner}))
+            return -ENOMEM;
+    return (int)(ranges->count - before);
 }

@@ -6,6 +6,14 @@
 
 #include "libimage/elf/elf_private.h"
 
+/* Addresses that belong to a compilation unit or a scope, by its number. */
+struct op_dwarf_range {
+    uint64_t start, end;
+    uint32_t owner;
+};
+
+typedef OP_ARRAY(struct op_dwarf_range) op_dwarf_ranges;
+
 struct op_dwarf_file {
     Dwarf *dwarf; /* NULL if the file's DWARF is unusable */
     struct op_cursor lines, line_strings, strings;
@@ -20,6 +28,9 @@ struct op_dwarf_file {
 /* Borrows `elf`. Returns 0 or -ENOMEM; close the file in either case. */
 int op_dwarf_file_open(const struct op_elf *elf, struct op_dwarf_file *file);
 void op_dwarf_file_close(struct op_dwarf_file *file);
+/* Appends the ranges of code that `die` covers. Returns their number, or -ENOMEM. */
+int op_dwarf_add_ranges(const struct op_dwarf_file *file, Dwarf_Die *die, uint32_t owner,
+                        op_dwarf_ranges *ranges);
 
 static inline bool op_dwarf_is_code(const struct op_dwarf_file *file, uint64_t start, uint64_t end)
 {

@@ -1,7 +1,6 @@
-/*
- * Two levels. The first lookup reads only each compilation unit's first entry, for its address
- * ranges: .debug_aranges would be quicker, but clang leaves it out, so that it is often incomplete.
- * A unit's lines and scopes are decoded when an address first falls into it.
+/* * The index has two levels. The first lookup reads the address ranges of each compilation unit
+ * from the unit's first entry. .debug_aranges would be quicker, but clang leaves it out. A unit's
+ * lines and scopes are decoded when an address first falls into it.
  */
 #include "libimage/dwarf/dwarf_index.h"
 
@@ -12,10 +11,8 @@
 #include "libimage/dwarf/scope_table.h"
 #include "libutil/sort.h"
 
-enum {
-    MAX_RANGES = 1 << 24,
-    MAX_DECODED_BYTES = 1 << 30,
-};
+/* Once the decoded units take more memory than this, all are dropped, to be decoded on demand. */
+#define MAX_DECODED_BYTES (1 << 30)
 
 struct unit {
     Dwarf_Die die;
@@ -24,15 +21,10 @@ struct unit {
     struct op_scope_table scopes;
 };
 
-struct unit_range {
-    uint64_t start, end;
-    size_t unit;
-};
-
 struct op_dwarf_index {
     struct op_dwarf_file file, supplement;
     OP_ARRAY(struct unit) units;
-    OP_ARRAY(struct unit_range) ranges; /* sorted and disjoint */
+    op_dwarf_ranges ranges; /* sorted and disjoint */
     struct op_intern paths;
     size_t decoded_bytes;
     bool listed;
@@ -40,11 +32,11 @@ struct op_dwarf_index {
 };
 
 /* libdw exits when memory runs out, unless its handler, which takes no argument, jumps away. */
-static __thread jmp_buf *way_out;
+static __thread jmp_buf *out_of_memory_target;
 
-__attribute__((noreturn)) static void leave_libdw(void)
+__attribute__((noreturn)) static void handle_out_of_memory(void)
 {
-    longjmp(*way_out, 1);
+    longjmp(*out_of_memory_target, 1);
 }
 
 static int accept_attribute(Dwarf_Attribute *attribute, void *context)
@@ -59,34 +51,17 @@ static int add_unit(struct op_dwarf_index *index, Dwarf_Die *die)
     /* Only a walk over all attributes checks that the last one fits into the section. */
     if (dwarf_getattrs(die, accept_attribute, NULL, 0) < 0)
         return 0;
-    size_t known = index->ranges.count;
-    Dwarf_Addr base, start, end;
-    for (ptrdiff_t next = 0; index->ranges.count < MAX_RANGES &&
-                             (next = dwarf_ranges(die, next, &base, &start, &end)) > 0;) {
-        if (!op_dwarf_is_code(&index->file, start, end))
-            continue;
-        struct unit_range *range = OP_ARRAY_PUSH(&index->ranges);
-        if (!range)
-            return -ENOMEM;
-        *range = (struct unit_range){start, end, index->units.count};
-    }
-    if (index->ranges.count == known)
-        return 0;
-    struct unit *unit = OP_ARRAY_PUSH(&index->units);
-    if (!unit)
-        return -ENOMEM;
-    unit->die = *die;
-    return 0;
+    int added = op_dwarf_add_ranges(&index->file, die, index->units.count, &index->ranges);
+    return added <= 0 ? added : OP_ARRAY_APPEND(&index->units, (struct unit){.die = *die});
 }
 
-/* Each unit that instantiated a template may claim its one copy. The first is the one it came from.
- */
+/* Every unit that instantiated a template may claim its code. The linker kept the first one's. */
 static void cut_overlaps(struct op_dwarf_index *index)
 {
     size_t kept = 0;
     uint64_t covered = 0;
     for (size_t i = 0; i < index->ranges.count; i++) {
-        struct unit_range range = index->ranges.items[i];
+        struct op_dwarf_range range = index->ranges.items[i];
         if (range.end <= covered)
             continue;
         range.start = OP_MAX(range.start, covered);
@@ -134,7 +109,7 @@ static int decode_unit(struct op_dwarf_index *index, struct unit *unit)
     bool is_split = !dwarf_cu_info(unit->die.cu, NULL, &type, NULL, &split, NULL, NULL, NULL) &&
                     type == DW_UT_skeleton && split.addr;
     if (is_split)
-        dwarf_new_oom_handler(dwarf_cu_getdwarf(split.cu), leave_libdw);
+        dwarf_new_oom_handler(dwarf_cu_getdwarf(split.cu), handle_out_of_memory);
 
     if (op_line_table_read(&index->file, &unit->die, &unit->lines) ||
         op_scope_table_read(&index->file, is_split ? &split : &unit->die, &unit->scopes)) {
@@ -160,18 +135,15 @@ static int add_frames(struct op_dwarf_index *index, struct unit *unit, uint64_t 
     uint32_t file = row ? row->file : UINT32_MAX;
     struct op_source_frame place = {.line = row ? row->line : 0, .column = row ? row->column : 0};
     for (;;) {
-        struct op_source_frame *frame = OP_ARRAY_PUSH(frames);
-        if (!frame || op_line_table_path(&unit->lines, file, &index->paths, &place.file))
+        const struct op_scope *scope = number ? op_scope_table_get(&unit->scopes, number) : NULL;
+        if (op_line_table_path(&unit->lines, file, &index->paths, &place.file))
             return -ENOMEM;
-        *frame = place;
-        frame->file_md5 = place.file ? unit->lines.files.items[file].md5 : NULL;
-        if (!number)
-            return 0;
-        const struct op_scope *scope = op_scope_table_get(&unit->scopes, number);
-        frame->function = scope->name;
+        place.file_md5 = place.file ? unit->lines.files.items[file].md5 : NULL;
+        place.function = scope ? scope->name : NULL;
+        int status = OP_ARRAY_APPEND(frames, place);
+        if (status || !scope || !scope->caller)
+            return status;
         number = scope->caller;
-        if (!number)
-            return 0;
         file = scope->call_file;
         place = (struct op_source_frame){.line = scope->call_line, .column = scope->call_column};
     }
@@ -188,7 +160,7 @@ static int find(struct op_dwarf_index *index, uint64_t address, op_source_frame_
     size_t count = OP_COUNT_UP_TO(&index->ranges, address);
     if (!count || address >= index->ranges.items[count - 1].end)
         return 0;
-    struct unit *unit = &index->units.items[index->ranges.items[count - 1].unit];
+    struct unit *unit = &index->units.items[index->ranges.items[count - 1].owner];
     int status = unit->decoded ? 0 : decode_unit(index, unit);
     return status ?: add_frames(index, unit, address, frames);
 }
@@ -201,14 +173,14 @@ int op_dwarf_index_find(struct op_dwarf_index *index, uint64_t address,
     if (!index->file.dwarf)
         return 0;
     jmp_buf here;
-    way_out = &here;
+    out_of_memory_target = &here;
     if (setjmp(here)) {
-        way_out = NULL;
+        out_of_memory_target = NULL;
         index->broken = true;
         return -ENOMEM;
     }
     int status = find(index, address, frames);
-    way_out = NULL;
+    out_of_memory_target = NULL;
     return status;
 }
 
@@ -222,9 +194,9 @@ int op_dwarf_index_open(const struct op_elf *elf, const struct op_elf *supplemen
         return -ENOMEM;
     }
     if (opened->file.dwarf)
-        dwarf_new_oom_handler(opened->file.dwarf, leave_libdw);
+        dwarf_new_oom_handler(opened->file.dwarf, handle_out_of_memory);
     if (opened->file.dwarf && opened->supplement.dwarf) {
-        dwarf_new_oom_handler(opened->supplement.dwarf, leave_libdw);
+        dwarf_new_oom_handler(opened->supplement.dwarf, handle_out_of_memory);
         dwarf_setalt(opened->file.dwarf, opened->supplement.dwarf);
     }
     *index = opened;

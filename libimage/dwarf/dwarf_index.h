@@ -1,20 +1,20 @@
-/* From an address to its frames, by DWARF alone. */
+/* Finds the frames at an address in DWARF alone. source.h adds the symbols and debug files. */
 #ifndef LIBIMAGE_DWARF_DWARF_INDEX_H
 #define LIBIMAGE_DWARF_DWARF_INDEX_H
 
-#include "libimage/dwarf/source.h"
+#include "libimage/dwarf/frame.h"
+#include "libimage/elf/elf.h"
 #include "libutil/array.h"
 
 struct op_dwarf_index;
 
 typedef OP_ARRAY(struct op_source_frame) op_source_frame_array;
 
-/* Borrows both files; `supplement` may be NULL. Damaged DWARF gives a poorer index. 0 or -ENOMEM.
- */
+/* Borrows both files; `supplement` may be NULL. Damage is no error. Returns 0 or -ENOMEM. */
 int op_dwarf_index_open(const struct op_elf *elf, const struct op_elf *supplement,
                         struct op_dwarf_index **index);
 void op_dwarf_index_close(struct op_dwarf_index *index);
-/* Appends the frames, innermost first. The index owns their strings. 0 or -ENOMEM. */
+/* Appends the frames, innermost first. The index owns their strings. Returns 0 or -ENOMEM. */
 int op_dwarf_index_find(struct op_dwarf_index *index, uint64_t address,
                         op_source_frame_array *frames);
 

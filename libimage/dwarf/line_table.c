@@ -1,21 +1,21 @@
 /*
- * Written by hand because libdw keeps every row with all its flags and sorts them, which takes
- * several times the time and memory, and mixes the rows of discarded functions with those of real
- * ones. Here a row is 16 bytes, rows that change nothing are dropped, and only sequences are
+ * This decoder is our own because libdw keeps every row with all its flags and sorts them, which
+ * takes several times the time and memory, and mixes the rows of discarded functions with those of
+ * real ones. Here a row is 16 bytes, rows that change nothing are dropped, and only sequences are
  * sorted.
  */
 #include "libimage/dwarf/line_table.h"
 
 #include <dwarf.h>
 
-#include "libimage/dwarf/source.h"
+#include "libimage/dwarf/frame.h"
 #include "libutil/buffer.h"
 #include "libutil/sort.h"
 
 enum {
-    MAX_FILES = (1 << 20) - 1,
-    MAX_COLUMN = (1 << 12) - 1,
-    MAX_ROWS = 1 << 26,
+    MAX_FILES = (1 << 20) - 1,  /* what fits into a row; further files have no name */
+    MAX_COLUMN = (1 << 12) - 1, /* what fits into a row; a greater column is unknown */
+    MAX_ROWS = 1 << 26,         /* bounds one unit's memory; further code has no line */
 };
 
 struct program {
@@ -82,17 +82,10 @@ static uint64_t read_field(const struct program *program, struct op_cursor *head
     }
 }
 
-typedef __typeof__(((struct op_line_table *)0)->files) entry_list;
-
-static int add_entry(entry_list *list, const char *name, uint64_t folder, const uint8_t *md5)
+static int add_entry(op_line_files *list, const char *name, uint64_t folder, const uint8_t *md5)
 {
-    if (list->count >= MAX_FILES)
-        return 0;
-    struct op_line_file *entry = OP_ARRAY_PUSH(list);
-    if (!entry)
-        return -ENOMEM;
-    *entry = (struct op_line_file){.name = name, .folder = folder, .md5 = md5};
-    return 0;
+    struct op_line_file entry = {.name = name, .folder = folder, .md5 = md5};
+    return list->count < MAX_FILES ? OP_ARRAY_APPEND(list, entry) : 0;
 }
 
 /* The GNU assembler writes zeroes for a file whose sum it was not told. */
@@ -103,9 +96,9 @@ static const uint8_t *read_md5(struct op_cursor *header)
     return !header->failed && memcmp(md5, none, OP_MD5_SIZE) != 0 ? md5 : NULL;
 }
 
-/* DWARF 5: a list describes its own fields. */
+/* In DWARF 5, a list of files or folders begins with a description of its fields. */
 static int read_described_list(const struct program *program, struct op_cursor *header,
-                               entry_list *list)
+                               op_line_files *list)
 {
     unsigned field_count = op_cursor_u8(header);
     const struct op_cursor description = *header;
@@ -204,11 +197,7 @@ static int add_row(struct op_line_table *table, const struct registers *state)
             (last->line == row.line && last->file == row.file && last->column == row.column))
             return 0;
     }
-    struct op_line_row *added = OP_ARRAY_PUSH(&table->rows);
-    if (!added)
-        return -ENOMEM;
-    *added = row;
-    return 0;
+    return OP_ARRAY_APPEND(&table->rows, row);
 }
 
 static int end_sequence(const struct program *program, struct registers *state)
@@ -216,15 +205,11 @@ static int end_sequence(const struct program *program, struct registers *state)
     struct op_line_table *table = program->table;
     size_t first = state->first_row;
     uint64_t start = first < table->rows.count ? table->rows.items[first].address : state->address;
-    if (op_dwarf_is_code(program->file, start, state->address)) {
-        struct op_line_sequence *sequence = OP_ARRAY_PUSH(&table->sequences);
-        if (!sequence)
-            return -ENOMEM;
-        *sequence =
-            (struct op_line_sequence){start, state->address, first, table->rows.count - first};
-    } else {
+    struct op_line_sequence sequence = {start, state->address, first, table->rows.count - first};
+    if (!op_dwarf_is_code(program->file, start, state->address))
         table->rows.count = first;
-    }
+    else if (OP_ARRAY_APPEND(&table->sequences, sequence))
+        return -ENOMEM;
     *state = (struct registers){.file = 1, .line = 1, .first_row = table->rows.count};
     return 0;
 }
@@ -313,7 +298,7 @@ const struct op_line_row *op_line_table_find(const struct op_line_table *table, 
     size_t count = OP_COUNT_UP_TO(&table->sequences, address);
     if (!count)
         return NULL;
-    /* Functions that the linker folded into one share an address. The first speaks for them. */
+    /* Functions that the linker folded into one share an address. The first one is used. */
     const struct op_line_sequence *sequence = &table->sequences.items[count - 1];
     while (sequence > table->sequences.items && sequence[-1].start == sequence->start &&
            address < sequence[-1].end)

@@ -5,7 +5,7 @@
 #include "libimage/dwarf/dwarf_file.h"
 #include "libutil/intern.h"
 
-/* Holds from its address up to the next row's. */
+/* A row describes the code from its address up to the next row. */
 struct op_line_row {
     uint64_t address;
     uint32_t line;
@@ -25,11 +25,13 @@ struct op_line_file {
     const char *path;   /* once it was asked for */
 };
 
+typedef OP_ARRAY(struct op_line_file) op_line_files;
+
 /* All zeroes is an empty table. Its strings belong to the DWARF file. */
 struct op_line_table {
     OP_ARRAY(struct op_line_row) rows;
     OP_ARRAY(struct op_line_sequence) sequences;
-    OP_ARRAY(struct op_line_file) folders, files;
+    op_line_files folders, files;
     const char *working_folder;
 };
 

@@ -9,19 +9,12 @@
 
 #include "libutil/sort.h"
 
-enum {
-    MAX_DEPTH = 512,
-    MAX_RANGES = 1 << 24,
-};
-
-struct range {
-    uint64_t start, end;
-    uint32_t scope;
-};
+/* This bounds the recursion on a hostile file. Scopes that are nested deeper are not found. */
+#define MAX_DEPTH 512
 
 struct walk {
     struct op_scope_table *table;
-    OP_ARRAY(struct range) ranges;
+    op_dwarf_ranges ranges;
     bool types_hold_code;
     int status;
 };
@@ -30,31 +23,13 @@ struct walk {
 static uint32_t add_scope(struct walk *walk, Dwarf_Die *die, uint32_t caller)
 {
     uint32_t number = walk->table->scopes.count + 1;
-    size_t known = walk->ranges.count;
-    Dwarf_Addr base, start, end;
-    for (ptrdiff_t next = 0; walk->ranges.count < MAX_RANGES &&
-                             (next = dwarf_ranges(die, next, &base, &start, &end)) > 0;) {
-        if (!op_dwarf_is_code(walk->table->file, start, end))
-            continue;
-        struct range *range = OP_ARRAY_PUSH(&walk->ranges);
-        if (!range) {
-            walk->status = -ENOMEM;
-            return 0;
-        }
-        *range = (struct range){start, end, number};
-    }
-    if (walk->ranges.count == known)
-        return 0;
-    struct op_scope *scope = OP_ARRAY_PUSH(&walk->table->scopes);
-    if (!scope) {
-        walk->status = -ENOMEM;
-        return 0;
-    }
-    *scope = (struct op_scope){.entry = die->addr, .caller = caller};
-    return number;
+    int added = op_dwarf_add_ranges(walk->table->file, die, number, &walk->ranges);
+    struct op_scope scope = {.entry = die->addr, .caller = caller};
+    walk->status = added <= 0 ? added : OP_ARRAY_APPEND(&walk->table->scopes, scope);
+    return added && !walk->status ? number : 0;
 }
 
-/* Notes `die` if it is a scope, which then becomes `*scope`. False if its children hold no code. */
+/* Adds `die` if it is a scope, and sets `*scope` to it. Returns whether children may hold code. */
 static bool visit(struct walk *walk, Dwarf_Die *die, uint32_t *scope)
 {
     switch (dwarf_tag(die)) {
@@ -101,18 +76,14 @@ static int add_boundary(struct op_scope_table *table, uint64_t address, uint32_t
     if (table->boundaries.count &&
         table->boundaries.items[table->boundaries.count - 1].address == address)
         table->boundaries.count--;
-    struct op_scope_boundary *boundary = OP_ARRAY_PUSH(&table->boundaries);
-    if (!boundary)
-        return -ENOMEM;
-    *boundary = (struct op_scope_boundary){address, scope};
-    return 0;
+    return OP_ARRAY_APPEND(&table->boundaries, (struct op_scope_boundary){address, scope});
 }
 
 /*
- * The ranges are sorted, with callers first at one address. The one that began last wins until it
- * ends. Those still open form a stack, which is kept in the part of the array that is done with.
+ * The ranges are sorted, with callers first at one address. The range that began last holds
+ * until it ends. Open ranges form a stack, which reuses the part of the array already read.
  */
-static int flatten(struct op_scope_table *table, struct range *ranges, size_t count)
+static int flatten(struct op_scope_table *table, struct op_dwarf_range *ranges, size_t count)
 {
     size_t open = 0;
     for (size_t i = 0; i <= count; i++) {
@@ -121,11 +92,11 @@ static int flatten(struct op_scope_table *table, struct range *ranges, size_t co
             uint64_t end = ranges[open - 1].end;
             while (open && ranges[open - 1].end <= end)
                 open--;
-            if (add_boundary(table, end, open ? ranges[open - 1].scope : 0))
+            if (add_boundary(table, end, open ? ranges[open - 1].owner : 0))
                 return -ENOMEM;
         }
         if (i < count) {
-            if (add_boundary(table, next, ranges[i].scope))
+            if (add_boundary(table, next, ranges[i].owner))
                 return -ENOMEM;
             ranges[open++] = ranges[i];
         }

@@ -13,7 +13,7 @@ struct op_scope {
     bool described;
 };
 
-/* Holds from its address up to the next one's. */
+/* `scope` is the innermost one from this address up to the next boundary. */
 struct op_scope_boundary {
     uint64_t address;
     uint64_t scope;
@@ -31,7 +31,7 @@ struct op_scope_table {
 int op_scope_table_read(const struct op_dwarf_file *file, Dwarf_Die *unit,
                         struct op_scope_table *table);
 void op_scope_table_free(struct op_scope_table *table);
-/* The number of the innermost scope, or 0. */
+/* Returns the number of the innermost scope, or 0. */
 uint32_t op_scope_table_find(const struct op_scope_table *table, uint64_t address);
 const struct op_scope *op_scope_table_get(struct op_scope_table *table, uint32_t number);
 

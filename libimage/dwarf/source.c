@@ -1,7 +1,5 @@
 #include "libimage/dwarf/source.h"
 
-#include "libimage/dwarf/data_index.h"
-#include "libimage/dwarf/debug_file.h"
 #include "libimage/dwarf/dwarf_index.h"
 #include "libimage/elf/function_index.h"
 #include "libutil/intern.h"
@@ -15,34 +13,35 @@ struct op_source {
 
     struct op_debug_file separate, embedded, supplement;
     struct op_elf *symtab_file, *dwarf_file;
-    struct op_function_index *functions; /* only if the image's own would know less */
+    struct op_function_index *functions; /* built only if the symbols are in another file */
     struct op_data_index *data;
     struct op_dwarf_index *dwarf;
     op_source_frame_array frames;
 };
 
-static bool keep(struct op_source *source, const char *text, const char **copy)
+static bool copy_string(struct op_source *source, const char *text, const char **copy)
 {
     *copy = text ? op_intern_string(&source->strings, text) : NULL;
     return !text || *copy;
 }
 
-static bool keep_search(struct op_source *source, const struct op_debug_search *search)
+static bool copy_search(struct op_source *source, const struct op_debug_search *search)
 {
     for (size_t i = 0; i < search->folder_count; i++) {
         const char **folder = OP_ARRAY_PUSH(&source->folders);
-        if (!folder || !keep(source, search->folders[i], folder))
+        if (!folder || !copy_string(source, search->folders[i], folder))
             return false;
     }
     source->search = *search;
     source->search.folders = source->folders.items;
-    return keep(source, search->root, &source->search.root);
+    return copy_string(source, search->root, &source->search.root);
 }
 
 static struct op_source *create(const char *path, const struct op_debug_search *search)
 {
     struct op_source *source = calloc(1, sizeof *source);
-    if (source && keep(source, path, &source->path) && (!search || keep_search(source, search)))
+    if (source && copy_string(source, path, &source->path) &&
+        (!search || copy_search(source, search)))
         return source;
     op_source_close(source);
     return NULL;
@@ -180,11 +179,6 @@ int op_source_data_at(struct op_source *source, uint64_t address, struct op_sour
     else if (op_data_index_find(source->data, bound, &variable, &unused) && variable.start == bound)
         data->name = variable.name;
     return status == -ENOMEM ? status : data->name ? 0 : -ENOENT;
-}
-
-char *op_source_fetch(const char *build_id, const char *file)
-{
-    return *file == '/' ? op_debug_file_fetch(build_id, file) : NULL;
 }
 
 static int open_dwarf(struct op_source *source)

@@ -18,7 +18,7 @@ static void erase(char *from, const char *to)
     memmove(from, to, strlen(to) + 1);
 }
 
-/* `replacement` is never the longer one. */
+/* Works in place, so `replacement` must not be longer than `pattern`. */
 static void replace_all(char *text, const char *pattern, const char *replacement)
 {
     size_t length = strlen(replacement);
@@ -29,7 +29,7 @@ static void replace_all(char *text, const char *pattern, const char *replacement
     }
 }
 
-/* What follows the template argument list that opens at `text`, or NULL. */
+/* Returns what follows the template argument list that opens at `text`, or NULL. */
 static char *skip_arguments(char *text)
 {
     for (int depth = 0; *text; text++) {
@@ -40,7 +40,7 @@ static char *skip_arguments(char *text)
     return NULL;
 }
 
-/* Whether the argument that ends at `comma` belongs to a template of the standard library. */
+/* Tells whether the argument that ends at `comma` belongs to a template of the standard library. */
 static bool is_in_standard_template(const char *text, const char *comma)
 {
     const char *at = comma;

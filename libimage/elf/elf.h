@@ -1,6 +1,6 @@
-/*
- * One ELF file: its segments, build id and function symbols. The file is read, never mapped, so it
- * may shrink or be hostile. Addresses are link-time ones. Not thread-safe.
+/* * One ELF file, or "image": its segments, build id and symbols. The file is read and never
+ * mapped, so it may shrink or be hostile. Addresses are link-time ones. An image is not
+ * thread-safe. open.c, read.c and the symbol_*.c files implement this interface.
  */
 #ifndef LIBIMAGE_ELF_ELF_H
 #define LIBIMAGE_ELF_ELF_H
@@ -14,7 +14,7 @@
 struct op_elf;
 struct Elf;
 
-/* The image keeps a duplicate of `fd`. -ENOEXEC if it is not ELF. */
+/* The image keeps a duplicate of `fd`. Returns -ENOEXEC if the file is not ELF. */
 int op_elf_open(int fd, struct op_elf **elf, struct op_error *error);
 /* Never waits on a FIFO or opens a device. The error names the path. */
 int op_elf_open_path(const char *path, struct op_elf **elf, struct op_error *error);
@@ -22,9 +22,9 @@ int op_elf_open_path(const char *path, struct op_elf **elf, struct op_error *err
 int op_elf_open_memory(const void *bytes, size_t size, struct op_elf **elf, struct op_error *error);
 void op_elf_close(struct op_elf *elf);
 
-/* libelf's handle, which the image owns. */
+/* Returns libelf's handle, which the image owns. */
 struct Elf *op_elf_handle(struct op_elf *elf);
-/* Lower-case hex, or NULL. The image owns it. */
+/* Returns the build id in lower-case hex, which the image owns, or NULL. */
 const char *op_elf_build_id(const struct op_elf *elf);
 
 enum {
@@ -38,7 +38,7 @@ struct op_elf_segment {
     bool executable;
 };
 
-/* The PT_LOAD segments, in the file's order. The image owns them. */
+/* Returns the PT_LOAD segments, in the file's order. The image owns them. */
 const struct op_elf_segment *op_elf_segments(const struct op_elf *elf, size_t *count);
 /* Convert between file offsets and addresses. An executable segment wins where two share bytes. */
 bool op_elf_address_of(const struct op_elf *elf, uint64_t offset, uint64_t *address);
@@ -60,9 +60,9 @@ struct op_elf_function {
  */
 int op_elf_function_at(struct op_elf *elf, uint64_t address, struct op_elf_function *function);
 
-/* True if the file ends before its section headers do, as after an interrupted copy. */
+/* Returns true if the file ends before its section headers do, as after an interrupted copy. */
 bool op_elf_is_cut_short(const struct op_elf *elf);
-/* False for a file that was stripped down to its exported names. */
+/* Returns false for a file that was stripped down to its exported names. */
 bool op_elf_has_symtab(struct op_elf *elf);
 
 struct op_elf_symbol {
@@ -77,12 +77,10 @@ struct op_elf_symbol {
  * are not found. Reads the tables anew each time. Returns 0, -ENOENT or -ENOMEM.
  */
 int op_elf_find_symbol(struct op_elf *elf, const char *name, struct op_elf_symbol *symbol);
-/* The same for a name that the compiler changed: "vm::run", "vm::run(int)", "f" for f.lto_priv.0.
- */
+/* Finds one by its name in the source: "vm::run", "vm::run(int)", or "f" for f.lto_priv.0. */
 int op_elf_find_source_name(struct op_elf *elf, const char *name, struct op_elf_symbol *symbol);
 
-/* Copies bytes of the file. False if they are not all there, or if it was rewritten since opening.
- */
+/* Copies bytes of the file. Fails if some are missing, or if the file has been rewritten. */
 bool op_elf_read(const struct op_elf *elf, uint64_t offset, void *bytes, size_t size);
 
 struct op_elf_code {
@@ -92,7 +90,7 @@ struct op_elf_code {
 
 /* Finds the machine code at an address. A debug file has the addresses, but as a rule no code. */
 bool op_elf_find_code(const struct op_elf *elf, uint64_t address, struct op_elf_code *code);
-/* An EM_ number. */
+/* Returns the EM_ number of the file's architecture. */
 unsigned op_elf_machine(const struct op_elf *elf);
 
 #endif

@@ -1,4 +1,4 @@
-/* What the files of libimage know about an op_elf, and nobody else. */
+/* The inside of an op_elf, and the ways to read it that only libimage may use. See read.c. */
 #ifndef LIBIMAGE_ELF_ELF_PRIVATE_H
 #define LIBIMAGE_ELF_ELF_PRIVATE_H
 
@@ -12,8 +12,8 @@
 struct op_function_index;
 
 struct op_elf {
-    int fd;         /* or -1, with `bytes` */
-    uint8_t *bytes; /* the whole file */
+    int fd;         /* -1 for an image in memory */
+    uint8_t *bytes; /* all of an image in memory; otherwise NULL */
     uint64_t size;
     struct timespec modified;
 
@@ -28,7 +28,7 @@ struct op_elf {
     struct op_function_index *functions;
 };
 
-/* False once the file was written to, so that what we know of it is about another one. */
+/* Returns false once the file has been written to, since our headers may then be out of date. */
 bool op_elf_is_unchanged(const struct op_elf *elf);
 
 /* A part of the file. */
@@ -36,13 +36,13 @@ struct op_extent {
     uint64_t offset, size;
 };
 
-/*
- * Reads `extent` into memory that the caller frees, with a NUL after it. libelf would keep it until
- * the end. Returns 0, -ENOMEM, or -ENOENT if the extent is empty, unreadable or absurdly large.
+/* * Reads `extent` into memory that the caller frees, with a NUL after it; libelf would keep it
+ * until closing. `*bytes` is NULL if the extent is empty, unreadable or too large. Returns 0 or
+ * -ENOMEM.
  */
 int op_elf_load(const struct op_elf *elf, struct op_extent extent, uint8_t **bytes);
 
-/* Walks a table of fixed-size entries through a small window. Start with the first three fields. */
+/* Reads a table of fixed-size entries through a small buffer. Set the first three fields. */
 struct op_elf_table_reader {
     const struct op_elf *elf;
     struct op_extent left;
@@ -56,9 +56,9 @@ bool op_elf_table_next(struct op_elf_table_reader *reader, struct op_cursor *ent
 const char *op_elf_next_section(const struct op_elf *elf, Elf_Scn **section, GElf_Shdr *header);
 /* Finds a section that has content in the file. */
 Elf_Scn *op_elf_find_section(const struct op_elf *elf, const char *name, GElf_Shdr *header);
-/* From `address` to the end of its segment's content; empty if no segment holds it. */
+/* Returns the file's bytes from `address` to the end of its segment, or an empty extent. */
 struct op_extent op_elf_extent_from(const struct op_elf *elf, uint64_t address);
-/* The value of a tag in the dynamic section, or 0. */
+/* Returns the value of a tag in the dynamic section, or 0. */
 uint64_t op_elf_dynamic_value(const struct op_elf *elf, uint64_t tag);
 
 static inline struct op_extent op_section_extent(const GElf_Shdr *header)

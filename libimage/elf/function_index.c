@@ -3,24 +3,26 @@
  * hundred. So the index keeps 16 bytes for each symbol and leaves the names in the file: they are
  * read, and one of a function's aliases is chosen, when an address first falls into it.
  *
- * Building it is a row of passes over one sorted array: collect symbols and PLT stubs, settle the
- * sizes, cut functions where others lie inside them, and fill the gaps from unwind data.
+ * The index is built in passes over one sorted array: collect the symbols and PLT stubs, infer
+ * missing sizes, cut functions where others lie inside them, and fill the gaps from .eh_frame.
  */
 #include "libimage/elf/function_index.h"
 
-#include "libimage/elf/frame_ranges.h"
+#include "libimage/elf/cfi.h"
 #include "libimage/elf/plt.h"
 #include "libimage/elf/symbol_table.h"
 #include "libutil/buffer.h"
 #include "libutil/intern.h"
 #include "libutil/sort.h"
 
+/* These bound the memory and time that a hostile file costs. Code past them has no name. */
 enum {
-    MAX_SYMBOLS = 1 << 22,
+    MAX_SYMBOLS = 1 << 22, /* also of functions in .eh_frame */
+    MAX_EH_FRAME_SIZE = 64 << 20,
     MAX_FUNCTION_SIZE = (1 << 26) - 1,
-    MAX_ALIASES = 64,
-    MAX_NESTING = 16,
-    MAX_NAME_LENGTH = 1 << 16,
+    MAX_NESTING = 16,          /* of functions that lie inside each other */
+    MAX_ALIASES = 64,          /* a function's further names are not considered */
+    MAX_NAME_LENGTH = 1 << 16, /* a longer name is cut */
     /* A string table this small is kept, so that its names outlive an overwritten file. */
     SMALL_STRINGS_SIZE = 32 << 10,
 };
@@ -37,11 +39,17 @@ struct symbol {
     uint32_t size : 26;
     uint32_t table : 1;
     uint32_t binding : 2;
-    uint32_t typed : 1; /* declared a function, and no mere label */
+    uint32_t typed : 1; /* declared as a function, unlike a label */
     uint32_t stub : 1;
 };
 
 typedef OP_ARRAY(struct symbol) symbol_array;
+
+struct range {
+    uint64_t start, end;
+};
+
+typedef OP_ARRAY(struct range) range_array;
 
 /* All or part of the function that begins at `entry`. */
 struct piece {
@@ -54,7 +62,7 @@ struct op_function_index {
     struct op_symbol_table tables[OP_SYMBOL_TABLE_KINDS];
     uint8_t *small_strings[OP_SYMBOL_TABLE_KINDS];
 
-    /* All sorted and disjoint, but that aliases stand side by side. */
+    /* Each array is sorted and free of overlaps, except that aliases stand side by side. */
     symbol_array symbols;
     OP_ARRAY(struct piece) remainders; /* what follows a function that lies inside another */
     OP_ARRAY(struct piece) nameless;
@@ -65,7 +73,7 @@ struct op_function_index {
 
 struct builder {
     struct op_function_index *index;
-    op_frame_ranges frames, code_sections;
+    range_array frames, code_sections;
     symbol_array resolvers;
     bool has_local_symbols;
 };
@@ -75,12 +83,31 @@ static uint64_t end_of(const struct symbol *symbol)
     return symbol->start + symbol->size;
 }
 
-/* Collecting */
-
-static bool section_of(const struct op_elf *elf, const GElf_Sym *symbol, GElf_Shdr *section)
+/* Reads where functions begin and end from .eh_frame, which stripping leaves in place. */
+static int collect_frames(const struct op_elf *elf, range_array *frames)
 {
-    return symbol->st_shndx < SHN_LORESERVE &&
-           gelf_getshdr(elf_getscn(elf->handle, symbol->st_shndx), section);
+    if (elf->header.e_type == ET_REL) /* an object file's pointers are yet to be relocated */
+        return 0;
+    struct op_cfi cfi = {.word_size = op_elf_word_size(elf)};
+    struct op_extent extent = op_cfi_locate_eh_frame(elf, &cfi.address);
+    extent.size = OP_MIN(extent.size, MAX_EH_FRAME_SIZE);
+    uint8_t *bytes;
+    int status = op_elf_load(elf, extent, &bytes);
+    cfi.bytes = op_elf_cursor(elf, bytes, extent.size);
+    struct op_fde fde;
+    for (uint64_t at = 0; !status && frames->count < MAX_SYMBOLS && op_cfi_next(&cfi, &at, &fde);)
+        if (fde.address && fde.size <= UINT64_MAX - fde.address)
+            status = OP_ARRAY_APPEND(frames, (struct range){fde.address, fde.address + fde.size});
+    free(bytes);
+    if (status || OP_SORT_BY_ADDRESS(frames))
+        return -ENOMEM;
+
+    size_t kept = 0;
+    for (size_t i = 0; i < frames->count; i++)
+        if (!kept || frames->items[i].start >= frames->items[kept - 1].end)
+            frames->items[kept++] = frames->items[i];
+    frames->count = kept;
+    return 0;
 }
 
 static bool is_code(const struct op_elf *elf, const GElf_Sym *symbol)
@@ -90,11 +117,13 @@ static bool is_code(const struct op_elf *elf, const GElf_Sym *symbol)
         return false;
     if (type != STT_NOTYPE)
         return type == STT_FUNC || type == STT_GNU_IFUNC;
-    /* Elsewhere, local labels are mostly marks between code and data: $x, $d. */
+    /* Except on x86, local labels mostly mark where code and data begin, as $x and $d do. */
     if (GELF_ST_BIND(symbol->st_info) == STB_LOCAL && machine != EM_X86_64 && machine != EM_386)
         return false;
     GElf_Shdr section;
-    return section_of(elf, symbol, &section) && (section.sh_flags & SHF_EXECINSTR) &&
+    return symbol->st_shndx < SHN_LORESERVE &&
+           gelf_getshdr(elf_getscn(elf->handle, symbol->st_shndx), &section) &&
+           (section.sh_flags & SHF_EXECINSTR) &&
            symbol->st_value - section.sh_addr < section.sh_size;
 }
 
@@ -102,11 +131,7 @@ static int add_symbol(symbol_array *symbols, struct symbol symbol)
 {
     if (symbols->count >= MAX_SYMBOLS || symbol.start > UINT64_MAX - MAX_FUNCTION_SIZE)
         return 0;
-    struct symbol *added = OP_ARRAY_PUSH(symbols);
-    if (!added)
-        return -ENOMEM;
-    *added = symbol;
-    return 0;
+    return OP_ARRAY_APPEND(symbols, symbol);
 }
 
 static struct symbol make_symbol(const GElf_Sym *raw, enum op_symbol_table_kind table)
@@ -129,7 +154,7 @@ static int collect_table(struct builder *builder, enum op_symbol_table_kind kind
     const struct op_symbol_table *table = &index->tables[kind];
     index->tables[kind] = op_symbol_table_locate(elf, kind);
     if (table->strings.size <= SMALL_STRINGS_SIZE &&
-        op_elf_load(elf, table->strings, &index->small_strings[kind]) == -ENOMEM)
+        op_elf_load(elf, table->strings, &index->small_strings[kind]))
         return -ENOMEM;
 
     /* In an object file every section starts at 0, and addresses are taken to be in .text. */
@@ -190,40 +215,35 @@ static int collect_stubs(struct builder *builder)
     return status;
 }
 
-/* Sizes */
-
 static int collect_code_sections(struct builder *builder)
 {
     Elf_Scn *section = NULL;
     GElf_Shdr header;
     while (op_elf_next_section(builder->index->elf, &section, &header)) {
-        if (!(header.sh_flags & SHF_EXECINSTR) || !header.sh_size)
-            continue;
-        struct op_frame_range *range = OP_ARRAY_PUSH(&builder->code_sections);
-        if (!range)
+        struct range range = {header.sh_addr, header.sh_addr + header.sh_size};
+        if ((header.sh_flags & SHF_EXECINSTR) && header.sh_size &&
+            OP_ARRAY_APPEND(&builder->code_sections, range))
             return -ENOMEM;
-        *range = (struct op_frame_range){header.sh_addr, header.sh_addr + header.sh_size};
     }
     return OP_SORT_BY_ADDRESS(&builder->code_sections);
 }
 
-/*
- * Where a symbol without a size ends, at `limit` at most. That the next symbol is far away proves
- * something only if static functions have symbols too. Otherwise it takes unwind data that starts
- * at this very function.
+/* * Returns where a symbol without a size ends, at `limit` at most. It may reach up to the next
+ * symbol only if static functions have symbols too. Otherwise one of them could lie between the
+ * two, and the size must come from an .eh_frame entry that starts at this very symbol.
  */
 static uint64_t infer_end(const struct builder *builder, uint64_t start, bool typed, uint64_t limit)
 {
-    const op_frame_ranges *frames = &builder->frames;
+    const range_array *frames = &builder->frames;
     const struct op_function_index *index = builder->index;
     size_t next = OP_COUNT_UP_TO(frames, start);
-    const struct op_frame_range *frame = next ? &frames->items[next - 1] : NULL;
+    const struct range *frame = next ? &frames->items[next - 1] : NULL;
     bool is_plain_assembly = !frames->count && !index->tables[OP_DYNSYM].symbols.size;
-    bool sees_all = builder->has_local_symbols || is_plain_assembly;
+    bool all_have_symbols = builder->has_local_symbols || is_plain_assembly;
 
-    if (frame && start < frame->end && (sees_all || (typed && frame->start == start)))
+    if (frame && start < frame->end && (all_have_symbols || (typed && frame->start == start)))
         return OP_MIN(limit, frame->end);
-    if (!sees_all)
+    if (!all_have_symbols)
         return start;
     if (next < frames->count)
         limit = OP_MIN(limit, frames->items[next].start);
@@ -240,8 +260,8 @@ static size_t end_of_aliases(const symbol_array *symbols, size_t first)
     return next;
 }
 
-/* Of the symbols at one address, only the longest stay. Labels inside a function go. */
-static void settle_sizes(struct builder *builder)
+/* Keeps only the longest of the symbols at each address, and drops labels inside functions. */
+static void infer_sizes(struct builder *builder)
 {
     symbol_array *symbols = &builder->index->symbols;
     size_t kept = 0;
@@ -272,13 +292,11 @@ static void settle_sizes(struct builder *builder)
     symbols->count = kept;
 }
 
-/* Overlaps and gaps */
-
 /* The later of two overlapping functions wins, and the earlier one resumes after it. */
 static int cut_overlaps(struct op_function_index *index)
 {
     symbol_array *symbols = &index->symbols;
-    struct op_frame_range outer[MAX_NESTING];
+    struct range outer[MAX_NESTING];
     size_t depth = 0;
     for (size_t first = 0, next; first < symbols->count; first = next) {
         next = end_of_aliases(symbols, first);
@@ -286,27 +304,26 @@ static int cut_overlaps(struct op_function_index *index)
         uint64_t limit = next < symbols->count ? symbols->items[next].start : UINT64_MAX;
         if (end > limit) {
             if (depth < MAX_NESTING)
-                outer[depth++] = (struct op_frame_range){start, end};
+                outer[depth++] = (struct range){start, end};
             for (size_t i = first; i < next; i++)
                 symbols->items[i].size = limit - start;
         }
         while (depth && end < limit) {
-            const struct op_frame_range *resumed = &outer[depth - 1];
+            const struct range *resumed = &outer[depth - 1];
             if (resumed->end <= end) {
                 depth--;
                 continue;
             }
-            struct piece *remainder = OP_ARRAY_PUSH(&index->remainders);
-            if (!remainder)
+            struct piece remainder = {end, OP_MIN(resumed->end, limit), resumed->start};
+            if (OP_ARRAY_APPEND(&index->remainders, remainder))
                 return -ENOMEM;
-            *remainder = (struct piece){end, OP_MIN(resumed->end, limit), resumed->start};
-            end = remainder->end;
+            end = remainder.end;
         }
     }
     return 0;
 }
 
-/* The named range around `address`; or false, and `start` is where the next one begins. */
+/* Finds the named range around `address`. If there is none, `start` is where the next begins. */
 static bool find_named(const struct op_function_index *index, uint64_t address, struct piece *range)
 {
     size_t next = OP_COUNT_UP_TO(&index->symbols, address);
@@ -324,22 +341,20 @@ static bool find_named(const struct op_function_index *index, uint64_t address, 
     return false;
 }
 
-static int fill_gaps(struct op_function_index *index, const op_frame_ranges *frames)
+static int fill_gaps(struct op_function_index *index, const range_array *frames)
 {
     for (size_t i = 0; i < frames->count; i++) {
-        const struct op_frame_range *frame = &frames->items[i];
+        const struct range *frame = &frames->items[i];
         for (uint64_t address = frame->start; address < frame->end;) {
             struct piece named;
             if (find_named(index, address, &named)) {
                 address = named.end;
                 continue;
-            }
-            struct piece *gap = OP_ARRAY_PUSH(&index->nameless);
-            if (!gap)
+            } /* What follows a symbol under the same unwind entry is not that symbol's function. */
+            struct piece gap = {address, OP_MIN(named.start, frame->end), address};
+            if (OP_ARRAY_APPEND(&index->nameless, gap))
                 return -ENOMEM;
-            /* What follows a symbol under the same unwind entry is not that symbol's function. */
-            *gap = (struct piece){address, OP_MIN(named.start, frame->end), address};
-            address = gap->end;
+            address = gap.end;
         }
     }
     return 0;
@@ -348,11 +363,11 @@ static int fill_gaps(struct op_function_index *index, const op_frame_ranges *fra
 static int run_passes(struct builder *builder)
 {
     struct op_function_index *index = builder->index;
-    if (op_frame_ranges_read(index->elf, &builder->frames) || collect_table(builder, OP_SYMTAB) ||
+    if (collect_frames(index->elf, &builder->frames) || collect_table(builder, OP_SYMTAB) ||
         collect_table(builder, OP_DYNSYM) || collect_stubs(builder) ||
         collect_code_sections(builder) || OP_SORT_BY_ADDRESS(&index->symbols))
         return -ENOMEM;
-    settle_sizes(builder);
+    infer_sizes(builder);
     OP_ARRAY_TRIM(&index->symbols);
     if (cut_overlaps(index) || fill_gaps(index, &builder->frames))
         return -ENOMEM;
@@ -394,8 +409,6 @@ void op_function_index_free(struct op_function_index *index)
     free(index);
 }
 
-/* Names */
-
 /* Leaves `name` empty if there is none to be read. */
 static void read_name(const struct op_function_index *index, const struct symbol *symbol,
                       struct op_buffer *name)
@@ -423,8 +436,8 @@ static void read_name(const struct op_function_index *index, const struct symbol
     }
 }
 
-/* Higher for the alias that a programmer would have written: malloc, not __libc_malloc. */
-static uint64_t merit(const struct symbol *symbol, struct op_buffer *name)
+/* Scores highest the alias that a programmer would have written: malloc, not __libc_malloc. */
+static uint64_t rank_alias(const struct symbol *symbol, struct op_buffer *name)
 {
     size_t underscores = strspn(op_buffer_text(name), "_");
     uint64_t score = symbol->stub;
@@ -438,7 +451,7 @@ static uint64_t merit(const struct symbol *symbol, struct op_buffer *name)
 static int choose_name(struct op_function_index *index, uint64_t entry, const char **chosen)
 {
     struct op_buffer best = {0}, name = {0};
-    uint64_t best_merit = 0;
+    uint64_t best_score = 0;
     const symbol_array *symbols = &index->symbols;
     for (size_t i = OP_COUNT_UP_TO(symbols, entry); i-- && symbols->items[i].start == entry;) {
         const struct symbol *symbol = &symbols->items[i];
@@ -447,10 +460,10 @@ static int choose_name(struct op_function_index *index, uint64_t entry, const ch
             continue;
         if (symbol->stub)
             op_buffer_put(&name, "@plt", 4);
-        uint64_t score = merit(symbol, &name);
-        if (score > best_merit ||
-            (score == best_merit && strcmp(op_buffer_text(&name), op_buffer_text(&best)) < 0)) {
-            best_merit = score;
+        uint64_t score = rank_alias(symbol, &name);
+        if (score > best_score ||
+            (score == best_score && strcmp(op_buffer_text(&name), op_buffer_text(&best)) < 0)) {
+            best_score = score;
             best.size = 0;
             op_buffer_put(&best, name.data, name.size);
         }

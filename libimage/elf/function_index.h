@@ -1,4 +1,4 @@
-/* What op_elf_function_at() searches. */
+/* The index of a file's functions by address, which op_elf_function_at() searches. */
 #ifndef LIBIMAGE_ELF_FUNCTION_INDEX_H
 #define LIBIMAGE_ELF_FUNCTION_INDEX_H
 

@@ -8,8 +8,8 @@
 #include "libutil/sort.h"
 
 enum {
-    MAX_PLT_SIZE = 16 << 20,
-    MAX_SECTIONS_OF_A_KIND = 16,
+    MAX_PLT_SIZE = 16 << 20,     /* the stubs of a larger section have no names */
+    MAX_SECTIONS_OF_A_KIND = 16, /* further PLT or relocation sections are not read */
     STUB_SIZE = 16,
 };
 
@@ -42,7 +42,7 @@ static uint64_t read_word(const struct op_elf *elf, uint64_t offset)
     return op_elf_read(elf, offset, bytes, op_elf_word_size(elf)) ? op_elf_word(elf, &word) : 0;
 }
 
-/* With IBT, the half of a stub that binds it lazily stands apart, and names only its relocation. */
+/* With Intel's IBT, the code that binds a stub lazily lies apart, and gives only a relocation. */
 static uint64_t lazy_slot(const struct plt *plt, uint64_t pushed)
 {
     if (plt->elf->header.e_machine == EM_X86_64)
@@ -96,22 +96,21 @@ static int decode_stubs(const struct plt *plt, op_plt_stubs *stubs)
         uint64_t longest = is_arm ? STUB_SIZE + 8 : STUB_SIZE;
         while (size < longest && position + size < plt->size && !slot_at(plt, position + size))
             size += 8;
-        struct op_plt_stub *stub = OP_ARRAY_PUSH(stubs);
-        if (!stub)
+        struct op_plt_stub stub = {.slot = slot,
+                                   .start = plt->address + position,
+                                   .size = OP_MIN(size, plt->size - position)};
+        if (OP_ARRAY_APPEND(stubs, stub))
             return -ENOMEM;
-        stub->slot = slot;
-        stub->start = plt->address + position;
-        stub->size = OP_MIN(size, plt->size - position);
     }
     return 0;
 }
 
-static bool is_plt(const char *name)
+bool op_plt_is_section(const char *name)
 {
     return !strcmp(name, ".plt") || !strncmp(name, ".plt.", 5) || !strcmp(name, ".iplt");
 }
 
-/* On i386, mold points %ebx at .got where the others use .got.plt. Its PLT header gives it away. */
+/* On i386, mold points %ebx at .got where the others use .got.plt. Its PLT header shows which. */
 static uint64_t find_got(const struct op_elf *elf)
 {
     static const uint8_t molds_header[] = {0xf3, 0x0f, 0x1e, 0xfb, 0x51}; /* endbr32; push %ecx */
@@ -134,21 +133,19 @@ static int find_stubs(const struct op_elf *elf, op_plt_stubs *stubs)
         plt.jump_entries = op_section_extent(&header);
 
     Elf_Scn *section = NULL;
-    int status = 0, budget = MAX_SECTIONS_OF_A_KIND;
+    int budget = MAX_SECTIONS_OF_A_KIND;
     for (const char *name; budget && (name = op_elf_next_section(elf, &section, &header));) {
-        if (!is_plt(name) || header.sh_size > MAX_PLT_SIZE)
+        if (!op_plt_is_section(name) || header.sh_size > MAX_PLT_SIZE)
             continue;
         budget--;
         uint8_t *code;
-        status = op_elf_load(elf, op_section_extent(&header), &code);
-        if (!status) {
-            plt.code = code;
-            plt.size = header.sh_size;
-            plt.address = header.sh_addr;
-            status = decode_stubs(&plt, stubs);
-            free(code);
-        }
-        if (status == -ENOMEM)
+        int status = op_elf_load(elf, op_section_extent(&header), &code);
+        plt.code = code;
+        plt.size = code ? header.sh_size : 0;
+        plt.address = header.sh_addr;
+        status = status ?: decode_stubs(&plt, stubs);
+        free(code);
+        if (status)
             return status;
     }
     return 0;

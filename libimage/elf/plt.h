@@ -15,7 +15,9 @@ struct op_plt_stub {
 
 typedef OP_ARRAY(struct op_plt_stub) op_plt_stubs;
 
-/* 0 or -ENOMEM. */
+/* Returns true for the names that linkers give to sections of stubs. */
+bool op_plt_is_section(const char *name);
+/* Fills `stubs` in the order of their slots. Returns 0 or -ENOMEM. */
 int op_plt_read(const struct op_elf *elf, op_plt_stubs *stubs);
 
 #endif

@@ -1,4 +1,4 @@
-/* From a name to a symbol. It is asked a few times at most, so it scans and keeps no index. */
+/* Finds a symbol by its name. Callers ask only a few times, so it scans and keeps no index. */
 #include <ctype.h>
 
 #include "libimage/elf/demangle.h"
@@ -19,7 +19,7 @@ struct query {
     const char *name;
     size_t length;
     bool (*accepts)(const struct query *query, const char *symbol);
-    char last_word[64];
+    char last_word[64]; /* an identifier that every match contains, or empty */
     enum match best;
     struct op_elf_symbol *result;
 };
@@ -50,8 +50,8 @@ static int search_table(const struct op_elf *elf, enum op_symbol_table_kind kind
     struct op_symbol_table table = op_symbol_table_locate(elf, kind);
     uint8_t *strings;
     int status = op_elf_load(elf, table.strings, &strings);
-    if (status)
-        return status == -ENOMEM ? status : 0;
+    if (!strings)
+        return status;
 
     struct op_elf_table_reader reader;
     op_symbol_table_start(elf, &table, &reader);
@@ -88,7 +88,7 @@ static int search(const struct op_elf *elf, struct query *query)
     return status ?: query->best == NO_MATCH ? -ENOENT : 0;
 }
 
-static bool is_spelled_so(const struct query *query, const char *symbol)
+static bool has_raw_name(const struct query *query, const char *symbol)
 {
     return !strncmp(symbol, query->name, query->length) &&
            op_symbol_name_length(symbol) == query->length;
@@ -97,18 +97,18 @@ static bool is_spelled_so(const struct query *query, const char *symbol)
 int op_elf_find_symbol(struct op_elf *elf, const char *name, struct op_elf_symbol *symbol)
 {
     struct query query = {
-        .name = name, .length = strlen(name), .accepts = is_spelled_so, .result = symbol};
+        .name = name, .length = strlen(name), .accepts = has_raw_name, .result = symbol};
     return search(elf, &query);
 }
 
-/* Link-time optimisation renames static functions. Other suffixes mark mere parts and variants. */
+/* Link-time optimisation renames static functions. Other suffixes mark parts or clones. */
 static bool is_renaming(const char *suffix)
 {
     return (!strncmp(suffix, ".lto_priv.", 10) || !strncmp(suffix, ".llvm.", 6)) &&
            !strchr(strchr(suffix + 1, '.') + 1, '.');
 }
 
-static bool was_written_so(const struct query *query, const char *symbol)
+static bool has_source_name(const struct query *query, const char *symbol)
 {
     if (!strncmp(symbol, query->name, query->length) && is_renaming(symbol + query->length))
         return true;
@@ -118,7 +118,7 @@ static bool was_written_so(const struct query *query, const char *symbol)
     bool same = false;
     for (int style = OP_DEMANGLE_NORMAL; !same && style <= OP_DEMANGLE_PLAIN; style++) {
         char *readable = op_demangle(symbol, style);
-        same = readable && is_spelled_so(query, readable);
+        same = readable && has_raw_name(query, readable);
         free(readable);
     }
     return same;
@@ -132,7 +132,7 @@ static bool is_word_letter(char letter)
 int op_elf_find_source_name(struct op_elf *elf, const char *name, struct op_elf_symbol *symbol)
 {
     struct query query = {
-        .name = name, .length = strlen(name), .accepts = was_written_so, .result = symbol};
+        .name = name, .length = strlen(name), .accepts = has_source_name, .result = symbol};
     /* Demangling is slow, so only symbols that hold the function's own identifier are tried. */
     size_t end = strcspn(name, "<("), start = end;
     while (start && is_word_letter(name[start - 1]))

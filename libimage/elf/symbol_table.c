@@ -1,9 +1,5 @@
 #include "libimage/elf/symbol_table.h"
 
-enum {
-    VERSION_HIDDEN = 0x8000
-};
-
 static size_t symbol_size(const struct op_elf *elf)
 {
     return elf->wide ? sizeof(Elf64_Sym) : sizeof(Elf32_Sym);
@@ -41,8 +37,8 @@ static uint64_t count_hashed_symbols(const struct op_elf *elf)
     return header[1];
 }
 
-/* For a file whose section headers were removed. */
-static struct op_symbol_table locate_as_the_loader_does(const struct op_elf *elf)
+/* Finds .dynsym as the dynamic linker does, in a file whose section headers were removed. */
+static struct op_symbol_table locate_by_dynamic_section(const struct op_elf *elf)
 {
     uint64_t count = count_hashed_symbols(elf);
     uint8_t bytes[8];
@@ -62,7 +58,7 @@ struct op_symbol_table op_symbol_table_locate(const struct op_elf *elf,
                                               enum op_symbol_table_kind kind)
 {
     if (kind == OP_DYNSYM && !elf_nextscn(elf->handle, NULL))
-        return locate_as_the_loader_does(elf);
+        return locate_by_dynamic_section(elf);
 
     struct op_symbol_table table = {0};
     Elf_Scn *section = NULL;

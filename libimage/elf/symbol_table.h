@@ -1,4 +1,4 @@
-/* .symtab and .dynsym, read piecemeal. */
+/* Reads .symtab and .dynsym an entry at a time, so that neither has to fit into memory. */
 #ifndef LIBIMAGE_ELF_SYMBOL_TABLE_H
 #define LIBIMAGE_ELF_SYMBOL_TABLE_H
 
@@ -22,7 +22,7 @@ void op_symbol_table_start(const struct op_elf *elf, const struct op_symbol_tabl
 bool op_symbol_table_next(struct op_elf_table_reader *reader, GElf_Sym *symbol);
 bool op_symbol_table_get(const struct op_elf *elf, const struct op_symbol_table *table,
                          uint64_t index, GElf_Sym *symbol);
-/* The length of `name` without a version, such as "@@GLIBC_2.2.5". */
+/* Returns the length of `name` without a version, such as "@@GLIBC_2.2.5". */
 size_t op_symbol_name_length(const char *name);
 
 #endif

@@ -1,6 +1,6 @@
 /*
  * An operand is whatever the compiler printed for an asm statement, so there is no grammar to
- * follow but the assembler's. What is not understood in full is unreadable: never a guess.
+ * follow but the assembler's. An operand that is not understood in full counts as unreadable.
  */
 #include "libimage/sdt/argument.h"
 
@@ -71,7 +71,7 @@ static bool parse_number(const char *word, size_t length, uint64_t *value)
     return op_parse_decimal(word, length, value);
 }
 
-/* A sum of numbers and at most one symbol: "-8", "4+table", "table-4". */
+/* Parses a sum of numbers and at most one symbol: "-8", "4+table", "table-4". */
 static bool parse_offset(struct parser *parser)
 {
     struct op_sdt_argument *argument = parser->argument;
@@ -128,7 +128,7 @@ static bool parse_x86_register(struct parser *parser, uint8_t *number, bool *hig
     return false;
 }
 
-/* What follows the "(" of "offset(base,index,scale)". */
+/* Parses what follows the "(" of "offset(base,index,scale)". */
 static bool parse_x86_address(struct parser *parser)
 {
     struct op_sdt_argument *argument = parser->argument;
@@ -191,7 +191,7 @@ static bool parse_arm_register(struct parser *parser, const char *prefixes, uint
     return false;
 }
 
-/* What follows the "[" of "[base]", "[base, offset]" or "[base, index, lsl shift]". */
+/* Parses what follows the "[" of "[base]", "[base, offset]" or "[base, index, lsl shift]". */
 static bool parse_arm_address(struct parser *parser)
 {
     struct op_sdt_argument *argument = parser->argument;
@@ -226,7 +226,7 @@ static enum op_sdt_place parse_arm(struct parser *parser)
     return parse_offset(parser) ? OP_SDT_CONSTANT : OP_SDT_UNREADABLE;
 }
 
-/* "-4@" or "8f@". Early notes have no such prefix, and mean a long. */
+/* Parses "-4@" or "8f@". Early notes have no such prefix, and mean a long. */
 static bool parse_type(struct parser *parser)
 {
     struct op_sdt_argument *argument = parser->argument;

@@ -1,5 +1,4 @@
-/* A probe's arguments: from the assembler text in its note to a place, and from there to a value.
- */
+/* Parses the assembler text of a probe's arguments, and computes their values from registers. */
 #ifndef LIBIMAGE_SDT_ARGUMENT_H
 #define LIBIMAGE_SDT_ARGUMENT_H
 
@@ -42,17 +41,17 @@ typedef bool op_sdt_resolver(void *context, const char *name, size_t length, uin
 size_t op_sdt_parse_arguments(unsigned machine, const char *text, op_sdt_resolver *resolve,
                               void *context, struct op_sdt_argument *arguments);
 
-/* The value or address, from registers by number and the file's load bias. */
+/* Returns the value or address, from registers by number and the file's load bias. */
 uint64_t op_sdt_evaluate(const struct op_sdt_argument *argument, const uint64_t *registers,
                          uint64_t bias);
 /* Cuts raw bits to the argument's size, and extends its sign. */
 uint64_t op_sdt_integer(const struct op_sdt_argument *argument, uint64_t bits);
-/* For an argument with `is_float`. */
+/* Converts the raw bits of an argument that has `is_float` set. */
 double op_sdt_float(const struct op_sdt_argument *argument, uint64_t bits);
-/* "int32", "uint8", "float64"... or "unknown". */
+/* Returns "int32", "uint8", "float64"... or "unknown". */
 const char *op_sdt_type_name(const struct op_sdt_argument *argument);
 
-/* The number of the machine's stack pointer, and of the register that usually points into it. */
+/* These return the PERF_REG_ numbers of the machine's stack pointer and frame pointer. */
 unsigned op_sdt_stack_pointer(unsigned machine);
 unsigned op_sdt_frame_pointer(unsigned machine);
 

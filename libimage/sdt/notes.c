@@ -5,39 +5,24 @@
  */
 #include "libimage/sdt/notes.h"
 
-#include <gelf.h>
 #include <inttypes.h>
 
-#include "libutil/cursor.h"
+#include "libimage/elf/elf_private.h"
 
 #define NOTE_TYPE 3
-#define MAX_SITES (1 << 20)
-#define MAX_SECTION_SIZE (256 << 20)
+/* These bound the memory that a hostile file costs. */
+#define MAX_SITES (1 << 20)          /* further sites are left out, with a warning */
+#define MAX_SECTION_SIZE (256 << 20) /* a larger section is treated as damaged */
 
 struct reader {
     struct op_sdt_notes *notes;
-    Elf *elf;
+    const struct op_elf *elf;
     const char *label;
     struct op_log *warnings;
-    bool wide, big_endian;
     uint64_t base; /* where .stapsdt.base lies; 0 if it is gone */
 };
 
-static Elf_Scn *section_named(Elf *elf, Elf_Scn *after, const char *wanted, GElf_Shdr *header)
-{
-    size_t names;
-    if (elf_getshdrstrndx(elf, &names))
-        return NULL;
-    for (Elf_Scn *section = after; (section = elf_nextscn(elf, section));) {
-        const char *name =
-            gelf_getshdr(section, header) ? elf_strptr(elf, names, header->sh_name) : NULL;
-        if (name && !strcmp(name, wanted))
-            return section;
-    }
-    return NULL;
-}
-
-/* The loaded section whose bytes in the file hold `address`. */
+/* Returns the loaded section whose bytes in the file hold `address`. */
 static Elf_Scn *section_at(Elf *elf, uint64_t address, GElf_Shdr *header)
 {
     for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));)
@@ -50,8 +35,8 @@ static Elf_Scn *section_at(Elf *elf, uint64_t address, GElf_Shdr *header)
 static bool lies_in(const struct reader *reader, uint64_t address, uint64_t flag, uint64_t *offset)
 {
     GElf_Shdr header;
-    return section_at(reader->elf, address, &header) && (header.sh_flags & flag) &&
-           op_elf_offset_of(reader->notes->elf, address, offset);
+    return section_at(reader->elf->handle, address, &header) && (header.sh_flags & flag) &&
+           op_elf_offset_of(reader->elf, address, offset);
 }
 
 static bool is_nop(const struct reader *reader, uint64_t offset)
@@ -59,40 +44,35 @@ static bool is_nop(const struct reader *reader, uint64_t offset)
     unsigned machine = reader->notes->machine;
     if (machine != EM_X86_64 && machine != EM_386 && machine != EM_AARCH64)
         return true;
+    uint8_t bytes[4];
     size_t size = machine == EM_AARCH64 ? 4 : 2;
-    Elf_Data *data = elf_getdata_rawchunk(reader->elf, (int64_t)offset, size, ELF_T_BYTE);
-    if (!data)
+    if (!op_elf_read(reader->elf, offset, bytes, size))
         return false;
-    struct op_cursor code = op_cursor_over(data->d_buf, data->d_size);
+    struct op_cursor code = op_cursor_over(bytes, size);
     if (machine == EM_AARCH64)
         return op_cursor_u32(&code) == 0xd503201f;
     uint16_t start = op_cursor_u16(&code);
     return (start & 0xff) == 0x90 || start == 0x1f0f || start == 0x9066;
 }
 
-static uint64_t read_address(const struct reader *reader, struct op_cursor *cursor)
-{
-    return reader->wide ? op_cursor_u64(cursor) : op_cursor_u32(cursor);
-}
-
 /* A linker that drops a function but not its note leaves -1, or the site's offset from 0. */
 static bool was_discarded(const struct reader *reader, uint64_t address)
 {
     size_t count;
-    const struct op_elf_segment *segments = op_elf_segments(reader->notes->elf, &count);
+    const struct op_elf_segment *segments = op_elf_segments(reader->elf, &count);
     uint64_t first_code = UINT64_MAX;
     for (size_t i = 0; i < count; i++)
         if (segments[i].executable)
             first_code = OP_MIN(first_code, segments[i].address);
     return address < OP_MIN(OP_MAX(first_code, 0x100), 0x10000) ||
-           address == (reader->wide ? UINT64_MAX : UINT32_MAX);
+           address == (reader->elf->wide ? UINT64_MAX : UINT32_MAX);
 }
 
 static int read_site(struct reader *reader, struct op_cursor payload)
 {
-    struct op_sdt_site site = {.address = read_address(reader, &payload)};
-    uint64_t noted_base = read_address(reader, &payload);
-    site.semaphore = read_address(reader, &payload);
+    struct op_sdt_site site = {.address = op_elf_word(reader->elf, &payload)};
+    uint64_t noted_base = op_elf_word(reader->elf, &payload);
+    site.semaphore = op_elf_word(reader->elf, &payload);
     site.provider = op_cursor_string(&payload);
     site.name = op_cursor_string(&payload);
     site.operands = op_cursor_string(&payload);
@@ -121,12 +101,7 @@ static int read_site(struct reader *reader, struct op_cursor payload)
                reader->label, site.provider, site.name, site.semaphore);
         site.semaphore = site.semaphore_offset = 0;
     }
-
-    struct op_sdt_site *slot = OP_ARRAY_PUSH(&reader->notes->sites);
-    if (!slot)
-        return -ENOMEM;
-    *slot = site;
-    return 0;
+    return OP_ARRAY_APPEND(&reader->notes->sites, site);
 }
 
 /* A field is padded to four bytes, unless it ends the section. */
@@ -137,7 +112,7 @@ static struct op_cursor take_field(struct op_cursor *cursor, uint32_t size)
     return field;
 }
 
-/* After a damaged size: moves to the next place where a note of ours begins, or to the end. */
+/* Moves to the next stapsdt note, or to the end. It searches, since a size may be damaged. */
 static void find_next_note(struct op_cursor *cursor)
 {
     for (op_cursor_u32(cursor); op_cursor_left(cursor); op_cursor_u32(cursor)) {
@@ -156,8 +131,7 @@ static int read_section(struct reader *reader, Elf_Scn *section, const GElf_Shdr
         op_log(reader->warnings, "%s: skipping a damaged .note.stapsdt section", reader->label);
         return 0;
     }
-    struct op_cursor cursor = op_cursor_over(data->d_buf, data->d_size);
-    cursor.swap = reader->big_endian;
+    struct op_cursor cursor = op_elf_cursor(reader->elf, data->d_buf, data->d_size);
     while (op_cursor_left(&cursor)) {
         if (reader->notes->sites.count == MAX_SITES) {
             op_log(reader->warnings, "%s: reading only %d probe sites", reader->label, MAX_SITES);
@@ -203,25 +177,19 @@ int op_sdt_read(struct op_elf *elf, const char *label, struct op_log *warnings,
                 struct op_sdt_notes *notes)
 {
     *notes = (struct op_sdt_notes){.elf = elf};
-    struct reader reader = {
-        .notes = notes, .elf = op_elf_handle(elf), .label = label, .warnings = warnings};
-    GElf_Ehdr file;
-    GElf_Shdr header;
-    if (!gelf_getehdr(reader.elf, &file))
-        return 0;
-    if (file.e_type == ET_REL) {
+    struct reader reader = {.notes = notes, .elf = elf, .label = label, .warnings = warnings};
+    if (elf->header.e_type == ET_REL) {
         op_log(warnings, "%s: an object file's probes have no addresses yet; link it first", label);
         return 0;
     }
-    notes->machine = file.e_machine;
-    reader.wide = file.e_ident[EI_CLASS] == ELFCLASS64;
-    reader.big_endian = file.e_ident[EI_DATA] == ELFDATA2MSB;
-    if (section_named(reader.elf, NULL, ".stapsdt.base", &header))
+    notes->machine = elf->header.e_machine;
+    GElf_Shdr header;
+    if (op_elf_find_section(elf, ".stapsdt.base", &header))
         reader.base = header.sh_addr;
 
     Elf_Scn *section = NULL;
-    while ((section = section_named(reader.elf, section, ".note.stapsdt", &header))) {
-        if (read_section(&reader, section, &header)) {
+    for (const char *name; (name = op_elf_next_section(elf, &section, &header));) {
+        if (!strcmp(name, ".note.stapsdt") && read_section(&reader, section, &header)) {
             op_sdt_free(notes);
             return -ENOMEM;
         }

@@ -6,7 +6,7 @@
 
 #include "libutil/buffer.h"
 
-#define MAX_COMPARED 64
+#define MAX_COMPARED 64 /* suggestions ignore the rest of a longer name */
 #define TYPO_DISTANCE 2
 
 int op_sdt_pattern_parse(const char *text, struct op_sdt_pattern *pattern, struct op_error *error)
@@ -48,8 +48,7 @@ bool op_sdt_matches(const struct op_sdt_pattern *pattern, const struct op_sdt_si
     return !fnmatch(pattern->provider, site->provider, 0) && !fnmatch(pattern->name, site->name, 0);
 }
 
-/* Edits from what was typed to a real name. Case is free, and a part of the name is nearly right.
- */
+/* Returns the edit distance, ignoring case. Any part of the real name counts as nearly right. */
 static unsigned distance(const char *typed, const char *real)
 {
     if (!fnmatch(typed, real, FNM_CASEFOLD))

@@ -23,18 +23,19 @@ struct op_sdt_pattern {
 /* Returns 0, -EINVAL or -ENOMEM. */
 int op_sdt_pattern_parse(const char *text, struct op_sdt_pattern *pattern, struct op_error *error);
 void op_sdt_pattern_free(struct op_sdt_pattern *pattern);
-/* By provider and name; the file is the caller's to check. */
+/* Compares the provider and the name. The caller checks the file. */
 bool op_sdt_matches(const struct op_sdt_pattern *pattern, const struct op_sdt_site *site);
 
 /* Takes a file's probes as candidates for suggestions. */
 void op_sdt_consider(struct op_sdt_pattern *pattern, const struct op_sdt_notes *notes);
-/* True if a candidate is at most two keystrokes away. */
+/* Returns true if a candidate is at most two keystrokes away. */
 bool op_sdt_looks_mistyped(const struct op_sdt_pattern *pattern);
 /* Says that `where` has no such probe, with the suggestions. Returns -ENOENT. */
 int op_sdt_fail_unknown(const struct op_sdt_pattern *pattern, const char *where,
                         struct op_error *error);
 
-/* True if a bare `name` ("libz", "z", "libz.so.1", "libz*") stands for the file at `path`. */
+/* Returns true if a bare `name` ("libz", "z", "libz.so.1", "libz*") stands for the file at `path`.
+ */
 bool op_sdt_names_file(const char *name, const char *path);
 
 #endif

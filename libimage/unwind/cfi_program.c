@@ -5,13 +5,13 @@
  * Asking it for every row is many times slower (tests/bench/stacks.bench.py), while samples wait.
  * It is our second opinion instead: a test compares the two at every row.
  */
+#include "libimage/unwind/cfi_program.h"
+
 #include <dwarf.h>
 
-#include "libimage/unwind/cfi.h"
-
-/* Compilers nest one deep. */
+/* Compilers nest DW_CFA_remember_state one deep. Past this depth the code is opaque. */
 #define REMEMBERED_LIMIT 16
-/* A linker's expression for a PLT is written out for each stub; no real one covers more. */
+/* A PLT's one expression becomes two rules for each stub. A larger PLT gets no rules from it. */
 #define STUB_BYTES_LIMIT (16u << 20)
 #define STUB_SIZE 16
 
@@ -74,7 +74,7 @@ static struct op_unwind_place read_register_term(struct op_cursor *expression)
     return expression->failed ? unknown : from_register(OP_UNWIND_VALUE, number, offset);
 }
 
-/* What follows SP + N in a PLT: + ((PC & 15) >= THRESHOLD) * word. Returns the threshold or 0. */
+/* Reads what follows SP + N in a PLT: + ((PC & 15) >= LIMIT) * word. Returns LIMIT, or 0. */
 static uint8_t read_stub_term(const struct op_cfi *cfi, struct op_cursor expression)
 {
     struct op_unwind_place pc = read_register_term(&expression);
@@ -83,10 +83,10 @@ static uint8_t read_stub_term(const struct op_cfi *cfi, struct op_cursor express
         !accept_operator(&expression, DW_OP_and))
         return 0;
     unsigned threshold = op_cursor_u8(&expression) - (unsigned)DW_OP_lit0;
-    bool matches =
-        threshold < STUB_SIZE && accept_operator(&expression, DW_OP_ge) &&
-        accept_operator(&expression, DW_OP_lit0 + __builtin_ctz(cfi->machine->word_size)) &&
-        accept_operator(&expression, DW_OP_shl) && accept_operator(&expression, DW_OP_plus);
+    bool matches = threshold < STUB_SIZE && accept_operator(&expression, DW_OP_ge) &&
+                   accept_operator(&expression, DW_OP_lit0 + __builtin_ctz(cfi->word_size)) &&
+                   accept_operator(&expression, DW_OP_shl) &&
+                   accept_operator(&expression, DW_OP_plus);
     return matches && !op_cursor_left(&expression) ? (uint8_t)threshold : 0;
 }
 
@@ -136,22 +136,23 @@ static struct op_unwind_place place_by_expression(enum op_unwind_how how,
     return place;
 }
 
-/* COLUMN_COUNT for a register that we do not follow. */
-static size_t column_of(const struct op_cfi *cfi, uint64_t number)
+/* Returns COLUMN_COUNT for a register that a walk does not follow. */
+static size_t column_of(const struct interpreter *in, uint64_t number)
 {
-    if (number == cfi->cie.return_column)
+    const struct op_unwind_machine *machine = in->builder->machine;
+    if (number == in->cfi->cie.return_column)
         return RETURN_ADDRESS;
-    if (number == cfi->machine->stack_pointer)
+    if (number == machine->stack_pointer)
         return STACK_POINTER;
     size_t anchor = 0;
-    while (anchor < OP_UNWIND_ANCHORS && number != cfi->machine->anchors[anchor])
+    while (anchor < OP_UNWIND_ANCHORS && number != machine->anchors[anchor])
         anchor++;
     return FIRST_ANCHOR + anchor;
 }
 
 static void set_register(struct interpreter *in, uint64_t number, struct op_unwind_place place)
 {
-    size_t column = column_of(in->cfi, number);
+    size_t column = column_of(in, number);
     if (column < COLUMN_COUNT)
         in->row.columns[column] = place;
     if (column == RETURN_ADDRESS)
@@ -160,7 +161,7 @@ static void set_register(struct interpreter *in, uint64_t number, struct op_unwi
 
 static void restore_register(struct interpreter *in, uint64_t number)
 {
-    size_t column = column_of(in->cfi, number);
+    size_t column = column_of(in, number);
     if (column < COLUMN_COUNT)
         in->row.columns[column] = in->initial.columns[column];
     if (column == RETURN_ADDRESS)
@@ -190,7 +191,8 @@ static void add_stub_rules(struct interpreter *in, const struct op_unwind_rule *
                            uint64_t until)
 {
     struct op_unwind_rule pushed = *rule;
-    if (__builtin_add_overflow(rule->cfa.offset, in->cfi->machine->word_size, &pushed.cfa.offset))
+    if (__builtin_add_overflow(rule->cfa.offset, in->builder->machine->word_size,
+                               &pushed.cfa.offset))
         return;
     for (uint64_t at = in->done, next; at < until && !in->builder->status; at = next) {
         uint64_t byte = (in->fde->address + at) % STUB_SIZE;
@@ -223,7 +225,7 @@ static struct op_cursor read_block(struct op_cursor *program)
     return op_cursor_take(program, op_cursor_uleb(program));
 }
 
-/* The instructions whose first operand is the register that they describe. */
+/* Runs an instruction whose first operand is the register that it describes. */
 static void describe_register(struct interpreter *in, uint8_t opcode, struct op_cursor *program)
 {
     uint64_t number = op_cursor_uleb(program);
@@ -237,7 +239,7 @@ static void describe_register(struct interpreter *in, uint8_t opcode, struct op_
         in->row.is_root |= number == in->cfi->cie.return_column;
         return;
     case DW_CFA_same_value:
-        place = number == in->cfi->machine->stack_pointer
+        place = number == in->builder->machine->stack_pointer
                     ? from_cfa(OP_UNWIND_VALUE, 0)
                     : from_register(OP_UNWIND_VALUE, number, 0);
         break;
@@ -283,7 +285,7 @@ static void describe_cfa(struct interpreter *in, uint8_t opcode, struct op_curso
     if (sets_offset)
         offset = is_factored ? scaled(in, (uint64_t)op_cursor_sleb(program))
                              : (int64_t)op_cursor_uleb(program);
-    /* Half of an expression cannot be replaced. */
+    /* The register or the offset alone can be replaced only if the CFA was their plain sum. */
     bool valid = (sets_register && sets_offset) || old.how == OP_UNWIND_VALUE;
     define_cfa(&in->row, valid ? from_register(OP_UNWIND_VALUE, number, offset) : unknown);
 }
@@ -364,7 +366,7 @@ void op_cfi_run(const struct op_cfi *cfi, const struct op_fde *fde, uint64_t sta
 {
     struct interpreter in = {
         .cfi = cfi, .fde = fde, .builder = builder, .start = start, .size = end - start};
-    const struct op_unwind_machine *machine = cfi->machine;
+    const struct op_unwind_machine *machine = builder->machine;
     in.row.columns[STACK_POINTER] = from_cfa(OP_UNWIND_VALUE, 0);
     if (machine->has_link_register)
         in.row.columns[RETURN_ADDRESS] = from_register(OP_UNWIND_VALUE, cfi->cie.return_column, 0);

@@ -1,19 +1,18 @@
-/* Finds all that describes an image's code, puts it in order, and has each piece add its rules. */
+/* Lists the pieces of an image's code that something describes, sorts them, and compiles each. */
 #include "libimage/unwind/compile.h"
 
-#include <gelf.h>
+#include "libimage/elf/plt.h"
+#include "libimage/unwind/cfi_program.h"
 
-#include "libimage/elf/elf.h"
-#include "libimage/unwind/cfi.h"
-
-#define SECTION_SIZE_LIMIT (256u << 20)
-#define PIECE_LIMIT (4u << 20)
-#define STUB_SECTION_LIMIT 8
-#define CODE_SEGMENT_LIMIT 64
-/* The dynamic linker's entry code has no FDE. A longer gap may hold other functions too. */
+/* These bound what a hostile file costs. Real ones stay far below them. */
+#define SECTION_SIZE_LIMIT (256u << 20) /* a larger .eh_frame is cut; others are not used */
+#define PIECE_LIMIT (4u << 20)          /* with more functions, compiling fails */
+#define STUB_SECTION_LIMIT 8            /* further PLT sections get no rules */
+#define CODE_SEGMENT_LIMIT 64           /* further executable segments get no rules */
+/* Entry code without an FDE, as in ld.so, is a root, unless it could hold other functions too. */
 #define ENTRY_SIZE_LIMIT 256
 
-/* Where two describe the same code, the first wins. */
+/* What describes a piece. Where two pieces overlap, the origin that is listed first wins. */
 enum origin {
     EH_FRAME,
     DEBUG_FRAME,
@@ -49,13 +48,11 @@ static void add_piece(struct compiler *compiler, enum origin origin, uint64_t po
         uint64_t inside = address - segment->address;
         if (inside >= segment->file_size || size > segment->file_size - inside)
             continue;
-        struct piece *piece = OP_ARRAY_PUSH(&compiler->pieces);
-        if (!piece || compiler->pieces.count > PIECE_LIMIT) {
-            compiler->status = piece ? -EFBIG : -ENOMEM;
-            return;
-        }
         uint64_t start = segment->offset + inside;
-        *piece = (struct piece){start, start + size, (uint32_t)position, origin, OP_UNWIND_NO_RULE};
+        struct piece piece = {start, start + size, (uint32_t)position, origin, OP_UNWIND_NO_RULE};
+        compiler->status = compiler->pieces.count < PIECE_LIMIT
+                               ? OP_ARRAY_APPEND(&compiler->pieces, piece)
+                               : -EFBIG;
         return;
     }
 }
@@ -164,7 +161,7 @@ static struct op_cursor cursor_over_data(const Elf_Data *data)
     return op_cursor_over(data ? data->d_buf : NULL, data ? data->d_size : 0);
 }
 
-/* Empty if the section cannot be read. Go compresses its .debug_frame, in either of two ways. */
+/* Returns no bytes on any failure. Go compresses .debug_frame, in one of two ways. */
 static struct op_cursor read_section(Elf_Scn *section, const GElf_Shdr *header, const char *name)
 {
     if (header->sh_type == SHT_NOBITS || header->sh_size > SECTION_SIZE_LIMIT)
@@ -185,32 +182,24 @@ static struct op_cursor read_section(Elf_Scn *section, const GElf_Shdr *header, 
     return cursor_over_data(elf_getdata(section, NULL));
 }
 
-static bool holds_stubs(const char *name)
+static void find_sections(struct compiler *compiler, const struct op_elf *elf)
 {
-    return strcmp(name, ".plt") == 0 || strncmp(name, ".plt.", 5) == 0 ||
-           strcmp(name, ".iplt") == 0;
-}
+    struct op_cfi *eh_frame = &compiler->sections[EH_FRAME];
+    struct op_extent extent = op_cfi_locate_eh_frame(elf, &eh_frame->address);
+    if (extent.size)
+        eh_frame->bytes = cursor_over_data(
+            elf_getdata_rawchunk(elf->handle, (int64_t)extent.offset,
+                                 OP_MIN(extent.size, SECTION_SIZE_LIMIT), ELF_T_BYTE));
 
-static void find_sections(struct compiler *compiler, Elf *elf)
-{
-    size_t names;
-    if (elf_getshdrstrndx(elf, &names) < 0)
-        return;
-    bool seen[DEBUG_FRAME + 1] = {false};
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
-        GElf_Shdr header;
-        const char *name =
-            gelf_getshdr(section, &header) ? elf_strptr(elf, names, header.sh_name) : NULL;
-        if (!name)
-            continue;
+    Elf_Scn *section = NULL;
+    GElf_Shdr header;
+    bool has_debug_frame = false;
+    for (const char *name; (name = op_elf_next_section(elf, &section, &header));) {
         compiler->is_go |= strcmp(name, ".go.buildinfo") == 0;
-        bool is_debug = strcmp(name, ".debug_frame") == 0 || strcmp(name, ".zdebug_frame") == 0;
-        enum origin origin = is_debug ? DEBUG_FRAME : EH_FRAME;
-        if ((is_debug || strcmp(name, ".eh_frame") == 0) && !seen[origin]) {
-            seen[origin] = true;
-            compiler->sections[origin].bytes = read_section(section, &header, name);
-            compiler->sections[origin].address = header.sh_addr;
-        } else if (holds_stubs(name) && compiler->stub_count < STUB_SECTION_LIMIT) {
+        if (!has_debug_frame && (!strcmp(name, ".debug_frame") || !strcmp(name, ".zdebug_frame"))) {
+            has_debug_frame = true;
+            compiler->sections[DEBUG_FRAME].bytes = read_section(section, &header, name);
+        } else if (op_plt_is_section(name) && compiler->stub_count < STUB_SECTION_LIMIT) {
             struct op_cursor code = read_section(section, &header, name);
             add_piece(compiler, STUBS, compiler->stub_count, header.sh_addr, op_cursor_left(&code));
             compiler->stubs[compiler->stub_count++] = code;
@@ -218,58 +207,19 @@ static void find_sections(struct compiler *compiler, Elf *elf)
     }
 }
 
-/* The file's bytes from `address` to the end of its segment, but at most `limit`. */
-static struct op_cursor read_loaded(struct op_elf *elf, uint64_t address, uint64_t limit)
-{
-    size_t count;
-    const struct op_elf_segment *segments = op_elf_segments(elf, &count);
-    for (size_t i = 0; i < count; i++) {
-        uint64_t inside = address - segments[i].address;
-        if (inside < segments[i].file_size)
-            return cursor_over_data(
-                elf_getdata_rawchunk(op_elf_handle(elf), (int64_t)(segments[i].offset + inside),
-                                     OP_MIN(segments[i].file_size - inside, limit), ELF_T_BYTE));
-    }
-    return cursor_over_data(NULL);
-}
-
-/* For a file without section headers: finds .eh_frame as the exception runtime does. */
-static void find_eh_frame_by_segment(struct op_elf *elf, struct op_cfi *section)
-{
-    GElf_Phdr segment;
-    for (int i = 0; gelf_getphdr(op_elf_handle(elf), i, &segment); i++) {
-        if (segment.p_type != PT_GNU_EH_FRAME)
-            continue;
-        struct op_cfi index = {.machine = section->machine,
-                               .bytes = read_loaded(elf, segment.p_vaddr, 16),
-                               .address = segment.p_vaddr};
-        struct op_cursor header = index.bytes;
-        uint8_t version = op_cursor_u8(&header), encoding = op_cursor_u8(&header);
-        op_cursor_u16(&header); /* the encodings of its search table */
-        section->address = op_cfi_pointer(&index, &header, encoding);
-        if (version == 1 && !header.failed)
-            section->bytes = read_loaded(elf, section->address, SECTION_SIZE_LIMIT);
-        return;
-    }
-}
-
 static void start_compiler(struct compiler *compiler, const struct op_unwind_machine *machine)
 {
     *compiler = (struct compiler){.machine = machine};
     for (size_t i = 0; i < OP_COUNT_OF(compiler->sections); i++)
-        compiler->sections[i] = (struct op_cfi){.machine = machine,
+        compiler->sections[i] = (struct op_cfi){.word_size = machine->word_size,
                                                 .bytes = op_cursor_over(NULL, 0),
                                                 .is_debug_frame = i == DEBUG_FRAME};
 }
 
 int op_unwind_compile(struct op_elf *elf, struct op_buffer *table, struct op_error *error)
 {
-    GElf_Ehdr header;
-    const struct op_unwind_machine *machine = gelf_getehdr(op_elf_handle(elf), &header)
-                                                  ? op_unwind_machine_of_elf(header.e_machine)
-                                                  : NULL;
-    if (!machine || header.e_ident[EI_DATA] != ELFDATA2LSB ||
-        header.e_ident[EI_CLASS] != (machine->word_size == 8 ? ELFCLASS64 : ELFCLASS32))
+    const struct op_unwind_machine *machine = op_unwind_machine_of_elf(elf->header.e_machine);
+    if (!machine || elf->swap || op_elf_word_size(elf) != machine->word_size)
         return op_fail(error, -ENOTSUP, "code for this machine cannot be unwound");
 
     struct compiler compiler;
@@ -279,16 +229,13 @@ int op_unwind_compile(struct op_elf *elf, struct op_buffer *table, struct op_err
     for (size_t i = 0; i < count && compiler.code_count < CODE_SEGMENT_LIMIT; i++)
         if (segments[i].executable && segments[i].file_size <= UINT64_MAX - segments[i].offset)
             compiler.code[compiler.code_count++] = segments[i];
-
-    find_sections(&compiler, op_elf_handle(elf));
-    if (!op_cursor_left(&compiler.sections[EH_FRAME].bytes))
-        find_eh_frame_by_segment(elf, &compiler.sections[EH_FRAME]);
+    find_sections(&compiler, elf);
     add_functions(&compiler, EH_FRAME);
     add_functions(&compiler, DEBUG_FRAME);
     if (compiler.is_go)
         correct_go_runtime(&compiler, elf);
-    if (header.e_entry)
-        add_piece(&compiler, ENTRY_POINT, 0, header.e_entry, 1);
+    if (elf->header.e_entry)
+        add_piece(&compiler, ENTRY_POINT, 0, elf->header.e_entry, 1);
     return finish(&compiler, table, error);
 }
 
@@ -319,7 +266,8 @@ int op_unwind_compile_jitdump(uint32_t elf_machine, const void *record, size_t r
         add_piece(&compiler, EH_FRAME, fde.position, fde.address, fde.size);
         last = fde;
     }
-    /* Writers get that address wrong, but a lone FDE can only mean the code that it came with. */
+    /* Some runtimes get that address wrong, but a lone FDE can only mean the code that it came
+     * with. */
     if (count == 1 && !compiler.pieces.count)
         add_piece(&compiler, EH_FRAME, last.position, 0, OP_MIN(last.size, code_size));
     return finish(&compiler, table, error);

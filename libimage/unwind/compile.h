@@ -15,16 +15,13 @@
 #include "libutil/buffer.h"
 #include "libutil/error.h"
 
-/* No table has more bytes. */
-#define OP_UNWIND_TABLE_LIMIT (64 << 20)
-
 struct op_elf;
 
-/* From .eh_frame, .debug_frame and the PLT. The table is keyed by offset in the file. */
+/* Compiles .eh_frame, .debug_frame and the PLT. The table is keyed by offset in the file. */
 int op_unwind_compile(struct op_elf *elf, struct op_buffer *table, struct op_error *error);
 
 /*
- * From a jitdump's unwinding record (type 4). `record` is all that follows its 16-byte header,
+ * Compiles a jitdump's unwinding record (type 4). `record` is all that follows its 16-byte header,
  * `elf_machine` is in the dump's header, and `code_size` in the load that comes next. The table is
  * keyed by offset in that code. Also returns -EINVAL, if the record's sizes do not add up.
  */

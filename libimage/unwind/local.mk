@@ -3,8 +3,7 @@ UNWIND_LIBS = libimage/unwind/libunwind_tables.la $(IMAGE_LIBS)
 libimage_unwind_libunwind_tables_la_LIBADD = $(ELF_LIBS)
 libimage_unwind_libunwind_tables_la_SOURCES = \
 	libimage/unwind/aarch64.c \
-	libimage/unwind/cfi.h \
-	libimage/unwind/cfi_entries.c \
+	libimage/unwind/cfi_program.h \
 	libimage/unwind/cfi_program.c \
 	libimage/unwind/compile.c \
 	libimage/unwind/compile.h \

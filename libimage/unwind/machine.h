@@ -1,6 +1,6 @@
 /*
- * All that unwinding knows of an architecture. Every one is built on every host, so that each can
- * be tested anywhere.
+ * Describes an architecture (an ELF "machine") to the unwinder. Every one is built on every host,
+ * so that each can be tested anywhere.
  */
 #ifndef LIBIMAGE_UNWIND_MACHINE_H
 #define LIBIMAGE_UNWIND_MACHINE_H
@@ -25,7 +25,7 @@ struct op_unwind_machine {
      * anywhere in its frame, and does not tell where the caller's stack pointer was.
      */
     bool has_link_register;
-    uint64_t code_mask; /* the bits of a return address that are no signature */
+    uint64_t code_mask; /* clears the pointer authentication bits of a return address */
     /* PERF_REG_ numbers. */
     uint8_t perf_pc, perf_registers[OP_UNWIND_REGISTERS];
 
@@ -44,10 +44,10 @@ extern const struct op_unwind_machine op_unwind_x86_64, op_unwind_i386, op_unwin
 
 /* Both return NULL for a machine that cannot be unwound. */
 const struct op_unwind_machine *op_unwind_machine_of_elf(uint32_t elf_machine);
-/* That of a sample taken on this host, from its PERF_SAMPLE_REGS_ABI_. */
+/* `register_abi` is the PERF_SAMPLE_REGS_ABI_ of a sample that was taken on this host. */
 const struct op_unwind_machine *op_unwind_machine_of_sample(uint32_t register_abi);
 
-/* The rule of a frame of `size` bytes that saves no register, with `return_address` as given. */
+/* Returns the rule of a frame of `size` bytes that saves no register. */
 struct op_unwind_rule op_unwind_bare_frame(const struct op_unwind_machine *machine, int32_t size,
                                            struct op_unwind_place return_address);
 

@@ -1,7 +1,6 @@
-/*
- * How to get from a frame to its caller's. Of all that DWARF can say we keep what a stack walk
- * needs: the frame's address (CFA), the return address, and the two registers in which functions
- * that call others anchor their frames. Registers have their DWARF numbers.
+/* * A rule says how to get from a frame to its caller's. It keeps only what a walk needs of DWARF:
+ * the frame's address (CFA), the return address, and the anchors, which are the two registers from
+ * which a caller's CFA may be computed. Registers have their DWARF numbers.
  */
 #ifndef LIBIMAGE_UNWIND_RULE_H
 #define LIBIMAGE_UNWIND_RULE_H
@@ -11,7 +10,7 @@
 #define OP_UNWIND_REGISTERS 32
 /* As the base of a place: the frame's address instead of a register. */
 #define OP_UNWIND_CFA OP_UNWIND_REGISTERS
-/* The frame pointer and one more; see struct op_unwind_machine. */
+/* The anchors are the frame pointer and one more register; see struct op_unwind_machine. */
 #define OP_UNWIND_ANCHORS 2
 
 enum op_unwind_how {
@@ -21,6 +20,7 @@ enum op_unwind_how {
     OP_UNWIND_INDEXED, /* the word at base + offset + 8 * index; only for the CFA */
 };
 
+/* Where a value is found. */
 struct op_unwind_place {
     int32_t offset;
     uint8_t how, base, index;

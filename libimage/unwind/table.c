@@ -14,7 +14,6 @@
 #include <endian.h>
 #include <errno.h>
 
-#include "libimage/unwind/compile.h"
 #include "libutil/cursor.h"
 
 enum {
@@ -25,7 +24,7 @@ enum {
     RULE_MASK = (1 << RULE_BITS) - 1,
     PLACE_SIZE = 7,
     RULE_SIZE = 5 + (2 + OP_UNWIND_ANCHORS) * PLACE_SIZE,
-    /* Together these stay under OP_UNWIND_TABLE_LIMIT. */
+    /* Together these keep a table under OP_UNWIND_TABLE_LIMIT. Past one, building fails. */
     PAGE_LIMIT = 1 << 20,
     RULE_LIMIT = 1 << 18,
     ROW_LIMIT = (OP_UNWIND_TABLE_LIMIT - (16 << 20)) / 4,
@@ -105,7 +104,7 @@ static uint8_t *write_place(uint8_t *next, const struct op_unwind_place *place)
     return next;
 }
 
-static uint32_t number_rule(struct op_unwind_builder *builder, const struct op_unwind_rule *rule)
+static uint32_t intern_rule(struct op_unwind_builder *builder, const struct op_unwind_rule *rule)
 {
     uint8_t bytes[RULE_SIZE] = {rule->kind};
     uint8_t *next = write_word(bytes + 1, rule->cfa_addend);
@@ -150,7 +149,7 @@ void op_unwind_builder_add(struct op_unwind_builder *builder, uint64_t start, ui
         builder->base = start & ~(uint64_t)PAGE_MASK;
     else if (start > builder->end)
         add_row(builder, builder->end, 0);
-    add_row(builder, start, number_rule(builder, rule));
+    add_row(builder, start, intern_rule(builder, rule));
     builder->end = end;
 }
 

@@ -11,6 +11,9 @@
 #include "libutil/buffer.h"
 #include "libutil/intern.h"
 
+/* No table has more bytes. A file that would need more gets none, and stacks end in it. */
+#define OP_UNWIND_TABLE_LIMIT (64 << 20)
+
 /*
  * Finds the rule at `offset`; "no rule" if the table is another machine's. The table may be any
  * bytes, at any alignment: the worst they yield is a wrong rule that is safe to follow.
@@ -28,7 +31,7 @@ struct op_unwind_builder {
     int status;
 };
 
-/* Ranges go in by rising offset. Any part that an earlier one has passed is left out. */
+/* Ranges must be added by rising offset. What lies below the end of an earlier one is left out. */
 void op_unwind_builder_add(struct op_unwind_builder *builder, uint64_t start, uint64_t end,
                            const struct op_unwind_rule *rule);
 /*

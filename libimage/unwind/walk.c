@@ -34,7 +34,7 @@ bool op_unwind_begin(struct op_unwind_walk *walk, const struct op_unwind_machine
     return true;
 }
 
-/* Empty if `address` is not in the part of the copy that lies ahead. */
+/* Returns the copy from `address` up, or no bytes if that is behind the walk or not copied. */
 static inline struct op_cursor stack_from(const struct op_unwind_walk *walk, uint64_t address)
 {
     if (address < walk->floor || address >= walk->stack_end)
@@ -49,12 +49,13 @@ static inline bool load(const struct op_unwind_walk *walk, uint64_t address, uin
     return !stack.failed;
 }
 
-static inline bool knows(const struct op_unwind_walk *walk, unsigned number)
+static inline bool is_known(const struct op_unwind_walk *walk, unsigned number)
 {
     return walk->known >> number & 1;
 }
 
-static inline uint64_t sum(const struct op_unwind_walk *walk, const struct op_unwind_place *place)
+static inline uint64_t address_of(const struct op_unwind_walk *walk,
+                                  const struct op_unwind_place *place)
 {
     return walk->registers[place->base] + (uint64_t)(int64_t)place->offset;
 }
@@ -63,13 +64,13 @@ static inline uint64_t sum(const struct op_unwind_walk *walk, const struct op_un
 static inline enum op_unwind_outcome evaluate(const struct op_unwind_walk *walk,
                                               const struct op_unwind_place *place, uint64_t *value)
 {
-    if (place->how == OP_UNWIND_UNKNOWN || !knows(walk, place->base))
+    if (place->how == OP_UNWIND_UNKNOWN || !is_known(walk, place->base))
         return OP_UNWIND_STUCK;
-    *value = sum(walk, place);
+    *value = address_of(walk, place);
     if (place->how == OP_UNWIND_VALUE)
         return OP_UNWIND_STEPPED;
     if (place->how == OP_UNWIND_INDEXED) {
-        if (!knows(walk, place->index))
+        if (!is_known(walk, place->index))
             return OP_UNWIND_STUCK;
         *value += 8 * walk->registers[place->index];
     }
@@ -86,12 +87,12 @@ static inline bool find_anchor(const struct op_unwind_walk *walk,
                                const struct op_unwind_place *place, unsigned number,
                                uint64_t *value)
 {
-    if (walk->interrupted && place->how == OP_UNWIND_SAVED && knows(walk, place->base)) {
-        uint64_t slot = sum(walk, place);
+    if (walk->interrupted && place->how == OP_UNWIND_SAVED && is_known(walk, place->base)) {
+        uint64_t slot = address_of(walk, place);
         if (slot < walk->floor ||
             (place->base == number && slot >= walk->registers[OP_UNWIND_CFA])) {
             *value = walk->registers[number];
-            return knows(walk, number);
+            return is_known(walk, number);
         }
     }
     return evaluate(walk, place, value) == OP_UNWIND_STEPPED;
@@ -115,7 +116,7 @@ static void resume_interrupted(struct op_unwind_walk *walk)
 static bool step_by_signal_context(struct op_unwind_walk *walk)
 {
     const struct op_unwind_machine *machine = walk->machine;
-    if (!machine->read_signal_context || !knows(walk, machine->stack_pointer) ||
+    if (!machine->read_signal_context || !is_known(walk, machine->stack_pointer) ||
         !machine->read_signal_context(stack_from(walk, walk->floor), walk->floor, walk->registers,
                                       &walk->pc))
         return false;
@@ -129,9 +130,9 @@ static enum op_unwind_outcome step_by_frame_pointer(struct op_unwind_walk *walk)
     const struct op_unwind_machine *machine = walk->machine;
     const unsigned fp = machine->anchors[0], word = machine->word_size;
     uint64_t record = walk->registers[fp], next, pc;
-    if (!knows(walk, fp))
+    if (!is_known(walk, fp))
         return OP_UNWIND_STUCK;
-    /* A chain ends in zero, but so does many a register that is no frame pointer. */
+    /* Zero ends a chain of frame pointers, but proves nothing unless we came by that chain. */
     if (!record && walk->chained)
         return OP_UNWIND_COMPLETE;
     if (record % word || record < walk->floor || record - walk->floor > FRAME_SIZE_LIMIT)
@@ -200,11 +201,12 @@ static inline enum op_unwind_outcome step_in_copy(struct op_unwind_walk *walk,
         return OP_UNWIND_STUCK;
     /* With a link register, a step by frame pointer loses the stack pointer for good. */
     if (rule->kind == OP_UNWIND_NO_RULE ||
-        (!knows(walk, walk->machine->stack_pointer) && !knows(walk, rule->cfa.base)))
+        (!is_known(walk, walk->machine->stack_pointer) && !is_known(walk, rule->cfa.base)))
         return step_by_frame_pointer(walk);
     return step_by_rule(walk, rule);
 }
 
+/* A frame record is the saved frame pointer and the return address, which the kernel follows. */
 static bool keeps_frame_record(const struct op_unwind_machine *machine,
                                const struct op_unwind_rule *rule)
 {
@@ -227,7 +229,7 @@ static bool join_chain(struct op_unwind_walk *walk)
         if (passed == walk->chain_length || !load(&whole, record + word, &pc) ||
             pc != walk->chain[passed] || !load(&whole, record, &record))
             return false;
-    if (!knows(walk, fp) || passed == walk->chain_length)
+    if (!is_known(walk, fp) || passed == walk->chain_length)
         return false;
     walk->chain += passed;
     walk->chain_length -= passed;

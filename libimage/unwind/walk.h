@@ -49,14 +49,14 @@ enum op_unwind_outcome {
 
 /*
  * `values` has one register for each bit of `mask`, as perf gives them, and `stack` is the memory
- * from the stack pointer up. False if the program counter or the stack pointer is missing.
+ * from the stack pointer up. Fails if the program counter or the stack pointer is missing.
  */
 bool op_unwind_begin(struct op_unwind_walk *walk, const struct op_unwind_machine *machine,
                      uint64_t mask, const uint64_t *values, const void *stack, size_t stack_size);
 
 /*
- * An address in the instruction that the frame is executing. A return address will not do: after
- * a call that never returns, it lies in the next function.
+ * Returns an address in the instruction that the frame is executing. A return address will not do:
+ * after a call that never returns, it lies in the next function.
  */
 static inline uint64_t op_unwind_address(const struct op_unwind_walk *walk)
 {

@@ -180,7 +180,7 @@ void source_text_find(struct source_text *text, const struct options *options,
     for (const char *tail = path; *tail && (tail = strchr(tail + 1, '/'));)
         try_folders(&search, &options->search_dirs, tail);
     char *copy =
-        text->state < SOURCE_OLDER ? op_source_fetch(claim->build_id, claim->spelling) : NULL;
+        text->state < SOURCE_OLDER ? op_debug_file_fetch(claim->build_id, claim->spelling) : NULL;
     search.fetched = true;
     if (copy)
         try_file(&search, "", copy);

@@ -1,5 +1,4 @@
-#include "libimage/elf/elf.h"
-
+/* Opens and closes an ELF file. Opening reads its headers and its build id, and nothing else. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -9,109 +8,13 @@
 #include "libimage/elf/function_index.h"
 #include "libutil/io.h"
 
+/* The file's headers give these sizes, so the bounds keep a hostile file from costing much. */
 enum {
-    MAX_LOADED_SIZE = 512 << 20,
-    MAX_SEGMENTS = 4096,
-    MAX_SECTIONS = 1 << 18,
-    MAX_SECTION_NAMES_SIZE = 16 << 20,
-    MAX_NOTES_SIZE = 1 << 12,
-    MAX_DYNAMIC_SIZE = 1 << 20,
+    MAX_SEGMENTS = 4096,               /* a file with more is taken to have none */
+    MAX_SECTIONS = 1 << 18,            /* a file with more is refused */
+    MAX_SECTION_NAMES_SIZE = 16 << 20, /* a file with more is refused */
+    MAX_NOTES_SIZE = 1 << 12,          /* a build id further into its notes is not found */
 };
-
-static bool holds(const struct op_elf *elf, uint64_t offset, uint64_t size)
-{
-    return offset <= elf->size && size <= elf->size - offset;
-}
-
-/* The change time would not do: deleting or renaming a file moves it, and harms nothing. */
-bool op_elf_is_unchanged(const struct op_elf *elf)
-{
-    struct stat status;
-    if (elf->bytes)
-        return true;
-    return !fstat(elf->fd, &status) && (uint64_t)status.st_size == elf->size &&
-           status.st_mtim.tv_sec == elf->modified.tv_sec &&
-           status.st_mtim.tv_nsec == elf->modified.tv_nsec;
-}
-
-bool op_elf_read(const struct op_elf *elf, uint64_t offset, void *bytes, size_t size)
-{
-    if (!holds(elf, offset, size))
-        return false;
-    if (elf->bytes) {
-        memcpy(bytes, elf->bytes + offset, size);
-        return true;
-    }
-    return op_pread_all(elf->fd, bytes, size, offset) == (ssize_t)size && op_elf_is_unchanged(elf);
-}
-
-int op_elf_load(const struct op_elf *elf, struct op_extent extent, uint8_t **bytes)
-{
-    *bytes = NULL;
-    if (!extent.size || extent.size > MAX_LOADED_SIZE || !holds(elf, extent.offset, extent.size))
-        return -ENOENT;
-    uint8_t *content = malloc(extent.size + 1);
-    if (!content)
-        return -ENOMEM;
-    if (!op_elf_read(elf, extent.offset, content, extent.size)) {
-        free(content);
-        return -ENOENT;
-    }
-    content[extent.size] = 0;
-    *bytes = content;
-    return 0;
-}
-
-bool op_elf_table_next(struct op_elf_table_reader *reader, struct op_cursor *entry)
-{
-    if (!reader->unread.next || !op_cursor_left(&reader->unread)) {
-        size_t size = OP_MIN(reader->left.size, sizeof reader->window);
-        size -= size % reader->entry_size;
-        if (!size || reader->left.size > MAX_LOADED_SIZE ||
-            !op_elf_read(reader->elf, reader->left.offset, reader->window, size))
-            return false;
-        reader->left.offset += size;
-        reader->left.size -= size;
-        reader->unread = op_elf_cursor(reader->elf, reader->window, size);
-    }
-    *entry = op_cursor_take(&reader->unread, reader->entry_size);
-    return true;
-}
-
-const char *op_elf_next_section(const struct op_elf *elf, Elf_Scn **section, GElf_Shdr *header)
-{
-    size_t names;
-    *section = elf_nextscn(elf->handle, *section);
-    if (!*section || !gelf_getshdr(*section, header) || elf_getshdrstrndx(elf->handle, &names))
-        return NULL;
-    return elf_strptr(elf->handle, names, header->sh_name) ?: "";
-}
-
-Elf_Scn *op_elf_find_section(const struct op_elf *elf, const char *name, GElf_Shdr *header)
-{
-    Elf_Scn *section = NULL;
-    for (const char *found; (found = op_elf_next_section(elf, &section, header));)
-        if (op_section_extent(header).size && !strcmp(found, name))
-            return section;
-    return NULL;
-}
-
-uint64_t op_elf_dynamic_value(const struct op_elf *elf, uint64_t tag)
-{
-    struct op_elf_table_reader reader = {
-        .elf = elf,
-        .left = {elf->dynamic.p_offset, OP_MIN(elf->dynamic.p_filesz, MAX_DYNAMIC_SIZE)},
-        .entry_size = 2 * op_elf_word_size(elf),
-    };
-    for (struct op_cursor entry; op_elf_table_next(&reader, &entry);) {
-        uint64_t found = op_elf_word(elf, &entry);
-        if (found == DT_NULL)
-            break;
-        if (found == tag)
-            return op_elf_word(elf, &entry);
-    }
-    return 0;
-}
 
 static void skip_padding(struct op_cursor *notes, const uint8_t *start, size_t alignment)
 {
@@ -150,10 +53,10 @@ static int find_build_id(struct op_elf *elf, struct op_extent extent, uint64_t a
 {
     uint8_t *bytes;
     extent.size = OP_MIN(extent.size, MAX_NOTES_SIZE);
-    int status = elf->build_id ? -EEXIST : op_elf_load(elf, extent, &bytes);
-    if (status)
-        return status == -ENOMEM ? status : 0;
-    /* Some linkers put notes of both alignments into one segment, so its own is only a guess. */
+    int status = op_elf_load(elf, extent, &bytes);
+    if (!bytes)
+        return status;
+    /* Some linkers put notes of both alignments into one segment, so both are tried. */
     struct op_cursor notes = op_elf_cursor(elf, bytes, extent.size);
     if ((alignment == 8 && find_in_notes(notes, 8, elf->build_id_text)) ||
         find_in_notes(notes, 4, elf->build_id_text))
@@ -182,12 +85,11 @@ static int read_program_headers(struct op_elf *elf)
     GElf_Phdr header;
     for (size_t i = 0; i < count && gelf_getphdr(elf->handle, (int)i, &header); i++) {
         if (header.p_type == PT_LOAD) {
-            struct op_elf_segment *segment = OP_ARRAY_PUSH(&elf->segments);
-            if (!segment)
+            struct op_elf_segment segment = {header.p_offset, header.p_vaddr, header.p_filesz,
+                                             header.p_memsz, header.p_flags & PF_X};
+            if (OP_ARRAY_APPEND(&elf->segments, segment))
                 return -ENOMEM;
-            *segment = (struct op_elf_segment){header.p_offset, header.p_vaddr, header.p_filesz,
-                                               header.p_memsz, header.p_flags & PF_X};
-        } else if (header.p_type == PT_NOTE) {
+        } else if (header.p_type == PT_NOTE && !elf->build_id) {
             struct op_extent notes = {header.p_offset, header.p_filesz};
             if (find_build_id(elf, notes, header.p_align))
                 return -ENOMEM;
@@ -217,7 +119,7 @@ static bool has_too_many_sections(const struct op_elf *elf)
     return op_elf_word(elf, &count) > MAX_SECTIONS;
 }
 
-/* It also reads all section names at once, and would inflate them. */
+/* libelf also reads all section names at once, and would decompress them. */
 static bool has_oversized_names(const struct op_elf *elf)
 {
     size_t index;
@@ -320,88 +222,6 @@ void op_elf_close(struct op_elf *elf)
     OP_ARRAY_FREE(&elf->segments);
     free(elf->bytes);
     free(elf);
-}
-
-struct Elf *op_elf_handle(struct op_elf *elf)
-{
-    return elf->handle;
-}
-
-const char *op_elf_build_id(const struct op_elf *elf)
-{
-    return elf->build_id;
-}
-
-bool op_elf_is_cut_short(const struct op_elf *elf)
-{
-    return !holds(elf, elf->header.e_shoff,
-                  (uint64_t)elf->header.e_shnum * elf->header.e_shentsize);
-}
-
-const struct op_elf_segment *op_elf_segments(const struct op_elf *elf, size_t *count)
-{
-    *count = elf->segments.count;
-    return elf->segments.items;
-}
-
-bool op_elf_address_of(const struct op_elf *elf, uint64_t offset, uint64_t *address)
-{
-    bool found = false;
-    for (size_t i = 0; i < elf->segments.count; i++) {
-        const struct op_elf_segment *segment = &elf->segments.items[i];
-        if (offset < segment->offset || offset - segment->offset >= segment->file_size)
-            continue;
-        if (!found || segment->executable)
-            *address = offset - segment->offset + segment->address;
-        if (segment->executable)
-            return true;
-        found = true;
-    }
-    return found;
-}
-
-struct op_extent op_elf_extent_from(const struct op_elf *elf, uint64_t address)
-{
-    for (size_t i = 0; i < elf->segments.count; i++) {
-        const struct op_elf_segment *segment = &elf->segments.items[i];
-        uint64_t skipped = address - segment->address;
-        if (address >= segment->address && skipped < segment->file_size)
-            return (struct op_extent){segment->offset + skipped, segment->file_size - skipped};
-    }
-    return (struct op_extent){0};
-}
-
-bool op_elf_offset_of(const struct op_elf *elf, uint64_t address, uint64_t *offset)
-{
-    struct op_extent extent = op_elf_extent_from(elf, address);
-    if (extent.size)
-        *offset = extent.offset;
-    return extent.size != 0;
-}
-
-bool op_elf_find_code(const struct op_elf *elf, uint64_t address, struct op_elf_code *code)
-{
-    Elf_Scn *section = NULL;
-    GElf_Shdr header;
-    bool has_sections = false;
-    for (const char *name; (name = op_elf_next_section(elf, &section, &header));) {
-        has_sections = true;
-        struct op_extent extent = op_section_extent(&header);
-        uint64_t skipped = address - header.sh_addr;
-        if (header.sh_flags & SHF_EXECINSTR && address >= header.sh_addr && skipped < extent.size) {
-            *code = (struct op_elf_code){extent.offset + skipped, extent.size - skipped, name};
-            return true;
-        }
-    }
-    /* eu-strip copies the segments into a debug file, where they describe other bytes. */
-    struct op_extent extent = op_elf_extent_from(elf, address);
-    *code = (struct op_elf_code){extent.offset, extent.size, NULL};
-    return !has_sections && extent.size;
-}
-
-unsigned op_elf_machine(const struct op_elf *elf)
-{
-    return elf->header.e_machine;
 }
 
 int op_elf_function_at(struct op_elf *elf, uint64_t address, struct op_elf_function *function)

@@ -1,11 +1,11 @@
-#include "libimage/dwarf/data_index.h"
+#include "libimage/elf/data_index.h"
 
 #include "libimage/elf/symbol_table.h"
 #include "libutil/sort.h"
 
 enum {
-    MAX_ENTRIES = 1 << 22,
-    MAX_RELOCATION_SECTIONS = 16,
+    MAX_ENTRIES = 1 << 22,        /* further variables and slots have no names */
+    MAX_RELOCATION_SECTIONS = 16, /* further ones are not read */
 };
 
 struct entry {
@@ -30,10 +30,7 @@ struct op_data_index {
 static int load_names(const struct op_elf *elf, enum op_symbol_table_kind kind, struct names *names)
 {
     names->table = op_symbol_table_locate(elf, kind);
-    uint8_t *strings;
-    int status = op_elf_load(elf, names->table.strings, &strings);
-    names->strings = status ? NULL : strings;
-    return status == -ENOMEM ? status : 0;
+    return op_elf_load(elf, names->table.strings, &names->strings);
 }
 
 /* Cuts off the version, in place. */
@@ -48,12 +45,7 @@ static const char *name_of(const struct names *names, const GElf_Sym *symbol)
 
 static int add_entry(struct op_data_index *index, struct entry entry)
 {
-    if (index->entries.count >= MAX_ENTRIES)
-        return 0;
-    struct entry *added = OP_ARRAY_PUSH(&index->entries);
-    if (added)
-        *added = entry;
-    return added ? 0 : -ENOMEM;
+    return index->entries.count < MAX_ENTRIES ? OP_ARRAY_APPEND(&index->entries, entry) : 0;
 }
 
 static int add_variables(struct op_data_index *index, const struct op_elf *elf,

@@ -1,9 +1,8 @@
-/* Splits a section of call frame information into its entries. */
+#include "libimage/elf/cfi.h"
+
 #include <dwarf.h>
 
-#include "libimage/unwind/cfi.h"
-
-/* Real ones have some dozen bytes. A CIE is run for each of its FDEs, so this bounds the work. */
+/* A CIE is run for each of its FDEs, so a larger one is ignored. Real ones are tiny. */
 #define CIE_SIZE_LIMIT 512
 
 struct entry {
@@ -21,7 +20,7 @@ static uint64_t read_encoded(const struct op_cfi *cfi, struct op_cursor *cursor,
 {
     switch (encoding & 0x0f) {
     case DW_EH_PE_absptr:
-        return cfi->machine->word_size == 8 ? op_cursor_u64(cursor) : op_cursor_u32(cursor);
+        return cfi->word_size == 8 ? op_cursor_u64(cursor) : op_cursor_u32(cursor);
     case DW_EH_PE_uleb128:
         return op_cursor_uleb(cursor);
     case DW_EH_PE_udata2:
@@ -51,7 +50,7 @@ uint64_t op_cfi_pointer(const struct op_cfi *cfi, struct op_cursor *cursor, uint
         value += here;
     else if (encoding & 0xf0)
         op_cursor_fail(cursor);
-    return cfi->machine->word_size == 8 ? value : (uint32_t)value;
+    return cfi->word_size == 8 ? value : (uint32_t)value;
 }
 
 /* An entry of length 0, which ends one object's part of the section, has a failed body. */
@@ -114,7 +113,7 @@ static bool select_cie(struct op_cfi *cfi, uint64_t position)
     const char *augmentation = op_cursor_string(body);
     if (version != 1 && version != 3 && version != 4)
         return false;
-    if (version == 4 && (op_cursor_u8(body) != cfi->machine->word_size || op_cursor_u8(body) != 0))
+    if (version == 4 && (op_cursor_u8(body) != cfi->word_size || op_cursor_u8(body) != 0))
         return false;
 
     struct op_cie cie = {.has_augmentation_data = augmentation[0] == 'z'};
@@ -148,4 +147,29 @@ bool op_cfi_next(struct op_cfi *cfi, uint64_t *position, struct op_fde *fde)
             return true;
     }
     return false;
+}
+
+struct op_extent op_cfi_locate_eh_frame(const struct op_elf *elf, uint64_t *address)
+{
+    Elf_Scn *section = NULL;
+    GElf_Shdr header;
+    for (const char *name; (name = op_elf_next_section(elf, &section, &header));) {
+        if (!strcmp(name, ".eh_frame")) {
+            *address = header.sh_addr;
+            return op_section_extent(&header); /* empty in a debug file */
+        }
+    }
+    /* Without section headers, .eh_frame_hdr points to it, as it does for the exception runtime. */
+    uint8_t bytes[12];
+    const GElf_Phdr *segment = &elf->eh_frame_header;
+    size_t size = OP_MIN(segment->p_filesz, sizeof bytes);
+    if (!op_elf_read(elf, segment->p_offset, bytes, size))
+        return (struct op_extent){0};
+    struct op_cursor cursor = op_elf_cursor(elf, bytes, size);
+    struct op_cfi index = {cursor, segment->p_vaddr, .word_size = op_elf_word_size(elf)};
+    uint8_t version = op_cursor_u8(&cursor), encoding = op_cursor_u8(&cursor);
+    op_cursor_u16(&cursor); /* the encodings of its search table */
+    *address = op_cfi_pointer(&index, &cursor, encoding);
+    return version != 1 || cursor.failed ? (struct op_extent){0}
+                                         : op_elf_extent_from(elf, *address);
 }
