@@ -26,11 +26,11 @@ bool op_lacks_resources(int status)
 static int find_in_its_root(const struct op_file_search *search, const char *path, int flags)
 {
     if (search->process_root >= 0)
-        return op_jit_find_as(search->owner, search->process_root, path, flags);
+        return op_user_find(search->owner, search->process_root, path, flags);
     int root = op_proc_open(search->root, search->pid, "root", O_PATH);
     if (root < 0)
         return root;
-    int found = op_jit_find_as(search->owner, root, path, flags);
+    int found = op_user_find(search->owner, root, path, flags);
     op_close(&root);
     return found;
 }
@@ -51,7 +51,7 @@ static int follow_route(const struct op_file_search *search)
     if (search->route == OP_ROUTE_ITS_ROOT)
         return find_in_its_root(search, path, search->owner ? O_NOFOLLOW : 0);
     if (search->owner)
-        return op_jit_find_as(search->owner, search->root, path, O_NOFOLLOW);
+        return op_user_find(search->owner, search->root, path, O_NOFOLLOW);
     int found = open(path, O_PATH | O_CLOEXEC);
     return found < 0 ? -errno : found;
 }

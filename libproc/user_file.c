@@ -13,7 +13,7 @@
 
 #include "libutil/io.h"
 
-void op_jit_drop_groups(void)
+void op_user_drop_groups(void)
 {
     /* glibc's wrapper would change every thread. */
     syscall(SYS_setgroups, 0, NULL);
@@ -52,7 +52,7 @@ static int walk(int root, const char *path, int flags)
     return fd;
 }
 
-int op_jit_find_as(const struct op_proc_owner *owner, int root, const char *path, int flags)
+int op_user_find(const struct op_proc_owner *owner, int root, const char *path, int flags)
 {
     flags |= O_PATH | O_CLOEXEC;
     struct open_how how = {.flags = (uint64_t)flags,
@@ -91,8 +91,8 @@ static bool is_kernel_interface(int fd)
     return false;
 }
 
-int op_jit_open_as(const struct op_proc_owner *owner, int found, const struct stat *status,
-                   const char **reason)
+int op_user_open(const struct op_proc_owner *owner, int found, const struct stat *status,
+                 const char **reason)
 {
     *reason = "it is not a regular file";
     if (!S_ISREG(status->st_mode) || is_kernel_interface(found))
@@ -109,12 +109,12 @@ int op_jit_open_as(const struct op_proc_owner *owner, int found, const struct st
     return result;
 }
 
-void op_jit_remove_as(const struct op_proc_owner *owner, int folder, const char *name,
-                      const struct stat *status)
+void op_user_remove(const struct op_proc_owner *owner, int folder, const char *name,
+                    const struct stat *status)
 {
     struct stat now;
     become(owner);
-    if (!fstatat(folder, name, &now, AT_SYMLINK_NOFOLLOW) && op_jit_same_file(&now, status))
+    if (!fstatat(folder, name, &now, AT_SYMLINK_NOFOLLOW) && op_same_file(&now, status))
         unlinkat(folder, name, 0);
     come_back();
 }

@@ -11,26 +11,26 @@
 #include "libproc/proc.h"
 
 /* For good: call it once on each thread that opens files. */
-void op_jit_drop_groups(void);
+void op_user_drop_groups(void);
 
 /*
  * Returns an O_PATH descriptor of `path`, in which no link leads out of `root`. `flags` are
  * open()'s. With a NULL `owner`, it uses our own credentials.
  */
-int op_jit_find_as(const struct op_proc_owner *owner, int root, const char *path, int flags);
+int op_user_find(const struct op_proc_owner *owner, int root, const char *path, int flags);
 /* Opens the file that an O_PATH descriptor stands for, with the caller's credentials. */
 int op_reopen_for_reading(int found);
 /*
  * Opens for reading what the O_PATH descriptor `found`, of that `status`, stands for, if it is a
  * regular file of the owner's or root's. On failure `*reason` says why not.
  */
-int op_jit_open_as(const struct op_proc_owner *owner, int found, const struct stat *status,
-                   const char **reason);
+int op_user_open(const struct op_proc_owner *owner, int found, const struct stat *status,
+                 const char **reason);
 /* Removes `name` if it is still the file of that `status`. */
-void op_jit_remove_as(const struct op_proc_owner *owner, int folder, const char *name,
-                      const struct stat *status);
+void op_user_remove(const struct op_proc_owner *owner, int folder, const char *name,
+                    const struct stat *status);
 
-static inline bool op_jit_same_file(const struct stat *a, const struct stat *b)
+static inline bool op_same_file(const struct stat *a, const struct stat *b)
 {
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }

@@ -412,7 +412,7 @@ static int add_reader(struct op_jit_follower *follower);
 static void *run_reader(void *context)
 {
     struct op_jit_follower *follower = context;
-    op_jit_drop_groups();
+    op_user_drop_groups();
     pthread_mutex_lock(&follower->lock);
     while (!follower->stopping) {
         struct tracked *process = first_due(follower);

@@ -136,7 +136,7 @@ static void open_file(struct op_jit_subject *subject, struct file *file, int fou
     }
     if (!hold_descriptor(subject, what))
         return;
-    int fd = op_jit_open_as(&subject->owner, found, &file->status, &reason);
+    int fd = op_user_open(&subject->owner, found, &file->status, &reason);
     if (fd >= 0) {
         reason = "out of memory";
         file->source.tail = op_jit_tail_open(subject->outlet, fd, subject->pid, format,
@@ -151,7 +151,7 @@ static void open_file(struct op_jit_subject *subject, struct file *file, int fou
 static bool is_known(const struct file *file, const struct stat *status)
 {
     const struct stat *known = &file->status;
-    return op_jit_same_file(known, status) &&
+    return op_same_file(known, status) &&
            (file->source.tail ||
             (known->st_uid == status->st_uid && known->st_mode == status->st_mode));
 }
@@ -162,7 +162,7 @@ static void look_for_map(struct op_jit_subject *subject, size_t kind)
     name_tmp_file(subject, kind, name);
     struct file *file = &subject->maps[kind];
     struct stat status;
-    int found = op_jit_find_as(&subject->owner, subject->tmp, name, O_NOFOLLOW);
+    int found = op_user_find(&subject->owner, subject->tmp, name, O_NOFOLLOW);
     if (found >= 0 && !fstat(found, &status) && !is_known(file, &status)) {
         drain_and_close(subject, file);
         file->status = status;
@@ -181,9 +181,9 @@ static int find_dump(const struct op_jit_subject *subject, const struct op_jit_m
              marker->start, marker->end);
     for (int attempt = 0; attempt < 3; attempt++) {
         int found = attempt == 0   ? openat(subject->outlet->root, path, O_PATH | O_CLOEXEC)
-                    : attempt == 1 ? op_jit_find_as(&subject->owner, root, marker->path, O_NOFOLLOW)
-                                   : op_jit_find_as(&subject->owner, subject->outlet->root,
-                                                    marker->path, O_NOFOLLOW);
+                    : attempt == 1 ? op_user_find(&subject->owner, root, marker->path, O_NOFOLLOW)
+                                   : op_user_find(&subject->owner, subject->outlet->root,
+                                                  marker->path, O_NOFOLLOW);
         /* On an overlay, older kernels report the inode of the layer beneath. */
         bool by_own_path = attempt == 1 && root != subject->outlet->root;
         if (found >= 0 && !fstat(found, status) &&
@@ -202,9 +202,9 @@ static void tidy_dump(struct op_jit_subject *subject, struct file *file, int roo
     if (!slash)
         return;
     snprintf(folder, sizeof folder, "%.*s", (int)(slash - path + 1), path);
-    file->folder = op_jit_find_as(&subject->owner, root, folder, O_DIRECTORY);
+    file->folder = op_user_find(&subject->owner, root, folder, O_DIRECTORY);
     if (file->folder >= 0)
-        op_jit_remove_as(&subject->owner, file->folder, slash + 1, &file->status);
+        op_user_remove(&subject->owner, file->folder, slash + 1, &file->status);
 }
 
 /* A fork copies the marker with all other mappings, while the dump goes on as the parent's. */
@@ -232,7 +232,7 @@ static void follow_marker(struct op_jit_subject *subject, const struct op_jit_ma
     }
     struct file *file = NULL;
     for (size_t i = 0; i < subject->dumps.count; i++) {
-        if (op_jit_same_file(&subject->dumps.items[i].status, &status))
+        if (op_same_file(&subject->dumps.items[i].status, &status))
             file = &subject->dumps.items[i];
     }
     if (file && file->source.birth != marker->life.birth) {
@@ -267,12 +267,12 @@ static void enter_tmp(struct op_jit_subject *subject, int root)
 {
     struct op_jit_outlet *outlet = subject->outlet;
     struct stat status;
-    int tmp = op_jit_find_as(&subject->owner, root, "tmp", O_DIRECTORY);
+    int tmp = op_user_find(&subject->owner, root, "tmp", O_DIRECTORY);
     if (tmp >= 0 && !fstat(tmp, &status) &&
-        (subject->tmp < 0 || !op_jit_same_file(&status, &subject->tmp_status))) {
+        (subject->tmp < 0 || !op_same_file(&status, &subject->tmp_status))) {
         leave_tmp(subject);
         subject->tmp_status = status;
-        if (outlet->tmp >= 0 && op_jit_same_file(&status, &outlet->tmp_status)) {
+        if (outlet->tmp >= 0 && op_same_file(&status, &outlet->tmp_status)) {
             subject->tmp = outlet->tmp;
         } else if (hold_descriptor(subject, "its /tmp")) {
             subject->tmp_charged_to = subject->owner.uid;
@@ -393,7 +393,7 @@ void op_jit_subject_destroy(struct op_jit_subject *subject)
         char name[32];
         name_tmp_file(subject, kind, name);
         if (map->source.tail && subject->life.tidy)
-            op_jit_remove_as(&subject->owner, subject->tmp, name, &map->status);
+            op_user_remove(&subject->owner, subject->tmp, name, &map->status);
         close_file(subject, map);
     }
     for (size_t i = 0; i < subject->dumps.count; i++)

@@ -21,11 +21,11 @@ static void remove_if_unused(const struct op_proc_owner *owner, int folder, cons
 {
     struct stat status;
     const char *reason;
-    int found = op_jit_find_as(owner, folder, name, O_NOFOLLOW);
+    int found = op_user_find(owner, folder, name, O_NOFOLLOW);
     int fd =
-        found >= 0 && !fstat(found, &status) ? op_jit_open_as(owner, found, &status, &reason) : -1;
+        found >= 0 && !fstat(found, &status) ? op_user_open(owner, found, &status, &reason) : -1;
     if (fd >= 0 && is_unused(fd))
-        op_jit_remove_as(owner, folder, name, &status);
+        op_user_remove(owner, folder, name, &status);
     op_close(&fd);
     op_close(&found);
 }
