@@ -94,6 +94,20 @@ Events: a:1,b:2"
     refused "daemonrc:6" opcontrol --status
 }
 
+@test "a comment after a saved value is dropped, and a # inside one is kept" {
+    local line dir
+    mkdir -p "$HOME/.oprofile"
+    for line in 'SESSION_DIR=/a#b  # on the "big" disk' $'SESSION_DIR = "/a#b"\t# a "note"' \
+        "export SESSION_DIR='/a#b' #"; do
+        printf '%s\nFREQUENCY= # the default\n' "$line" >"$HOME/.oprofile/daemonrc"
+        assert_equal "$(opcontrol --status)" $'Daemon not running\nSession-dir: /a#b'
+    done
+    for dir in "$HOME/a #b" "$HOME/\"a\" #b" "$HOME/'a' #b"; do
+        opcontrol --session-dir "$dir"
+        assert_equal "$(opcontrol --status | tail -1)" "Session-dir: $dir"
+    done
+}
+
 @test "--list-events is ophelp" {
     assert_equal "$(opcontrol -l)" "$(ophelp)"
 }

@@ -13,6 +13,7 @@
 #include "tools/opcontrol/sibling.h"
 
 #define FILE_NAME "daemonrc"
+#define BLANKS " \t"
 
 enum {
     FILE_SIZE_LIMIT = 1 << 20
@@ -85,15 +86,39 @@ static char *settings_folder(void)
     return join(home, "/", ".oprofile");
 }
 
+/* Cuts the blanks off both ends. */
 static char *trim(char *text)
 {
-    text += strspn(text, " \t");
+    text += strspn(text, BLANKS);
     size_t length = strlen(text);
-    while (length && strchr(" \t", text[length - 1]))
+    while (length && strchr(BLANKS, text[length - 1]))
         length--;
-    bool quoted = length >= 2 && strchr("\"'", text[0]) && text[length - 1] == text[0];
-    text[length - quoted] = '\0';
-    return text + quoted;
+    text[length] = '\0';
+    return text;
+}
+
+/* Whether nothing but blanks and a comment is left. As in a shell, a blank must precede the '#'. */
+static bool is_end_of_value(const char *rest)
+{
+    size_t blanks = strspn(rest, BLANKS);
+    return !rest[blanks] || (blanks && rest[blanks] == '#');
+}
+
+/* Takes the value out of what follows a '=', without its quotes and without a comment. */
+static char *cut_value(char *text)
+{
+    char *quote = text + strspn(text, BLANKS);
+    for (char *end = quote; *quote && strchr("\"'", *quote) && (end = strchr(end + 1, *quote));) {
+        if (is_end_of_value(end + 1)) {
+            *end = '\0';
+            return quote + 1;
+        }
+    }
+    char *end = text;
+    while (!is_end_of_value(end))
+        end += OP_MAX(strspn(end, BLANKS), 1);
+    *end = '\0';
+    return trim(text);
 }
 
 static bool load_line(struct op_settings *settings, char *line)
@@ -105,7 +130,10 @@ static bool load_line(struct op_settings *settings, char *line)
     if (!equals)
         return false;
     *equals = '\0';
-    const char *key = trim(line), *value = trim(equals + 1);
+    /* OProfile read this file with a shell, where "export KEY=VALUE" worked too. */
+    if (!strncmp(line, "export ", strlen("export ")))
+        line += strlen("export ");
+    const char *key = trim(line), *value = cut_value(equals + 1);
     const char *events_key = names[OP_SETTING_EVENTS].key;
     if (!strncasecmp(key, events_key, strlen(events_key))) {
         /* OProfile wrote CHOSEN_EVENTS_0, CHOSEN_EVENTS_1... */
@@ -163,7 +191,7 @@ int op_settings_save(const struct op_settings *settings)
         const char *value = settings->values[setting];
         if (!value || !names[setting].key)
             continue;
-        const char *quote = strpbrk(value, " \t\"'") ? "\"" : "";
+        const char *quote = strchr(value, '"') ? "'" : strpbrk(value, BLANKS "'") ? "\"" : "";
         op_buffer_printf(&text, "%s=%s%s%s\n", names[setting].key, quote, value, quote);
     }
     char *path = settings_folder();
