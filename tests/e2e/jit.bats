@@ -143,6 +143,17 @@ toy() {
     done
 }
 
+@test "an ended container gets no name from a later one with the same /tmp and pid" {
+    need_root
+    unshare -mpf true || skip "needs namespaces"
+    mkdir tmp
+    # shellcheck disable=SC2016 # the inner shells expand these
+    profile sh -c 'for steps in "run 0 100" "map 0 later run 0 100"; do
+        unshare -mpf sh -c "$1" "$0" "$PWD/tmp" "$steps"; done' "$BATS_FILE_TMPDIR" \
+        'cd "$0"; mount --bind "$1" /tmp; LD_LIBRARY_PATH=. exec ./toy_jit $2'
+    assert_named later 50
+}
+
 @test "another user's map is refused, and the log says so without quoting it" {
     need_root
     start_daemon

@@ -40,6 +40,7 @@ struct op_jit_subject {
     struct op_jit_life life;
     uint64_t sign;
     struct op_proc_owner owner;
+    bool knows_owner; /* false if it ended before we could ask */
     bool visited, was_postponed;
 
     int tmp; /* the outlet's, one of its own, or -1 */
@@ -112,6 +113,64 @@ static void drain_and_close(struct op_jit_subject *subject, struct file *file)
     close_file(subject, file);
 }
 
+/* Returns a descriptor of the process's root folder, or a negative errno. */
+static int open_root(const struct op_jit_subject *subject)
+{
+    int root = op_proc_open(subject->outlet->root, subject->pid, "root", O_PATH | O_DIRECTORY);
+    /* The first thread may have ended before the others. */
+    struct op_id_list tids = {0};
+    if (root < 0 && !op_proc_tids(subject->outlet->root, subject->pid, &tids) && tids.count > 1) {
+        char path[32];
+        snprintf(path, sizeof path, "task/%u/root", tids.items[tids.items[0] == subject->pid]);
+        root = op_proc_open(subject->outlet->root, subject->pid, path, O_PATH | O_DIRECTORY);
+    }
+    OP_ARRAY_FREE(&tids);
+    return root;
+}
+
+/* Whether some process runs under this pid now. A zombie has no root, so it does not count. */
+static bool pid_is_in_use(const struct op_jit_subject *subject)
+{
+    int root = open_root(subject);
+    bool in_use = root != -ENOENT && root != -ESRCH;
+    op_close(&root);
+    return in_use;
+}
+
+/*
+ * Whether the last write to a file can be taken for this process's. A file's name holds only the
+ * pid as its writer sees it, and a restarted container has the same pid and often the same /tmp.
+ */
+static bool is_own_write(void *context, const struct op_jit_format *format,
+                         const struct stat *status)
+{
+    const struct op_jit_subject *subject = context;
+    bool has_our_pids = subject->owner.inner_pid == subject->pid &&
+                        (subject->knows_owner || format != &op_jitdump_format);
+    /* If a container has ended, the file waits until the collector tells us when that was. */
+    if (!subject->life.death)
+        return has_our_pids || pid_is_in_use(subject);
+    /* A file's time stamp can be a tick early, but never late, so no write of its own is lost. */
+    uint64_t since_death = op_now() - subject->life.death;
+    if (op_nanoseconds(status->st_mtim) + since_death <= op_clock_read(CLOCK_REALTIME))
+        return true;
+    /* In our own pid namespace, a script may write the map for a process that has just ended. */
+    return has_our_pids && !pid_is_in_use(subject);
+}
+
+/* Returns true, and logs it, if the process has ended and the file is now a later one's. */
+static bool is_taken_over(struct op_jit_subject *subject, const struct op_jit_format *format,
+                          const struct stat *status)
+{
+    if (!subject->life.death || is_own_write(subject, format, status))
+        return false;
+    char what[48];
+    snprintf(what, sizeof what, "the rest of its %s", format->name);
+    op_jit_outlet_refuse(subject->outlet, subject->pid, what,
+                         "it was written after the process had ended, so it is another's");
+    return true;
+}
+
 /* `file` has the status of `found`, and the rest of it is set here. */
 static void open_file(struct op_jit_subject *subject, struct file *file, int found,
                       const struct op_jit_format *format, uint64_t birth)
@@ -134,13 +193,14 @@ static void open_file(struct op_jit_subject *subject, struct file *file, int fou
                              "any user may write to it; give the process a stricter umask");
         return;
     }
-    if (!hold_descriptor(subject, what))
+    if (is_taken_over(subject, format, &file->status) || !hold_descriptor(subject, what))
         return;
     int fd = op_user_open(&subject->owner, found, &file->status, &reason);
     if (fd >= 0) {
         reason = "out of memory";
-        file->source.tail = op_jit_tail_open(subject->outlet, fd, subject->pid, format,
-                                             format == &op_jitdump_format ? 0 : birth);
+        file->source.tail =
+            op_jit_tail_open(subject->outlet, fd, subject->pid, format,
+                             format == &op_jitdump_format ? 0 : birth, is_own_write, subject);
     }
     if (!file->source.tail) {
         op_jit_outlet_release(subject->outlet, file->charged_to);
@@ -284,22 +344,6 @@ static void enter_tmp(struct op_jit_subject *subject, int root)
     op_close(&tmp);
 }
 
-static int open_root(const struct op_jit_subject *subject)
-{
-    char path[64];
-    snprintf(path, sizeof path, "proc/%u/root", subject->pid);
-    int root = openat(subject->outlet->root, path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    /* The first thread may have ended before the others. */
-    struct op_id_list tids = {0};
-    if (root < 0 && !op_proc_tids(subject->outlet->root, subject->pid, &tids) && tids.count > 1) {
-        snprintf(path, sizeof path, "proc/%u/task/%u/root", subject->pid,
-                 tids.items[tids.items[0] == subject->pid]);
-        root = openat(subject->outlet->root, path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    }
-    OP_ARRAY_FREE(&tids);
-    return root;
-}
-
 static void look(struct op_jit_subject *subject, const struct op_jit_errand *errand)
 {
     struct op_jit_outlet *outlet = subject->outlet;
@@ -307,6 +351,7 @@ static void look(struct op_jit_subject *subject, const struct op_jit_errand *err
     int root = -1;
     if (!subject->life.death && !op_proc_owner(outlet->root, subject->pid, &owner)) {
         subject->owner = owner;
+        subject->knows_owner = true;
         subject->stream.uid = owner.uid;
         root = open_root(subject);
     }
@@ -327,6 +372,10 @@ static void look(struct op_jit_subject *subject, const struct op_jit_errand *err
 static bool read_file(struct op_jit_subject *subject, struct file *file,
                       struct op_jit_findings *findings)
 {
+    struct stat status;
+    if (file->source.tail && subject->life.death && !op_jit_tail_stat(file->source.tail, &status) &&
+        is_taken_over(subject, file->source.format, &status))
+        close_file(subject, file);
     if (file->source.tail && !op_jit_outlet_has_time(subject->outlet, subject->owner.uid)) {
         if (!subject->was_postponed)
             op_jit_outlet_refuse(subject->outlet, subject->pid, "to keep up with its files",
@@ -345,6 +394,11 @@ void op_jit_subject_visit(struct op_jit_subject *subject, const struct op_jit_er
                           struct op_jit_findings *findings)
 {
     uint64_t began = op_now();
+    /* A later process with this pid must not inherit the refusals of the earlier one. */
+    for (size_t kind = 0; kind < OP_COUNT_OF(tmp_files); kind++) {
+        if (errand->life.birth != subject->life.birth && !subject->maps[kind].source.tail)
+            subject->maps[kind].status = (struct stat){0};
+    }
     subject->life = errand->life;
     subject->sign = errand->sign;
     subject->stream.death = errand->life.death;

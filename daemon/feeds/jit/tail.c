@@ -39,6 +39,9 @@ struct op_jit_tail {
     struct op_jit_growth growth;
     size_t next_mark;
     bool refused;
+    op_jit_write_check *is_own;
+    void *context;
+    bool held; /* `is_own` has turned down the last read */
 
     uint64_t offset;      /* of the first byte that the parser is not done with */
     uint64_t passed_on;   /* how far an earlier parser got */
@@ -80,7 +83,8 @@ static void start_at(struct op_jit_tail *tail, uint64_t offset)
 }
 
 struct op_jit_tail *op_jit_tail_open(struct op_jit_outlet *outlet, int fd, uint32_t pid,
-                                     const struct op_jit_format *format, uint64_t stale_before)
+                                     const struct op_jit_format *format, uint64_t stale_before,
+                                     op_jit_write_check *is_own, void *context)
 {
     struct op_jit_tail *tail = calloc(1, sizeof *tail);
     if (!tail) {
@@ -89,6 +93,8 @@ struct op_jit_tail *op_jit_tail_open(struct op_jit_outlet *outlet, int fd, uint3
     }
     tail->format = format;
     tail->fd = fd;
+    tail->is_own = is_own;
+    tail->context = context;
     tail->client = &outlet->parsers;
     tail->parser.format = format->parser;
     tail->hash = XXH64_createState();
@@ -231,6 +237,11 @@ static size_t read_chunk(struct op_jit_tail *tail, struct op_buffer *scratch,
         /* A rewrite that is under way shows in the next look. */
         if (got <= (ssize_t)overlap || XXH3_64bits(bytes, overlap) != tail->overlap_hash)
             return 0;
+        struct stat status;
+        tail->held =
+            fstat(tail->fd, &status) || !tail->is_own(tail->context, tail->format, &status);
+        if (tail->held)
+            return 0;
         bytes += overlap;
         if ((used = parse(tail, bytes, (size_t)got - overlap, sink)) < 0)
             return used == -EAGAIN ? 0 : TURN;
@@ -264,8 +275,9 @@ bool op_jit_tail_read(struct op_jit_tail *tail, const struct op_range_sink *sink
     struct op_buffer scratch = {0};
     uint64_t earlier_size = tail->growth.size;
     /* The marks that are left come first: they hold the times of bytes that are not yet read. */
+    tail->held = false;
     bool more = tail->next_mark < tail->growth.marks.count && read_known(tail, &scratch, sink);
-    if (!more) {
+    if (!more && !tail->held) {
         tail->next_mark = 0;
         if (!op_jit_watch_take(tail->watch, &tail->growth)) {
             if (was_rewritten(tail, earlier_size, &scratch))
@@ -273,7 +285,7 @@ bool op_jit_tail_read(struct op_jit_tail *tail, const struct op_range_sink *sink
             more = read_known(tail, &scratch, sink);
         }
     }
-    if (!more)
+    if (!more && !tail->held)
         tail->next_mark = tail->growth.marks.count;
     op_buffer_free(&scratch);
     return more;
@@ -298,6 +310,11 @@ uint64_t op_jit_tail_time(const struct op_jit_tail *tail)
 bool op_jit_tail_in_backlog(const struct op_jit_tail *tail)
 {
     return tail->cut_begin < tail->backlog_end;
+}
+
+int op_jit_tail_stat(const struct op_jit_tail *tail, struct stat *status)
+{
+    return fstat(tail->fd, status);
 }
 
 bool op_jit_tail_is_live(const struct op_jit_tail *tail)

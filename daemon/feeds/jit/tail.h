@@ -14,12 +14,18 @@ struct op_jit_format {
 
 extern const struct op_jit_format op_perf_map_format, op_pypy_log_format, op_jitdump_format;
 
+/* Asked of each piece that was read, with the file's status after that read. */
+typedef bool op_jit_write_check(void *context, const struct op_jit_format *format,
+                                const struct stat *status);
+
 /*
  * Takes `fd`, also when it fails for lack of memory and returns NULL. If the file was last written
- * before `stale_before`, only what is written from now on counts.
+ * before `stale_before`, only what is written from now on counts. While `is_own` says that the
+ * last write may be another process's, nothing is passed on.
  */
 struct op_jit_tail *op_jit_tail_open(struct op_jit_outlet *outlet, int fd, uint32_t pid,
-                                     const struct op_jit_format *format, uint64_t stale_before);
+                                     const struct op_jit_format *format, uint64_t stale_before,
+                                     op_jit_write_check *is_own, void *context);
 /* Takes NULL. */
 void op_jit_tail_close(struct op_jit_tail *tail);
 
@@ -32,6 +38,7 @@ bool op_jit_tail_finish(struct op_jit_tail *tail, const struct op_range_sink *si
  */
 uint64_t op_jit_tail_time(const struct op_jit_tail *tail);
 bool op_jit_tail_in_backlog(const struct op_jit_tail *tail);
+int op_jit_tail_stat(const struct op_jit_tail *tail, struct stat *status);
 /* False if writes go unnoticed, so that the file has to be polled. */
 bool op_jit_tail_is_live(const struct op_jit_tail *tail);
 

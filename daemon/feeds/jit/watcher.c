@@ -21,8 +21,6 @@ enum {
     /* After a burst of this many wake-ups, the thread wakes at most once in a NAP. */
     BURST = 32,
     NAP = 500000,
-    BACKDATING_LIMIT = 12000000,
-    WAKE_UP = 100000, /* about how long that takes */
 };
 
 struct op_jit_watch {
@@ -83,10 +81,10 @@ static int observe(struct op_jit_watch *watch, uint64_t latest)
         growth->marks.count = 0;
         growth->least_size = OP_MIN(growth->least_size, status.stx_size);
     }
-    latest = OP_MAX(OP_MIN(latest, now) - WAKE_UP, watch->last_change);
+    latest = OP_MAX(OP_MIN(latest, now) - OP_JIT_WAKE_UP, watch->last_change);
     if (status.stx_size != growth->size)
         add_mark(growth, status.stx_size, OP_MIN(growth->modified, latest));
-    watch->last_change = now - WAKE_UP;
+    watch->last_change = now - OP_JIT_WAKE_UP;
     growth->size = status.stx_size;
     return 0;
 }
@@ -122,7 +120,7 @@ static void handle_event(struct op_jit_watcher *watcher, const struct inotify_ev
 {
     const struct op_jit_watcher_calls *calls = &watcher->calls;
     if (event->len) {
-        calls->created(calls->context, event->wd, event->name, time - WAKE_UP);
+        calls->created(calls->context, event->wd, event->name, time - OP_JIT_WAKE_UP);
         return;
     }
     pthread_mutex_lock(&watcher->lock);
@@ -187,7 +185,7 @@ static void *run(void *context)
         ssize_t size = read(watcher->inotify, events, sizeof events);
         uint64_t delay = take_delay(schedstat, &waited), now = op_now();
         uint64_t first_write =
-            now - OP_MIN(nap_began ? now - nap_began : delay, (uint64_t)BACKDATING_LIMIT);
+            now - OP_MIN(nap_began ? now - nap_began : delay, OP_JIT_BACKDATING_LIMIT);
         for (ssize_t at = 0; at < size;) {
             const struct inotify_event *event = (const void *)(events + at);
             handle_event(watcher, event, first_write, at || nap_began ? now : first_write);

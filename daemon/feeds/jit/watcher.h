@@ -12,6 +12,11 @@
 
 #include "libutil/array.h"
 
+/* The most by which a write is dated back to make up for a late wake-up, in nanoseconds. */
+#define OP_JIT_BACKDATING_LIMIT UINT64_C(12000000)
+/* Each time is also set back by this, which is about how long a prompt wake-up takes. */
+#define OP_JIT_WAKE_UP UINT64_C(100000)
+
 struct op_jit_watcher;
 struct op_jit_watch;
 

@@ -6,13 +6,16 @@
 #include <ftw.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <sys/inotify.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "daemon/feeds/jit/follower.h"
+#include "daemon/feeds/jit/watcher.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
+#include "libutil/jitdump_format.h"
 
 #define MAP "tmp/perf-100.map"
 
@@ -97,10 +100,38 @@ static void write_file(const struct op_inbox *test, const char *path, int flags,
     close(fd);
 }
 
+static void tell_at(struct op_inbox *test, int what, uint32_t pid, uint64_t time)
+{
+    test->observer.process(test->observer.context, &(struct op_process_news){what, pid, 1, time});
+}
+
 static void tell(struct op_inbox *test, int what, uint32_t pid)
 {
-    test->observer.process(test->observer.context,
-                           &(struct op_process_news){what, pid, 1, op_now()});
+    tell_at(test, what, pid, op_now());
+}
+
+/* Files are stamped by the coarse clock. After this, every write gets a stamp later than `time`. */
+static void await_file_clock(uint64_t time)
+{
+    while (op_clock_read(CLOCK_MONOTONIC_COARSE) <= time)
+        usleep(1000);
+}
+
+/* The earliest time that the follower can give to a write that has yet to be made. */
+static uint64_t earliest_write_time(void)
+{
+    return op_clock_read(CLOCK_MONOTONIC_COARSE) - OP_JIT_BACKDATING_LIMIT - OP_JIT_WAKE_UP;
+}
+
+/* Ends a process without telling the follower, and returns when that was. */
+static uint64_t end_process(struct op_inbox *test, uint32_t pid)
+{
+    char path[64];
+    snprintf(path, sizeof path, "proc/%u/root", pid);
+    assert_int_equal(unlinkat(test->root, path, 0), 0);
+    uint64_t death = op_now();
+    await_file_clock(op_now() + OP_MILLISECOND);
+    return death;
 }
 
 /* Starts a process that maps anonymous code. */
@@ -202,26 +233,42 @@ static void lines_arrive_unasked_with_the_time_of_their_write(void **state)
     struct op_inbox *test = *state;
     start_100(test);
     for (size_t count = 1; count <= 3; count++) {
-        uint64_t before = op_now();
+        await_file_clock(op_now() + OP_JIT_BACKDATING_LIMIT + OP_JIT_WAKE_UP);
+        uint64_t earliest = earliest_write_time();
         write_file(test, MAP, O_APPEND, "10 8 f\n");
-        uint64_t after = op_now();
         await_count(test, count);
-        /* However late the follower runs, the file's time stamp is off by two ticks. */
-        assert_in_range(test->last_time, before - 25 * OP_MILLISECOND, after + 25 * OP_MILLISECOND);
+        assert_in_range(test->last_time, earliest, op_now());
     }
     expect_names(test, "100:f 100:f 100:f ");
+}
+
+static void a_line_that_is_read_late_has_the_time_of_its_write(void **state)
+{
+    struct op_inbox *test = *state;
+    uint64_t before = op_now();
+    struct timespec stamp, tick;
+    clock_gettime(CLOCK_REALTIME, &stamp);
+    clock_getres(CLOCK_REALTIME_COARSE, &tick);
+    stamp.tv_sec -= 2;
+    tell_at(test, OP_PROCESS_FORK, 100, before - 3 * OP_SECOND);
+    write_file(test, "tmp/new", 0, "10 8 f\n");
+    assert_int_equal(utimensat(test->root, "tmp/new", (struct timespec[]){stamp, stamp}, 0), 0);
+    assert_int_equal(renameat(test->root, "tmp/new", test->root, MAP), 0);
+    await_count(test, 1);
+    /* The follower allows for a stamp that is two ticks early. */
+    assert_in_range(test->last_time + 2 * OP_SECOND - 2 * op_nanoseconds(tick), before, op_now());
 }
 
 static void a_new_map_of_an_old_process_is_not_backdated(void **state)
 {
     struct op_inbox *test = *state;
     tell(test, OP_PROCESS_FOUND, 100);
-    usleep(50000);
-    uint64_t before = op_now();
+    await_file_clock(op_now() + OP_JIT_BACKDATING_LIMIT + OP_JIT_WAKE_UP);
+    uint64_t earliest = earliest_write_time();
     write_file(test, "tmp/new", 0, "10 8 f\n");
     assert_int_equal(renameat(test->root, "tmp/new", test->root, MAP), 0);
     await_count(test, 1);
-    assert_true(test->last_time > before - 25 * OP_MILLISECOND);
+    assert_true(test->last_time >= earliest);
 }
 
 static void a_last_line_waits_for_its_newline_or_the_exit(void **state)
@@ -255,7 +302,7 @@ static void a_map_is_read_again_however_it_is_rewritten(void **state)
     memset(blanks, '\n', sizeof blanks - 1);
     write_file(test, MAP, O_APPEND, blanks);
     expect_names(test, "");
-    usleep(25000); /* so that even a coarse time stamp changes */
+    await_file_clock(op_now());
     write_file(test, MAP, 0, "10 8 equal\n");
     expect_names(test, "100:equal ");
 }
@@ -288,6 +335,107 @@ static void a_container_has_its_own_map_even_after_its_end(void **state)
     write_file(test, "gone/tmp/perf-1.map", 0, "10 8 inner\n");
     tell(test, OP_PROCESS_EXIT, 200);
     expect_names(test, "200:inner ");
+}
+
+#define BOX_MAP "box/tmp/perf-1.map"
+
+static void an_ended_container_does_not_open_a_later_ones_map(void **state)
+{
+    struct op_inbox *test = *state;
+    start_process(test, 200, 1, geteuid(), "../../box");
+    expect_names(test, "");
+    tell_at(test, OP_PROCESS_EXIT, 200, end_process(test, 200));
+    start_process(test, 201, 1, geteuid(), "../../box");
+    write_file(test, BOX_MAP, 0, "10 8 later\n");
+    expect_names(test, "201:later ");
+}
+
+/* The later container is outside the scope here, and writes before the news of the exit comes. */
+static void an_ended_container_does_not_read_on_in_its_map(void **state)
+{
+    struct op_inbox *test = *state;
+    static const int ways[] = {O_APPEND, O_TRUNC};
+    for (uint32_t i = 0; i < OP_COUNT_OF(ways); i++) {
+        start_process(test, 200 + i, 1, geteuid(), "../../box");
+        write_file(test, BOX_MAP, O_EXCL, "10 8 own\n");
+        expect_names(test, i ? "201:own " : "200:own ");
+        uint64_t death = end_process(test, 200 + i);
+        write_file(test, BOX_MAP, ways[i], "20 8 secret\n");
+        expect_names(test, "");
+        tell_at(test, OP_PROCESS_EXIT, 200 + i, death);
+        expect_refusal(test, "after the process had ended");
+        assert_int_equal(unlinkat(test->root, BOX_MAP, 0), 0);
+    }
+}
+
+static void write_dump(struct op_inbox *test, const char *name)
+{
+    struct op_buffer dump = {0};
+    const uint32_t header[10] = {OP_JITDUMP_MAGIC, 1, OP_JITDUMP_HEADER_SIZE};
+    const uint64_t load[] = {op_now(), 0, 0x10, 0x10, 8, 0};
+    const uint32_t prefix[] = {OP_JITDUMP_LOAD, (uint32_t)(8 + sizeof load + strlen(name) + 1)};
+    op_buffer_put(&dump, header, sizeof header);
+    op_buffer_put(&dump, prefix, sizeof prefix);
+    op_buffer_put(&dump, load, sizeof load);
+    op_buffer_string(&dump, name);
+    int fd = openat(test->root, "box/tmp/jit-1.dump", O_WRONLY | O_CREAT | O_TRUNC, 0644);
+    assert_int_equal(op_write_all(fd, dump.data, dump.size), 0);
+    close(fd);
+    op_buffer_free(&dump);
+}
+
+static void an_ended_container_does_not_read_a_later_ones_jitdump(void **state)
+{
+    struct op_inbox *test = *state;
+    write_dump(test, "own");
+    start_process(test, 200, 1, geteuid(), "../../box");
+    test->observer.mapping(test->observer.context, 200, op_now(),
+                           &(struct op_mmap){.path = "/tmp/jit-1.dump"});
+    expect_names(test, "200:own ");
+    uint64_t death = end_process(test, 200);
+    write_dump(test, "secret");
+    expect_names(test, "");
+    tell_at(test, OP_PROCESS_EXIT, 200, death);
+    expect_refusal(test, "after the process had ended");
+}
+
+static void a_script_may_write_the_map_of_a_process_that_has_just_ended(void **state)
+{
+    struct op_inbox *test = *state;
+    start_100(test);
+    expect_names(test, "");
+    uint64_t death = end_process(test, 100);
+    write_file(test, MAP, 0, "10 8 late\n");
+    tell_at(test, OP_PROCESS_EXIT, 100, death);
+    expect_names(test, "100:late ");
+}
+
+static void no_map_of_a_process_outside_the_scope_is_opened_or_read(void **state)
+{
+    struct op_inbox *test = *state;
+    char path[64], event[256];
+    snprintf(path, sizeof path, "%s/tmp", test->folder);
+    int reads = inotify_init1(IN_NONBLOCK);
+    start_100(test);
+    write_file(test, MAP, 0, "10 8 inside\n");
+    expect_names(test, "100:inside ");
+
+    /* The collector tells of a process that leaves the scope as if it had ended. */
+    tell(test, OP_PROCESS_EXIT, 100);
+    expect_names(test, "");
+    await_file_clock(op_now());
+    assert_true(inotify_add_watch(reads, path, IN_ACCESS | IN_CLOSE_NOWRITE) >= 0);
+    write_file(test, "tmp/perf-300.map", 0, "10 8 never_inside\n");
+    /* Creations are handled in order, so once this map is read, that one has been passed over. */
+    tell(test, OP_PROCESS_FORK, 400);
+    write_file(test, "tmp/perf-400.map", 0, "10 8 f\n");
+    await_count(test, 2);
+    expect_names(test, "400:f ");
+    for (ssize_t size; (size = read(reads, event, sizeof event)) > 0;)
+        assert_null(memmem(event, (size_t)size, "perf-300", 8));
+    write_file(test, MAP, O_APPEND, "20 8 outside\n");
+    expect_names(test, "");
+    close(reads);
 }
 
 static void a_link_for_tmp_stays_inside_the_root(void **state)
@@ -428,6 +576,12 @@ int main(void)
         TEST(a_map_is_read_again_however_it_is_rewritten),
         TEST(what_an_earlier_owner_of_the_pid_wrote_is_ignored),
         TEST(a_container_has_its_own_map_even_after_its_end),
+        TEST(a_line_that_is_read_late_has_the_time_of_its_write),
+        TEST(an_ended_container_does_not_open_a_later_ones_map),
+        TEST(an_ended_container_does_not_read_on_in_its_map),
+        TEST(an_ended_container_does_not_read_a_later_ones_jitdump),
+        TEST(a_script_may_write_the_map_of_a_process_that_has_just_ended),
+        TEST(no_map_of_a_process_outside_the_scope_is_opened_or_read),
         TEST(a_link_for_tmp_stays_inside_the_root),
         TEST(only_a_regular_file_of_bounded_size_is_read),
         TEST(a_file_must_be_its_users_or_roots_and_readable_to_it),
