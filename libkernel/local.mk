@@ -11,21 +11,21 @@ libkernel_libkernel_la_SOURCES = \
 	libkernel/perf/event_names.c libkernel/perf/event_names.h \
 	libkernel/perf/event_plan.c libkernel/perf/event_plan.h \
 	libkernel/symbols/kallsyms.c libkernel/symbols/kallsyms.h \
-	libkernel/perf/machine.c libkernel/perf/machine.h \
+	libkernel/perf/support.c libkernel/perf/support.h \
 	libkernel/symbols/modules.c libkernel/symbols/modules.h \
 	libkernel/perf/native_events.c libkernel/perf/native_events.h \
 	libkernel/perf/record.h \
 	libkernel/perf/ring.c libkernel/perf/ring.h \
 	libkernel/perf/sampler.c libkernel/perf/sampler.h \
-	libkernel/perf/stragglers.c libkernel/perf/stragglers.h \
+	libkernel/perf/fork_races.c libkernel/perf/fork_races.h \
 	libkernel/perf/stream_layout.c libkernel/perf/stream_layout.h \
 	libkernel/perf/streams.c libkernel/perf/streams.h \
-	libkernel/perf/tap.c libkernel/perf/tap.h \
+	libkernel/perf/merge.c libkernel/perf/merge.h \
 	libkernel/uevent.c libkernel/uevent.h
 
 EXTRA_DIST += tests/unit/kernel_root.h
 check_PROGRAMS += tests/unit/libkernel/event_list_test tests/unit/libkernel/sampler_test \
-	tests/unit/libkernel/tap_test
+	tests/unit/libkernel/merge_test
 tests_unit_libkernel_event_list_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)
 tests_unit_libkernel_sampler_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)
-tests_unit_libkernel_tap_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)
+tests_unit_libkernel_merge_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)

@@ -14,7 +14,7 @@
 
 struct planner {
     int root;
-    const struct op_machine *machine;
+    const struct op_perf_support *support;
     const struct op_sampler_options *options;
     struct op_event_plan *plan;
     struct op_error *error;
@@ -183,7 +183,7 @@ static int choose_probe(struct planner *planner, struct draft *draft)
     const char *name = draft->spec.name;
     if (!options->find_probe)
         return op_fail(planner->error, -ENOTSUP, "event %s: this command takes no probes", name);
-    if (planner->machine->uprobe_type < 0)
+    if (planner->support->uprobe_type < 0)
         return op_fail(planner->error, -ENOTSUP,
                        "event %s needs a kernel built with CONFIG_UPROBE_EVENTS", name);
     const struct op_uprobe_site *sites;
@@ -204,7 +204,7 @@ static int choose_probe(struct planner *planner, struct draft *draft)
         struct op_uprobe_site *site = &event->sites[event->site_count];
         *site = sites[event->site_count];
         if (site->semaphore_offset &&
-            (!planner->machine->has_semaphores || site->semaphore_offset > UINT32_MAX))
+            (!planner->support->has_semaphores || site->semaphore_offset > UINT32_MAX))
             return op_fail(planner->error, -ENOTSUP,
                            "event %s has a semaphore that this kernel cannot raise; use Linux 4.20 "
                            "or later",
@@ -215,7 +215,7 @@ static int choose_probe(struct planner *planner, struct draft *draft)
         if (!site->path)
             return op_fail_memory(planner->error);
     }
-    event->attr = (struct perf_event_attr){.type = (uint32_t)planner->machine->uprobe_type};
+    event->attr = (struct perf_event_attr){.type = (uint32_t)planner->support->uprobe_type};
     *draft->shown = (struct op_sampler_event){name, "Hits of a static probe", "events", 0, 0, 0};
     draft->spec.count = 1;
     return 0;
@@ -225,7 +225,7 @@ static void set_rate(struct planner *planner, struct draft *draft)
 {
     struct perf_event_attr *attr = &draft->event->attr;
     struct op_sampler_event *shown = draft->shown;
-    uint64_t limit = planner->machine->max_rate, period = draft->spec.count;
+    uint64_t limit = planner->support->max_rate, period = draft->spec.count;
     uint64_t frequency =
         planner->options->frequency ? planner->options->frequency : OP_DEFAULT_FREQUENCY;
     bool clock = op_event_is_timer(attr);
@@ -254,12 +254,12 @@ static int set_modes(struct planner *planner, struct draft *draft)
         return op_fail(planner->error, -EINVAL,
                        "event %s happens only in the kernel: do not limit it to user code",
                        spec->name);
-    if (spec->kernel && !spec->probe && !planner->machine->may_sample_kernel) {
+    if (spec->kernel && !spec->probe && !planner->support->may_sample_kernel) {
         if (!spec->user || op_event_is_kernel_only(attr))
             return op_fail(planner->error, -EACCES,
                            "event %s samples the kernel, which kernel.perf_event_paranoid=%lld "
                            "forbids: run as root, or set it to 1",
-                           spec->name, (long long)planner->machine->paranoid);
+                           spec->name, (long long)planner->support->paranoid);
         spec->kernel = false;
         planner->left_out_kernel = true;
     }
@@ -350,11 +350,11 @@ static int plan_event(struct planner *planner, const struct op_event_spec *spec)
     return keep(planner, &draft);
 }
 
-int op_event_plan_make(int root, const struct op_machine *machine,
+int op_event_plan_make(int root, const struct op_perf_support *support,
                        const struct op_sampler_options *options, struct op_event_plan *plan,
                        struct op_error *error)
 {
-    struct planner planner = {root, machine, options, plan, error, false};
+    struct planner planner = {root, support, options, plan, error, false};
     struct op_event_list list;
     int status = op_event_list_parse(options->events, &list, error);
     for (size_t i = 0; !status && i < list.count; i++)

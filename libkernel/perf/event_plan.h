@@ -3,8 +3,8 @@
 #define LIBKERNEL_PERF_EVENT_PLAN_H
 
 #include "libkernel/perf/event_list.h"
-#include "libkernel/perf/machine.h"
 #include "libkernel/perf/sampler.h"
+#include "libkernel/perf/support.h"
 #include "libutil/intern.h"
 
 #define OP_DEFAULT_FREQUENCY 997
@@ -25,7 +25,7 @@ struct op_event_plan {
 };
 
 /* Uses the options' events, frequency, probe finder and notices. Free the plan even on failure. */
-int op_event_plan_make(int root, const struct op_machine *machine,
+int op_event_plan_make(int root, const struct op_perf_support *support,
                        const struct op_sampler_options *options, struct op_event_plan *plan,
                        struct op_error *error);
 void op_event_plan_free(struct op_event_plan *plan);

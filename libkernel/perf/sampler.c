@@ -13,15 +13,15 @@
 #include <unistd.h>
 
 #include "libkernel/perf/cgroup_paths.h"
-#include "libkernel/perf/stragglers.h"
+#include "libkernel/perf/fork_races.h"
 #include "libkernel/perf/streams.h"
 #include "libkernel/uevent.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
 
 #define CPU_CHECK_INTERVAL OP_SECOND
-#define CPU_CHECK_HURRIED (20 * OP_MILLISECOND)
-#define CPU_CHECKS_AFTER_NEWS 3
+#define QUICK_CPU_CHECK_INTERVAL (20 * OP_MILLISECOND)
+#define QUICK_CPU_CHECKS 3
 #define THREAD_ENTRY_LIMIT (1 << 22)
 
 struct target {
@@ -33,22 +33,22 @@ struct sampler {
     struct op_record_source source;
     int root;
     struct op_log *notices;
-    struct op_machine machine;
+    struct op_perf_support support;
     struct op_event_plan plan;
     struct op_streams streams;
     struct op_cgroup_paths cgroups;
-    int reminder_fd, uevent_fd;
+    int wakeup_fd, uevent_fd;
 
     uint64_t next_cpu_check;
-    int hurried_checks;
+    int quick_checks;
     struct op_id_list online;
 
     bool has_targets, narrows;
     OP_ARRAY(struct target) targets; /* that have not ended */
     struct op_table tree;            /* the living threads of the targets and their children */
-    struct op_table voices;          /* by thread and tap: the one event that is listened to */
+    struct op_table chosen_events;   /* by thread and reader: the one event that is listened to */
     uint32_t last_exit;
-    struct op_stragglers stragglers;
+    struct op_fork_races races;
 };
 
 static struct sampler *sampler_of(const struct op_record_source *source)
@@ -56,26 +56,26 @@ static struct sampler *sampler_of(const struct op_record_source *source)
     return (struct sampler *)source;
 }
 
-static bool is_double(struct sampler *sampler, const struct op_tap *tap,
-                      const struct op_record *record)
+static bool is_duplicate(struct sampler *sampler, const struct op_ring_reader *reader,
+                         const struct op_record *record)
 {
-    struct op_table *voices = &sampler->voices;
+    struct op_table *chosen_events = &sampler->chosen_events;
     if (record->type == OP_RECORD_EXIT) {
-        const struct op_merge *merge = &sampler->streams.merge;
+        const struct op_ring_merge *merge = &sampler->streams.merge;
         bool repeated = sampler->last_exit == record->tid;
         sampler->last_exit = record->tid;
-        for (size_t i = 0; i < merge->taps.count; i++)
-            op_table_remove(voices, record->tid, (uintptr_t)merge->taps.items[i]);
+        for (size_t i = 0; i < merge->readers.count; i++)
+            op_table_remove(chosen_events, record->tid, (uintptr_t)merge->readers.items[i]);
         return repeated;
     }
     if (record->type == OP_RECORD_FORK && record->tid == sampler->last_exit)
         sampler->last_exit = 0;
-    uint64_t id = op_decode_id(&tap->decoder, tap->next);
+    uint64_t id = op_decode_id(&reader->decoder, reader->next);
     /* A fork is told by the parent's events, which the child may not have. */
-    uint32_t speaker = record->type == OP_RECORD_FORK ? record->fork.parent_tid : record->tid;
-    uint64_t chosen = op_table_get(voices, speaker, (uintptr_t)tap);
-    if (!chosen && id && voices->count < THREAD_ENTRY_LIMIT)
-        op_table_put(voices, speaker, (uintptr_t)tap, id);
+    uint32_t writer = record->type == OP_RECORD_FORK ? record->fork.parent_tid : record->tid;
+    uint64_t chosen = op_table_get(chosen_events, writer, (uintptr_t)reader);
+    if (!chosen && id && chosen_events->count < THREAD_ENTRY_LIMIT)
+        op_table_put(chosen_events, writer, (uintptr_t)reader, id);
     return chosen && chosen != id;
 }
 
@@ -87,20 +87,21 @@ static void follow_tree(struct sampler *sampler, const struct op_record *record)
         op_table_put(&sampler->tree, record->tid, 0, 1);
 }
 
-static bool accept_record(void *owner, const struct op_tap *tap, const struct op_record *record)
+static bool accept_record(void *owner, const struct op_ring_reader *reader,
+                          const struct op_record *record)
 {
     struct sampler *sampler = owner;
-    const struct op_stream *stream = tap->stream;
+    const struct op_stream *stream = reader->stream;
     if (record->type == OP_RECORD_CGROUP) {
         op_cgroup_paths_add(&sampler->cgroups, record->cgroup.id, record->cgroup.path);
         return false;
     }
     if (stream->per_task) {
-        if (sampler->narrows && !tap->holds_samples)
+        if (sampler->narrows && !reader->holds_samples)
             follow_tree(sampler, record);
         if (record->type == OP_RECORD_FORK)
-            op_stragglers_note_fork(&sampler->stragglers, &sampler->streams, record);
-        return !sampler->streams.overlapping || !is_double(sampler, tap, record);
+            op_fork_races_note_fork(&sampler->races, &sampler->streams, record);
+        return !sampler->streams.may_have_duplicates || !is_duplicate(sampler, reader, record);
     }
     if (record->type != OP_RECORD_SAMPLE)
         return true;
@@ -177,7 +178,7 @@ static void clear_set(struct sampler *sampler, int set)
         for (int i = 0; i < count; i++)
             if (ready[i].data.fd == sampler->uevent_fd &&
                 op_uevent_drain(sampler->uevent_fd, "/devices/system/cpu/")) {
-                sampler->hurried_checks = CPU_CHECKS_AFTER_NEWS;
+                sampler->quick_checks = QUICK_CPU_CHECKS;
                 sampler->next_cpu_check = 0;
             }
     } while (count == OP_COUNT_OF(ready));
@@ -191,25 +192,25 @@ static int drain(struct op_record_source *source, uint64_t horizon, op_record_ha
     clear_set(sampler, source->changes_fd);
     if (all_have_ended(sampler)) {
         op_streams_set_sampling(&sampler->streams, false);
-        op_merge_drain(&sampler->streams.merge, op_now(), handle, context);
+        op_ring_merge_drain(&sampler->streams.merge, op_now(), handle, context);
         return 1;
     }
 
     uint64_t now = op_now();
     horizon = OP_MIN(horizon, now);
-    bool more = op_merge_drain(&sampler->streams.merge, horizon, handle, context);
-    if (op_stragglers_bring_in(&sampler->stragglers, &sampler->streams, sampler->notices))
+    bool more = op_ring_merge_drain(&sampler->streams.merge, horizon, handle, context);
+    if (op_fork_races_repair(&sampler->races, &sampler->streams, sampler->notices))
         handle(context, &(struct op_record){.type = OP_RECORD_LOST, .time = horizon});
     /* A check interrupts every silent CPU, which is rude when only some processes are sampled. */
     bool needs_every_cpu = !sampler->has_targets || sampler->narrows;
-    if (now >= sampler->next_cpu_check && (needs_every_cpu || sampler->hurried_checks)) {
+    if (now >= sampler->next_cpu_check && (needs_every_cpu || sampler->quick_checks)) {
         check_cpus(sampler, horizon, handle, context);
-        sampler->hurried_checks -= sampler->hurried_checks > 0;
+        sampler->quick_checks -= sampler->quick_checks > 0;
         sampler->next_cpu_check =
-            now + (sampler->hurried_checks ? CPU_CHECK_HURRIED : CPU_CHECK_INTERVAL);
+            now + (sampler->quick_checks ? QUICK_CPU_CHECK_INTERVAL : CPU_CHECK_INTERVAL);
     }
-    if (more || sampler->hurried_checks)
-        eventfd_write(sampler->reminder_fd, 1);
+    if (more || sampler->quick_checks)
+        eventfd_write(sampler->wakeup_fd, 1);
     return 0;
 }
 
@@ -219,7 +220,7 @@ static int set_sampling(struct op_record_source *source, bool on)
     if (on && sampler->streams.sampling)
         return 0; /* which also leaves events that wait for an exec waiting */
     int status = op_streams_set_sampling(&sampler->streams, on);
-    op_stragglers_after_switch(&sampler->stragglers);
+    op_fork_races_after_switch(&sampler->races);
     return status;
 }
 
@@ -234,15 +235,15 @@ static void destroy(struct op_record_source *source)
     op_streams_close(&sampler->streams);
     op_event_plan_free(&sampler->plan);
     op_cgroup_paths_free(&sampler->cgroups);
-    op_machine_free(&sampler->machine);
+    op_perf_support_free(&sampler->support);
     for (size_t i = 0; i < sampler->targets.count; i++)
         op_close(&sampler->targets.items[i].fd);
     OP_ARRAY_FREE(&sampler->targets);
     OP_ARRAY_FREE(&sampler->online);
     op_table_free(&sampler->tree);
-    op_table_free(&sampler->voices);
-    op_stragglers_free(&sampler->stragglers);
-    op_close(&sampler->reminder_fd);
+    op_table_free(&sampler->chosen_events);
+    op_fork_races_free(&sampler->races);
+    op_close(&sampler->wakeup_fd);
     op_close(&sampler->uevent_fd);
     op_close(&sampler->root);
     free(sampler);
@@ -275,7 +276,7 @@ static int follow_targets(struct sampler *sampler, const struct op_sampler_optio
         if (op_table_put(&sampler->tree, streams->threads.items[i], 0, 1))
             return -ENOMEM;
     if (!options->from_exec)
-        op_stragglers_after_attach(&sampler->stragglers);
+        op_fork_races_after_attach(&sampler->races);
     return 0;
 }
 
@@ -285,12 +286,12 @@ static int start(struct sampler *sampler, const struct op_sampler_options *optio
     op_raise_descriptor_limit();
     if ((sampler->root = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
         return op_fail(error, -errno, "cannot open /: %m");
-    int status = op_machine_probe(sampler->root, &sampler->machine, error);
+    int status = op_perf_support_probe(sampler->root, &sampler->support, error);
     if (!status)
         status =
-            op_event_plan_make(sampler->root, &sampler->machine, options, &sampler->plan, error);
+            op_event_plan_make(sampler->root, &sampler->support, options, &sampler->plan, error);
     if (!status)
-        status = op_streams_open(&sampler->streams, sampler->root, &sampler->machine,
+        status = op_streams_open(&sampler->streams, sampler->root, &sampler->support,
                                  &sampler->plan, options, error);
     if (status)
         return status;
@@ -300,7 +301,7 @@ static int start(struct sampler *sampler, const struct op_sampler_options *optio
     sampler->streams.merge.owner = sampler;
     sampler->source.samples_fd = sampler->streams.samples_fd;
     sampler->source.changes_fd = sampler->streams.changes_fd;
-    wake_on(sampler, sampler->reminder_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+    wake_on(sampler, sampler->wakeup_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
     wake_on(sampler, sampler->uevent_fd = op_uevent_open());
     return follow_targets(sampler, options) ? op_fail_memory(error) : 0;
 }
@@ -315,7 +316,7 @@ int op_sampler_open(const struct op_sampler_options *options, struct op_record_s
     sampler->source = (struct op_record_source){
         .drain = drain, .set_sampling = set_sampling, .destroy = destroy, .live = true};
     sampler->notices = options->notices;
-    sampler->reminder_fd = sampler->uevent_fd = -1;
+    sampler->wakeup_fd = sampler->uevent_fd = -1;
     sampler->streams.cgroup_fd = sampler->streams.samples_fd = sampler->streams.changes_fd = -1;
     int status = start(sampler, options, error);
     if (status)

@@ -45,7 +45,7 @@ static struct op_stream *add_stream(struct op_streams *streams, const char *name
     attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
     if (per_task && !options->from_exec)
         attr.sample_type |= PERF_SAMPLE_ID; /* to tell a thread's doubled events apart */
-    attr.read_format = streams->machine->counts_losses ? OP_PERF_FORMAT_LOST : 0;
+    attr.read_format = streams->support->counts_losses ? OP_PERF_FORMAT_LOST : 0;
     attr.inherit = per_task;
     attr.sample_id_all = attr.use_clockid = attr.watermark = 1;
     attr.clockid = CLOCK_MONOTONIC;
@@ -69,8 +69,8 @@ static void add_changes(struct op_streams *streams, const struct op_sampler_opti
         stream->optional = true;
         stream->ring_size = ring_size(0, 16 * KIB, 0);
     }
-    stream->attr.cgroup = streams->machine->reports_cgroups;
-    stream->attr.ksymbol = streams->machine->reports_ksymbols;
+    stream->attr.cgroup = streams->support->reports_cgroups;
+    stream->attr.ksymbol = streams->support->reports_ksymbols;
     stream->attr.read_format |= PERF_FORMAT_TOTAL_TIME_RUNNING; /* stops when the CPU goes */
 }
 
@@ -99,7 +99,7 @@ static void add_samples(struct op_streams *streams, const struct op_event_plan *
     struct perf_event_attr *attr = &stream->attr;
     attr->enable_on_exec = per_task && options->from_exec;
     attr->sample_type |= PERF_SAMPLE_IP | (attr->freq ? PERF_SAMPLE_PERIOD : 0);
-    if (streams->machine->reports_cgroups)
+    if (streams->support->reports_cgroups)
         attr->sample_type |= PERF_SAMPLE_CGROUP;
     if (options->callgraph != OP_CALLGRAPH_NONE)
         attr->sample_type |= PERF_SAMPLE_CALLCHAIN;

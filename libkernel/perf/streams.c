@@ -56,7 +56,7 @@ static int explain(const struct op_streams *streams, const struct op_stream *str
                        "sampling %s is forbidden while kernel.perf_event_paranoid is %lld: run as "
                        "root, or set it to 0",
                        streams->cgroup_fd >= 0 ? "a cgroup" : "the whole system",
-                       (long long)streams->machine->paranoid);
+                       (long long)streams->support->paranoid);
     if (streams->cgroup_fd >= 0 && stream->event && (status == -EBADF || status == -ENOENT))
         return op_fail(error, status,
                        "cannot sample that cgroup: name one in the hierarchy that has the "
@@ -66,32 +66,32 @@ static int explain(const struct op_streams *streams, const struct op_stream *str
                    cpu);
 }
 
-static void close_tap(struct op_tap *tap)
+static void close_reader(struct op_ring_reader *reader)
 {
-    op_ring_unmap(&tap->ring);
-    for (size_t i = 0; i < tap->events.count; i++)
-        if (tap->events.items[i] != tap->ring_fd)
-            close(tap->events.items[i]);
-    op_close(&tap->ring_fd);
-    OP_ARRAY_FREE(&tap->events);
-    free(tap);
+    op_ring_unmap(&reader->ring);
+    for (size_t i = 0; i < reader->events.count; i++)
+        if (reader->events.items[i] != reader->ring_fd)
+            close(reader->events.items[i]);
+    op_close(&reader->ring_fd);
+    OP_ARRAY_FREE(&reader->events);
+    free(reader);
 }
 
-static int set_of(const struct op_streams *streams, const struct op_tap *tap)
+static int set_of(const struct op_streams *streams, const struct op_ring_reader *reader)
 {
-    return tap->holds_samples ? streams->samples_fd : streams->changes_fd;
+    return reader->holds_samples ? streams->samples_fd : streams->changes_fd;
 }
 
 /* Takes the descriptor. */
-static int map_ring(struct op_streams *streams, struct op_tap *tap, int fd)
+static int map_ring(struct op_streams *streams, struct op_ring_reader *reader, int fd)
 {
-    tap->ring_fd = fd;
-    int status = op_ring_map(&tap->ring, fd, tap->stream->ring_size);
+    reader->ring_fd = fd;
+    int status = op_ring_map(&reader->ring, fd, reader->stream->ring_size);
     if (status)
         return status == -EPERM ? NO_ROOM : status;
     /* By edge, since an event whose task has ended reports a hang-up for ever. */
     struct epoll_event interest = {.events = EPOLLIN | EPOLLET, .data.fd = fd};
-    return epoll_ctl(set_of(streams, tap), EPOLL_CTL_ADD, fd, &interest) ? -errno : 0;
+    return epoll_ctl(set_of(streams, reader), EPOLL_CTL_ADD, fd, &interest) ? -errno : 0;
 }
 
 static uint32_t watermark_of(const struct op_stream *stream)
@@ -99,14 +99,14 @@ static uint32_t watermark_of(const struct op_stream *stream)
     return stream->event ? (uint32_t)(stream->ring_size / 4) : 1;
 }
 
-/* Opens one event that writes to the tap: on a thread, or on the whole CPU if `tid` is 0. */
-static int add_event(struct op_streams *streams, struct op_tap *tap, uint32_t tid,
+/* Opens one event that writes to the reader: on a thread, or on the whole CPU if `tid` is 0. */
+static int add_event(struct op_streams *streams, struct op_ring_reader *reader, uint32_t tid,
                      const struct op_uprobe_site *site)
 {
-    const struct op_stream *stream = tap->stream;
+    const struct op_stream *stream = reader->stream;
     struct perf_event_attr attr = stream->attr;
-    uint32_t cpu = tap->decoder.cpu;
-    op_machine_fit_event(streams->machine, cpu, &attr);
+    uint32_t cpu = reader->decoder.cpu;
+    op_perf_support_fit_event(streams->support, cpu, &attr);
     attr.wakeup_watermark = watermark_of(stream);
     attr.disabled = stream->event && (attr.enable_on_exec || !streams->sampling);
     if (site) {
@@ -114,7 +114,7 @@ static int add_event(struct op_streams *streams, struct op_tap *tap, uint32_t ti
         attr.uprobe_path = (uintptr_t)site->path;
         attr.probe_offset = site->offset;
     }
-    if (OP_ARRAY_RESERVE(&tap->events, tap->events.count + 1))
+    if (OP_ARRAY_RESERVE(&reader->events, reader->events.count + 1))
         return -ENOMEM;
 
     bool in_cgroup = stream->event && !tid && streams->cgroup_fd >= 0;
@@ -133,73 +133,74 @@ static int add_event(struct op_streams *streams, struct op_tap *tap, uint32_t ti
     }
     if (fd < 0)
         return fd;
-    tap->events.items[tap->events.count++] = fd;
-    if (tap->ring_fd < 0)
-        return map_ring(streams, tap, fd);
-    return ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, tap->ring_fd) ? -errno : 0;
+    reader->events.items[reader->events.count++] = fd;
+    if (reader->ring_fd < 0)
+        return map_ring(streams, reader, fd);
+    return ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, reader->ring_fd) ? -errno : 0;
 }
 
-static int fill_tap(struct op_streams *streams, struct op_tap *tap)
+static int fill_reader(struct op_streams *streams, struct op_ring_reader *reader)
 {
-    const struct op_stream *stream = tap->stream;
+    const struct op_stream *stream = reader->stream;
     if (stream->per_task) {
         /* The threads come and go, so an event on ourselves holds their ring. */
         struct perf_event_attr holder = op_dummy_event();
         holder.disabled = holder.watermark = 1;
         holder.wakeup_watermark = watermark_of(stream);
-        int fd = open_event(&holder, 0, tap->decoder.cpu, 0);
-        return fd < 0 ? fd : map_ring(streams, tap, fd);
+        int fd = open_event(&holder, 0, reader->decoder.cpu, 0);
+        return fd < 0 ? fd : map_ring(streams, reader, fd);
     }
     if (!stream->event || !stream->event->sites)
-        return add_event(streams, tap, 0, NULL);
+        return add_event(streams, reader, 0, NULL);
     int status = 0;
     for (size_t i = 0; !status && i < stream->event->site_count; i++)
-        status = add_event(streams, tap, 0, &stream->event->sites[i]);
+        status = add_event(streams, reader, 0, &stream->event->sites[i]);
     return status;
 }
 
-static int open_tap(struct op_streams *streams, const struct op_stream *stream, uint32_t cpu)
+static int open_reader(struct op_streams *streams, const struct op_stream *stream, uint32_t cpu)
 {
-    struct op_merge *merge = &streams->merge;
+    struct op_ring_merge *merge = &streams->merge;
     struct perf_event_attr fitted = stream->attr;
-    if (!op_machine_fit_event(streams->machine, cpu, &fitted))
+    if (!op_perf_support_fit_event(streams->support, cpu, &fitted))
         return 0;
-    if (OP_ARRAY_RESERVE(&merge->taps, merge->taps.count + 1) ||
-        OP_ARRAY_RESERVE(&merge->heap, merge->taps.count + 1))
+    if (OP_ARRAY_RESERVE(&merge->readers, merge->readers.count + 1) ||
+        OP_ARRAY_RESERVE(&merge->heap, merge->readers.count + 1))
         return -ENOMEM;
-    struct op_tap *tap = malloc(sizeof *tap);
-    if (!tap)
+    struct op_ring_reader *reader = malloc(sizeof *reader);
+    if (!reader)
         return -ENOMEM;
-    *tap = (struct op_tap){.holds_samples = stream->event,
-                           .filtered = stream->narrowed || stream->drops_idle || !stream->event,
-                           .largest_record = op_stream_largest_record(stream),
-                           .ring_fd = -1,
-                           .stream = stream};
-    op_decoder_init(&tap->decoder, &stream->attr, stream->event_index);
-    tap->decoder.cpu = cpu;
-    int status = fill_tap(streams, tap);
+    *reader = (struct op_ring_reader){.holds_samples = stream->event,
+                                      .filtered =
+                                          stream->narrowed || stream->drops_idle || !stream->event,
+                                      .largest_record = op_stream_largest_record(stream),
+                                      .ring_fd = -1,
+                                      .stream = stream};
+    op_decoder_init(&reader->decoder, &stream->attr, stream->event_index);
+    reader->decoder.cpu = cpu;
+    int status = fill_reader(streams, reader);
     if (status)
-        close_tap(tap);
+        close_reader(reader);
     else
-        merge->taps.items[merge->taps.count++] = tap;
+        merge->readers.items[merge->readers.count++] = reader;
     return status;
 }
 
-static bool is_on_whole_cpu(const struct op_tap *tap, uint32_t cpu)
+static bool is_on_whole_cpu(const struct op_ring_reader *reader, uint32_t cpu)
 {
-    return tap->decoder.cpu == cpu && !tap->stream->per_task;
+    return reader->decoder.cpu == cpu && !reader->stream->per_task;
 }
 
 void op_streams_remove_cpu(struct op_streams *streams, uint32_t cpu)
 {
-    struct op_merge *merge = &streams->merge;
-    for (size_t i = merge->taps.count; i-- > 0;) {
-        struct op_tap *tap = merge->taps.items[i];
-        if (!is_on_whole_cpu(tap, cpu))
+    struct op_ring_merge *merge = &streams->merge;
+    for (size_t i = merge->readers.count; i-- > 0;) {
+        struct op_ring_reader *reader = merge->readers.items[i];
+        if (!is_on_whole_cpu(reader, cpu))
             continue;
-        merge->taps.items[i] = merge->taps.items[--merge->taps.count];
-        epoll_ctl(set_of(streams, tap), EPOLL_CTL_DEL, tap->ring_fd, NULL);
-        close_tap(tap);
+        merge->readers.items[i] = merge->readers.items[--merge->readers.count];
+        epoll_ctl(set_of(streams, reader), EPOLL_CTL_DEL, reader->ring_fd, NULL);
+        close_reader(reader);
     }
     for (size_t i = streams->cpus.count; i-- > 0;)
         if (streams->cpus.items[i] == cpu)
@@ -212,7 +213,7 @@ int op_streams_add_cpu(struct op_streams *streams, uint32_t cpu, struct op_error
         return op_fail_memory(error);
     for (size_t i = 0; i < streams->count; i++) {
         const struct op_stream *stream = &streams->items[i];
-        int status = stream->per_task ? 0 : open_tap(streams, stream, cpu);
+        int status = stream->per_task ? 0 : open_reader(streams, stream, cpu);
         if (status && !(stream->optional && (status == -EACCES || status == -EPERM))) {
             op_streams_remove_cpu(streams, cpu);
             return explain(streams, stream, 0, cpu, status, error);
@@ -222,56 +223,57 @@ int op_streams_add_cpu(struct op_streams *streams, uint32_t cpu, struct op_error
 }
 
 /* A CPU that goes offline takes its events off the clock, and they never get back on. */
-static bool has_stopped(const struct op_tap *tap)
+static bool has_stopped(const struct op_ring_reader *reader)
 {
     uint64_t before[3], after[3];
-    return read(tap->ring_fd, before, sizeof before) >= 16 &&
-           read(tap->ring_fd, after, sizeof after) >= 16 && before[1] == after[1];
+    return read(reader->ring_fd, before, sizeof before) >= 16 &&
+           read(reader->ring_fd, after, sizeof after) >= 16 && before[1] == after[1];
 }
 
 bool op_streams_cpu_is_dead(struct op_streams *streams, uint32_t cpu)
 {
-    const struct op_tap *witness = NULL;
-    bool heard = false;
-    for (size_t i = 0; i < streams->merge.taps.count; i++) {
-        struct op_tap *tap = streams->merge.taps.items[i];
-        if (!is_on_whole_cpu(tap, cpu))
+    const struct op_ring_reader *changes = NULL;
+    bool had_records = false;
+    for (size_t i = 0; i < streams->merge.readers.count; i++) {
+        struct op_ring_reader *reader = streams->merge.readers.items[i];
+        if (!is_on_whole_cpu(reader, cpu))
             continue;
-        op_ring_refresh(&tap->ring);
-        heard |= tap->heard || tap->ring.head != tap->ring.tail;
-        tap->heard = false;
-        if (!tap->holds_samples)
-            witness = tap;
+        op_ring_refresh(&reader->ring);
+        had_records |= reader->had_records || reader->ring.head != reader->ring.tail;
+        reader->had_records = false;
+        if (!reader->holds_samples)
+            changes = reader;
     }
-    return !heard && witness && has_stopped(witness);
+    return !had_records && changes && has_stopped(changes);
 }
 
 static int attach_thread(struct op_streams *streams, uint32_t pid, uint32_t tid,
                          struct op_error *error)
 {
-    for (size_t i = 0; i < streams->merge.taps.count; i++) {
-        struct op_tap *tap = streams->merge.taps.items[i];
-        int status = tap->stream->per_task ? add_event(streams, tap, tid, NULL) : 0;
+    for (size_t i = 0; i < streams->merge.readers.count; i++) {
+        struct op_ring_reader *reader = streams->merge.readers.items[i];
+        int status = reader->stream->per_task ? add_event(streams, reader, tid, NULL) : 0;
         if (status == -ESRCH)
             break;
         if (status)
-            return explain(streams, tap->stream, pid, tap->decoder.cpu, status, error);
+            return explain(streams, reader->stream, pid, reader->decoder.cpu, status, error);
     }
     return op_id_list_add(&streams->threads, tid) ? op_fail_memory(error) : 0;
 }
 
-static void expect_doubles(struct op_streams *streams)
+static void expect_duplicates(struct op_streams *streams)
 {
-    streams->overlapping = true;
-    for (size_t i = 0; i < streams->merge.taps.count; i++)
-        streams->merge.taps.items[i]->filtered |= streams->merge.taps.items[i]->stream->per_task;
+    streams->may_have_duplicates = true;
+    for (size_t i = 0; i < streams->merge.readers.count; i++)
+        streams->merge.readers.items[i]->filtered |=
+            streams->merge.readers.items[i]->stream->per_task;
 }
 
 int op_streams_attach_late(struct op_streams *streams, uint32_t tid, struct op_error *error)
 {
     if (op_id_list_has(&streams->threads, tid))
         return 0;
-    expect_doubles(streams);
+    expect_duplicates(streams);
     return attach_thread(streams, tid, tid, error);
 }
 
@@ -311,28 +313,28 @@ static int attach_process(struct op_streams *streams, int root, uint32_t pid, bo
         if (streams->threads.count == known)
             break;
         if (listing)
-            expect_doubles(streams);
+            expect_duplicates(streams);
     }
     OP_ARRAY_FREE(&tids);
     return status;
 }
 
-static void close_taps(struct op_streams *streams)
+static void close_readers(struct op_streams *streams)
 {
-    while (streams->merge.taps.count)
-        close_tap(streams->merge.taps.items[--streams->merge.taps.count]);
+    while (streams->merge.readers.count)
+        close_reader(streams->merge.readers.items[--streams->merge.readers.count]);
     streams->cpus.count = 0;
 }
 
 /* A per-task event can wait for a CPU that is offline; one for the whole CPU gives ENODEV. */
-static int open_taps(struct op_streams *streams, const struct op_id_list *cpus,
-                     struct op_error *error)
+static int open_readers(struct op_streams *streams, const struct op_id_list *cpus,
+                        struct op_error *error)
 {
     for (size_t i = 0; i < cpus->count; i++) {
         uint32_t cpu = cpus->items[i];
         for (size_t j = 0; j < streams->count; j++) {
             const struct op_stream *stream = &streams->items[j];
-            int status = stream->per_task ? open_tap(streams, stream, cpu) : 0;
+            int status = stream->per_task ? open_reader(streams, stream, cpu) : 0;
             if (status && status != -ENODEV)
                 return explain(streams, stream, 0, cpu, status, error);
         }
@@ -340,15 +342,15 @@ static int open_taps(struct op_streams *streams, const struct op_id_list *cpus,
         if (status && status != -ENODEV)
             return status;
     }
-    return streams->merge.taps.count ? 0 : -ENODEV;
+    return streams->merge.readers.count ? 0 : -ENODEV;
 }
 
 static int open_on_cpus(struct op_streams *streams, const struct op_id_list *cpus,
                         const struct op_sampler_options *options, struct op_error *error)
 {
     int status, halvings = 0;
-    for (; (status = open_taps(streams, cpus, error)) == NO_ROOM; halvings++) {
-        close_taps(streams);
+    for (; (status = open_readers(streams, cpus, error)) == NO_ROOM; halvings++) {
+        close_readers(streams);
         if (!op_streams_shrink(streams))
             break;
     }
@@ -358,11 +360,11 @@ static int open_on_cpus(struct op_streams *streams, const struct op_id_list *cpu
     return status;
 }
 
-int op_streams_open(struct op_streams *streams, int root, const struct op_machine *machine,
+int op_streams_open(struct op_streams *streams, int root, const struct op_perf_support *support,
                     const struct op_event_plan *plan, const struct op_sampler_options *options,
                     struct op_error *error)
 {
-    *streams = (struct op_streams){.machine = machine,
+    *streams = (struct op_streams){.support = support,
                                    .sampling = options->from_exec,
                                    .cgroup_fd = -1,
                                    .samples_fd = epoll_create1(EPOLL_CLOEXEC),
@@ -391,8 +393,8 @@ int op_streams_open(struct op_streams *streams, int root, const struct op_machin
 
 void op_streams_close(struct op_streams *streams)
 {
-    close_taps(streams);
-    OP_ARRAY_FREE(&streams->merge.taps);
+    close_readers(streams);
+    OP_ARRAY_FREE(&streams->merge.readers);
     OP_ARRAY_FREE(&streams->merge.heap);
     OP_ARRAY_FREE(&streams->cpus);
     OP_ARRAY_FREE(&streams->threads);
@@ -406,12 +408,12 @@ static int switch_events(const struct op_streams *streams, bool per_task_only)
 {
     unsigned long request = streams->sampling ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE;
     int status = 0;
-    for (size_t i = 0; i < streams->merge.taps.count; i++) {
-        const struct op_tap *tap = streams->merge.taps.items[i];
-        if (!tap->holds_samples || (per_task_only && !tap->stream->per_task))
+    for (size_t i = 0; i < streams->merge.readers.count; i++) {
+        const struct op_ring_reader *reader = streams->merge.readers.items[i];
+        if (!reader->holds_samples || (per_task_only && !reader->stream->per_task))
             continue;
-        for (size_t j = 0; j < tap->events.count; j++)
-            if (ioctl(tap->events.items[j], request, 0))
+        for (size_t j = 0; j < reader->events.count; j++)
+            if (ioctl(reader->events.items[j], request, 0))
                 status = -errno;
     }
     return status;

@@ -1,12 +1,12 @@
 /*
- * The sampler's open events. A stream is one kind of event, with a tap on each CPU: the changes
+ * The sampler's open events. A stream is one kind of event, with a reader on each CPU: the changes
  * (mmap, fork and the like), and one stream for each sampled event.
  */
 #ifndef LIBKERNEL_PERF_STREAMS_H
 #define LIBKERNEL_PERF_STREAMS_H
 
 #include "libkernel/perf/event_plan.h"
-#include "libkernel/perf/tap.h"
+#include "libkernel/perf/merge.h"
 #include "libutil/table.h"
 
 struct op_stream {
@@ -22,27 +22,27 @@ struct op_stream {
 };
 
 struct op_streams {
-    const struct op_machine *machine;
+    const struct op_perf_support *support;
     struct op_stream items[OP_EVENT_LIMIT + 2];
     size_t count;
-    struct op_merge merge;
-    struct op_id_list cpus;       /* that have taps of the streams that are not per task */
+    struct op_ring_merge merge;
+    struct op_id_list cpus;       /* that have readers of the streams that are not per task */
     struct op_id_list threads;    /* that the per-task streams were opened on */
     struct op_table busy_threads; /* those of them that may still be in a fork begun before */
-    bool overlapping;             /* a thread may have inherited events as well as its own */
+    bool may_have_duplicates;     /* a thread may have inherited events as well as its own */
     bool sampling;
     int cgroup_fd;
     int samples_fd, changes_fd; /* epoll sets of the rings */
 };
 
 /* Call op_streams_close() even on failure. The machine and the plan must outlive the streams. */
-int op_streams_open(struct op_streams *streams, int root, const struct op_machine *machine,
+int op_streams_open(struct op_streams *streams, int root, const struct op_perf_support *support,
                     const struct op_event_plan *plan, const struct op_sampler_options *options,
                     struct op_error *error);
 void op_streams_close(struct op_streams *streams);
 int op_streams_set_sampling(struct op_streams *streams, bool on);
 
-/* For stragglers. Switches the per-task events again to what they were last set to. */
+/* For fork_races.c. Switches the per-task events again to what they were last set to. */
 void op_streams_repeat_switch(struct op_streams *streams);
 /* Gives a task events of its own, unless it has them or has ended. It may have inherited some. */
 int op_streams_attach_late(struct op_streams *streams, uint32_t tid, struct op_error *error);

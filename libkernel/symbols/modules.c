@@ -13,7 +13,7 @@ enum {
 static int visit_module(void *context, char *line)
 {
     struct op_module_list *modules = context;
-    struct op_module module = {0};
+    struct op_kernel_module module = {0};
     const char *name = op_take_word(&line);
     if (strlen(name) >= sizeof module.name || !op_take_decimal(&line, &module.size))
         return 0;
@@ -26,7 +26,7 @@ static int visit_module(void *context, char *line)
                                                  : OP_MODULE_LIVE;
     if (!op_take_hex(&line, &module.start) || modules->count == MODULE_LIMIT)
         return 0;
-    struct op_module *item = OP_ARRAY_PUSH(modules);
+    struct op_kernel_module *item = OP_ARRAY_PUSH(modules);
     if (!item)
         return -ENOMEM;
     *item = module;
@@ -38,7 +38,7 @@ int op_modules_read(int root, struct op_module_list *modules)
     modules->count = 0;
     int status = op_visit_lines(root, "proc/modules", visit_module, modules);
     for (size_t i = 0; !status && i < modules->count; i++) {
-        struct op_module *module = &modules->items[i];
+        struct op_kernel_module *module = &modules->items[i];
         char path[sizeof "sys/module/" + sizeof module->name];
         struct stat folder;
         snprintf(path, sizeof path, "sys/module/%s", module->name);

@@ -12,7 +12,7 @@ enum op_module_state {
     OP_MODULE_UNLOADING
 };
 
-struct op_module {
+struct op_kernel_module {
     char name[64];
     uint64_t start; /* of its text; 0 if the kernel hides it */
     uint64_t size;  /* of text and data, which need not be neighbours: only a bound for the text */
@@ -21,7 +21,7 @@ struct op_module {
 };
 
 struct op_module_list {
-    struct op_module *items;
+    struct op_kernel_module *items;
     size_t count, capacity;
 };
 

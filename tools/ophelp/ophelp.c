@@ -87,7 +87,7 @@ static void offer_native(void *context, const struct op_native_event *native)
                                     .config2 = native->config2});
 }
 
-static void offer_all(struct listing *listing, const struct op_machine *machine)
+static void offer_all(struct listing *listing, const struct op_perf_support *support)
 {
     size_t count;
     const struct op_generic_event *generic = op_generic_events(&count);
@@ -96,7 +96,7 @@ static void offer_all(struct listing *listing, const struct op_machine *machine)
         struct perf_event_attr attr = {.type = generic->type, .config = generic->config};
         struct event event = {software ? "software" : "hardware", generic->names[0],
                               generic->description, generic->names + 1};
-        if (software ? machine->may_sample_kernel || !op_event_is_kernel_only(&attr)
+        if (software ? support->may_sample_kernel || !op_event_is_kernel_only(&attr)
                      : listing->has_pmu)
             offer(listing, &event, &attr);
     }
@@ -110,16 +110,16 @@ static void offer_all(struct listing *listing, const struct op_machine *machine)
 
 static void list_events(int root, const char **wanted, bool json)
 {
-    struct op_machine machine;
+    struct op_perf_support support;
     struct op_error error;
-    if (op_machine_probe(root, &machine, &error))
+    if (op_perf_support_probe(root, &support, &error))
         op_die("%s", error.text);
     const char *default_event = op_default_event_name();
     struct listing listing = {.wanted = wanted,
                               .json = json ? op_must(json_array()) : NULL,
                               .has_pmu = !strcmp(default_event, "cycles")};
-    offer_all(&listing, &machine);
-    op_machine_free(&machine);
+    offer_all(&listing, &support);
+    op_perf_support_free(&support);
     if (!listing.count && *wanted)
         op_die("no event that works here matches %s%s; run ophelp alone for the list", *wanted,
                listing.has_pmu ? "" : " (this machine has no usable PMU)");

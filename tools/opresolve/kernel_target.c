@@ -127,7 +127,7 @@ static bool module_of_kernel(struct target *target, size_t index, struct op_load
     *module = kernel->core;
     if (!index || index > kernel->modules.count)
         return !index;
-    const struct op_module *loaded = &kernel->modules.items[index - 1];
+    const struct op_kernel_module *loaded = &kernel->modules.items[index - 1];
     char notes[128];
     snprintf(notes, sizeof notes, "sys/module/%s/notes/.note.gnu.build-id", loaded->name);
     *module = (struct op_loaded_module){

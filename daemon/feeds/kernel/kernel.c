@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "daemon/feeds/kernel/kernel_private.h"
-#include "libkernel/perf/machine.h"
+#include "libkernel/perf/support.h"
 #include "libutil/clock.h"
 #include "libutil/cursor.h"
 #include "libutil/io.h"
@@ -132,10 +132,10 @@ static void apply_range(struct op_kernel *kernel, const struct op_kernel_options
 
 static void explain_namelessness(const struct op_kernel_options *options, int status)
 {
-    struct op_machine machine;
+    struct op_perf_support support;
     bool has_kernel_samples =
-        op_machine_probe(options->root, &machine, NULL) || machine.may_sample_kernel;
-    op_machine_free(&machine);
+        op_perf_support_probe(options->root, &support, NULL) || support.may_sample_kernel;
+    op_perf_support_free(&support);
     if (!has_kernel_samples && !options->vmlinux)
         return;
     op_log(

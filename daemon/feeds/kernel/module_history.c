@@ -14,15 +14,15 @@ void op_module_history_free(struct op_module_history *history)
     OP_ARRAY_FREE(&history->stays);
 }
 
-static bool is_same_load(const struct op_module *a, const struct op_module *b)
+static bool is_same_load(const struct op_kernel_module *a, const struct op_kernel_module *b)
 {
     /* The folder in sysfs comes after the module, and goes before it. */
     return a->start == b->start && !strcmp(a->name, b->name) &&
            (a->instance == b->instance || !a->instance || !b->instance);
 }
 
-static const struct op_module *find_in_list(const struct op_module_list *modules,
-                                            const struct op_module *module)
+static const struct op_kernel_module *find_in_list(const struct op_module_list *modules,
+                                                   const struct op_kernel_module *module)
 {
     for (size_t i = 0; i < modules->count; i++)
         if (is_same_load(&modules->items[i], module))
@@ -30,7 +30,8 @@ static const struct op_module *find_in_list(const struct op_module_list *modules
     return NULL;
 }
 
-static bool is_staying(const struct op_module_history *history, const struct op_module *module)
+static bool is_staying(const struct op_module_history *history,
+                       const struct op_kernel_module *module)
 {
     for (size_t i = 0; i < history->stays.count; i++)
         if (!history->stays.items[i].until && is_same_load(&history->stays.items[i].module, module))
@@ -38,13 +39,13 @@ static bool is_staying(const struct op_module_history *history, const struct op_
     return false;
 }
 
-static bool overlaps(const struct op_module_stay *stay, const struct op_module *module)
+static bool overlaps(const struct op_module_stay *stay, const struct op_kernel_module *module)
 {
     uint64_t end = stay->text_end ? stay->text_end : stay->module.start + stay->module.size;
     return module->start < end && stay->module.start < module->start + module->size;
 }
 
-static int begin_stay(struct op_module_history *history, const struct op_module *module,
+static int begin_stay(struct op_module_history *history, const struct op_kernel_module *module,
                       uint64_t since)
 {
     if (history->stays.count == STAY_LIMIT)
@@ -57,7 +58,7 @@ static int begin_stay(struct op_module_history *history, const struct op_module 
 }
 
 /* Where one module has replaced another between two looks, that time belongs to neither. */
-static uint64_t make_way(struct op_module_history *history, const struct op_module *newcomer,
+static uint64_t make_way(struct op_module_history *history, const struct op_kernel_module *newcomer,
                          uint64_t time)
 {
     uint64_t since = history->last_look;
@@ -80,7 +81,7 @@ int op_module_history_look(struct op_module_history *history, const struct op_mo
         struct op_module_stay *stay = &history->stays.items[i];
         if (stay->until)
             continue;
-        const struct op_module *current = find_in_list(modules, &stay->module);
+        const struct op_kernel_module *current = find_in_list(modules, &stay->module);
         if (!current) {
             stay->until = stalled ? history->last_look + 1 : time;
         } else if (stay->text_end && stay->module.state == OP_MODULE_LOADING &&
@@ -95,7 +96,7 @@ int op_module_history_look(struct op_module_history *history, const struct op_mo
         }
     }
     for (size_t i = 0; !status && i < modules->count; i++) {
-        const struct op_module *module = &modules->items[i];
+        const struct op_kernel_module *module = &modules->items[i];
         if (!module->start || is_staying(history, module))
             continue;
         uint64_t since = make_way(history, module, time);
@@ -113,7 +114,7 @@ bool op_module_history_needs_names(const struct op_module_history *history)
     return false;
 }
 
-static bool next_function(const struct op_kallsyms *names, const struct op_module *module,
+static bool next_function(const struct op_kallsyms *names, const struct op_kernel_module *module,
                           size_t *position, struct op_ksymbol *symbol)
 {
     /* A module's text is in one piece, so anyone else's function is past its end. */
@@ -124,7 +125,7 @@ static bool next_function(const struct op_kallsyms *names, const struct op_modul
 static void emit_arrival(struct op_module_stay *stay, const struct op_kallsyms *names,
                          op_range_sink *sink, void *context)
 {
-    const struct op_module *module = &stay->module;
+    const struct op_kernel_module *module = &stay->module;
     const uint64_t limit = module->start + OP_MAX(module->size, 1);
     const size_t first = op_kallsyms_seek(names, module->start);
     struct op_ksymbol symbol;

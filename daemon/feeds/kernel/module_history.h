@@ -10,7 +10,7 @@
 #include "libutil/range_op.h"
 
 struct op_module_stay {
-    struct op_module module;
+    struct op_kernel_module module;
     uint64_t since, until; /* `until` is 0 while it is loaded */
     uint64_t text_end;     /* 0 until its ranges have been added */
 };

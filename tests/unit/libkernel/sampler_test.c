@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #include "libkernel/perf/cgroup_paths.h"
-#include "libkernel/perf/machine.h"
+#include "libkernel/perf/support.h"
 #include "libutil/clock.h"
 #include "tests/unit/unit.h"
 
@@ -71,19 +71,19 @@ static void count(void *context, const struct op_record *record)
     run->exits += record->type == OP_RECORD_EXIT;
 }
 
-static struct op_machine need_sampling(void)
+static struct op_perf_support need_sampling(void)
 {
-    struct op_machine machine;
+    struct op_perf_support support;
     struct op_error error;
     int root = open("/", O_RDONLY | O_DIRECTORY);
-    int status = op_machine_probe(root, &machine, &error);
+    int status = op_perf_support_probe(root, &support, &error);
     close(root);
-    op_machine_free(&machine);
+    op_perf_support_free(&support);
     if (status) {
         print_message("%s\n", error.text);
         skip();
     }
-    return machine;
+    return support;
 }
 
 static void wait_at(int gate)

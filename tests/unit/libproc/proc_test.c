@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "libkernel/perf/cpus.h"
-#include "libkernel/perf/machine.h"
+#include "libkernel/perf/support.h"
 #include "tests/unit/kernel_root.h"
 
 static void list_mapping(void *context, const struct op_mmap *mapping)
@@ -139,17 +139,17 @@ static void each_kind_of_core_gets_its_own_events(void **state)
     fake_root_write(root, "sys/bus/event_source/devices/cpu_atom/type", "10\n");
     fake_root_write(root, "sys/bus/event_source/devices/cpu_atom/cpus", "2-3\n");
     fake_root_write(root, "sys/bus/event_source/devices/software/type", "1\n");
-    struct op_machine machine = {0};
-    assert_int_equal(op_core_pmus_read(root->fd, &machine.core_pmus), 0);
+    struct op_perf_support support = {0};
+    assert_int_equal(op_core_pmus_read(root->fd, &support.core_pmus), 0);
     for (uint32_t cpu = 0; cpu < 4; cpu++) {
         struct perf_event_attr generic = {.type = PERF_TYPE_HARDWARE, .config = 1};
         struct perf_event_attr atom = {.type = 10}, timer = {.type = PERF_TYPE_SOFTWARE};
-        assert_true(op_machine_fit_event(&machine, cpu, &generic));
+        assert_true(op_perf_support_fit_event(&support, cpu, &generic));
         assert_int_equal(generic.config, (cpu < 2 ? UINT64_C(4) : 10) << 32 | 1);
-        assert_int_equal(op_machine_fit_event(&machine, cpu, &atom), cpu >= 2);
-        assert_true(op_machine_fit_event(&machine, cpu, &timer) && !timer.config);
+        assert_int_equal(op_perf_support_fit_event(&support, cpu, &atom), cpu >= 2);
+        assert_true(op_perf_support_fit_event(&support, cpu, &timer) && !timer.config);
     }
-    op_machine_free(&machine);
+    op_perf_support_free(&support);
 }
 
 int main(void)

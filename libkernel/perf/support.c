@@ -1,4 +1,4 @@
-#include "libkernel/perf/machine.h"
+#include "libkernel/perf/support.h"
 
 #include <sched.h>
 #include <unistd.h>
@@ -42,13 +42,14 @@ static int try_on_self(const struct perf_event_attr *attr)
     return 0;
 }
 
-static int explain_refusal(const struct op_machine *machine, int status, struct op_error *error)
+static int explain_refusal(const struct op_perf_support *support, int status,
+                           struct op_error *error)
 {
-    if (status == -EACCES && machine->paranoid > 2)
+    if (status == -EACCES && support->paranoid > 2)
         return op_fail(error, status,
                        "kernel.perf_event_paranoid is %lld, which forbids profiling: run as root, "
                        "or run \"sysctl kernel.perf_event_paranoid=2\"",
-                       (long long)machine->paranoid);
+                       (long long)support->paranoid);
     if (status == -EACCES || status == -EPERM)
         return op_fail(error, status,
                        "perf_event_open is denied: %m; run as root, or give the container "
@@ -68,47 +69,47 @@ static int is_v1_perf_line(void *context, char *line)
     return strstr(line, "perf_event") != NULL;
 }
 
-int op_machine_probe(int root, struct op_machine *machine, struct op_error *error)
+int op_perf_support_probe(int root, struct op_perf_support *support, struct op_error *error)
 {
-    *machine = (struct op_machine){.max_rate = 100000};
+    *support = (struct op_perf_support){.max_rate = 100000};
     int64_t rate;
-    if (!op_read_number(root, "proc/sys/kernel/perf_event_paranoid", &machine->paranoid))
-        machine->paranoid = 2;
+    if (!op_read_number(root, "proc/sys/kernel/perf_event_paranoid", &support->paranoid))
+        support->paranoid = 2;
     if (op_read_number(root, "proc/sys/kernel/perf_event_max_sample_rate", &rate) && rate > 0)
-        machine->max_rate = (uint64_t)rate;
-    if (!op_read_number(root, "sys/bus/event_source/devices/uprobe/type", &machine->uprobe_type))
-        machine->uprobe_type = -1;
-    machine->has_semaphores =
+        support->max_rate = (uint64_t)rate;
+    if (!op_read_number(root, "sys/bus/event_source/devices/uprobe/type", &support->uprobe_type))
+        support->uprobe_type = -1;
+    support->has_semaphores =
         !faccessat(root, "sys/bus/event_source/devices/uprobe/format/ref_ctr_offset", F_OK, 0);
 
     struct perf_event_attr attr = op_dummy_event();
     int status = try_on_self(&attr);
     if (status)
-        return explain_refusal(machine, status, error);
+        return explain_refusal(support, status, error);
     attr.read_format = OP_PERF_FORMAT_LOST;
-    machine->counts_losses = !try_on_self(&attr);
+    support->counts_losses = !try_on_self(&attr);
     attr = op_dummy_event();
     attr.ksymbol = 1;
-    machine->reports_ksymbols = !try_on_self(&attr);
+    support->reports_ksymbols = !try_on_self(&attr);
     attr = op_dummy_event();
     attr.sample_type = PERF_SAMPLE_CGROUP;
-    machine->reports_cgroups =
+    support->reports_cgroups =
         !try_on_self(&attr) && !op_visit_lines(root, "proc/self/cgroup", is_v1_perf_line, NULL);
     attr = op_dummy_event();
     attr.exclude_kernel = 0;
-    machine->may_sample_kernel = !try_on_self(&attr);
-    return op_core_pmus_read(root, &machine->core_pmus) ? op_fail_memory(error) : 0;
+    support->may_sample_kernel = !try_on_self(&attr);
+    return op_core_pmus_read(root, &support->core_pmus) ? op_fail_memory(error) : 0;
 }
 
-void op_machine_free(struct op_machine *machine)
+void op_perf_support_free(struct op_perf_support *support)
 {
-    op_core_pmus_free(&machine->core_pmus);
+    op_core_pmus_free(&support->core_pmus);
 }
 
-bool op_machine_fit_event(const struct op_machine *machine, uint32_t cpu,
-                          struct perf_event_attr *attr)
+bool op_perf_support_fit_event(const struct op_perf_support *support, uint32_t cpu,
+                               struct perf_event_attr *attr)
 {
-    const struct op_core_pmus *pmus = &machine->core_pmus;
+    const struct op_core_pmus *pmus = &support->core_pmus;
     bool generic = attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE;
     for (size_t i = 0; pmus->count > 1 && i < pmus->count; i++) {
         const struct op_core_pmu *pmu = &pmus->items[i];

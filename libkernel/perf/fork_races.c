@@ -10,62 +10,62 @@
  * Nothing tells whether a fork was hit, and nothing holds forks off. But each ends with a record,
  * which wakes the reader, so those that end soon after are taken as hit.
  */
-#include "libkernel/perf/stragglers.h"
+#include "libkernel/perf/fork_races.h"
 
 #include "libutil/clock.h"
 
 #define LONGEST_FORK OP_SECOND
 
-void op_stragglers_after_attach(struct op_stragglers *stragglers)
+void op_fork_races_after_attach(struct op_fork_races *races)
 {
-    stragglers->attached_at = op_now();
+    races->attached_at = op_now();
 }
 
-void op_stragglers_after_switch(struct op_stragglers *stragglers)
+void op_fork_races_after_switch(struct op_fork_races *races)
 {
-    stragglers->unsettled_until = op_now() + LONGEST_FORK;
+    races->repeat_switch_until = op_now() + LONGEST_FORK;
 }
 
-static bool may_lack_events(const struct op_stragglers *stragglers, struct op_streams *streams,
+static bool may_lack_events(const struct op_fork_races *races, struct op_streams *streams,
                             const struct op_record *fork)
 {
-    if (fork->time <= stragglers->attached_at)
+    if (fork->time <= races->attached_at)
         return true;
-    return fork->time < stragglers->attached_at + LONGEST_FORK &&
+    return fork->time < races->attached_at + LONGEST_FORK &&
            op_table_remove(&streams->busy_threads, fork->fork.parent_tid, 0);
 }
 
-void op_stragglers_note_fork(struct op_stragglers *stragglers, struct op_streams *streams,
+void op_fork_races_note_fork(struct op_fork_races *races, struct op_streams *streams,
                              const struct op_record *fork)
 {
-    stragglers->forked = true;
-    if (may_lack_events(stragglers, streams, fork))
-        op_id_list_add(&stragglers->suspects, fork->tid);
+    races->forked = true;
+    if (may_lack_events(races, streams, fork))
+        op_id_list_add(&races->suspects, fork->tid);
 }
 
-bool op_stragglers_bring_in(struct op_stragglers *stragglers, struct op_streams *streams,
-                            struct op_log *notices)
+bool op_fork_races_repair(struct op_fork_races *races, struct op_streams *streams,
+                          struct op_log *notices)
 {
     size_t attached = streams->threads.count;
-    for (size_t i = 0; i < stragglers->suspects.count; i++) {
-        uint32_t tid = stragglers->suspects.items[i];
+    for (size_t i = 0; i < races->suspects.count; i++) {
+        uint32_t tid = races->suspects.items[i];
         struct op_error error;
         if (op_streams_attach_late(streams, tid, &error))
             op_log(notices, "thread %u started during the attach, and may not be sampled: %s", tid,
                    error.text);
     }
-    stragglers->suspects.count = 0;
+    races->suspects.count = 0;
 
-    if (stragglers->forked && stragglers->unsettled_until) {
-        if (op_now() >= stragglers->unsettled_until)
-            stragglers->unsettled_until = 0;
+    if (races->forked && races->repeat_switch_until) {
+        if (op_now() >= races->repeat_switch_until)
+            races->repeat_switch_until = 0;
         op_streams_repeat_switch(streams);
     }
-    stragglers->forked = false;
+    races->forked = false;
     return streams->threads.count > attached;
 }
 
-void op_stragglers_free(struct op_stragglers *stragglers)
+void op_fork_races_free(struct op_fork_races *races)
 {
-    OP_ARRAY_FREE(&stragglers->suspects);
+    OP_ARRAY_FREE(&races->suspects);
 }

@@ -1,13 +1,13 @@
 /* What this kernel and CPU let this user sample. It is found by trying, never from a version. */
-#ifndef LIBKERNEL_PERF_MACHINE_H
-#define LIBKERNEL_PERF_MACHINE_H
+#ifndef LIBKERNEL_PERF_SUPPORT_H
+#define LIBKERNEL_PERF_SUPPORT_H
 
 #include <linux/perf_event.h>
 
 #include "libkernel/perf/cpus.h"
 #include "libutil/error.h"
 
-struct op_machine {
+struct op_perf_support {
     int64_t paranoid;  /* kernel.perf_event_paranoid */
     uint64_t max_rate; /* kernel.perf_event_max_sample_rate */
     bool may_sample_kernel;
@@ -19,12 +19,12 @@ struct op_machine {
 };
 
 /* Fails, naming the remedy, if nothing at all can be sampled. Free it even then. */
-int op_machine_probe(int root, struct op_machine *machine, struct op_error *error);
-void op_machine_free(struct op_machine *machine);
+int op_perf_support_probe(int root, struct op_perf_support *support, struct op_error *error);
+void op_perf_support_free(struct op_perf_support *support);
 
 /* Fits a hardware event to the kind of core that `cpu` is. False if it is another kind's event. */
-bool op_machine_fit_event(const struct op_machine *machine, uint32_t cpu,
-                          struct perf_event_attr *attr);
+bool op_perf_support_fit_event(const struct op_perf_support *support, uint32_t cpu,
+                               struct perf_event_attr *attr);
 
 /* Whether it is cpu-clock or task-clock, whose period is a time. */
 bool op_event_is_timer(const struct perf_event_attr *attr);

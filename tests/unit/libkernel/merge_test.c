@@ -1,5 +1,5 @@
 /* Rings, decoding and the merge, on rings that the test writes itself. */
-#include "libkernel/perf/tap.h"
+#include "libkernel/perf/merge.h"
 
 #include <errno.h>
 
@@ -13,14 +13,14 @@ enum {
 struct fake_ring {
     struct perf_event_mmap_page control;
     uint64_t data[RING_SIZE / 8], joined[RING_SIZE / 8];
-    struct op_tap tap;
+    struct op_ring_reader reader;
 };
 
 struct bench {
     struct fake_ring rings[RINGS];
-    struct op_tap *taps[RINGS];
-    struct op_merge_entry heap[RINGS];
-    struct op_merge merge;
+    struct op_ring_reader *readers[RINGS];
+    struct op_ring_merge_entry heap[RINGS];
+    struct op_ring_merge merge;
     uint64_t last_time, lost;
 };
 
@@ -50,17 +50,17 @@ static void set_up(struct bench *bench)
     memset(bench, 0, sizeof *bench);
     for (uint32_t i = 0; i < RINGS; i++) {
         struct fake_ring *ring = &bench->rings[i];
-        ring->tap.ring = (struct op_ring){.control = &ring->control,
-                                          .data = (uint8_t *)ring->data,
-                                          .size = RING_SIZE,
-                                          .joined = (uint8_t *)ring->joined};
-        ring->tap.holds_samples = true;
-        op_decoder_init(&ring->tap.decoder, &plain, 0);
-        ring->tap.decoder.cpu = i;
-        bench->taps[i] = &ring->tap;
+        ring->reader.ring = (struct op_ring){.control = &ring->control,
+                                             .data = (uint8_t *)ring->data,
+                                             .size = RING_SIZE,
+                                             .joined = (uint8_t *)ring->joined};
+        ring->reader.holds_samples = true;
+        op_decoder_init(&ring->reader.decoder, &plain, 0);
+        ring->reader.decoder.cpu = i;
+        bench->readers[i] = &ring->reader;
     }
-    bench->merge.taps.items = bench->taps;
-    bench->merge.taps.count = RINGS;
+    bench->merge.readers.items = bench->readers;
+    bench->merge.readers.count = RINGS;
     bench->merge.heap.items = bench->heap;
 }
 
@@ -78,7 +78,7 @@ static bool put_sample(struct fake_ring *ring, uint64_t time, size_t padding)
 {
     size_t size = 32 + 8 * padding;
     uint64_t words[8] = {header_word(PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER, size), time * 3,
-                         pair(ring->tap.decoder.cpu, 9), time};
+                         pair(ring->reader.decoder.cpu, 9), time};
     return put(ring, words, size);
 }
 
@@ -107,7 +107,7 @@ static void records_come_in_time_order_across_wraps_and_horizons(void **state)
             put_sample(&bench.rings[test_random(&seed) % RINGS], time + 1, test_random(&seed) % 4))
             time++;
         uint64_t horizon = bench.last_time + test_random(&seed) % (time - bench.last_time + 1);
-        op_merge_drain(&bench.merge, horizon, check_record, &bench);
+        op_ring_merge_drain(&bench.merge, horizon, check_record, &bench);
         assert_int_equal(bench.last_time, horizon);
     }
     assert_true(time > 20000);
@@ -119,10 +119,10 @@ static void a_loss_says_what_was_lost_and_a_waiting_change_is_told(void **state)
     struct bench bench;
     set_up(&bench);
     const uint64_t loss[] = {header_word(PERF_RECORD_LOST, 0, 40), 77, 5, pair(1, 1), 10};
-    bench.rings[1].tap.holds_samples = false;
+    bench.rings[1].reader.holds_samples = false;
     assert_true(put(&bench.rings[0], loss, sizeof loss) && put(&bench.rings[1], loss, sizeof loss));
-    assert_true(op_merge_drain(&bench.merge, 9, check_record, &bench));
-    assert_false(op_merge_drain(&bench.merge, 10, check_record, &bench));
+    assert_true(op_ring_merge_drain(&bench.merge, 9, check_record, &bench));
+    assert_false(op_ring_merge_drain(&bench.merge, 10, check_record, &bench));
     assert_int_equal(bench.lost, 5005);
 }
 
@@ -132,9 +132,9 @@ static void a_record_of_size_zero_does_not_hang(void **state)
     struct bench bench;
     set_up(&bench);
     assert_true(put(&bench.rings[0], (uint64_t[]){0}, 8));
-    op_merge_drain(&bench.merge, UINT64_MAX, check_record, &bench);
+    op_ring_merge_drain(&bench.merge, UINT64_MAX, check_record, &bench);
     assert_true(put_sample(&bench.rings[0], 1, 0));
-    op_merge_drain(&bench.merge, UINT64_MAX, check_record, &bench);
+    op_ring_merge_drain(&bench.merge, UINT64_MAX, check_record, &bench);
     assert_int_equal(bench.last_time, 1);
 }
 

@@ -1,0 +1,128 @@
+/*
+ * Each ring is in time order already, so a heap of the rings' oldest records merges them in place:
+ * no record is copied or queued. What lies past the horizon just stays in its ring.
+ */
+#include "libkernel/perf/merge.h"
+
+#include <unistd.h>
+
+#include "libkernel/perf/abi.h"
+
+struct delivery {
+    struct op_ring_merge *merge;
+    op_record_handler *handle;
+    void *context;
+};
+
+static void release(struct op_ring_reader *reader)
+{
+    op_ring_release(&reader->ring);
+    uint64_t head = __atomic_load_n(&reader->ring.control->data_head, __ATOMIC_ACQUIRE);
+    reader->was_nearly_full |=
+        head - reader->released + reader->largest_record >= reader->ring.size;
+    reader->released = reader->ring.tail;
+}
+
+static void report_loss(const struct delivery *to, struct op_ring_reader *reader, uint64_t total,
+                        uint64_t time)
+{
+    if (total <= reader->lost_reported)
+        return;
+    struct op_record record = {.type = OP_RECORD_LOST,
+                               .cpu = reader->decoder.cpu,
+                               .time = time,
+                               .lost = {total - reader->lost_reported, reader->holds_samples}};
+    reader->lost_reported = total;
+    to->handle(to->context, &record);
+}
+
+/*
+ * The kernel announces a loss only ahead of the ring's next record, which may never come. Its
+ * counters tell at once, but reading one interrupts its CPU, so only a crowded ring's are read.
+ */
+static void finish(const struct delivery *to, struct op_ring_reader *reader, uint64_t time)
+{
+    release(reader);
+    if (!reader->was_nearly_full || !(reader->decoder.read_format & OP_PERF_FORMAT_LOST))
+        return;
+    reader->was_nearly_full = false;
+    uint64_t total = 0;
+    for (size_t i = 0; i < reader->events.count; i++) {
+        uint64_t values[4];
+        ssize_t size = read(reader->events.items[i], values, sizeof values);
+        if (size >= 16)
+            total += values[size / 8 - 1];
+    }
+    report_loss(to, reader, total, time);
+}
+
+static inline void deliver(const struct delivery *to, struct op_ring_reader *reader)
+{
+    struct op_record record;
+    if (op_decode(&reader->decoder, reader->next, &record) <= 0)
+        return;
+    if (record.type == OP_RECORD_LOST)
+        report_loss(to, reader, reader->lost_in_records += record.lost.count, record.time);
+    else if (!reader->filtered || to->merge->accept(to->merge->owner, reader, &record))
+        to->handle(to->context, &record);
+}
+
+/* Finds the reader's next record, and returns whether it is due. */
+static inline bool look_ahead(struct op_ring_merge_entry *entry, uint64_t horizon)
+{
+    struct op_ring_reader *reader = entry->reader;
+    if (!(reader->next = op_ring_peek(&reader->ring)))
+        return false;
+    entry->time = op_decode_time(&reader->decoder, reader->next);
+    return entry->time <= horizon;
+}
+
+static inline void sift_down(struct op_ring_merge_entry *heap, size_t count, size_t at,
+                             struct op_ring_merge_entry entry)
+{
+    for (size_t child; (child = 2 * at + 1) < count; at = child) {
+        child += child + 1 < count && heap[child + 1].time < heap[child].time;
+        if (entry.time <= heap[child].time)
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = entry;
+}
+
+bool op_ring_merge_drain(struct op_ring_merge *merge, uint64_t horizon, op_record_handler *handle,
+                         void *context)
+{
+    const struct delivery to = {merge, handle, context};
+    struct op_ring_merge_entry *heap = merge->heap.items;
+    size_t count = 0;
+    for (size_t i = 0; i < merge->readers.count; i++) {
+        struct op_ring_merge_entry entry = {.reader = merge->readers.items[i]};
+        op_ring_refresh(&entry.reader->ring);
+        if (look_ahead(&entry, horizon)) {
+            entry.reader->had_records = true;
+            heap[count++] = entry;
+        }
+    }
+    for (size_t i = count / 2; i-- > 0;)
+        sift_down(heap, count, i, heap[i]);
+
+    while (count) {
+        struct op_ring_merge_entry oldest = heap[0];
+        struct op_ring_reader *reader = oldest.reader;
+        uint64_t time = oldest.time;
+        deliver(&to, reader);
+        op_ring_skip(&reader->ring, reader->next);
+        if (!look_ahead(&oldest, horizon)) {
+            finish(&to, reader, time);
+            oldest = heap[--count];
+        } else if (reader->ring.tail - reader->released > reader->ring.size / 8) {
+            release(reader);
+        }
+        sift_down(heap, count, 0, oldest);
+    }
+
+    for (size_t i = 0; i < merge->readers.count; i++)
+        if (merge->readers.items[i]->next && !merge->readers.items[i]->holds_samples)
+            return true;
+    return false;
+}
