@@ -179,7 +179,7 @@ static int profile(const struct request *request, struct op_child *child)
     }
     op_notice("Profiler started");
     if (child && request->jit)
-        op_jit_follower_tidy_after(recorder.follower, (uint32_t)child->pid);
+        op_jit_follower_delete_files_of(recorder.follower, (uint32_t)child->pid);
     if (child)
         op_child_release(child);
     else

@@ -12,17 +12,13 @@
 #include "libutil/io.h"
 
 enum {
-    /* The collector's count of ranges then lags by less than the commands file allows for. */
-    BATCH_LIMIT = 1024,
     LARGE_BLOCK = 512 << 10
 };
 
 static void submit_ranges(void *context)
 {
     struct op_recorder *recorder = context;
-    if (recorder->batch)
-        op_inbox_submit(op_collector_inbox(recorder->collector), recorder->batch);
-    recorder->batch = NULL;
+    op_batcher_flush(&recorder->batcher);
 }
 
 static void take_range(void *context, const struct op_range_op *op)
@@ -30,12 +26,8 @@ static void take_range(void *context, const struct op_range_op *op)
     struct op_recorder *recorder = context;
     if (recorder->options.flags->verbosity & OP_LOG_RANGES)
         op_journal_range(&recorder->journal, op);
-    if (!recorder->batch)
-        recorder->batch = op_range_batch_create();
-    if (!recorder->batch || op_range_batch_add(recorder->batch, op))
+    if (op_batcher_put(&recorder->batcher, op))
         op_log(recorder->journal.log, "out of memory: a mapping was not applied");
-    else if (op_range_batch_count(recorder->batch) >= BATCH_LIMIT)
-        submit_ranges(recorder);
 }
 
 static void take_control(void *context, enum op_verb verb, const char *dump_id)
@@ -166,6 +158,7 @@ static int open_pipe(struct op_recorder *recorder, struct op_error *error)
         .reset_mappings = recorder->options.flags->reset_mappings,
         .log = recorder->journal.log,
         .handler = {recorder, take_range, submit_ranges, take_control, count_live_ranges}};
+    recorder->batcher.inbox = op_collector_inbox(recorder->collector);
     return op_ipc_start(&options, &recorder->ipc, error);
 }
 

@@ -3,6 +3,7 @@
 #define DAEMON_MAIN_RECORDER_H
 
 #include "daemon/collector.h"
+#include "daemon/feeds/batcher.h"
 #include "daemon/feeds/pipe/ipc.h"
 #include "daemon/main/flags.h"
 #include "daemon/main/journal.h"
@@ -31,7 +32,7 @@ struct op_recorder {
     struct op_collector *collector;
     struct op_jit_follower *follower;
     struct op_ipc *ipc;
-    struct op_range_batch *batch; /* the pipe thread's */
+    struct op_batcher batcher; /* the pipe thread's */
     struct op_supervisor *supervisor;
 };
 

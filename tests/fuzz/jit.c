@@ -120,15 +120,15 @@ FUZZ_TARGET(parser_answers)
     struct op_parse_client client;
     struct op_remote_parser parser = {0};
     struct op_buffer found = {0};
-    struct op_parse_order order = {.bytes = {input.next, op_cursor_left(&input)},
-                                   .cuts = cuts,
-                                   .cut_count = OP_COUNT_OF(cuts),
-                                   .reach = reach_cut};
+    struct op_parse_input request_input = {.bytes = {input.next, op_cursor_left(&input)},
+                                           .cuts = cuts,
+                                           .cut_count = OP_COUNT_OF(cuts),
+                                           .begin_cut = reach_cut};
     REQUIRE(!op_parse_client_open(&client, NULL));
     ssize_t used =
-        op_remote_parser_feed(&client, &parser, &order,
+        op_remote_parser_feed(&client, &parser, &request_input,
                               &(struct op_range_sink){&found, read_operation, note_refusal, NULL});
-    REQUIRE(used <= (ssize_t)order.bytes.size);
+    REQUIRE(used <= (ssize_t)request_input.bytes.size);
     op_parse_client_close(&client);
     op_buffer_free(&found);
 }

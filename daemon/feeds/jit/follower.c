@@ -1,68 +1,74 @@
 /*
  * Decides which processes to visit, and when. Most processes never generate code and cost one table
  * entry. One is tracked once it maps executable memory that is no file's, maps a jitdump, has a
- * sample that nothing names, is forked by one with files, or has a map appear in /tmp.
+ * sample that nothing names, is forked by one that generates code, or has a map appear in /tmp.
+ * Only a process that the collector has told us of is ever tracked, which keeps us in its scope.
  *
- * Visits touch other users' files, so they are made by readers, one at a time. When a visit takes
- * too long, the next reader carries on with the other processes.
+ * A visit touches other users' files, which may hang. So visits are made by reader threads, one at
+ * a time, and when a visit takes too long, the next reader carries on with the other processes.
  */
 #include "daemon/feeds/jit/follower.h"
 
-#include <string.h>
+#include <poll.h>
 
-#include "daemon/feeds/jit/subject.h"
+#include "daemon/feeds/jit/events.h"
+#include "daemon/feeds/jit/process.h"
 #include "libproc/user_file.h"
 #include "libutil/clock.h"
-#include "libutil/queue.h"
 
-enum {
-    TRACKED_LIMIT = 32768,
-    LIFE_LIMIT = 1 << 22,
-    READER_LIMIT = 16,
-};
+/* The processes that are tracked at once. The files of further ones are not read. */
+#define TRACKED_LIMIT 32768
+/* With this many visits hung, no other file is read until one of them returns. */
+#define READER_LIMIT 16
 
+/* These two let a burst of events, or of writes to a file, cost one wake-up. */
+#define EVENT_PAUSE (2 * OP_MILLISECOND)
 #define BATCHING_DELAY (5 * OP_MILLISECOND)
 #define POLLING_PERIOD (20 * OP_MILLISECOND)
 #define POSTPONEMENT (250 * OP_MILLISECOND)
-#define LEAST_LOOK_PAUSE (10 * OP_MILLISECOND)
-#define MOST_LOOK_PAUSE OP_SECOND
-#define LINGER (2 * OP_SECOND) /* after an exit, for a map that a wrapper writes or moves in */
-#define PATIENCE (250 * OP_MILLISECOND)
-#define HUNG (5 * OP_SECOND)
+/* The pause between two searches for a process's files doubles, from the first to the second. */
+#define LEAST_SEARCH_PAUSE (10 * OP_MILLISECOND)
+#define MOST_SEARCH_PAUSE OP_SECOND
+/* A process stays tracked this long after its exit, for a map that a script writes or moves in. */
+#define LINGER (2 * OP_SECOND)
+/* After a visit has lasted this long, another reader starts on the other processes. */
+#define SLOW_VISIT (250 * OP_MILLISECOND)
+/* After a visit has lasted this long, neither a dump nor the daemon's end waits for it. */
+#define HUNG_VISIT (5 * OP_SECOND)
+/* A dump waits this long for files that are still being read, and then goes ahead. */
 #define CATCH_UP_LIMIT (60 * OP_SECOND)
 #define NEVER UINT64_MAX
 
 struct tracked {
     uint32_t pid;
-    struct op_jit_subject *subject; /* belongs to the visiting reader */
-    struct op_jit_life life;
-    struct op_jit_findings findings;
-    OP_ARRAY(struct op_jit_marker) markers;
-    bool look;
-    bool generates; /* since its birth, it has given a sign of generating code */
-    uint64_t sign;
-    uint64_t last_look, look_pause;
+    struct op_jit_process *files;  /* belongs to the reader that is visiting */
+    struct op_jit_request request; /* for the next visit */
+    struct op_jit_result result;   /* of the last visit */
+    bool generates_code;
+    uint64_t last_search, search_pause;
 
-    uint64_t due;                 /* NEVER unless it is on the agenda */
-    struct tracked *next, **link; /* in the agenda */
+    uint64_t due;                 /* NEVER unless it is in the list of scheduled visits */
+    struct tracked *next, **link; /* in that list */
     uint64_t visit_began;         /* 0 between visits */
-    uint64_t round_done;
+    uint64_t round_done;          /* the follower's round when it was last read to the end */
 };
 
 struct op_jit_follower {
-    struct op_jit_outlet outlet;
+    struct op_jit_context context;
+    struct op_jit_events events;
     struct op_jit_watch *tmp_watch;
 
     pthread_mutex_t lock; /* guards the rest, and is never held while a file is touched */
     pthread_cond_t work, progress;
-    struct op_table lives;   /* by pid: the birth, and two flags below it */
-    struct op_table tracked; /* by pid */
-    struct tracked *agenda;
-    uint64_t round; /* counts the calls to catch up */
-    uint32_t tidy_pid;
+    struct op_table lifetimes; /* of every running process, by pid; see get_lifetime() */
+    struct op_table tracked;   /* by pid */
+    struct tracked *scheduled;
+    uint64_t round; /* counts the calls of op_jit_follower_catch_up() */
+    uint32_t launched_pid;
+    uint64_t drops_began, drops_ended; /* the latest period of dropped events, or 0 */
 
-    pthread_t readers[READER_LIMIT];
-    unsigned reader_count, idle_readers, running_readers;
+    pthread_t threads[1 + READER_LIMIT]; /* the one that takes events, and the readers */
+    unsigned thread_count, running_threads, idle_readers;
     struct tracked *current; /* whose visit the other readers wait for */
     bool stopping, abandoned;
 };
@@ -73,21 +79,24 @@ static void wait_until(struct op_jit_follower *follower, pthread_cond_t *conditi
     if (time == NEVER)
         pthread_cond_wait(condition, &follower->lock);
     else
-        pthread_cond_timedwait(condition, &follower->lock, &deadline);
+        pthread_cond_clockwait(condition, &follower->lock, CLOCK_MONOTONIC, &deadline);
 }
 
-static bool get_life(const struct op_jit_follower *follower, uint32_t pid, struct op_jit_life *life)
+/* A lifetime is packed into the table's value: the birth, two flags, and a bit that is always 1. */
+static bool get_lifetime(const struct op_jit_follower *follower, uint32_t pid,
+                         struct op_jit_lifetime *lifetime)
 {
-    uint64_t packed = op_table_get(&follower->lives, pid, 0);
-    *life = (struct op_jit_life){.birth = packed >> 3, .found = packed & 4, .tidy = packed & 2};
+    uint64_t packed = op_table_get(&follower->lifetimes, pid, 0);
+    *lifetime = (struct op_jit_lifetime){
+        .birth = packed >> 3, .found = packed & 4, .delete_files = packed & 2};
     return packed != 0;
 }
 
-static void put_life(struct op_jit_follower *follower, uint32_t pid, const struct op_jit_life *life)
+static void put_lifetime(struct op_jit_follower *follower, uint32_t pid,
+                         struct op_jit_lifetime lifetime)
 {
-    if (follower->lives.count < LIFE_LIMIT)
-        op_table_put(&follower->lives, pid, 0,
-                     life->birth << 3 | life->found << 2 | life->tidy << 1 | 1);
+    op_table_put(&follower->lifetimes, pid, 0,
+                 lifetime.birth << 3 | lifetime.found << 2 | lifetime.delete_files << 1 | 1);
 }
 
 static struct tracked *find(const struct op_jit_follower *follower, uint32_t pid)
@@ -95,26 +104,21 @@ static struct tracked *find(const struct op_jit_follower *follower, uint32_t pid
     return op_table_get_pointer(&follower->tracked, pid, 0);
 }
 
-static struct tracked *next_tracked(const struct op_jit_follower *follower, size_t *position)
-{
-    struct op_table_entry *entry = op_table_next(&follower->tracked, position);
-    return entry ? (void *)(uintptr_t)entry->value : NULL;
-}
-
-/* NULL if the collector does not know the process either. */
+/* Returns NULL for a process that the collector has not told us of. */
 static struct tracked *track(struct op_jit_follower *follower, uint32_t pid)
 {
     struct tracked *process = find(follower, pid);
-    struct op_jit_life life;
-    if (process || follower->tracked.count >= TRACKED_LIMIT || !get_life(follower, pid, &life))
+    struct op_jit_lifetime lifetime;
+    if (process || follower->tracked.count >= TRACKED_LIMIT ||
+        !get_lifetime(follower, pid, &lifetime) || !(process = malloc(sizeof *process)))
         return process;
-    if (!(process = malloc(sizeof *process)))
-        return NULL;
-    *process = (struct tracked){.pid = pid,
-                                .life = life,
-                                .findings.folder_id = -1,
-                                .due = NEVER,
-                                .round_done = follower->round};
+    *process = (struct tracked){
+        .pid = pid,
+        .request = {lifetime, .missed_events = lifetime.birth < follower->drops_ended},
+        .result.tmp_watch_id = -1,
+        .due = NEVER,
+        .round_done = follower->round,
+    };
     if (!op_table_put(&follower->tracked, pid, 0, (uintptr_t)process))
         return process;
     free(process);
@@ -126,10 +130,10 @@ static void schedule(struct op_jit_follower *follower, struct tracked *process, 
     if (due >= process->due)
         return;
     if (process->due == NEVER) {
-        process->link = &follower->agenda;
-        if ((process->next = follower->agenda))
+        process->link = &follower->scheduled;
+        if ((process->next = follower->scheduled))
             process->next->link = &process->next;
-        follower->agenda = process;
+        follower->scheduled = process;
     }
     process->due = due;
     pthread_cond_signal(&follower->work);
@@ -142,118 +146,129 @@ static void unschedule(struct tracked *process)
     process->due = NEVER;
 }
 
-static void look_now(struct op_jit_follower *follower, struct tracked *process)
+static void search_now(struct op_jit_follower *follower, struct tracked *process)
 {
-    process->look = true;
+    process->request.search = true;
     schedule(follower, process, op_now());
 }
 
-/* Signs come by the hundred from a runtime that writes no file, so the looks get ever rarer. */
-static void look_soon(struct op_jit_follower *follower, struct tracked *process)
+static void search_all(struct op_jit_follower *follower, bool missed_events)
 {
-    process->look = process->generates = true;
-    schedule(follower, process, OP_MAX(op_now(), process->last_look + process->look_pause));
-}
-
-static void on_exit_of(struct op_jit_follower *follower, const struct op_process_news *news)
-{
-    struct op_jit_life life;
-    bool tidy = get_life(follower, news->pid, &life) && life.tidy;
-    struct tracked *process = tidy ? track(follower, news->pid) : find(follower, news->pid);
-    op_table_remove(&follower->lives, news->pid, 0);
-    if (process) {
-        process->life.death = OP_MAX(news->time, process->life.birth + 2);
-        look_now(follower, process);
+    struct tracked *process;
+    for (size_t position = 0; (process = op_table_next_pointer(&follower->tracked, &position));) {
+        process->request.missed_events |= missed_events;
+        search_now(follower, process);
     }
 }
 
-static void on_birth_of(struct op_jit_follower *follower, const struct op_process_news *news)
+static void handle_exit(struct op_jit_follower *follower, uint32_t pid, uint64_t time)
+{
+    /* A process whose files are to be deleted gets a visit even if nothing has pointed to any. */
+    struct op_jit_lifetime lifetime;
+    bool delete_files = get_lifetime(follower, pid, &lifetime) && lifetime.delete_files;
+    struct tracked *process = delete_files ? track(follower, pid) : find(follower, pid);
+    op_table_remove(&follower->lifetimes, pid, 0);
+    if (process) {
+        /* Its operations need a time strictly between its birth and its death. */
+        process->request.lifetime.death = OP_MAX(time, process->request.lifetime.birth + 2);
+        search_now(follower, process);
+    }
+}
+
+static void handle_birth(struct op_jit_follower *follower, const struct op_process_news *news)
 {
     bool forked = news->what == OP_PROCESS_FORK;
-    struct op_jit_life before;
-    bool known = get_life(follower, forked ? news->parent_pid : news->pid, &before);
-    struct op_jit_life life = {
+    struct op_jit_lifetime before;
+    bool known = get_lifetime(follower, forked ? news->parent_pid : news->pid, &before);
+    struct op_jit_lifetime lifetime = {
         .birth = news->time,
         .found = news->what == OP_PROCESS_FOUND,
-        .tidy = before.tidy || news->pid == follower->tidy_pid,
+        .delete_files = before.delete_files || news->pid == follower->launched_pid,
     };
-    if (life.found && known && before.birth + OP_SECOND >= life.birth)
-        return; /* the same one, seen again after records were lost */
-    put_life(follower, news->pid, &life);
+    if (lifetime.found && known && before.birth + OP_SECOND >= lifetime.birth)
+        return; /* the collector has found the same process again, after it lost records */
+    put_lifetime(follower, news->pid, lifetime);
 
     const struct tracked *parent = forked ? find(follower, news->parent_pid) : NULL;
-    bool heir = parent && parent->generates;
-    struct tracked *process = heir ? track(follower, news->pid) : find(follower, news->pid);
+    bool inherits_code = parent && parent->generates_code;
+    struct tracked *process =
+        inherits_code ? track(follower, news->pid) : find(follower, news->pid);
     if (process) {
-        process->life = life;
-        process->generates = heir;
-        process->look_pause = 0;
-        process->sign = process->sign > life.birth ? process->sign : 0;
-        look_now(follower, process);
+        process->request.lifetime = lifetime;
+        process->generates_code = inherits_code;
+        process->search_pause = 0;
+        if (process->request.first_code_time <= lifetime.birth)
+            process->request.first_code_time = 0;
+        search_now(follower, process);
     }
 }
 
-static void on_process(void *context, const struct op_process_news *news)
+static void add_dump(struct op_jit_request *request, struct op_mmap mapping)
 {
-    struct op_jit_follower *follower = context;
-    pthread_mutex_lock(&follower->lock);
-    if (news->what == OP_PROCESS_EXIT)
-        on_exit_of(follower, news);
-    else
-        on_birth_of(follower, news);
-    pthread_mutex_unlock(&follower->lock);
-}
-
-static bool may_hold_generated_code(const char *path)
-{
-    static const char *const prefixes[] = {"//anon",    "[anon", "[heap]",         "/memfd:",
-                                           "/dev/zero", "/SYSV", "/anon_hugepage", "/dev/shm/"};
-    for (size_t i = 0; i < OP_COUNT_OF(prefixes); i++) {
-        if (!strncmp(path, prefixes[i], strlen(prefixes[i])))
-            return true;
-    }
-    return !*path;
-}
-
-static void add_marker(struct tracked *process, const struct op_mmap *mapping)
-{
-    char *path = process->markers.count < 2 * OP_JIT_MARKER_LIMIT ? strdup(mapping->path) : NULL;
-    struct op_jit_marker *marker = path ? OP_ARRAY_PUSH(&process->markers) : NULL;
-    if (marker)
-        *marker = (struct op_jit_marker){mapping->start, mapping->end, mapping->inode,
-                                         process->life, path};
+    /* Twice the limit are passed on, so that the visit has some to refuse, and logs that. */
+    char *path = request->new_dumps.count < 2 * OP_JIT_DUMP_LIMIT ? strdup(mapping.path) : NULL;
+    struct op_jit_dump_mapping *dump = path ? OP_ARRAY_PUSH(&request->new_dumps) : NULL;
+    mapping.path = path;
+    if (dump)
+        *dump = (struct op_jit_dump_mapping){mapping, request->lifetime};
     else
         free(path);
 }
 
-static void on_mapping(void *context, uint32_t pid, uint64_t time, const struct op_mmap *mapping)
+static void free_dumps(struct op_jit_request *request)
 {
-    struct op_jit_follower *follower = context;
-    bool marker = op_jit_is_marker(mapping->path);
-    if (!marker && !may_hold_generated_code(mapping->path))
-        return;
-    pthread_mutex_lock(&follower->lock);
-    struct tracked *process = track(follower, pid);
-    if (process && marker) {
-        add_marker(process, mapping);
-        process->generates = true;
-        look_now(follower, process);
-    } else if (process && !process->generates) {
-        process->sign = process->sign ? process->sign : time;
-        look_soon(follower, process);
-    }
-    pthread_mutex_unlock(&follower->lock);
+    for (size_t i = 0; i < request->new_dumps.count; i++)
+        free((char *)request->new_dumps.items[i].mapping.path);
+    OP_ARRAY_FREE(&request->new_dumps);
 }
 
-static void on_miss(void *context, uint32_t pid, uint64_t address, uint64_t time)
+/* Handles an event which shows that its process generates code. */
+static void handle_code(struct op_jit_follower *follower, const struct op_jit_event *event)
 {
-    (void)address, (void)time;
-    struct op_jit_follower *follower = context;
-    pthread_mutex_lock(&follower->lock);
+    uint32_t pid = event->news.pid;
+    /* A process that we do not know was forked while events were dropped. */
+    if (follower->drops_began && !op_table_get(&follower->lifetimes, pid, 0))
+        put_lifetime(follower, pid, (struct op_jit_lifetime){.birth = follower->drops_began});
     struct tracked *process = track(follower, pid);
-    if (process)
-        look_soon(follower, process);
-    pthread_mutex_unlock(&follower->lock);
+    if (!process || (event->type == OP_JIT_ANONYMOUS_CODE && process->generates_code))
+        return;
+    process->generates_code = process->request.search = true;
+    if (event->type == OP_JIT_ANONYMOUS_CODE && !process->request.first_code_time)
+        process->request.first_code_time = event->news.time;
+    /* A runtime that writes no file has misses by the hundred, so the searches get ever rarer. */
+    uint64_t due = process->last_search + process->search_pause;
+    if (event->type == OP_JIT_DUMP_MAPPED) {
+        add_dump(&process->request, event->mapping);
+        due = 0;
+    }
+    schedule(follower, process, OP_MAX(op_now(), due));
+}
+
+/*
+ * Takes the lock, and handles the collector's events so far. Dropped events are made up for: each
+ * tracked process is checked against /proc, and any other is tracked at its next miss.
+ */
+static void lock_and_take_events(struct op_jit_follower *follower)
+{
+    pthread_mutex_lock(&follower->lock);
+    for (struct op_jit_event *event; (event = op_queue_pop(follower->events.queue, false));
+         free(event)) {
+        if (event->type != OP_JIT_PROCESS)
+            handle_code(follower, event);
+        else if (event->news.what == OP_PROCESS_EXIT)
+            handle_exit(follower, event->news.pid, event->news.time);
+        else
+            handle_birth(follower, &event->news);
+    }
+    uint64_t first_drop = atomic_exchange(&follower->events.first_drop, 0);
+    if (first_drop) {
+        follower->drops_began = first_drop;
+        follower->drops_ended = op_now();
+        op_jit_log(&follower->context, 0,
+                   "processes came and went faster than we could look for their perf maps and "
+                   "jitdumps; the generated code of those that have ended may have no names");
+        search_all(follower, true);
+    }
 }
 
 static void on_written(void *context, uint32_t pid)
@@ -261,112 +276,130 @@ static void on_written(void *context, uint32_t pid)
     struct op_jit_follower *follower = context;
     pthread_mutex_lock(&follower->lock);
     struct tracked *process = find(follower, pid);
-    if (process && (!process->findings.postponed || process->visit_began))
+    if (process && (!process->result.postponed || process->visit_began))
         schedule(follower, process, op_now() + BATCHING_DELAY);
     pthread_mutex_unlock(&follower->lock);
 }
 
-static void on_created(void *context, int folder_id, const char *name, uint64_t time)
+static void on_created(void *context, int watch_id, const char *name, uint64_t time)
 {
     struct op_jit_follower *follower = context;
     uint32_t pid = op_jit_pid_in_name(name);
     if (!pid)
         return;
-    pthread_mutex_lock(&follower->lock);
-    bool in_our_tmp = folder_id == op_jit_watch_id(follower->tmp_watch);
-    struct tracked *process = in_our_tmp ? track(follower, pid) : NULL;
+    lock_and_take_events(follower);
+    bool in_our_tmp = watch_id == op_jit_watch_id(follower->tmp_watch);
+    /* If its exit may have been dropped, the pid may be that of a process outside the scope. */
+    struct op_jit_lifetime lifetime;
+    if (in_our_tmp && get_lifetime(follower, pid, &lifetime) &&
+        lifetime.birth >= follower->drops_ended)
+        track(follower, pid);
+    struct tracked *process = in_our_tmp ? find(follower, pid) : NULL;
     if (process) {
         /* The file is new. So may the program be, since news of an exec takes longer than this. */
-        process->life.found = false;
-        process->sign = time;
-        look_now(follower, process);
+        process->request.lifetime.found = false;
+        process->request.first_code_time = time;
+        search_now(follower, process);
     }
-    for (size_t position = 0; (process = next_tracked(follower, &position));) {
-        if (process->findings.inner_pid == pid &&
-            process->findings.folder_id == (in_our_tmp ? -1 : folder_id)) {
-            process->sign = time;
-            look_now(follower, process);
+    /* A process in a container is known by the pid that it has there. */
+    for (size_t position = 0; (process = op_table_next_pointer(&follower->tracked, &position));) {
+        if (process->result.inner_pid == pid &&
+            process->result.tmp_watch_id == (in_our_tmp ? -1 : watch_id)) {
+            process->request.first_code_time = time;
+            search_now(follower, process);
         }
     }
     pthread_mutex_unlock(&follower->lock);
 }
 
-static void look_at_all(struct op_jit_follower *follower)
-{
-    struct tracked *process;
-    for (size_t position = 0; (process = next_tracked(follower, &position));)
-        look_now(follower, process);
-}
-
-static void on_overflow(void *context)
+static void on_inotify_overflow(void *context)
 {
     struct op_jit_follower *follower = context;
     pthread_mutex_lock(&follower->lock);
-    look_at_all(follower);
+    search_all(follower, false);
     pthread_mutex_unlock(&follower->lock);
-}
-
-static void free_markers(struct op_jit_marker *markers, size_t count)
-{
-    for (size_t i = 0; i < count; i++)
-        free(markers[i].path);
-    free(markers);
 }
 
 static void destroy_tracked(struct tracked *process)
 {
-    op_jit_subject_destroy(process->subject);
-    free_markers(process->markers.items, process->markers.count);
+    op_jit_process_destroy(process->files);
+    free_dumps(&process->request);
     free(process);
 }
 
-/* Returns when it needs its next visit: NEVER if that depends on news, 0 if it is done with. */
+/* Returns when it needs its next visit: NEVER if only an event can tell, or 0 to forget it. */
 static uint64_t next_visit(const struct tracked *process, uint64_t now)
 {
-    const struct op_jit_life *life = &process->life;
-    bool matters = process->generates || process->findings.has_files;
-    if (process->findings.more)
+    const struct op_jit_lifetime *lifetime = &process->request.lifetime;
+    bool matters = process->generates_code || process->result.has_files;
+    if (process->result.more)
         return now;
-    if (process->findings.postponed)
+    if (process->result.postponed)
         return now + POSTPONEMENT;
-    if (life->death)
-        return matters && !life->tidy && now < life->death + LINGER ? life->death + LINGER : 0;
-    if (process->findings.needs_polling)
+    if (lifetime->death) {
+        uint64_t end = lifetime->death + LINGER;
+        return matters && !lifetime->delete_files && now < end ? end : 0;
+    }
+    if (process->result.needs_polling)
         return now + POLLING_PERIOD;
     return matters ? NEVER : 0;
 }
 
+/* Nothing in a map tells which process wrote a line, so we can only warn of one that is shared. */
+static void warn_if_map_is_shared(struct op_jit_follower *follower, const struct tracked *process)
+{
+    const struct tracked *other;
+    for (size_t position = 0; (other = op_table_next_pointer(&follower->tracked, &position));) {
+        if (other != process && other->result.has_map && !other->request.lifetime.death &&
+            other->result.inner_pid == process->result.inner_pid &&
+            other->result.tmp_watch_id == process->result.tmp_watch_id)
+            op_jit_log(
+                &follower->context, process->pid,
+                "process %u has the same /tmp and inner pid, so the two share a perf map and "
+                "may get each other's names; give each container a /tmp of its own",
+                other->pid);
+    }
+}
+
+/* The caller holds the lock, which is released while the files are read. */
 static void visit(struct op_jit_follower *follower, struct tracked *process)
 {
-    struct op_jit_errand errand = {process->life, process->look || process->life.death,
-                                   process->sign, process->markers.items, process->markers.count};
-    struct op_jit_findings findings = {.folder_id = -1};
+    struct op_jit_request request = process->request;
+    struct op_jit_result result = {.tmp_watch_id = -1};
     uint64_t round = follower->round;
     unschedule(process);
-    memset(&process->markers, 0, sizeof process->markers);
+    process->request = (struct op_jit_request){.lifetime = request.lifetime,
+                                               .first_code_time = request.first_code_time};
     process->visit_began = op_now();
-    if (process->look) {
-        process->look = false;
-        process->last_look = process->visit_began;
-        process->look_pause = OP_MIN(2 * process->look_pause + LEAST_LOOK_PAUSE, MOST_LOOK_PAUSE);
+    if (request.search) {
+        process->last_search = process->visit_began;
+        process->search_pause =
+            OP_MIN(2 * process->search_pause + LEAST_SEARCH_PAUSE, MOST_SEARCH_PAUSE);
     }
     follower->current = process;
-    if (follower->agenda)
-        pthread_cond_signal(&follower->work); /* someone must notice if this one hangs */
+    if (follower->scheduled)
+        pthread_cond_signal(&follower->work); /* another reader must notice if this one hangs */
     pthread_mutex_unlock(&follower->lock);
 
-    if (!process->subject)
-        process->subject = op_jit_subject_create(&follower->outlet, process->pid);
-    if (process->subject)
-        op_jit_subject_visit(process->subject, &errand, &findings);
-    free_markers(errand.markers, errand.marker_count);
+    if (!process->files)
+        process->files = op_jit_process_create(&follower->context, process->pid);
+    if (process->files)
+        result = op_jit_process_visit(process->files, &request);
+    free_dumps(&request);
 
     pthread_mutex_lock(&follower->lock);
     if (follower->current == process)
         follower->current = NULL;
     process->visit_began = 0;
-    process->findings = findings;
-    if (!findings.more)
+    bool map_is_new = result.has_map && !process->result.has_map;
+    process->result = result;
+    if (map_is_new && !result.needs_polling && !process->request.lifetime.death)
+        warn_if_map_is_shared(follower, process);
+    /* Its exit was dropped, and so came no earlier than the first drop. */
+    if (result.has_ended && !process->request.lifetime.death &&
+        process->request.lifetime.birth == request.lifetime.birth)
+        handle_exit(follower, process->pid, follower->drops_began);
+    else if (!result.more)
         process->round_done = round;
     pthread_cond_broadcast(&follower->progress);
 
@@ -384,7 +417,7 @@ static void visit(struct op_jit_follower *follower, struct tracked *process)
 static struct tracked *first_due(const struct op_jit_follower *follower)
 {
     struct tracked *first = NULL;
-    for (struct tracked *process = follower->agenda; process; process = process->next) {
+    for (struct tracked *process = follower->scheduled; process; process = process->next) {
         if (!process->visit_began && (!first || process->due < first->due))
             first = process;
     }
@@ -394,20 +427,50 @@ static struct tracked *first_due(const struct op_jit_follower *follower)
 static void destroy(struct op_jit_follower *follower)
 {
     struct tracked *process;
-    for (size_t position = 0; (process = next_tracked(follower, &position));)
+    for (size_t position = 0; (process = op_table_next_pointer(&follower->tracked, &position));)
         destroy_tracked(process);
     op_table_free(&follower->tracked);
-    op_table_free(&follower->lives);
+    op_table_free(&follower->lifetimes);
+    op_jit_events_free(&follower->events);
     op_jit_watch_end(follower->tmp_watch);
-    if (follower->outlet.watcher)
-        op_jit_watcher_destroy(follower->outlet.watcher);
-    op_jit_outlet_free(&follower->outlet);
-    pthread_cond_destroy(&follower->work);
-    pthread_cond_destroy(&follower->progress);
+    op_jit_watcher_destroy(follower->context.watcher);
+    op_jit_context_free(&follower->context);
     free(follower);
 }
 
-static int add_reader(struct op_jit_follower *follower);
+/* The caller holds the lock. */
+static int start_thread(struct op_jit_follower *follower, const char *name, void *(*run)(void *))
+{
+    if (follower->thread_count == OP_COUNT_OF(follower->threads))
+        return -EAGAIN;
+    int status = op_thread_start(&follower->threads[follower->thread_count], name, run, follower);
+    follower->thread_count += !status;
+    follower->running_threads += !status;
+    return status;
+}
+
+/* Releases the lock. If nobody waits for the threads any more, the last one frees everything. */
+static void *end_thread(struct op_jit_follower *follower)
+{
+    bool must_destroy = !--follower->running_threads && follower->abandoned;
+    pthread_cond_broadcast(&follower->progress);
+    pthread_mutex_unlock(&follower->lock);
+    if (must_destroy)
+        destroy(follower);
+    return NULL;
+}
+
+static void *run_events(void *context)
+{
+    struct op_jit_follower *follower = context;
+    struct pollfd queue = {op_queue_fd(follower->events.queue), POLLIN, 0};
+    for (lock_and_take_events(follower); !follower->stopping; lock_and_take_events(follower)) {
+        pthread_mutex_unlock(&follower->lock);
+        nanosleep(&(struct timespec){.tv_nsec = EVENT_PAUSE}, NULL);
+        poll(&queue, 1, -1);
+    }
+    return end_thread(follower);
+}
 
 static void *run_reader(void *context)
 {
@@ -418,67 +481,53 @@ static void *run_reader(void *context)
         struct tracked *process = first_due(follower);
         uint64_t time = process ? process->due : NEVER;
         if (follower->current)
-            time = OP_MAX(time, follower->current->visit_began + PATIENCE);
+            time = OP_MAX(time, follower->current->visit_began + SLOW_VISIT);
         if (!process || time > op_now()) {
             wait_until(follower, &follower->work, time);
             continue;
         }
-        if (!--follower->idle_readers)
-            add_reader(follower);
+        /* One reader always stands by, in case this visit hangs. */
+        if (!--follower->idle_readers && !start_thread(follower, "op-jit-read", run_reader))
+            follower->idle_readers++;
         visit(follower, process);
         follower->idle_readers++;
     }
-    bool last_out = !--follower->running_readers && follower->abandoned;
-    pthread_cond_broadcast(&follower->progress);
-    pthread_mutex_unlock(&follower->lock);
-    if (last_out)
-        destroy(follower);
-    return NULL;
+    return end_thread(follower);
 }
 
-static int add_reader(struct op_jit_follower *follower)
+/* The caller holds the lock. */
+static int start_threads(struct op_jit_follower *follower)
 {
-    if (follower->reader_count == READER_LIMIT)
-        return -EAGAIN;
-    int status = op_thread_start(&follower->readers[follower->reader_count], "op-jit-read",
-                                 run_reader, follower);
-    if (!status) {
-        follower->reader_count++;
-        follower->idle_readers++;
-        follower->running_readers++;
-    }
-    return status;
+    struct op_jit_context *context = &follower->context;
+    struct op_jit_watcher_calls calls = {follower, on_written, on_created, on_inotify_overflow};
+    if (!(context->watcher = op_jit_watcher_start(&calls)))
+        return -ENOMEM;
+    if (context->tmp >= 0)
+        follower->tmp_watch = op_jit_watch_folder(context->watcher, context->tmp);
+    int status = start_thread(follower, "op-jit-events", run_events);
+    return status ? status : start_thread(follower, "op-jit-read", run_reader);
 }
 
 int op_jit_follower_start(struct op_inbox *inbox, struct op_observers *observers, int root,
                           struct op_log *log, struct op_jit_follower **result,
                           struct op_error *error)
 {
-    struct op_jit_follower *follower = calloc(1, sizeof *follower);
+    struct op_jit_follower *follower = malloc(sizeof *follower);
     if (!follower)
         return op_fail_memory(error);
-    int status = op_jit_outlet_init(&follower->outlet, inbox, root, log, error);
+    *follower = (struct op_jit_follower){.lock = PTHREAD_MUTEX_INITIALIZER,
+                                         .work = PTHREAD_COND_INITIALIZER,
+                                         .progress = PTHREAD_COND_INITIALIZER,
+                                         .idle_readers = 1};
+    int status = op_jit_context_init(&follower->context, inbox, root, log, error);
     if (status) {
         free(follower);
         return status;
     }
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&follower->work, &monotonic);
-    pthread_cond_init(&follower->progress, &monotonic);
-    pthread_mutex_init(&follower->lock, NULL);
-
-    struct op_jit_watcher_calls calls = {follower, on_written, on_created, on_overflow};
     pthread_mutex_lock(&follower->lock);
-    struct op_jit_watcher *watcher = follower->outlet.watcher = op_jit_watcher_start(&calls);
-    if (watcher && follower->outlet.tmp >= 0)
-        follower->tmp_watch = op_jit_watch_folder(watcher, follower->outlet.tmp);
-    status = watcher ? add_reader(follower) : -ENOMEM;
+    if (!(status = op_jit_events_init(&follower->events, observers)))
+        status = start_threads(follower);
     pthread_mutex_unlock(&follower->lock);
-    if (!status)
-        status = op_observers_add(observers,
-                                  &(struct op_observer){follower, on_process, on_mapping, on_miss});
     if (status) {
         op_jit_follower_stop(follower);
         return op_fail(error, status, "cannot follow generated code: %m");
@@ -490,41 +539,42 @@ int op_jit_follower_start(struct op_inbox *inbox, struct op_observers *observers
     return 0;
 }
 
-void op_jit_follower_tidy_after(struct op_jit_follower *follower, uint32_t pid)
+void op_jit_follower_delete_files_of(struct op_jit_follower *follower, uint32_t pid)
 {
-    struct op_jit_life life;
-    pthread_mutex_lock(&follower->lock);
-    follower->tidy_pid = pid;
-    if (get_life(follower, pid, &life)) {
-        life.tidy = true;
-        put_life(follower, pid, &life);
+    struct op_jit_lifetime lifetime;
+    lock_and_take_events(follower);
+    follower->launched_pid = pid;
+    if (get_lifetime(follower, pid, &lifetime)) {
+        lifetime.delete_files = true;
+        put_lifetime(follower, pid, lifetime);
     }
     pthread_mutex_unlock(&follower->lock);
 }
 
+/* Whether some process has not been read to the end since `round` began, and still can be. */
 static bool is_behind(const struct op_jit_follower *follower, uint64_t round)
 {
     uint64_t now = op_now();
-    unsigned hung = 0;
+    unsigned hung = 0, reader_count = follower->thread_count - 1;
     bool behind = false;
     struct tracked *process;
-    for (size_t position = 0; (process = next_tracked(follower, &position));) {
-        if (process->visit_began && now - process->visit_began > HUNG)
+    for (size_t position = 0; (process = op_table_next_pointer(&follower->tracked, &position));) {
+        if (process->visit_began && now - process->visit_began > HUNG_VISIT)
             hung++;
         else
             behind |= process->round_done < round;
     }
-    return behind && hung < follower->reader_count;
+    return behind && hung < reader_count;
 }
 
 void op_jit_follower_catch_up(struct op_jit_follower *follower)
 {
     uint64_t deadline = op_now() + CATCH_UP_LIMIT;
-    pthread_mutex_lock(&follower->lock);
+    lock_and_take_events(follower);
     uint64_t round = ++follower->round;
-    look_at_all(follower);
+    search_all(follower, false);
     while (is_behind(follower, round) && op_now() < deadline)
-        wait_until(follower, &follower->progress, op_now() + PATIENCE);
+        wait_until(follower, &follower->progress, op_now() + SLOW_VISIT);
     pthread_mutex_unlock(&follower->lock);
 }
 
@@ -532,24 +582,25 @@ void op_jit_follower_stop(struct op_jit_follower *follower)
 {
     if (!follower)
         return;
-    if (follower->outlet.watcher)
-        op_jit_watcher_stop(follower->outlet.watcher);
-    op_jit_outlet_shut(&follower->outlet);
+    op_jit_watcher_stop(follower->context.watcher);
+    op_jit_context_disconnect(&follower->context);
 
-    uint64_t deadline = op_now() + HUNG;
+    uint64_t deadline = op_now() + HUNG_VISIT;
     pthread_mutex_lock(&follower->lock);
     follower->stopping = true;
     pthread_cond_broadcast(&follower->work);
-    while (follower->running_readers && op_now() < deadline)
+    if (follower->thread_count)
+        op_jit_events_wake(&follower->events);
+    while (follower->running_threads && op_now() < deadline)
         wait_until(follower, &follower->progress, deadline);
-    /* If one is stuck in a file system, it is left to free everything, should it ever return. */
-    bool abandoned = follower->abandoned = follower->running_readers != 0;
-    for (unsigned i = 0; abandoned && i < follower->reader_count; i++)
-        pthread_detach(follower->readers[i]);
+    /* If a reader is stuck in a file system, it is left to free everything, should it return. */
+    bool abandoned = follower->abandoned = follower->running_threads != 0;
+    for (unsigned i = 0; abandoned && i < follower->thread_count; i++)
+        pthread_detach(follower->threads[i]);
     pthread_mutex_unlock(&follower->lock);
     if (abandoned)
         return;
-    for (unsigned i = 0; i < follower->reader_count; i++)
-        pthread_join(follower->readers[i], NULL);
+    for (unsigned i = 0; i < follower->thread_count; i++)
+        pthread_join(follower->threads[i], NULL);
     destroy(follower);
 }

@@ -3,7 +3,7 @@
  *
  *     op_jit_launch_prepare()         before the fork
  *     op_jit_launch_environment()     the command's environment
- *     op_jit_follower_tidy_after()    with the child's pid, before it runs the command
+ *     op_jit_follower_delete_files_of()    with the child's pid, before it runs the command
  *     op_jit_launch_finish()          after op_jit_follower_stop(), and on every failure
  */
 #ifndef DAEMON_FEEDS_JIT_LAUNCH_H

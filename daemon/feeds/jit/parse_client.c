@@ -3,6 +3,7 @@
 #include <string.h>
 
 enum {
+    /* An answer with a longer reason, or that asks for more bytes, is taken to be corrupt. */
     REASON_LIMIT = 200,
     WANTED_LIMIT = 16 << 20,
 };
@@ -31,7 +32,7 @@ static struct op_bytes take_bytes(struct op_cursor *answer)
     return (struct op_bytes){op_cursor_bytes(answer, size), size};
 }
 
-/* The process has no say in scope, pid or image. */
+/* The sandbox is not trusted, so it cannot choose the scope, the pid or the image. */
 static struct op_range_op take_operation(struct op_cursor *answer)
 {
     struct op_range_op op = {.scope = OP_SCOPE_PROCESS, .label.image = OP_JIT_IMAGE};
@@ -55,55 +56,55 @@ static struct op_range_op take_operation(struct op_cursor *answer)
 }
 
 static ssize_t take_answer(struct op_cursor *answer, struct op_remote_parser *parser,
-                           const struct op_parse_order *order, const struct op_range_sink *sink)
+                           const struct op_parse_input *input, const struct op_range_sink *sink)
 {
-    bool heard = true;
+    bool is_wanted = true;
     size_t cut = 0;
     for (uint8_t item; (item = op_cursor_u8(answer)) != OP_PARSED_END && !answer->failed;) {
-        if (item == OP_PARSED_CUT && cut < order->cut_count) {
-            heard = order->reach(order->context, cut++);
+        if (item == OP_PARSED_CUT && cut < input->cut_count) {
+            is_wanted = input->begin_cut(input->context, cut++);
         } else if (item == OP_PARSED_OPERATION) {
             struct op_range_op op = take_operation(answer);
-            if (heard && !answer->failed)
+            if (is_wanted && !answer->failed)
                 sink->put(sink->context, &op);
         } else if (item == OP_PARSED_REFUSAL) {
             const char *reason = take_text(answer, REASON_LIMIT);
-            if (heard && reason && !answer->failed)
+            if (is_wanted && reason && !answer->failed)
                 sink->refuse(sink->context, reason);
         } else {
             return -EBADMSG;
         }
     }
     uint64_t used = op_cursor_u64(answer), wanted = op_cursor_u64(answer);
-    if (answer->failed || used > order->bytes.size || wanted > WANTED_LIMIT)
+    if (answer->failed || used > input->bytes.size || wanted > WANTED_LIMIT)
         return -EBADMSG;
     parser->wanted = wanted;
     return (ssize_t)used;
 }
 
 ssize_t op_remote_parser_feed(struct op_parse_client *client, struct op_remote_parser *parser,
-                              const struct op_parse_order *order, const struct op_range_sink *sink)
+                              const struct op_parse_input *input, const struct op_range_sink *sink)
 {
     struct op_loader_request request = {.question = OP_LOADER_PARSE,
-                                        .offset_count = (uint32_t)order->cut_count,
+                                        .offset_count = (uint32_t)input->cut_count,
                                         .parse = {.format = parser->format,
                                                   .is_new = !parser->id,
-                                                  .finish = order->finish,
-                                                  .size = order->bytes.size}};
+                                                  .finish = input->finish,
+                                                  .size = input->bytes.size}};
     struct op_cursor answer = op_cursor_over("", 0);
     pthread_mutex_lock(&client->lock);
     if (!parser->id)
         parser->id = ++client->last_id;
     request.parse.id = parser->id;
     ssize_t result =
-        op_loader_client_parse(&client->loader, &request, order->cuts, order->bytes.data, &answer);
-    /* Taken out, because the sink may wait. */
+        op_loader_client_parse(&client->loader, &request, input->cuts, input->bytes.data, &answer);
+    /* The answer is taken out of the client, because the sink may wait for a long time. */
     struct op_buffer storage = client->loader.answer;
     client->loader.answer = (struct op_buffer){0};
     pthread_mutex_unlock(&client->lock);
 
     if (!result)
-        result = take_answer(&answer, parser, order, sink);
+        result = take_answer(&answer, parser, input, sink);
     op_buffer_free(&storage);
     if (result < 0)
         op_remote_parser_end(client, parser);

@@ -1,29 +1,29 @@
 /*
- * A file can be rewritten between two looks, and be no shorter for it. So each read begins a little
- * before the new bytes, to see that the old ones are still there; and a file that was written to
+ * A file can be rewritten between two reads, and be no shorter for it. So each read begins a little
+ * before the new bytes, to check that the old ones are still there, and a file that was written to
  * without growing is compared in full.
  *
- * The parser lives in another process. If that has died, a new parser is brought to the same state
- * by reading the file again, and what it says of the part that was passed on before is left out.
+ * The parser lives in the sandbox. If that process has died, a new parser is brought to the same
+ * state by reading the file again, and the operations that were passed on before are left out.
  */
 #include "daemon/feeds/jit/tail.h"
 
 #include <xxhash.h>
 
+#include "libutil/clock.h"
 #include "libutil/io.h"
 
-enum {
-    OVERLAP = 2048,
-    CHUNK = 256 << 10,
-    CUT_LIMIT = OP_LOADER_OFFSET_LIMIT,
-    TURN = 4 << 20,
-    FULL_COMPARISON_LIMIT = 16 << 20,
-    MAP_BACKLOG_LIMIT = 256 << 20,
-    FAILURE_LIMIT = 2,
-    LATE_TICK = 10000000, /* in a virtual machine, the clock that stamps files can fall behind */
-};
-
+#define OVERLAP 2048         /* how many of the old bytes each read checks */
+#define CHUNK (256 << 10)    /* the usual size of one request to the parser */
+#define READ_LIMIT (4 << 20) /* after this much of one file, the other files get their turn */
+#define FAILURE_LIMIT 2      /* a file on which this many parsers have died is read no further */
+/* In a longer file, a rewrite goes unnoticed if it keeps the size and the last bytes. */
+#define FULL_COMPARISON_LIMIT (16 << 20)
+/* A file with more unread bytes is too_big, and that is logged. */
+#define MAP_BACKLOG_LIMIT (256 << 20)
 #define DUMP_BACKLOG_LIMIT (UINT64_C(2) << 30)
+/* In a virtual machine, the clock that stamps files can fall behind by about this much. */
+#define LATE_TICK (10 * OP_MILLISECOND)
 
 const struct op_jit_format op_perf_map_format = {"perf map", OP_FORMAT_PERF_MAP, MAP_BACKLOG_LIMIT};
 const struct op_jit_format op_pypy_log_format = {"PyPy log", OP_FORMAT_PYPY_LOG, MAP_BACKLOG_LIMIT};
@@ -35,19 +35,19 @@ struct op_jit_tail {
     struct op_jit_watch *watch;
     struct op_parse_client *client;
     struct op_remote_parser parser;
-    unsigned failures; /* of its parsers, on its bytes */
+    unsigned failures; /* how many parsers have died on this file */
     struct op_jit_growth growth;
-    size_t next_mark;
-    bool refused;
+    size_t next_mark; /* the first of the growth's marks whose bytes are not yet read */
+    bool too_big;
     op_jit_write_check *is_own;
-    void *context;
+    void *check_context;
     bool held; /* `is_own` has turned down the last read */
 
-    uint64_t offset;      /* of the first byte that the parser is not done with */
-    uint64_t passed_on;   /* how far an earlier parser got */
-    uint64_t cut_begin;   /* where the bytes begin whose operations the sink is getting */
-    uint64_t backlog_end; /* the size when it was opened */
-    uint64_t time;
+    uint64_t offset;       /* of the first byte that the parser is not done with */
+    uint64_t passed_on;    /* how far an earlier parser got */
+    uint64_t cut_begin;    /* where the bytes begin whose operations the sink is getting */
+    uint64_t backlog_end;  /* the size when it was opened */
+    uint64_t time;         /* when the sink's bytes were written */
     uint64_t overlap_hash; /* of the bytes just before `offset` */
     uint64_t hashed_from;  /* `hash` is of the bytes from here to `offset` */
     XXH64_state_t *hash;
@@ -82,9 +82,9 @@ static void start_at(struct op_jit_tail *tail, uint64_t offset)
     tail->backlog_end = tail->passed_on = 0;
 }
 
-struct op_jit_tail *op_jit_tail_open(struct op_jit_outlet *outlet, int fd, uint32_t pid,
+struct op_jit_tail *op_jit_tail_open(struct op_jit_context *context, int fd, uint32_t pid,
                                      const struct op_jit_format *format, uint64_t stale_before,
-                                     op_jit_write_check *is_own, void *context)
+                                     op_jit_write_check *is_own, void *check_context)
 {
     struct op_jit_tail *tail = calloc(1, sizeof *tail);
     if (!tail) {
@@ -94,11 +94,11 @@ struct op_jit_tail *op_jit_tail_open(struct op_jit_outlet *outlet, int fd, uint3
     tail->format = format;
     tail->fd = fd;
     tail->is_own = is_own;
-    tail->context = context;
-    tail->client = &outlet->parsers;
+    tail->check_context = check_context;
+    tail->client = &context->parsers;
     tail->parser.format = format->parser;
     tail->hash = XXH64_createState();
-    tail->watch = op_jit_watch_file(outlet->watcher, fd, pid);
+    tail->watch = op_jit_watch_file(context->watcher, fd, pid);
     if (!tail->hash || !tail->watch || op_jit_watch_take(tail->watch, &tail->growth)) {
         op_jit_tail_close(tail);
         return NULL;
@@ -125,7 +125,7 @@ static bool differs_anywhere(const struct op_jit_tail *tail, struct op_buffer *s
 {
     uint64_t size = tail->offset - tail->hashed_from;
     if (!size)
-        return true; /* it was all stale, and now it is not */
+        return true; /* all of it was stale, so whatever was written has replaced that */
     if (size > FULL_COMPARISON_LIMIT)
         return false;
     uint8_t *bytes = op_buffer_room(scratch, size);
@@ -148,27 +148,27 @@ static bool was_rewritten(const struct op_jit_tail *tail, uint64_t earlier_size,
 }
 
 /* The bytes of one request, from the tail's offset on, cut where their time changes. */
-struct feeding {
+struct chunk {
     struct op_jit_tail *tail;
     size_t count;
-    uint64_t cuts[CUT_LIMIT], times[CUT_LIMIT];
+    uint64_t cuts[OP_LOADER_OFFSET_LIMIT], times[OP_LOADER_OFFSET_LIMIT];
 };
 
-static bool reach_cut(void *context, size_t cut)
+static bool begin_cut(void *context, size_t cut)
 {
-    struct feeding *feeding = context;
-    struct op_jit_tail *tail = feeding->tail;
-    if (tail->offset + feeding->cuts[cut] <= tail->passed_on)
+    struct chunk *chunk = context;
+    struct op_jit_tail *tail = chunk->tail;
+    if (tail->offset + chunk->cuts[cut] <= tail->passed_on)
         return false;
-    tail->cut_begin = tail->offset + (cut ? feeding->cuts[cut - 1] : 0);
-    tail->time = OP_MAX(tail->time, feeding->times[cut]);
+    tail->cut_begin = tail->offset + (cut ? chunk->cuts[cut - 1] : 0);
+    tail->time = OP_MAX(tail->time, chunk->times[cut]);
     return true;
 }
 
-/* Returns the first mark that it has not used up. The last cut takes whatever is left. */
-static size_t cut_by_marks(struct feeding *feeding, size_t size)
+/* Cuts `size` bytes at the watcher's marks. Returns the first mark that it has not used up. */
+static size_t cut_by_marks(struct chunk *chunk, size_t size)
 {
-    const struct op_jit_tail *tail = feeding->tail;
+    const struct op_jit_tail *tail = chunk->tail;
     const struct op_jit_growth *growth = &tail->growth;
     size_t next = tail->next_mark;
     for (uint64_t offered = tail->offset, end = offered + size; offered < end;) {
@@ -179,14 +179,15 @@ static size_t cut_by_marks(struct feeding *feeding, size_t size)
                                       : (struct op_jit_mark){end, growth->modified};
         if (offered < tail->passed_on)
             mark.size = tail->passed_on;
-        offered = feeding->count + 1 < CUT_LIMIT ? OP_MIN(mark.size, end) : end;
-        feeding->cuts[feeding->count] = offered - tail->offset;
-        feeding->times[feeding->count++] = mark.time;
+        offered = chunk->count + 1 < OP_LOADER_OFFSET_LIMIT ? OP_MIN(mark.size, end) : end;
+        chunk->cuts[chunk->count] = offered - tail->offset;
+        chunk->times[chunk->count++] = mark.time;
     }
     return next;
 }
 
-static void recover(struct op_jit_tail *tail, ssize_t status, const struct op_range_sink *sink)
+static void restart_parser(struct op_jit_tail *tail, ssize_t status,
+                           const struct op_range_sink *sink)
 {
     if (status == -EAGAIN)
         sink->refuse(sink->context, "the loader cannot be started now, so it is read later");
@@ -200,18 +201,18 @@ static void recover(struct op_jit_tail *tail, ssize_t status, const struct op_ra
 static ssize_t parse(struct op_jit_tail *tail, const uint8_t *bytes, size_t size,
                      const struct op_range_sink *sink)
 {
-    struct feeding feeding;
-    feeding.tail = tail;
-    feeding.count = 0;
-    size_t next_mark = cut_by_marks(&feeding, size);
-    struct op_parse_order order = {.bytes = {bytes, size},
-                                   .cuts = feeding.cuts,
-                                   .cut_count = feeding.count,
-                                   .reach = reach_cut,
-                                   .context = &feeding};
-    ssize_t used = op_remote_parser_feed(tail->client, &tail->parser, &order, sink);
+    struct chunk chunk;
+    chunk.tail = tail;
+    chunk.count = 0;
+    size_t next_mark = cut_by_marks(&chunk, size);
+    struct op_parse_input input = {.bytes = {bytes, size},
+                                   .cuts = chunk.cuts,
+                                   .cut_count = chunk.count,
+                                   .begin_cut = begin_cut,
+                                   .context = &chunk};
+    ssize_t used = op_remote_parser_feed(tail->client, &tail->parser, &input, sink);
     if (used < 0) {
-        recover(tail, used, sink);
+        restart_parser(tail, used, sink);
     } else {
         tail->next_mark = next_mark;
         tail->cut_begin = tail->offset += (size_t)used;
@@ -219,7 +220,7 @@ static ssize_t parse(struct op_jit_tail *tail, const uint8_t *bytes, size_t size
     return used;
 }
 
-/* Returns how much work it did; 0 if there is nothing to be had for now. */
+/* Returns how many bytes count against READ_LIMIT, or 0 if nothing can be read for now. */
 static size_t read_chunk(struct op_jit_tail *tail, struct op_buffer *scratch,
                          const struct op_range_sink *sink)
 {
@@ -234,17 +235,17 @@ static size_t read_chunk(struct op_jit_tail *tail, struct op_buffer *scratch,
         uint8_t *bytes = size >= wanted ? op_buffer_room(scratch, overlap + size) : NULL;
         ssize_t got =
             bytes ? op_pread_all(tail->fd, bytes, overlap + size, tail->offset - overlap) : 0;
-        /* A rewrite that is under way shows in the next look. */
+        /* A rewrite that is under way is noticed in the next read. */
         if (got <= (ssize_t)overlap || XXH3_64bits(bytes, overlap) != tail->overlap_hash)
             return 0;
         struct stat status;
         tail->held =
-            fstat(tail->fd, &status) || !tail->is_own(tail->context, tail->format, &status);
+            fstat(tail->fd, &status) || !tail->is_own(tail->check_context, tail->format, &status);
         if (tail->held)
             return 0;
         bytes += overlap;
         if ((used = parse(tail, bytes, (size_t)got - overlap, sink)) < 0)
-            return used == -EAGAIN ? 0 : TURN;
+            return used == -EAGAIN ? 0 : READ_LIMIT;
         XXH64_update(tail->hash, bytes, (size_t)used);
         overlap = overlap_before(tail->offset);
         tail->overlap_hash = XXH3_64bits(bytes + used - overlap, overlap);
@@ -252,18 +253,18 @@ static size_t read_chunk(struct op_jit_tail *tail, struct op_buffer *scratch,
     return (size_t)used;
 }
 
-/* Reads up to the size that was last taken. Returns whether the turn was too short for that. */
-static bool read_known(struct op_jit_tail *tail, struct op_buffer *scratch,
-                       const struct op_range_sink *sink)
+/* Reads up to the size that was last taken. Returns true if READ_LIMIT came first. */
+static bool read_to_known_size(struct op_jit_tail *tail, struct op_buffer *scratch,
+                               const struct op_range_sink *sink)
 {
-    bool too_big =
+    bool was_too_big = tail->too_big;
+    tail->too_big =
         tail->growth.size > OP_MAX(tail->offset, tail->passed_on) + tail->format->backlog_limit;
-    if (too_big && !tail->refused)
+    if (tail->too_big && !was_too_big)
         sink->refuse(sink->context, "it is too big: the limit is 256 MiB, for a jitdump 2 GiB");
-    tail->refused = too_big;
-    if (too_big)
+    if (tail->too_big)
         return false;
-    for (size_t total = 0, used; total < TURN; total += used) {
+    for (size_t total = 0, used; total < READ_LIMIT; total += used) {
         if (!(used = read_chunk(tail, scratch, sink)))
             return false;
     }
@@ -276,13 +277,14 @@ bool op_jit_tail_read(struct op_jit_tail *tail, const struct op_range_sink *sink
     uint64_t earlier_size = tail->growth.size;
     /* The marks that are left come first: they hold the times of bytes that are not yet read. */
     tail->held = false;
-    bool more = tail->next_mark < tail->growth.marks.count && read_known(tail, &scratch, sink);
+    bool more =
+        tail->next_mark < tail->growth.marks.count && read_to_known_size(tail, &scratch, sink);
     if (!more && !tail->held) {
         tail->next_mark = 0;
         if (!op_jit_watch_take(tail->watch, &tail->growth)) {
             if (was_rewritten(tail, earlier_size, &scratch))
                 start_at(tail, 0);
-            more = read_known(tail, &scratch, sink);
+            more = read_to_known_size(tail, &scratch, sink);
         }
     }
     if (!more && !tail->held)
@@ -296,9 +298,9 @@ bool op_jit_tail_finish(struct op_jit_tail *tail, const struct op_range_sink *si
     if (!tail->parser.id)
         return false;
     ssize_t status = op_remote_parser_feed(tail->client, &tail->parser,
-                                           &(struct op_parse_order){.finish = true}, sink);
+                                           &(struct op_parse_input){.finish = true}, sink);
     if (status < 0)
-        recover(tail, status, sink);
+        restart_parser(tail, status, sink);
     return status < 0;
 }
 
@@ -312,12 +314,14 @@ bool op_jit_tail_in_backlog(const struct op_jit_tail *tail)
     return tail->cut_begin < tail->backlog_end;
 }
 
-int op_jit_tail_stat(const struct op_jit_tail *tail, struct stat *status)
+struct timespec op_jit_tail_last_write(const struct op_jit_tail *tail)
 {
-    return fstat(tail->fd, status);
+    struct stat status = {0};
+    fstat(tail->fd, &status);
+    return status.st_mtim;
 }
 
-bool op_jit_tail_is_live(const struct op_jit_tail *tail)
+bool op_jit_tail_is_watched(const struct op_jit_tail *tail)
 {
     return op_jit_watch_id(tail->watch) >= 0;
 }

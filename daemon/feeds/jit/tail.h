@@ -2,7 +2,7 @@
 #ifndef DAEMON_FEEDS_JIT_TAIL_H
 #define DAEMON_FEEDS_JIT_TAIL_H
 
-#include "daemon/feeds/jit/outlet.h"
+#include "daemon/feeds/jit/context.h"
 
 struct op_jit_tail;
 
@@ -23,23 +23,24 @@ typedef bool op_jit_write_check(void *context, const struct op_jit_format *forma
  * before `stale_before`, only what is written from now on counts. While `is_own` says that the
  * last write may be another process's, nothing is passed on.
  */
-struct op_jit_tail *op_jit_tail_open(struct op_jit_outlet *outlet, int fd, uint32_t pid,
+struct op_jit_tail *op_jit_tail_open(struct op_jit_context *context, int fd, uint32_t pid,
                                      const struct op_jit_format *format, uint64_t stale_before,
-                                     op_jit_write_check *is_own, void *context);
+                                     op_jit_write_check *is_own, void *check_context);
 /* Takes NULL. */
 void op_jit_tail_close(struct op_jit_tail *tail);
 
 /* Passes on some megabytes of what is new. Returns whether more is waiting. */
 bool op_jit_tail_read(struct op_jit_tail *tail, const struct op_range_sink *sink);
-/* The writer has ended. Returns whether the file has to be read once more first. */
+/* Call it when the writer has ended. Returns whether the file has to be read once more first. */
 bool op_jit_tail_finish(struct op_jit_tail *tail, const struct op_range_sink *sink);
 
-/* For the sink: when the bytes being parsed were written, and whether before the file was opened.
+/* These tell the sink when the current bytes were written, and whether before we opened the file.
  */
 uint64_t op_jit_tail_time(const struct op_jit_tail *tail);
 bool op_jit_tail_in_backlog(const struct op_jit_tail *tail);
-int op_jit_tail_stat(const struct op_jit_tail *tail, struct stat *status);
+/* Returns the file's present time of modification. */
+struct timespec op_jit_tail_last_write(const struct op_jit_tail *tail);
 /* False if writes go unnoticed, so that the file has to be polled. */
-bool op_jit_tail_is_live(const struct op_jit_tail *tail);
+bool op_jit_tail_is_watched(const struct op_jit_tail *tail);
 
 #endif

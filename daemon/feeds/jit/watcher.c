@@ -16,21 +16,20 @@
 #include "libutil/queue.h"
 #include "libutil/table.h"
 
-enum {
-    MARK_LIMIT = 4096,
-    /* After a burst of this many wake-ups, the thread wakes at most once in a NAP. */
-    BURST = 32,
-    NAP = 500000,
-};
+/* The writes to one file that are timed between two reads. Further ones share the last time. */
+#define MARK_LIMIT 4096
+/* After BURST wake-ups in quick succession, the thread sleeps for PAUSE nanoseconds after each. */
+#define BURST 32
+#define PAUSE 500000
 
 struct op_jit_watch {
     struct op_jit_watcher *watcher;
     struct op_jit_watch *next; /* of the same inode, since inotify gives those one id */
     int id, fd;
-    uint32_t pid;
+    uint32_t pid; /* 0 for a folder */
     struct op_jit_growth growth;
     uint64_t raw_mtime;
-    uint64_t last_change; /* when we last saw one */
+    uint64_t last_change; /* when we last saw the file change; no later mark goes before it */
 };
 
 struct op_jit_watcher {
@@ -38,11 +37,11 @@ struct op_jit_watcher {
     int inotify, quit;
     pthread_t thread;
     bool running;
-    uint64_t tick;
-    pthread_mutex_t changing; /* orders the adding and removing of inotify's watches */
-    pthread_mutex_t lock;     /* guards `watches` and all that they hold */
-    struct op_table watches;  /* by id */
-    OP_ARRAY(uint32_t) written;
+    uint64_t tick;                /* of the clock that stamps files */
+    pthread_mutex_t inotify_lock; /* orders the adding and removing of inotify's watches */
+    pthread_mutex_t lock;         /* guards `watches` and all that they hold */
+    struct op_table watches;      /* by id */
+    OP_ARRAY(uint32_t) written;   /* the pids to report once the lock is released */
 };
 
 static void add_mark(struct op_jit_growth *growth, uint64_t size, uint64_t time)
@@ -56,10 +55,11 @@ static void add_mark(struct op_jit_growth *growth, uint64_t size, uint64_t time)
 }
 
 /*
- * Notes what has changed. The file's own time stamp, which is up to two ticks early, makes up for a
- * late wake-up. `latest` caps the mark: code is announced before it runs, so early is safer.
+ * Adds a mark if the file's size has changed. Its time is the earlier of two upper bounds, since
+ * code is announced before it runs and early is safer: `latest`, and the file's own time stamp plus
+ * the two ticks by which that may be early.
  */
-static int observe(struct op_jit_watch *watch, uint64_t latest)
+static int note_change(struct op_jit_watch *watch, uint64_t latest)
 {
     struct statx status;
     if (statx(watch->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE | STATX_MTIME, &status))
@@ -92,7 +92,7 @@ static int observe(struct op_jit_watch *watch, uint64_t latest)
 int op_jit_watch_take(struct op_jit_watch *watch, struct op_jit_growth *growth)
 {
     pthread_mutex_lock(&watch->watcher->lock);
-    int status = observe(watch, UINT64_MAX);
+    int status = note_change(watch, UINT64_MAX);
     __auto_type spare = growth->marks;
     spare.count = 0;
     *growth = watch->growth;
@@ -103,18 +103,18 @@ int op_jit_watch_take(struct op_jit_watch *watch, struct op_jit_growth *growth)
     return status;
 }
 
-static void observe_all_of(struct op_jit_watcher *watcher, struct op_jit_watch *watch,
-                           uint64_t latest)
+static void note_changes(struct op_jit_watcher *watcher, struct op_jit_watch *watch,
+                         uint64_t latest)
 {
     for (; watch; watch = watch->next) {
         uint32_t *pid =
-            watch->pid && !observe(watch, latest) ? OP_ARRAY_PUSH(&watcher->written) : NULL;
+            watch->pid && !note_change(watch, latest) ? OP_ARRAY_PUSH(&watcher->written) : NULL;
         if (pid)
             *pid = watch->pid;
     }
 }
 
-/* `latest` is for marks. `time` is the event's own, as far as that is known. */
+/* `latest` bounds the time of a write, and `time` is our best guess at that of a creation. */
 static void handle_event(struct op_jit_watcher *watcher, const struct inotify_event *event,
                          uint64_t latest, uint64_t time)
 {
@@ -125,12 +125,12 @@ static void handle_event(struct op_jit_watcher *watcher, const struct inotify_ev
     }
     pthread_mutex_lock(&watcher->lock);
     if (event->mask & IN_Q_OVERFLOW) {
-        size_t position = 0;
-        for (struct op_table_entry *entry; (entry = op_table_next(&watcher->watches, &position));)
-            observe_all_of(watcher, (void *)(uintptr_t)entry->value, UINT64_MAX);
+        struct op_jit_watch *watch;
+        for (size_t position = 0; (watch = op_table_next_pointer(&watcher->watches, &position));)
+            note_changes(watcher, watch, UINT64_MAX);
     } else {
-        observe_all_of(watcher, op_table_get_pointer(&watcher->watches, (uint64_t)event->wd, 0),
-                       latest);
+        note_changes(watcher, op_table_get_pointer(&watcher->watches, (uint64_t)event->wd, 0),
+                     latest);
     }
     pthread_mutex_unlock(&watcher->lock);
 
@@ -140,7 +140,8 @@ static void handle_event(struct op_jit_watcher *watcher, const struct inotify_ev
         calls->written(calls->context, watcher->written.items[--watcher->written.count]);
 }
 
-/* Real time where that is allowed; else false, and a short slice, which newer kernels favour. */
+/* Returns whether the thread got real-time priority. If not, it asks for a short time slice,
+ * which newer kernels reward with an earlier wake-up. */
 static bool ask_for_prompt_wakeups(void)
 {
     if (!pthread_setschedparam(pthread_self(), SCHED_FIFO, &(struct sched_param){1}))
@@ -172,31 +173,32 @@ static void *run(void *context)
 {
     struct op_jit_watcher *watcher = context;
     struct pollfd fds[] = {{watcher->inotify, POLLIN, 0}, {watcher->quit, POLLIN, 0}};
-    uint64_t paid_until = 0, nap_began = 0, waited = 0;
+    uint64_t busy_until = 0, pause_began = 0, waited = 0;
     int schedstat =
         ask_for_prompt_wakeups() ? -1 : open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
 
     while (!fds[1].revents) {
         char events[4096] __attribute__((aligned(__alignof__(struct inotify_event))));
-        if (poll(fds, OP_COUNT_OF(fds), nap_began ? 0 : -1) <= 0) {
-            nap_began = 0;
+        if (poll(fds, OP_COUNT_OF(fds), pause_began ? 0 : -1) <= 0) {
+            pause_began = 0;
             continue;
         }
         ssize_t size = read(watcher->inotify, events, sizeof events);
+        /* The first write may have come as long ago as this thread paused or waited for a CPU. */
         uint64_t delay = take_delay(schedstat, &waited), now = op_now();
         uint64_t first_write =
-            now - OP_MIN(nap_began ? now - nap_began : delay, OP_JIT_BACKDATING_LIMIT);
+            now - OP_MIN(pause_began ? now - pause_began : delay, OP_JIT_BACKDATING_LIMIT);
         for (ssize_t at = 0; at < size;) {
             const struct inotify_event *event = (const void *)(events + at);
-            handle_event(watcher, event, first_write, at || nap_began ? now : first_write);
+            handle_event(watcher, event, first_write, at || pause_began ? now : first_write);
             at += (ssize_t)(sizeof *event + event->len);
         }
 
         now = op_now();
-        paid_until = OP_MAX(paid_until, now) + NAP;
-        nap_began = paid_until - now > (uint64_t)BURST * NAP ? now : 0;
-        if (nap_began)
-            nanosleep(&(struct timespec){.tv_nsec = NAP}, NULL);
+        busy_until = OP_MAX(busy_until, now) + PAUSE;
+        pause_began = busy_until - now > (uint64_t)BURST * PAUSE ? now : 0;
+        if (pause_began)
+            nanosleep(&(struct timespec){.tv_nsec = PAUSE}, NULL);
     }
     op_close(&schedstat);
     return NULL;
@@ -204,17 +206,19 @@ static void *run(void *context)
 
 struct op_jit_watcher *op_jit_watcher_start(const struct op_jit_watcher_calls *calls)
 {
-    struct op_jit_watcher *watcher = calloc(1, sizeof *watcher);
+    struct op_jit_watcher *watcher = malloc(sizeof *watcher);
     if (!watcher)
         return NULL;
     struct timespec tick = {0};
     clock_getres(CLOCK_REALTIME_COARSE, &tick);
-    watcher->tick = (uint64_t)tick.tv_nsec;
-    watcher->calls = *calls;
-    pthread_mutex_init(&watcher->changing, NULL);
-    pthread_mutex_init(&watcher->lock, NULL);
-    watcher->inotify = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
-    watcher->quit = eventfd(0, EFD_CLOEXEC);
+    *watcher = (struct op_jit_watcher){
+        .calls = *calls,
+        .inotify = inotify_init1(IN_CLOEXEC | IN_NONBLOCK),
+        .quit = eventfd(0, EFD_CLOEXEC),
+        .tick = op_nanoseconds(tick),
+        .inotify_lock = PTHREAD_MUTEX_INITIALIZER,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+    };
     watcher->running = watcher->inotify >= 0 && watcher->quit >= 0 &&
                        !op_thread_start(&watcher->thread, "op-jit-watch", run, watcher);
     if (!watcher->running)
@@ -224,7 +228,7 @@ struct op_jit_watcher *op_jit_watcher_start(const struct op_jit_watcher_calls *c
 
 void op_jit_watcher_stop(struct op_jit_watcher *watcher)
 {
-    if (watcher->running) {
+    if (watcher && watcher->running) {
         eventfd_write(watcher->quit, 1);
         pthread_join(watcher->thread, NULL);
         watcher->running = false;
@@ -233,12 +237,12 @@ void op_jit_watcher_stop(struct op_jit_watcher *watcher)
 
 void op_jit_watcher_destroy(struct op_jit_watcher *watcher)
 {
+    if (!watcher)
+        return;
     op_close(&watcher->inotify);
     op_close(&watcher->quit);
     op_table_free(&watcher->watches);
     OP_ARRAY_FREE(&watcher->written);
-    pthread_mutex_destroy(&watcher->changing);
-    pthread_mutex_destroy(&watcher->lock);
     free(watcher);
 }
 
@@ -249,7 +253,7 @@ static struct op_jit_watch *add(struct op_jit_watcher *watcher, int fd, uint32_t
         return NULL;
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    pthread_mutex_lock(&watcher->changing);
+    pthread_mutex_lock(&watcher->inotify_lock);
     int id = inotify_add_watch(watcher->inotify, path, mask);
     *watch = (struct op_jit_watch){.watcher = watcher, .id = id, .fd = fd, .pid = pid};
     if (id >= 0) {
@@ -259,7 +263,7 @@ static struct op_jit_watch *add(struct op_jit_watcher *watcher, int fd, uint32_t
             watch->id = -1;
         pthread_mutex_unlock(&watcher->lock);
     }
-    pthread_mutex_unlock(&watcher->changing);
+    pthread_mutex_unlock(&watcher->inotify_lock);
     return watch;
 }
 
@@ -274,7 +278,7 @@ struct op_jit_watch *op_jit_watch_folder(struct op_jit_watcher *watcher, int fd)
 }
 
 /* Returns whether it was the last one of its inode. */
-static bool unlist(struct op_jit_watcher *watcher, const struct op_jit_watch *watch)
+static bool remove_watch(struct op_jit_watcher *watcher, const struct op_jit_watch *watch)
 {
     struct op_table_entry *entry = op_table_probe(&watcher->watches, (uint64_t)watch->id, 0);
     struct op_jit_watch *other = (void *)(uintptr_t)entry->value;
@@ -296,13 +300,13 @@ void op_jit_watch_end(struct op_jit_watch *watch)
         return;
     struct op_jit_watcher *watcher = watch->watcher;
     if (watch->id >= 0) {
-        pthread_mutex_lock(&watcher->changing);
+        pthread_mutex_lock(&watcher->inotify_lock);
         pthread_mutex_lock(&watcher->lock);
-        bool last = unlist(watcher, watch);
+        bool last = remove_watch(watcher, watch);
         pthread_mutex_unlock(&watcher->lock);
         if (last)
             inotify_rm_watch(watcher->inotify, watch->id);
-        pthread_mutex_unlock(&watcher->changing);
+        pthread_mutex_unlock(&watcher->inotify_lock);
     }
     OP_ARRAY_FREE(&watch->growth.marks);
     free(watch);

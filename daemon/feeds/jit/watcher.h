@@ -24,15 +24,15 @@ struct op_jit_watch;
 struct op_jit_watcher_calls {
     void *context;
     void (*written)(void *context, uint32_t pid);
-    void (*created)(void *context, int folder_id, const char *name, uint64_t time);
+    void (*created)(void *context, int watch_id, const char *name, uint64_t time);
     void (*overflowed)(void *context); /* some creations were missed */
 };
 
-/* NULL when memory runs out. Without inotify it still works, but nothing is live. */
+/* NULL when memory runs out. Without inotify it works, but files have to be polled. */
 struct op_jit_watcher *op_jit_watcher_start(const struct op_jit_watcher_calls *calls);
-/* Ends the calls. The watches can still be used. */
+/* Ends the calls. The watches can still be used. Takes NULL. */
 void op_jit_watcher_stop(struct op_jit_watcher *watcher);
-/* Once it is stopped and has no watch left. */
+/* Call it once the watcher is stopped and has no watch left. Takes NULL. */
 void op_jit_watcher_destroy(struct op_jit_watcher *watcher);
 
 /* Both borrow `fd` until the watch ends, and return NULL when memory runs out. */
@@ -40,7 +40,7 @@ struct op_jit_watch *op_jit_watch_file(struct op_jit_watcher *watcher, int fd, u
 struct op_jit_watch *op_jit_watch_folder(struct op_jit_watcher *watcher, int fd);
 /* Takes NULL. */
 void op_jit_watch_end(struct op_jit_watch *watch);
-/* The same for all watches of one folder. Negative if the watch is not live, or NULL. */
+/* All watches of one folder have the same id. It is negative for NULL, or if inotify refused. */
 int op_jit_watch_id(const struct op_jit_watch *watch);
 
 /* The bytes after the previous mark's, up to `size`, were written at `time`. */
@@ -48,9 +48,10 @@ struct op_jit_mark {
     uint64_t size, time;
 };
 
+/* What has happened to a file. */
 struct op_jit_growth {
     OP_ARRAY(struct op_jit_mark) marks;
-    uint64_t least_size; /* the least that the file was seen to have */
+    uint64_t least_size; /* the smallest size that the file was seen to have */
     uint64_t size;       /* now */
     uint64_t modified;   /* when it was last written, at the latest; 0 if before this boot */
     bool touched;        /* it was written to */

@@ -2,6 +2,7 @@
 #include "tests/unit/unit.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <pthread.h>
@@ -16,6 +17,7 @@
 #include "libutil/clock.h"
 #include "libutil/io.h"
 #include "libutil/jitdump_format.h"
+#include "libutil/queue.h"
 
 #define MAP "tmp/perf-100.map"
 
@@ -82,6 +84,14 @@ int op_observers_add(struct op_observers *observers, const struct op_observer *o
 {
     ((struct op_inbox *)observers)->observer = *observer;
     return 0;
+}
+
+static bool queue_is_full;
+
+__typeof__(op_queue_push) __wrap_op_queue_push, __real_op_queue_push;
+int __wrap_op_queue_push(struct op_queue *queue, void *item, bool wait)
+{
+    return queue_is_full ? -EAGAIN : __real_op_queue_push(queue, item, wait);
 }
 
 static void keep_line(void *context, const char *line)
@@ -438,6 +448,37 @@ static void no_map_of_a_process_outside_the_scope_is_opened_or_read(void **state
     close(reads);
 }
 
+static void two_running_containers_with_one_map_are_warned_of(void **state)
+{
+    struct op_inbox *test = *state;
+    start_process(test, 200, 1, geteuid(), "../../box");
+    start_process(test, 201, 1, geteuid(), "../../box");
+    write_file(test, BOX_MAP, 0, "");
+    expect_refusal(test, "give each container a /tmp of its own");
+}
+
+static void dropped_events_are_logged_and_made_up_for(void **state)
+{
+    struct op_inbox *test = *state;
+    start_100(test);
+    write_file(test, MAP, 0, "10 8 unfinished");
+    expect_names(test, "");
+
+    queue_is_full = true;
+    tell_at(test, OP_PROCESS_EXIT, 100, end_process(test, 100));
+    start_process(test, 200, 1, geteuid(), "../../box");
+    queue_is_full = false;
+    /* A last line without its newline counts only once the exit is known. */
+    expect_names(test, "100:unfinished ");
+    expect_refusal(test, "came and went faster");
+
+    write_dump(test, "dumped");
+    write_file(test, "proc/200/maps", 0, "1000-2000 r-xp 00000000 00:00 7 /tmp/jit-1.dump\n");
+    write_file(test, BOX_MAP, 0, "20 8 mapped\n");
+    test->observer.miss(test->observer.context, 200, 0x10, op_now());
+    expect_names(test, "200:dumped 200:mapped ");
+}
+
 static void a_link_for_tmp_stays_inside_the_root(void **state)
 {
     struct op_inbox *test = *state;
@@ -546,11 +587,11 @@ static size_t count_descriptors(void)
     return count;
 }
 
-static void files_are_let_go_and_deleted_only_on_request(void **state)
+static void files_are_closed_and_deleted_only_on_request(void **state)
 {
     struct op_inbox *test = *state;
     size_t before = count_descriptors() + 1; /* the socket to the parsers stays */
-    op_jit_follower_tidy_after(test->follower, 100);
+    op_jit_follower_delete_files_of(test->follower, 100);
     start_100(test);
     start_process(test, 200, 1, geteuid(), "../../box");
     write_file(test, MAP, 0, "10 8 f\n");
@@ -582,13 +623,15 @@ int main(void)
         TEST(an_ended_container_does_not_read_a_later_ones_jitdump),
         TEST(a_script_may_write_the_map_of_a_process_that_has_just_ended),
         TEST(no_map_of_a_process_outside_the_scope_is_opened_or_read),
+        TEST(two_running_containers_with_one_map_are_warned_of),
+        TEST(dropped_events_are_logged_and_made_up_for),
         TEST(a_link_for_tmp_stays_inside_the_root),
         TEST(only_a_regular_file_of_bounded_size_is_read),
         TEST(a_file_must_be_its_users_or_roots_and_readable_to_it),
         TEST(a_map_of_many_turns_is_read_in_full),
         TEST(a_file_that_hangs_holds_up_only_its_own_process),
         TEST(a_map_is_read_on_once_the_parsers_can_be_started),
-        TEST(files_are_let_go_and_deleted_only_on_request),
+        TEST(files_are_closed_and_deleted_only_on_request),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
