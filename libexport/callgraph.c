@@ -11,22 +11,23 @@ static void print_rule(const struct report *report)
 
 /* `own` is NULL for callers. */
 static void start_group(struct text_table *table, const struct op_graph *graph,
-                        const struct op_arc *arcs, size_t count, const uint64_t *own)
+                        const struct op_arc *arcs, size_t count, const struct op_amount *own)
 {
     uint64_t whole[OP_COLUMN_LIMIT];
     for (size_t column = 0; column < table->report->selection.columns.count; column++) {
-        whole[column] = own ? own[column] : 0;
+        whole[column] = own ? own[column].weight : 0;
         for (size_t i = 0; i < count; i++)
-            whole[column] += op_arc_samples(graph, &arcs[i])[column];
+            whole[column] += op_arc_amounts(graph, &arcs[i])[column].weight;
     }
     text_table_group(table, whole);
 }
 
-static void print_neighbour(struct text_table *table, uint32_t place, const uint64_t *samples)
+static void print_neighbour(struct text_table *table, uint32_t place,
+                            const struct op_amount *amounts)
 {
     for (size_t i = 0; i < table->report->selection.columns.count; i++)
-        if (op_percent(samples[i], table->inner.whole[i]) >= table->report->threshold) {
-            text_table_neighbour(table, &table->rows->rows.items[place], samples, "");
+        if (op_percent(amounts[i].weight, table->inner.whole[i]) >= table->report->threshold) {
+            text_table_neighbour(table, &table->rows->rows.items[place], amounts, "");
             return;
         }
 }
@@ -35,28 +36,29 @@ static void print_block(struct text_table *table, const struct op_graph *graph, 
 {
     const struct op_selection *selection = &table->report->selection;
     const struct op_row *row = &table->rows->rows.items[place];
-    uint64_t own[OP_COLUMN_LIMIT] = {0}, own_rank = 0;
+    struct op_amount own[OP_COLUMN_LIMIT];
+    uint64_t own_rank = 0;
     for (size_t i = 0; i < selection->columns.count; i++) {
-        own[i] = row->cells[i].samples;
+        own[i] = row->cells[i].self;
         if (selection->columns.items[i].event == selection->columns.items[0].event)
-            own_rank += own[i];
+            own_rank += own[i].weight;
     }
 
     size_t count;
     const struct op_arc *arcs = op_graph_callers(graph, place, &count);
     start_group(table, graph, arcs, count, NULL);
     while (count--)
-        print_neighbour(table, arcs[count].caller, op_arc_samples(graph, &arcs[count]));
+        print_neighbour(table, arcs[count].caller, op_arc_amounts(graph, &arcs[count]));
     text_table_row(table, row);
 
     arcs = op_graph_callees(graph, place, &count);
     start_group(table, graph, arcs, count, own);
     size_t i = 0;
     for (; i < count && arcs[i].rank >= own_rank; i++)
-        print_neighbour(table, arcs[i].callee, op_arc_samples(graph, &arcs[i]));
+        print_neighbour(table, arcs[i].callee, op_arc_amounts(graph, &arcs[i]));
     text_table_neighbour(table, row, own, " [self]");
     for (; i < count; i++)
-        print_neighbour(table, arcs[i].callee, op_arc_samples(graph, &arcs[i]));
+        print_neighbour(table, arcs[i].callee, op_arc_amounts(graph, &arcs[i]));
     print_rule(table->report);
 }
 

@@ -41,6 +41,12 @@ static void print_record(FILE *output, json_t *record, bool keys)
     json_decref(record);
 }
 
+/* Broken UTF-8 is kept, so that print_text() can show its bytes. */
+static json_t *raw_text(const char *text)
+{
+    return text ? json_string_nocheck(text) : json_null();
+}
+
 void view_csv(struct report *report)
 {
     struct records records;
@@ -48,8 +54,9 @@ void view_csv(struct report *report)
     /* From a row that exists even when the threshold hides them all. */
     struct record_place any = {records.rows.rows.items, 0};
     if (!report->no_header)
-        print_record(report->output, records_get(&records, any), true);
+        print_record(report->output, records_get(&records, any, raw_text), true);
     for (size_t i = 0; i < records.shown.count; i++)
-        print_record(report->output, records_get(&records, records.shown.items[i]), false);
+        print_record(report->output, records_get(&records, records.shown.items[i], raw_text),
+                     false);
     records_free(&records);
 }

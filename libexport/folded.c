@@ -32,11 +32,12 @@ void view_folded(struct report *report)
     struct op_buffer path = {0};
     for (uint32_t id = nodes[0].first_child; id;) {
         push_frame(&path, nodes[id].name);
-        if (nodes[id].samples || nodes[id].old_samples) {
+        if (nodes[id].weight || nodes[id].old_weight) {
             fwrite(path.data + 1, 1, path.size - 1, report->output);
             if (report->differential)
-                fprintf(report->output, " %" PRIu64, nodes[id].old_samples);
-            fprintf(report->output, " %" PRIu64 "\n", nodes[id].samples);
+                fprintf(report->output, " %" PRIu64,
+                        op_event_count(tree.old_event, nodes[id].old_weight));
+            fprintf(report->output, " %" PRIu64 "\n", op_event_count(tree.event, nodes[id].weight));
         }
         uint32_t next = nodes[id].first_child;
         for (; !next && id; id = nodes[id].parent) {

@@ -42,6 +42,7 @@ struct memo {
 struct builder {
     const struct report *report;
     uint64_t start, step, buckets;
+    bool by_weight; /* the counts are weights, because the period varies on some side */
 
     json_t *frames;
     struct op_table frame_ids; /* (function, 0) or (program's name, 1) */
@@ -167,7 +168,8 @@ static int add_group(void *context, const struct op_profile_group *group)
     builder->bucket = bucket;
     uint32_t app = find_program(builder, report->query->profile->threads.items[group->thread].app);
     for (size_t i = 0; i < group->count; i++)
-        add_samples(builder, app, group->counts[i].stack, group->counts[i].samples);
+        add_samples(builder, app, group->counts[i].stack,
+                    builder->by_weight ? group->counts[i].weight : group->counts[i].samples);
     return 0;
 }
 
@@ -182,7 +184,8 @@ static void add_old_side(struct builder *builder)
     for (size_t i = 0; i < old->counts.count; i++) {
         const struct op_count *count = &old->counts.items[i];
         if (count->column == (uint32_t)column)
-            add_samples(builder, find_program(builder, count->app), count->stack, count->samples);
+            add_samples(builder, find_program(builder, count->app), count->stack,
+                        builder->by_weight ? count->weight : count->samples);
     }
     end_run(builder);
 }
@@ -221,8 +224,9 @@ static void pack(struct builder *builder, struct op_buffer *block)
     const struct report *report = builder->report;
     const struct op_selection *selection = &report->selection;
     json_t *header = op_must(json_pack(
-        "{sososIsIsIsIsIsIsbsbsO}", "event", printable(report_event(report, 0)->info.name), "hosts",
-        describe_hosts(report->query->profile), "first",
+        "{sosososIsIsIsIsIsIsbsbsO}", "event", printable(report_event(report, 0)->info.name),
+        "unit", printable(builder->by_weight ? report_event(report, 0)->info.unit : "samples"),
+        "hosts", describe_hosts(report->query->profile), "first",
         (json_int_t)(selection->first_time / OP_MILLISECOND), "last",
         (json_int_t)(selection->last_time / OP_MILLISECOND), "start",
         (json_int_t)(builder->start / OP_MILLISECOND), "step",
@@ -278,6 +282,10 @@ void view_html(struct report *report)
     op_must(OP_ARRAY_PUSH(&builder.nodes));
     find_frame(&builder, 0, true, "all", "", "program");
     choose_buckets(&builder);
+    int old = op_selection_find_column(&report->old, report_event(report, 0)->info.name, 0);
+    builder.by_weight =
+        !report_event(report, 0)->period ||
+        (old >= 0 && !report->old.events.items[report->old.columns.items[old].event].period);
     struct op_error error;
     if (op_query_scan(report->query, &report->spec, add_group, &builder, &error))
         op_die("%s", error.text);

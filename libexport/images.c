@@ -14,7 +14,8 @@ static void print_title(const struct report *report, size_t column)
                          report->selection.columns.items[column].part);
     } else {
         op_text_printable(&title, event->info.name, strlen(event->info.name));
-        op_buffer_printf(&title, ":%" PRIu64, op_event_period(event));
+        if (event->period)
+            op_buffer_printf(&title, ":%" PRIu64, event->period);
     }
     fprintf(report->output, title.size > 17 ? "%.14s...|" : "%17s|", op_buffer_text(&title));
     op_buffer_free(&title);
@@ -40,9 +41,10 @@ static void print_row(const struct report *report, const struct op_row *row,
 {
     char text[OP_NUMBER_TEXT];
     for (size_t i = 0; i < report->selection.columns.count; i++) {
-        uint64_t whole = app ? app->cells[i].samples : report->selection.columns.items[i].samples;
-        fprintf(report->output, "%9" PRIu64 " %s ", row->cells[i].samples,
-                op_percent_text(op_percent(row->cells[i].samples, whole), text));
+        uint64_t whole =
+            app ? app->cells[i].self.weight : report->selection.columns.items[i].weight;
+        fprintf(report->output, "%9" PRIu64 " %s ", row->cells[i].self.samples,
+                op_percent_text(op_percent(row->cells[i].self.weight, whole), text));
     }
     op_output_text(report->output, text_path(report, name));
     fputc('\n', report->output);

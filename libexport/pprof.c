@@ -169,7 +169,7 @@ static void emit_header(struct writer *writer)
     header.start_time = (int64_t)selection->first_time;
     header.duration = (int64_t)(selection->last_time - selection->first_time);
     header.period_measure = &first;
-    header.period = (int64_t)op_event_period(report_event(writer->report, 0));
+    header.period = (int64_t)report_event(writer->report, 0)->count_weight;
     header.default_measure = first.name;
     emit(writer, &header);
 
@@ -351,7 +351,10 @@ static const char *busiest_app(const struct op_selection *selection)
     uint64_t most = 0;
     for (size_t i = 0; i < selection->counts.count; i++) {
         const struct op_count *count = &selection->counts.items[i];
-        if (op_table_add(&totals, (uintptr_t)count->app, 0, count->samples))
+        if (selection->columns.items[count->column].event != selection->columns.items[0].event ||
+            !count->weight)
+            continue;
+        if (op_table_add(&totals, (uintptr_t)count->app, 0, count->weight))
             op_die("out of memory");
         uint64_t total = op_table_get(&totals, (uintptr_t)count->app, 0);
         if (total > most) {

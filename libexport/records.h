@@ -19,7 +19,9 @@ struct records {
 
 void records_build(struct records *records, const struct report *report);
 void records_free(struct records *records);
-/* Returns a new object. Every record of a report has the same keys in the same order. */
-json_t *records_get(const struct records *records, struct record_place place);
+/* Returns a new object. Every record of a report has the same keys in the same order.
+ * `text` makes the value of a string, and of NULL. */
+json_t *records_get(const struct records *records, struct record_place place,
+                    json_t *(*text)(const char *));
 
 #endif

@@ -40,7 +40,7 @@ void report_rows(const struct report *report, enum op_row_level level, struct op
 /* Whether the row reaches --threshold in some column, and passes -i and -e where they pick rows. */
 bool report_shows(const struct report *report, const struct op_rows *rows,
                   const struct op_row *row);
-/* The older selection's samples in the counterpart of a column. */
+/* The older selection's weight in the counterpart of a column. */
 uint64_t report_old_total(const struct report *report, size_t column);
 
 static inline const struct op_selected_event *report_event(const struct report *report,

@@ -5,7 +5,7 @@ static void print_details(struct text_table *table, const struct op_row *row)
 {
     uint64_t whole[OP_COLUMN_LIMIT];
     for (size_t i = 0; i < table->report->selection.columns.count; i++)
-        whole[i] = row->cells[i].samples;
+        whole[i] = row->cells[i].self.weight;
     text_table_group(table, whole);
     for (size_t i = 0; i < row->detail_count; i++)
         text_table_detail(table, &row->details[i]);

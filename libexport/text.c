@@ -122,31 +122,31 @@ static void end_line(struct text_table *table)
 }
 
 /* `cell` is NULL for an indented line. */
-static void put_counts(struct text_table *table, size_t column, uint64_t samples,
+static void put_counts(struct text_table *table, size_t column, struct op_amount amount,
                        const struct op_cell *cell)
 {
     const struct report *report = table->report;
     struct text_group *group = cell ? &table->main : &table->inner;
     uint64_t whole = group->whole[column];
     char text[OP_NUMBER_TEXT];
-    group->so_far[column] += samples;
-    put_number(table, samples, SAMPLES_WIDTH);
+    op_amount_add(&group->so_far[column], amount.samples, amount.weight);
+    put_number(table, amount.samples, SAMPLES_WIDTH);
     if (report->accumulated)
-        put_number(table, group->so_far[column], SUM_WIDTH);
-    put(table, op_percent_text(op_percent(samples, whole), text), PERCENT_WIDTH);
+        put_number(table, group->so_far[column].samples, SUM_WIDTH);
+    put(table, op_percent_text(op_percent(amount.weight, whole), text), PERCENT_WIDTH);
     if (report->accumulated)
-        put(table, op_percent_text(op_percent(group->so_far[column], whole), text),
+        put(table, op_percent_text(op_percent(group->so_far[column].weight, whole), text),
             SUM_PERCENT_WIDTH);
     if (report->inclusive && cell) {
-        put_number(table, cell->inclusive, INCLUSIVE_WIDTH);
-        put(table, op_percent_text(op_percent(cell->inclusive, whole), text), PERCENT_WIDTH);
+        put_number(table, cell->inclusive.samples, INCLUSIVE_WIDTH);
+        put(table, op_percent_text(op_percent(cell->inclusive.weight, whole), text), PERCENT_WIDTH);
     } else if (report->inclusive) {
         table->padding += INCLUSIVE_WIDTH + PERCENT_WIDTH;
     }
     if (report->differential && cell)
         put(table,
-            change(report->inclusive ? cell->inclusive : samples, whole,
-                   report->inclusive ? cell->old_inclusive : cell->old_samples,
+            change(report->inclusive ? cell->inclusive.weight : amount.weight, whole,
+                   report->inclusive ? cell->old_inclusive.weight : cell->old_self.weight,
                    report_old_total(report, column), text),
             CHANGE_WIDTH);
 }
@@ -199,7 +199,7 @@ void text_table_start(struct text_table *table, const struct report *report,
 {
     *table = (struct text_table){.report = report, .rows = rows, .address_digits = 8};
     for (size_t i = 0; i < report->selection.columns.count; i++)
-        table->main.whole[i] = report->selection.columns.items[i].samples;
+        table->main.whole[i] = report->selection.columns.items[i].weight;
     for (size_t i = 0; report->show_address && i < rows->rows.count; i++)
         if (op_row_function(rows, &rows->rows.items[i])->address > UINT32_MAX &&
             report_shows(report, rows, &rows->rows.items[i]))
@@ -219,7 +219,7 @@ void text_table_row(struct text_table *table, const struct op_row *row)
     if (table->report->show_address)
         put_address(table, op_row_function(table->rows, row)->address);
     for (size_t i = 0; i < table->report->selection.columns.count; i++)
-        put_counts(table, i, row->cells[i].samples, &row->cells[i]);
+        put_counts(table, i, row->cells[i].self, &row->cells[i]);
     put_names(table, row, "");
 }
 
@@ -227,7 +227,7 @@ void text_table_group(struct text_table *table, const uint64_t *whole)
 {
     for (size_t i = 0; i < table->report->selection.columns.count; i++) {
         table->inner.whole[i] = table->report->global_percent ? table->main.whole[i] : whole[i];
-        table->inner.so_far[i] = 0;
+        table->inner.so_far[i] = (struct op_amount){0};
     }
 }
 
@@ -237,19 +237,19 @@ void text_table_detail(struct text_table *table, const struct op_detail *detail)
     table->padding = 2;
     put_address(table, text_detail_address(report, detail));
     for (size_t i = 0; i < report->selection.columns.count; i++)
-        put_counts(table, i, op_detail_cells(table->rows, detail)[i].samples, NULL);
+        put_counts(table, i, op_detail_amounts(table->rows, detail)[i], NULL);
     if (report->debug_info)
         put_location(table, op_query_locate_frame(report->query, detail->frame));
     end_line(table);
 }
 
 void text_table_neighbour(struct text_table *table, const struct op_row *row,
-                          const uint64_t *samples, const char *suffix)
+                          const struct op_amount *amounts, const char *suffix)
 {
     table->padding = 2;
     if (table->report->show_address)
         put_address(table, op_row_function(table->rows, row)->address);
     for (size_t i = 0; i < table->report->selection.columns.count; i++)
-        put_counts(table, i, samples[i], NULL);
+        put_counts(table, i, amounts[i], NULL);
     put_names(table, row, suffix);
 }

@@ -15,7 +15,7 @@ uint64_t text_detail_address(const struct report *report, const struct op_detail
 /* By column: what some lines' percentages are of, and what those lines have summed to so far. */
 struct text_group {
     uint64_t whole[OP_COLUMN_LIMIT];
-    uint64_t so_far[OP_COLUMN_LIMIT];
+    struct op_amount so_far[OP_COLUMN_LIMIT];
 };
 
 struct text_table {
@@ -39,6 +39,6 @@ void text_table_group(struct text_table *table, const uint64_t *whole);
 void text_table_detail(struct text_table *table, const struct op_detail *detail);
 /* A caller or callee. */
 void text_table_neighbour(struct text_table *table, const struct op_row *row,
-                          const uint64_t *samples, const char *suffix);
+                          const struct op_amount *amounts, const char *suffix);
 
 #endif

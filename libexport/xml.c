@@ -70,28 +70,26 @@ static void print_class_name(const struct writer *writer, const char *attribute,
             by_cpu ? column->part : column->event);
 }
 
-static void print_counts(const struct writer *writer, const uint64_t *samples, const char *no_class)
+/* XML has one number for a symbol, from which its readers work out shares, so it follows weight. */
+static void print_counts(const struct writer *writer, const struct op_amount *amounts)
 {
-    uint64_t sum = 0;
     for (size_t i = writer->first; i < writer->last; i++) {
-        sum += samples[i];
-        if (!samples[i] || !has_classes(writer))
+        if (!amounts[i].samples)
             continue;
         fputs("<count", writer->out);
-        print_class_name(writer, "class", i);
-        fprintf(writer->out, ">\n%" PRIu64 "</count>\n", samples[i]);
+        if (has_classes(writer))
+            print_class_name(writer, "class", i);
+        fprintf(writer->out, ">\n%" PRIu64 "</count>\n",
+                op_event_count(report_event(writer->report, i), amounts[i].weight));
     }
-    if (sum && !has_classes(writer))
-        fprintf(writer->out, "<count%s>\n%" PRIu64 "</count>\n", no_class, sum);
 }
 
-static void print_cells(const struct writer *writer, const struct op_cell *cells,
-                        const char *no_class)
+static void print_cells(const struct writer *writer, const struct op_cell *cells)
 {
-    uint64_t samples[OP_COLUMN_LIMIT];
+    struct op_amount amounts[OP_COLUMN_LIMIT];
     for (size_t i = writer->first; i < writer->last; i++)
-        samples[i] = cells[i].samples;
-    print_counts(writer, samples, no_class);
+        amounts[i] = cells[i].self;
+    print_counts(writer, amounts);
 }
 
 static void print_setup(const struct writer *writer)
@@ -118,7 +116,7 @@ static void print_setup(const struct writer *writer)
         fprintf(out, "<eventsetup  id=\"%zu\"", i);
         print_attribute(out, "eventname", event->info.name);
         fprintf(out, " unitmask=\"%" PRIu64 "\" setupcount=\"%" PRIu64 "\"/>\n",
-                event->info.unit_mask, op_event_period(event));
+                event->info.unit_mask, event->count_weight);
     }
     fputs("</setup>\n", out);
     if (has_classes(writer)) {
@@ -135,25 +133,25 @@ static void print_setup(const struct writer *writer)
     fputc('\n', out);
 }
 
-/* `samples` is NULL for the function's own line among its callees. */
-static void print_neighbour(struct writer *writer, size_t place, const uint64_t *samples)
+/* `amounts` is NULL for the function's own line among its callees. */
+static void print_neighbour(struct writer *writer, size_t place, const struct op_amount *amounts)
 {
     const struct op_row *row = &writer->rows.rows.items[place];
     const char *image = op_row_function(&writer->rows, row)->image;
-    bool any = !samples;
+    bool any = !amounts;
     for (size_t i = writer->first; i < writer->last && !any; i++)
-        any = samples[i] > 0;
+        any = amounts[i].samples > 0;
     if (!any)
         return;
     writer->mentioned[writer->ids[place]] = true;
     if (image != row->app)
         open_named(writer->out, "module", image);
     fprintf(writer->out, "<symbol  idref=\"%" PRIu32 "\"%s>\n", writer->ids[place],
-            samples ? "" : " self=\"true\"");
-    if (samples)
-        print_counts(writer, samples, "");
+            amounts ? "" : " self=\"true\"");
+    if (amounts)
+        print_counts(writer, amounts);
     else
-        print_cells(writer, row->cells, "");
+        print_cells(writer, row->cells);
     fputs(image != row->app ? "</symbol>\n</module>\n" : "</symbol>\n", writer->out);
 }
 
@@ -171,15 +169,15 @@ static void print_symbol(struct writer *writer, size_t id)
         fputs("<callers>\n", writer->out);
         while (count--)
             print_neighbour(writer, arcs[count].caller,
-                            op_arc_samples(&writer->graph, &arcs[count]));
+                            op_arc_amounts(&writer->graph, &arcs[count]));
         fputs("</callers>\n<callees>\n", writer->out);
         arcs = op_graph_callees(&writer->graph, writer->order[id], &count);
         for (size_t i = 0; i < count; i++)
-            print_neighbour(writer, arcs[i].callee, op_arc_samples(&writer->graph, &arcs[i]));
+            print_neighbour(writer, arcs[i].callee, op_arc_amounts(&writer->graph, &arcs[i]));
         print_neighbour(writer, writer->order[id], NULL);
         fputs("</callees>\n", writer->out);
     }
-    print_cells(writer, row->cells, "");
+    print_cells(writer, row->cells);
     fputs("</symbol>\n", writer->out);
 }
 
@@ -187,7 +185,7 @@ static bool is_present(const struct writer *writer, size_t id)
 {
     const struct op_row *row = row_by_id(writer, id);
     for (size_t i = writer->first; i < writer->last; i++)
-        if (row->cells[i].samples || row->cells[i].inclusive)
+        if (row->cells[i].self.samples || row->cells[i].inclusive.samples)
             return true;
     return false;
 }
@@ -196,20 +194,21 @@ static bool is_present(const struct writer *writer, size_t id)
 static size_t print_image(struct writer *writer, size_t id)
 {
     const char *app = row_by_id(writer, id)->app, *image = function_by_id(writer, id)->image;
-    uint64_t samples[OP_COLUMN_LIMIT] = {0};
+    struct op_amount amounts[OP_COLUMN_LIMIT] = {{0}};
     bool present = false;
     size_t end = id;
     for (; end < writer->rows.rows.count && row_by_id(writer, end)->app == app &&
            function_by_id(writer, end)->image == image;
          end++) {
         present |= is_present(writer, end);
+        const struct op_cell *cells = row_by_id(writer, end)->cells;
         for (size_t i = writer->first; i < writer->last; i++)
-            samples[i] += row_by_id(writer, end)->cells[i].samples;
+            op_amount_add(&amounts[i], cells[i].self.samples, cells[i].self.weight);
     }
     bool is_module = present && (image != app || writer->by_task);
     if (is_module)
         open_named(writer->out, "module", image);
-    print_counts(writer, samples, "");
+    print_counts(writer, amounts);
     for (; id < end; id++)
         if (is_present(writer, id) &&
             report_shows(writer->report, &writer->rows, row_by_id(writer, id)))
@@ -261,7 +260,7 @@ static void print_processes(struct writer *writer)
                 continue;
             const struct op_column *column = &report->selection.columns.items[j];
             fprintf(writer->out, "<thread  tid=\"%" PRIu32 "\">\n<count>\n%" PRIu64 "</count>\n",
-                    column->part, column->samples);
+                    column->part, op_event_count(report_event(report, j), column->weight));
             writer->first = j;
             writer->last = j + 1;
             for (size_t id = 0; id < writer->rows.rows.count;)
@@ -335,6 +334,20 @@ static void print_symbol_table(struct writer *writer)
     free(ids);
 }
 
+/* The table of details serves all threads, so their columns are summed. */
+static void print_detail_counts(const struct writer *writer, const struct op_amount *amounts)
+{
+    if (has_classes(writer)) {
+        print_counts(writer, amounts);
+        return;
+    }
+    uint64_t weight = 0;
+    for (size_t i = writer->first; i < writer->last; i++)
+        weight += amounts[i].weight;
+    fprintf(writer->out, "<count  class=\"\">\n%" PRIu64 "</count>\n",
+            op_event_count(report_event(writer->report, 0), weight));
+}
+
 static void print_details(const struct writer *writer, size_t id)
 {
     const struct report *report = writer->report;
@@ -353,7 +366,7 @@ static void print_details(const struct writer *writer, size_t id)
         if (place.file)
             fprintf(writer->out, " line=\"%" PRIu32 "\"", place.line);
         fputs(">\n", writer->out);
-        print_cells(writer, op_detail_cells(&writer->rows, detail), "  class=\"\"");
+        print_detail_counts(writer, op_detail_amounts(&writer->rows, detail));
         fputs("</detaildata>\n", writer->out);
     }
     fputs("</symboldetails>\n", writer->out);

@@ -48,9 +48,9 @@ static int64_t find_arc(struct builder *builder, uint32_t caller, uint32_t calle
     if (!first)
         builder->first_arcs[callee] = (uint32_t)id;
     added->arc = (struct op_arc){
-        .caller = caller, .callee = callee, .counts = (uint32_t)graph->counts.count};
+        .caller = caller, .callee = callee, .amounts = (uint32_t)graph->amounts.count};
     for (size_t i = 0; i < builder->rows->selection->columns.count; i++)
-        if (!OP_ARRAY_PUSH(&graph->counts))
+        if (!OP_ARRAY_PUSH(&graph->amounts))
             return -ENOMEM;
     return (int64_t)id - 1;
 }
@@ -74,7 +74,7 @@ static int add_counts(struct builder *builder)
     const struct op_column *columns = selection->columns.items;
     for (size_t i = 0; i < selection->counts.count; i++) {
         const struct op_count count = selection->counts.items[i];
-        uint64_t rank = columns[count.column].event == columns[0].event ? count.samples : 0;
+        uint64_t rank = columns[count.column].event == columns[0].event ? count.weight : 0;
         for (uint32_t stack = count.stack; stacks[stack].caller; stack = stacks[stack].caller) {
             int64_t id = arc_of_stack(builder, count.app, stack);
             if (id < 0)
@@ -84,7 +84,8 @@ static int add_counts(struct builder *builder)
                 continue;
             found->stamp = i + 1;
             found->arc.rank += rank;
-            builder->graph->counts.items[found->arc.counts + count.column] += count.samples;
+            op_amount_add(&builder->graph->amounts.items[found->arc.amounts + count.column],
+                          count.samples, count.weight);
         }
     }
     return 0;
@@ -153,7 +154,7 @@ void op_graph_free(struct op_graph *graph)
     free(graph->by_caller.starts);
     free(graph->by_callee.arcs);
     free(graph->by_callee.starts);
-    OP_ARRAY_FREE(&graph->counts);
+    OP_ARRAY_FREE(&graph->amounts);
     *graph = (struct op_graph){0};
 }
 

@@ -6,9 +6,9 @@
 
 struct op_arc {
     uint32_t caller, callee; /* places in the rows */
-    uint64_t rank;           /* the first event's samples */
+    uint64_t rank;           /* the first event's weight */
     /* Private. */
-    uint32_t counts;
+    uint32_t amounts;
 };
 
 /* Arcs grouped by the row at one of their ends. */
@@ -20,7 +20,7 @@ struct op_arc_lists {
 struct op_graph {
     /* Private. */
     struct op_arc_lists by_caller, by_callee;
-    OP_ARRAY(uint64_t) counts;
+    OP_ARRAY(struct op_amount) amounts;
 };
 
 /*
@@ -36,9 +36,10 @@ const struct op_arc *op_graph_callers(const struct op_graph *graph, size_t place
 const struct op_arc *op_graph_callees(const struct op_graph *graph, size_t place, size_t *count);
 
 /* By column. */
-static inline const uint64_t *op_arc_samples(const struct op_graph *graph, const struct op_arc *arc)
+static inline const struct op_amount *op_arc_amounts(const struct op_graph *graph,
+                                                     const struct op_arc *arc)
 {
-    return &graph->counts.items[arc->counts];
+    return &graph->amounts.items[arc->amounts];
 }
 
 #endif

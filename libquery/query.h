@@ -79,7 +79,33 @@ struct op_selected_event {
     struct op_event_info info; /* of the first run met */
     bool mixed_rates;
     uint64_t samples, weight;
+    uint64_t period; /* the weight of every selected sample, or 0 if they differ */
+    /*
+     * The weight that a count of 1 stands for where a format has room for one number only. It is
+     * the period if that is fixed, the shortest period of a clock, and otherwise 1.
+     */
+    uint64_t count_weight;
 };
+
+/* A weight as the one number of folded stacks and XML; see `count_weight`. */
+static inline uint64_t op_event_count(const struct op_selected_event *event, uint64_t weight)
+{
+    return weight ? OP_MAX((weight + event->count_weight / 2) / event->count_weight, 1) : 0;
+}
+
+/*
+ * A number of samples, and the sum of their periods. The kernel varies the period, so shares,
+ * order and thresholds always go by the weight.
+ */
+struct op_amount {
+    uint64_t samples, weight;
+};
+
+static inline void op_amount_add(struct op_amount *sum, uint64_t samples, uint64_t weight)
+{
+    sum->samples += samples;
+    sum->weight += weight;
+}
 
 struct op_column {
     uint32_t event; /* in the selection's events */

@@ -69,9 +69,9 @@ static int add_detail(struct builder *builder, uint32_t row, uint32_t frame,
     struct op_rows *rows = builder->rows;
     uint64_t first = op_table_get(&builder->detail_ids, row, frame);
     if (!first) {
-        first = rows->detail_cells.count + 1;
+        first = rows->detail_amounts.count + 1;
         for (size_t i = 0; i < rows->selection->columns.count; i++)
-            if (!OP_ARRAY_PUSH(&rows->detail_cells))
+            if (!OP_ARRAY_PUSH(&rows->detail_amounts))
                 return -ENOMEM;
         struct op_detail *detail = OP_ARRAY_PUSH(&rows->details);
         if (!detail || op_table_put(&builder->detail_ids, row, frame, first))
@@ -79,9 +79,8 @@ static int add_detail(struct builder *builder, uint32_t row, uint32_t frame,
         *detail = (struct op_detail){row, frame, (uint32_t)first - 1,
                                      rows->query->profile->frames.items[frame].address};
     }
-    struct op_cell *cell = &rows->detail_cells.items[first - 1 + count->column];
-    cell->samples += count->samples;
-    cell->weight += count->weight;
+    op_amount_add(&rows->detail_amounts.items[first - 1 + count->column], count->samples,
+                  count->weight);
     return 0;
 }
 
@@ -95,19 +94,17 @@ static int add_count(struct builder *builder, const struct op_count *count, size
         if (row < 0)
             return -ENOMEM;
         struct op_cell *cell = &rows->cells.items[row * rows->selection->columns.count + column];
-        if (stack == count->stack && old) {
-            cell->old_samples += count->samples;
-        } else if (stack == count->stack) {
-            cell->samples += count->samples;
-            cell->weight += count->weight;
-            if (rows->options.details &&
+        if (stack == count->stack) {
+            op_amount_add(old ? &cell->old_self : &cell->self, count->samples, count->weight);
+            if (rows->options.details && !old &&
                 add_detail(builder, (uint32_t)row, stacks[stack].frame, count))
                 return -ENOMEM;
         }
         if (!rows->options.inclusive)
             break;
         if (builder->stamps.items[row] != builder->stamp)
-            *(old ? &cell->old_inclusive : &cell->inclusive) += count->samples;
+            op_amount_add(old ? &cell->old_inclusive : &cell->inclusive, count->samples,
+                          count->weight);
         builder->stamps.items[row] = builder->stamp;
     }
     return 0;
@@ -145,8 +142,8 @@ static void complete_rows(struct op_rows *rows)
         struct op_row *row = &rows->rows.items[i];
         row->cells = &rows->cells.items[i * width];
         for (size_t j = 0; j < width && columns[j].event == columns[0].event; j++)
-            row->rank +=
-                rows->options.by_inclusive ? row->cells[j].inclusive : row->cells[j].samples;
+            row->rank += rows->options.by_inclusive ? row->cells[j].inclusive.weight
+                                                    : row->cells[j].self.weight;
     }
     OP_ARRAY_SORT(&rows->details, compare_details);
     for (size_t i = 0; i < rows->details.count; i++) {
@@ -210,9 +207,11 @@ static int compare_by(const struct op_rows *rows, enum op_sort_key key, const st
             return OP_COMPARE(b->rank, a->rank);
         size_t width = rows->selection->columns.count;
         for (size_t i = 0; i < width && (width > 1 || rows->options.by_inclusive); i++)
-            if (a->cells[i].samples != b->cells[i].samples)
-                return OP_COMPARE(b->cells[i].samples, a->cells[i].samples);
-        return rows->options.old ? OP_COMPARE(b->cells[0].old_samples, a->cells[0].old_samples) : 0;
+            if (a->cells[i].self.weight != b->cells[i].self.weight)
+                return OP_COMPARE(b->cells[i].self.weight, a->cells[i].self.weight);
+        return rows->options.old
+                   ? OP_COMPARE(b->cells[0].old_self.weight, a->cells[0].old_self.weight)
+                   : 0;
     }
     if (key == OP_SORT_APP || rows->options.level == OP_ROWS_APP)
         return OP_COMPARE(a->app_order, b->app_order);
@@ -241,7 +240,7 @@ static int compare_rows(const void *left, const void *right, void *context)
 
 /* What decides most comparisons in the usual order, so that they touch neither row nor function. */
 struct sort_key {
-    uint64_t rank, own_samples;
+    uint64_t rank, own_weight;
     uint32_t image_order, app_order;
     uint32_t id;
 };
@@ -260,8 +259,8 @@ static int compare_keys(const void *left, const void *right, void *context)
     const struct sort_key *a = left, *b = right;
     if (a->rank != b->rank)
         return OP_COMPARE(b->rank, a->rank);
-    if (a->own_samples != b->own_samples)
-        return OP_COMPARE(b->own_samples, a->own_samples);
+    if (a->own_weight != b->own_weight)
+        return OP_COMPARE(b->own_weight, a->own_weight);
     if (a->image_order != b->image_order)
         return OP_COMPARE(a->image_order, b->image_order);
     if (a->app_order != b->app_order)
@@ -282,7 +281,7 @@ static int sort_rows(struct op_rows *rows)
     for (uint32_t id = 0; id < count; id++) {
         const struct op_row *row = &rows->rows.items[id];
         if (is_usual)
-            keys[id] = (struct sort_key){row->rank, row->cells[0].samples, row->image_order,
+            keys[id] = (struct sort_key){row->rank, row->cells[0].self.weight, row->image_order,
                                          row->app_order, id};
         keys[id].id = id;
     }
@@ -332,7 +331,7 @@ void op_rows_free(struct op_rows *rows)
     OP_ARRAY_FREE(&rows->rows);
     OP_ARRAY_FREE(&rows->places);
     OP_ARRAY_FREE(&rows->cells);
-    OP_ARRAY_FREE(&rows->detail_cells);
+    OP_ARRAY_FREE(&rows->detail_amounts);
     OP_ARRAY_FREE(&rows->details);
     op_table_free(&rows->ids);
     *rows = (struct op_rows){0};

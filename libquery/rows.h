@@ -28,25 +28,25 @@ struct op_rows_options {
     bool merge_apps; /* a library is one application, whoever used it */
     /* Also count this older selection, and give rows to what only it has. */
     const struct op_selection *old;
-    /* The keys not named break ties, in the order of the enum. Only samples descend. */
+    /* The keys not named break ties, in the order of the enum. Only "sample" descends. */
     enum op_sort_key sort[OP_SORT_KEYS];
     size_t sort_count;
     bool reverse;
-    bool by_inclusive; /* "sample" means inclusive samples */
+    bool by_inclusive; /* "sample" means the inclusive weight */
     bool lines;        /* source lines may be read to break ties */
     bool long_names;   /* images sort by path, not by base name */
 };
 
 struct op_cell {
-    uint64_t samples, weight;
-    uint64_t inclusive; /* samples with the row anywhere in their stack, each counted once */
-    uint64_t old_samples, old_inclusive;
+    struct op_amount self;
+    struct op_amount inclusive; /* samples with the row anywhere in their stack, each once */
+    struct op_amount old_self, old_inclusive;
 };
 
 struct op_detail {
     uint32_t row_id;
-    uint32_t frame; /* the profile's */
-    uint32_t cells;
+    uint32_t frame;   /* the profile's */
+    uint32_t amounts; /* private */
     uint64_t address;
 };
 
@@ -54,7 +54,7 @@ struct op_row {
     const char *app;
     uint32_t function;               /* above OP_ROWS_FUNCTION, any one of the row's */
     uint32_t id;                     /* its number before sorting */
-    uint64_t rank;                   /* what "sample" sorts by: the first event's samples */
+    uint64_t rank;                   /* what "sample" sorts by: the first event's weight */
     const struct op_cell *cells;     /* one for each of the selection's columns */
     const struct op_detail *details; /* by address */
     size_t detail_count;
@@ -73,7 +73,8 @@ struct op_rows {
     struct op_rows_options options;
     struct op_table ids;       /* (app, function or image) to id plus one */
     OP_ARRAY(uint32_t) places; /* by id */
-    OP_ARRAY(struct op_cell) cells, detail_cells;
+    OP_ARRAY(struct op_cell) cells;
+    OP_ARRAY(struct op_amount) detail_amounts;
     OP_ARRAY(struct op_detail) details;
 };
 
@@ -90,10 +91,11 @@ static inline const struct op_function *op_row_function(const struct op_rows *ro
     return &rows->query->functions.items[row->function];
 }
 
-static inline const struct op_cell *op_detail_cells(const struct op_rows *rows,
-                                                    const struct op_detail *detail)
+/* One for each of the selection's columns. */
+static inline const struct op_amount *op_detail_amounts(const struct op_rows *rows,
+                                                        const struct op_detail *detail)
 {
-    return &rows->detail_cells.items[detail->cells];
+    return &rows->detail_amounts.items[detail->amounts];
 }
 
 #endif

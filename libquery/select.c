@@ -68,6 +68,7 @@ static int find_event(struct selector *selector, const struct op_run_info *run,
         if (is_same_event(selector, &known->info, event) &&
             (has_same_rate(&known->info, event) || !rank--)) {
             known->mixed_rates |= !has_same_rate(&known->info, event);
+            known->count_weight = OP_MIN(known->count_weight, event->period);
             return (int)i;
         }
     }
@@ -75,6 +76,7 @@ static int find_event(struct selector *selector, const struct op_run_info *run,
     if (!added)
         return -ENOMEM;
     added->info = *event;
+    added->count_weight = event->period;
     return (int)selection->events.count - 1;
 }
 
@@ -235,6 +237,18 @@ static int make_columns(struct selector *selector)
     return 0;
 }
 
+/* So far, `count_weight` is the shortest period that a run asked for. */
+static void find_period(struct op_selected_event *event)
+{
+    bool is_fixed = !event->mixed_rates && event->weight == event->samples * event->info.period;
+    bool is_clock = strcmp(event->info.unit, "nanoseconds") == 0;
+    event->period = is_fixed ? event->info.period : 0;
+    if (is_clock && !event->count_weight && event->samples)
+        event->count_weight = event->weight / event->samples;
+    if (!event->count_weight || !(is_fixed || is_clock))
+        event->count_weight = 1;
+}
+
 static int add_totals(struct selector *selector)
 {
     struct op_selection *selection = selector->selection;
@@ -256,6 +270,8 @@ static int add_totals(struct selector *selector)
         selection->events.items[bucket->event].weight += count->weight;
         selection->samples += count->samples;
     }
+    for (size_t i = 0; i < selection->events.count; i++)
+        find_period(&selection->events.items[i]);
     return 0;
 }
 

@@ -81,6 +81,9 @@ static int add_selection(struct builder *builder, const struct op_selection *sel
            (!selection->events.items[event].samples ||
             strcmp(selection->events.items[event].info.name, event_name) != 0))
         event++;
+    if (event < selection->events.count)
+        *(old ? &builder->tree->old_event : &builder->tree->event) =
+            &selection->events.items[event];
     for (size_t i = 0; i < selection->counts.count; i++) {
         const struct op_count *count = &selection->counts.items[i];
         if (selection->columns.items[count->column].event != event)
@@ -90,7 +93,7 @@ static int add_selection(struct builder *builder, const struct op_selection *sel
         if (!id)
             return -ENOMEM;
         struct op_tree_node *node = &builder->tree->nodes.items[id];
-        *(old ? &node->old_samples : &node->samples) += count->samples;
+        *(old ? &node->old_weight : &node->weight) += count->weight;
     }
     return 0;
 }

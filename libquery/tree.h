@@ -12,11 +12,12 @@ struct op_tree_node {
     uint32_t function;                  /* the first met with this name here, or OP_NO_FUNCTION */
     uint32_t parent;                    /* always a lower number than the node's */
     uint32_t first_child, next_sibling; /* in the order of their names */
-    uint64_t samples, old_samples;      /* its own, without its children's */
+    uint64_t weight, old_weight;        /* its own, without its children's */
 };
 
 struct op_tree {
     OP_ARRAY(struct op_tree_node) nodes;
+    const struct op_selected_event *event, *old_event; /* NULL for a side that lacks it */
 };
 
 /*

@@ -30,9 +30,15 @@ static void print_event(FILE *output, const char *prefix, const struct op_select
     op_output_text(output, event->info.name);
     fputs(" events (", output);
     op_output_text(output, event->info.description);
-    fprintf(output, ") with a unit mask of 0x%02" PRIx64 " (%s) count %" PRIu64 "\n",
-            event->info.unit_mask, event->info.unit_mask ? "As configured" : "No unit mask",
-            op_event_period(event));
+    fprintf(output, ") with a unit mask of 0x%02" PRIx64 " (%s) count ", event->info.unit_mask,
+            event->info.unit_mask ? "As configured" : "No unit mask");
+    if (event->period) {
+        fprintf(output, "%" PRIu64 "\n", event->period);
+        return;
+    }
+    fprintf(output, "varies; shares are of %" PRIu64 " ", event->weight);
+    op_output_text(output, event->info.unit);
+    fputc('\n', output);
 }
 
 void op_print_preamble(FILE *output, const char *prefix, const struct op_query *query,

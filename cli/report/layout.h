@@ -22,11 +22,4 @@ void op_print_json_start(FILE *output, const struct op_selection *selection);
 /* Writes an array's item on a line of its own, and releases it. */
 void op_print_json_item(FILE *output, size_t place, json_t *item);
 
-/* An event's period, or the mean one if it was sampled by frequency. */
-static inline uint64_t op_event_period(const struct op_selected_event *event)
-{
-    return event->info.period && !event->mixed_rates ? event->info.period
-                                                     : event->weight / OP_MAX(event->samples, 1);
-}
-
 #endif

@@ -143,7 +143,7 @@ class Page {
     const { name, image } = this.profile.frames[this.profile.frame[node]];
     const { current, baseline } = this;
     const of = (counts) => share(counts.under[node], counts.all);
-    let text = `${formatShare(of(current))} · ${formatCount(current.under[node])} samples`;
+    let text = `${formatShare(of(current))} · ${formatCount(current.under[node])} ${this.profile.info.unit}`;
     if (baseline) {
       text += ` · was ${formatShare(of(baseline))} (${formatChange(of(current) - of(baseline))})`;
     }
@@ -167,9 +167,10 @@ class Page {
 
   updateSummary() {
     const { current, baseline, drawn } = this;
-    let text = `${formatCount(current.all)} samples of ${this.profile.info.event}`;
+    const { unit, event } = this.profile.info;
+    let text = `${formatCount(current.all)} ${unit} of ${event}`;
     text += ` · ${this.timeline.describe(current)}`;
-    if (baseline) text += ` · baseline: ${formatCount(baseline.all)} samples`;
+    if (baseline) text += ` · baseline: ${formatCount(baseline.all)} ${unit}`;
     byId("summary").textContent = text + this.caveats;
     const matched = this.matchedNodes.reduce((sum, node) => sum + drawn.under[node], 0);
     const found = this.matches ? `${formatShare(share(matched, drawn.all))} match` : "";

@@ -24,6 +24,9 @@ function fillTable(table, columns, frames, profile) {
   if (focused) (rows[0] ?? byId("functions").tBodies[0].rows[0])?.focus();
 }
 
+// A weight in cycles is too long for its column.
+const shortNumbers = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
+const formatCell = (count) => (count < 1e8 ? formatCount(count) : shortNumbers.format(count));
 const numberColumn = (title, value, format) => ({ title, value, format, className: "number" });
 
 class Tables {
@@ -31,6 +34,7 @@ class Tables {
     this.page = page;
     this.profile = page.profile;
     this.table = byId("functions");
+    this.countTitle = this.profile.info.unit === "samples" ? "Samples" : "Weight";
     this.sort = "Self";
     this.reversed = false;
     this.limit = ROWS_AT_FIRST;
@@ -67,7 +71,7 @@ class Tables {
 
   columns() {
     const { current, baseline } = this.page;
-    const columns = [numberColumn("Samples", (frame) => current.self[frame], formatCount)];
+    const columns = [numberColumn(this.countTitle, (frame) => current.self[frame], formatCell)];
     for (const title of this.profile.info.stacks ? ["Self", "Total"] : ["Self"]) {
       const of = (counts, frame) => share(counts[title.toLowerCase()][frame], counts.all);
       const change = (frame) => of(current, frame) - of(baseline, frame);
@@ -123,7 +127,7 @@ class Tables {
   listSide(table, title, samples) {
     const { all } = this.page.current;
     const columns = [
-      numberColumn("Samples", (frame) => samples.get(frame), formatCount),
+      numberColumn(this.countTitle, (frame) => samples.get(frame), formatCell),
       numberColumn("Share", (frame) => share(samples.get(frame), all), formatShare),
       ...this.nameColumns(title),
     ];

@@ -308,6 +308,7 @@ names = [symbol.get("name") for symbol in tree.parse("xml").iter("symboldata")]
 assert any(name.startswith('=cmd|<b>&";') and name.endswith(",é") for name in names), names
 (row,) = csv.DictReader(open("csv", encoding="utf-8"))
 assert row["symbol"].startswith("'=cmd|<b>&\";") and row["kind"] == "user", row
+assert "\\x0d\\xff" in row["symbol"], row
 assert json.load(open("json", encoding="utf-8"))["rows"][0]["symbol"] == '=cmd|<b>&";\x1b[31m\r\ufffd\ufffe,é'
 EOF
 }

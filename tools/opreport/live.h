@@ -72,7 +72,8 @@ struct live_entry {
     enum live_section section;
     struct live_key key;
     enum op_code_kind kind;
-    uint64_t self, total;
+    struct op_amount self;
+    uint64_t total; /* a weight */
 };
 
 enum {

@@ -26,25 +26,26 @@ static struct live_entry describe_row(const struct lister *lister, const struct 
     return (struct live_entry){LIVE_MAIN,
                                {row->app, function->image, function->name},
                                function->kind,
-                               cell->samples,
-                               cell->inclusive};
+                               cell->self,
+                               cell->inclusive.weight};
 }
 
 static void append(struct lister *lister, struct live_entry entry)
 {
-    if (entry.self || entry.total)
+    if (entry.self.samples || entry.total)
         *(struct live_entry *)op_must(OP_ARRAY_PUSH(&lister->live->entries)) = entry;
 }
 
 /* `sum` is a string of which there is one copy; entries with the same one become one. */
 static void accumulate(struct lister *lister, const char *sum, struct live_entry entry)
 {
-    if (!entry.self)
+    if (!entry.self.samples)
         return;
     uint64_t place = op_table_get(&lister->places, (uintptr_t)sum, 0);
     entry.total = 0;
     if (place) {
-        lister->live->entries.items[place - 1].self += entry.self;
+        op_amount_add(&lister->live->entries.items[place - 1].self, entry.self.samples,
+                      entry.self.weight);
         return;
     }
     append(lister, entry);
@@ -62,7 +63,8 @@ static void list_arcs(struct lister *lister, size_t place, enum live_section sec
         struct live_entry entry =
             describe_row(lister, &lister->rows->rows.items[up ? arcs[i].caller : arcs[i].callee]);
         entry.section = section;
-        entry.self = entry.total = op_arc_samples(graph, &arcs[i])[lister->live->column];
+        entry.self = op_arc_amounts(graph, &arcs[i])[lister->live->column];
+        entry.total = entry.self.weight;
         append(lister, entry);
     }
 }
@@ -82,7 +84,7 @@ static void list_lines(struct lister *lister, const struct op_row *row)
         struct live_entry entry = {
             .section = LIVE_LINES,
             .key.name = op_must((void *)op_intern_string(&live->made, text)),
-            .self = op_detail_cells(lister->rows, detail)[live->column].samples,
+            .self = op_detail_amounts(lister->rows, detail)[live->column],
         };
         accumulate(lister, entry.key.name, entry);
     }
@@ -109,7 +111,7 @@ static void list_row(struct lister *lister, size_t place)
         accumulate(lister, entry.key.app, entry);
         break;
     case LIVE_ONE_FUNCTION:
-        live->subject.self += entry.self;
+        op_amount_add(&live->subject.self, entry.self.samples, entry.self.weight);
         live->subject.total += entry.total;
         list_arcs(lister, place, LIVE_CALLERS);
         list_arcs(lister, place, LIVE_CALLEES);
@@ -142,7 +144,7 @@ static int compare_by(enum live_sort sort, const struct live_entry *a, const str
 {
     switch (sort) {
     case LIVE_BY_SELF:
-        return OP_COMPARE(b->self, a->self);
+        return OP_COMPARE(b->self.weight, a->self.weight);
     case LIVE_BY_TOTAL:
         return OP_COMPARE(b->total, a->total);
     case LIVE_BY_PROGRAM:

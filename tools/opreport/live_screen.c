@@ -85,10 +85,12 @@ static void put_line(int y, struct op_buffer *text)
     op_buffer_free(text);
 }
 
-static uint64_t all_samples(const struct live *live)
+/* A weight's share of all that is selected of the event on show. */
+static double percent_of(const struct live *live, uint64_t weight)
 {
-    return live->snapshot->status ? 0
-                                  : live->snapshot->selection.columns.items[live->column].samples;
+    const struct live_snapshot *snapshot = live->snapshot;
+    return op_percent(
+        weight, snapshot->status ? 0 : snapshot->selection.columns.items[live->column].weight);
 }
 
 static void draw_status(const struct live *live)
@@ -100,7 +102,7 @@ static void draw_status(const struct live *live)
                      live->paused          ? "PAUSED"
                      : snapshot->recording ? "LIVE"
                                            : "NOT RECORDING",
-                     all_samples(live));
+                     snapshot->status ? 0 : selection->columns.items[live->column].samples);
     if (!snapshot->status) {
         uint32_t event = selection->columns.items[live->column].event;
         op_buffer_printf(&text, " of %s", selection->events.items[event].info.name);
@@ -129,10 +131,9 @@ static void draw_place(const struct live *live)
     const struct live_page *page = live->page;
     struct op_buffer text = {0};
     if (page->level == LIVE_ONE_FUNCTION) {
-        op_buffer_printf(&text, "Self %.2f%%", op_percent(live->subject.self, all_samples(live)));
+        op_buffer_printf(&text, "Self %.2f%%", percent_of(live, live->subject.self.weight));
         if (live->snapshot->selection.has_stacks)
-            op_buffer_printf(&text, ", total %.2f%%",
-                             op_percent(live->subject.total, all_samples(live)));
+            op_buffer_printf(&text, ", total %.2f%%", percent_of(live, live->subject.total));
         op_buffer_printf(&text, ": %s in %s", page->scope.name, op_short_name(page->scope.image));
     } else {
         op_buffer_printf(&text, "%s", levels[page->level]);
@@ -199,9 +200,9 @@ static void draw_entry(const struct live *live, int y, size_t place)
     static const char *const sections[] = {"", "called by", "calls", "spent at"};
     const struct live_entry *entry = &live->entries.items[place];
     char self[16], total[16], samples[24];
-    snprintf(self, sizeof self, "%.2f%%", op_percent(entry->self, all_samples(live)));
-    snprintf(total, sizeof total, "%.2f%%", op_percent(entry->total, all_samples(live)));
-    snprintf(samples, sizeof samples, "%" PRIu64, entry->self);
+    snprintf(self, sizeof self, "%.2f%%", percent_of(live, entry->self.weight));
+    snprintf(total, sizeof total, "%.2f%%", percent_of(live, entry->total));
+    snprintf(samples, sizeof samples, "%" PRIu64, entry->self.samples);
     struct cells cells = {samples,
                           sections[entry->section],
                           {self, total, shown_path(live, entry->key.app),

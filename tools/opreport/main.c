@@ -132,7 +132,7 @@ uint64_t report_old_total(const struct report *report, size_t column)
 {
     int old = op_selection_find_column(&report->old, report_event(report, column)->info.name,
                                        report->selection.columns.items[column].part);
-    return old < 0 ? 0 : report->old.columns.items[old].samples;
+    return old < 0 ? 0 : report->old.columns.items[old].weight;
 }
 
 bool report_shows(const struct report *report, const struct op_rows *rows, const struct op_row *row)
@@ -143,9 +143,9 @@ bool report_shows(const struct report *report, const struct op_rows *rows, const
         return false;
     for (size_t i = 0; i < report->selection.columns.count; i++) {
         const struct op_cell *cell = &row->cells[i];
-        uint64_t samples = report->inclusive ? cell->inclusive : cell->samples;
-        uint64_t old = report->inclusive ? cell->old_inclusive : cell->old_samples;
-        if (op_percent(samples, report->selection.columns.items[i].samples) >= report->threshold ||
+        uint64_t weight = report->inclusive ? cell->inclusive.weight : cell->self.weight;
+        uint64_t old = report->inclusive ? cell->old_inclusive.weight : cell->old_self.weight;
+        if (op_percent(weight, report->selection.columns.items[i].weight) >= report->threshold ||
             (old && op_percent(old, report_old_total(report, i)) >= report->threshold))
             return true;
     }

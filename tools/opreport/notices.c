@@ -61,9 +61,10 @@ static void tell_of_events(const struct report *report)
                   last->info.name);
     for (size_t i = 0; i < report->selection.events.count; i++)
         if (report->selection.events.items[i].mixed_rates)
-            op_notice("%s was sampled at different rates, and the faster runs count for more; the "
-                      "weights in --format=json compare fairly",
-                      report->selection.events.items[i].info.name);
+            op_notice(
+                "%s was sampled at different rates; shares go by weight and are right, but the "
+                "numbers of samples do not compare",
+                report->selection.events.items[i].info.name);
 }
 
 /* Samples in one stretch of memory that nobody has named. */

@@ -108,9 +108,29 @@ static void take_flag(struct parser *parser, int flag, char *value)
 static void refuse_unless(const struct report *report, bool given, enum view_trait trait,
                           const char *what)
 {
-    if (given && !(report->view->traits & trait))
-        op_die("the %s view does not take %s; drop it, or choose another --format",
-               report->view->name, what);
+    if (!given || (report->view->traits & trait))
+        return;
+    struct op_buffer takers = {0};
+    for (const struct view *view = report_views; view->name; view++)
+        if ((view->traits & trait) && !view->flag_help)
+            op_buffer_printf(&takers, "%s%s", takers.size ? "|" : "", view->name);
+    op_die("the %s view does not take %s; drop it, or use --format=%s", report->view->name, what,
+           op_buffer_text(&takers));
+}
+
+/* The format is never guessed from a file's name, so a name that promises one gets a notice. */
+static void check_output_name(const char *path)
+{
+    static const struct {
+        const char *ending, *format;
+    } endings[] = {{".html", "html"}, {".htm", "html"}, {".json", "json"},     {".jsonl", "jsonl"},
+                   {".csv", "csv"},   {".xml", "xml"},  {".folded", "folded"}, {".pprof", "pprof"},
+                   {".pb", "pprof"},  {".gz", "pprof"}};
+    const char *ending = path ? strrchr(path, '.') : NULL;
+    for (size_t i = 0; ending && i < OP_COUNT_OF(endings); i++)
+        if (strcasecmp(ending, endings[i].ending) == 0)
+            op_notice("%s gets plain text, whatever its name; did you mean to add --format=%s?",
+                      path, endings[i].format);
 }
 
 static void check_combination(const struct report *report)
@@ -254,8 +274,10 @@ void report_parse(struct report *report, int argc, const char **argv)
 
     report->argv = argv;
     report->differential = status == 1;
-    if (!report->view)
+    if (!report->view) {
         report->view = report_views;
+        check_output_name(report->output_path);
+    }
     report->show_address |= report->details;
     report->symbols |= report->details || report->callgraph || report->inclusive ||
                        (report->view->traits & (VIEW_STACKS | VIEW_READS_ITSELF)) ||

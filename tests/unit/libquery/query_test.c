@@ -190,16 +190,16 @@ static void check_rows(const struct op_rows *rows, const struct truth *truth)
         const struct op_row *row = &rows->rows.items[i];
         int app = *row->app - '0', function = number_of(rows, i);
         assert_true(!i || row[-1].rank >= row->rank);
-        assert_int_equal(row->cells[0].samples, truth->own[app][function]);
-        assert_int_equal(row->cells[0].inclusive, truth->inclusive[app][function]);
+        assert_int_equal(row->cells[0].self.samples, truth->own[app][function]);
+        assert_int_equal(row->cells[0].inclusive.samples, truth->inclusive[app][function]);
         size_t callers, callees;
         const struct op_arc *in = op_graph_callers(&graph, i, &callers);
         const struct op_arc *out = op_graph_callees(&graph, i, &callees);
         assert_int_equal(callers + callees, 2 * FUNCTIONS);
         for (size_t j = 0; j < FUNCTIONS; j++) {
-            assert_int_equal(*op_arc_samples(&graph, &in[j]),
+            assert_int_equal(op_arc_amounts(&graph, &in[j])->samples,
                              truth->arcs[app][number_of(rows, in[j].caller)][function]);
-            assert_int_equal(*op_arc_samples(&graph, &out[j]),
+            assert_int_equal(op_arc_amounts(&graph, &out[j])->samples,
                              truth->arcs[app][function][number_of(rows, out[j].callee)]);
         }
     }
@@ -214,7 +214,8 @@ static void check_tree(const struct op_tree *tree, const struct truth *truth)
         size_t app = i;
         while (nodes[app].parent)
             app = nodes[app].parent;
-        own[*nodes[app].name - '0'][*nodes[i].name - '0'] += nodes[i].samples;
+        own[*nodes[app].name - '0'][*nodes[i].name - '0'] +=
+            op_event_count(tree->event, nodes[i].weight);
         assert_true(!nodes[i].next_sibling || *nodes[i].name < *nodes[nodes[i].next_sibling].name);
     }
     assert_memory_equal(own, truth->own, sizeof own);

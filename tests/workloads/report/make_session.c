@@ -2,10 +2,11 @@
  * Writes one exact segment into a folder, from a script on stdin. Words are quoted as in a shell.
  *
  *   host NAME | model NAME MHZ | label KEY VALUE | stacks      these and the events come first
- *   event NAME PERIOD [DESCRIPTION]
+ *   event NAME PERIOD [DESCRIPTION [UNIT]]
  *   image TYPE PATH START END [BUILD_ID [SIZE MTIME]]          link address = address - START
  *   symbol ADDRESS SIZE [NAME]                                 in the last image
  *   thread PID TID APP [COMM [CGROUP]] | cpu N | count EVENT   for the samples that follow
+ *   weight N                                                   of each of them, if PERIOD is 0
  *   line OFFSET DEPTH LINE FILE [FUNCTION]                     for the next range
  *   range START END NAME [IMAGE [FILE LINE]]                   in the last thread's process
  *   sample COUNT ROOT... LEAF
@@ -77,7 +78,7 @@ static bool describe_run(struct script *script)
             (struct op_event_info){.name = word(script, 1, ""),
                                    .period = number(script, 2),
                                    .description = word(script, 3, "an event"),
-                                   .unit = "events"};
+                                   .unit = word(script, 4, "events")};
     } else {
         return false;
     }
@@ -157,7 +158,6 @@ static void add_range(struct script *script)
 static void add_samples(struct script *script)
 {
     struct op_encoder_sample sample = script->sample;
-    sample.weight = 1;
     for (int i = 2; i < script->word_count; i++) {
         const struct mapping *mapping = mapping_at(script, number(script, i));
         bool is_new;
@@ -201,6 +201,8 @@ static void obey(struct script *script)
         script->sample.cpu = (uint32_t)number(script, 1);
     } else if (is(script, "count")) {
         script->sample.event = (uint32_t)number(script, 1);
+    } else if (is(script, "weight")) {
+        script->sample.weight = number(script, 1);
     } else if (is(script, "line")) {
         struct op_range_line row = {(uint32_t)number(script, 1), (uint32_t)number(script, 2),
                                     (uint32_t)number(script, 3), word(script, 4, NULL),
@@ -245,6 +247,7 @@ int main(int argc, char **argv)
                 .architecture = "x86_64",
                 .cpu_model = "Model T",
                 .cpu_mhz = 1000},
+        .sample.weight = 1,
         .time = BOOT,
     };
     for (char line[8192]; fgets(line, sizeof line, stdin);) {
