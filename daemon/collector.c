@@ -1,9 +1,8 @@
 /*
- * The collector's loop. A round drains the records up to a horizon that is read from the clock
- * before the rings are: whatever caused a sample before it (a fork, an mmap) was committed earlier
- * still, and so is visible on its own ring. No delay has to be guessed. A message waits only for
- * the records up to the time at which it was sent, so that it meets the processes as its sender saw
- * them.
+ * Wires the parts together, and runs their loop. A round drains the records up to a horizon that is
+ * read from the clock before the rings are. Whatever caused a sample before the horizon, such as a
+ * fork or an mmap, was committed earlier still, and so is visible on its own ring. No delay has to
+ * be guessed.
  */
 #include "daemon/collector.h"
 
@@ -11,24 +10,57 @@
 #include <poll.h>
 
 #include "daemon/feeds/kernel/kernel.h"
-#include "daemon/model/pickup.h"
 #include "daemon/sample/count.h"
 #include "daemon/sample/stacks.h"
-#include "daemon/state.h"
+#include "daemon/store/ids.h"
 #include "libutil/clock.h"
+#include "libutil/queue.h"
 
-enum {
-    RECORDS_BETWEEN_CHECKS = 4096
-};
-/* Short programs are opened within this time, and a storm of them wakes us no more often. */
+/* How often a drain asks the store whether the slice has to end early. */
+#define RECORDS_BETWEEN_CHECKS 4096
+/* While processes keep changing, the collector looks at this interval instead of waking for each
+ * change. Short programs are therefore opened within this time. */
 #define CHANGES_INTERVAL_MS 8
+
+struct op_collector {
+    struct op_collector_options options;
+    struct op_writer_options writing;
+    struct op_inbox *inbox;
+    struct op_observers observers;
+    struct op_writer *writer;
+    struct op_loader *loader;
+
+    /* The collector's thread owns these. */
+    struct op_model model;
+    struct op_store store;
+    struct op_range_store range_store;
+    struct op_counting counting;
+    struct op_stacks *stacks; /* NULL without call stacks */
+    uint32_t records_since_check;
+    bool sampling, saw_changes, source_has_ended, quitting;
+    struct op_completion after_quit;
+
+    pthread_mutex_t published_lock;
+    struct op_collector_counters published;
+};
+
+static uint64_t now(const struct op_collector *collector)
+{
+    return collector->model.processes.now;
+}
 
 static void publish_counters(struct op_collector *collector)
 {
-    collector->counters.mappings = collector->ranges.announced;
-    collector->counters.processes = collector->processes.running;
+    const struct op_model *model = &collector->model;
+    struct op_collector_counters counters = {.sampling = collector->sampling,
+                                             .samples = collector->store.total.samples,
+                                             .unknown = collector->counting.unknown,
+                                             .mappings = model->ranges.usage.announced,
+                                             .mappings_refused = model->ranges.refused,
+                                             .processes = model->processes.running};
+    memcpy(counters.totals, collector->store.total.counters, sizeof counters.totals);
     pthread_mutex_lock(&collector->published_lock);
-    collector->published = collector->counters;
+    collector->published = counters;
     pthread_mutex_unlock(&collector->published_lock);
 }
 
@@ -42,133 +74,120 @@ void op_collector_counters(struct op_collector *collector, struct op_collector_c
 static void end_slice(struct op_collector *collector, enum op_slice_ending ending,
                       struct op_completion written)
 {
-    op_count_held(collector);
     if (collector->stacks && (ending != OP_END_SLICE || written.done))
-        op_stacks_settle(collector->stacks);
-    op_processes_sweep(collector, collector->now);
+        op_stacks_flush(collector->stacks, now(collector),
+                        collector->quitting || collector->source_has_ended);
+    op_count_held(&collector->counting);
+    op_processes_sweep(&collector->model.processes);
     publish_counters(collector);
-    op_output_end_slice(&collector->output, collector->now, ending, written);
+    op_store_end_slice(&collector->store, now(collector), ending, written);
+}
+
+static void end_slice_if_full(struct op_collector *collector)
+{
+    if (op_store_is_full(&collector->store))
+        end_slice(collector, OP_END_SLICE, (struct op_completion){0});
 }
 
 static void advance_to(struct op_collector *collector, uint64_t time)
 {
-    collector->now = OP_MAX(collector->now, time);
-    if (time >= collector->output.slice_end)
+    collector->model.processes.now = OP_MAX(now(collector), time);
+    if (time >= collector->store.slice_end)
         end_slice(collector, OP_END_SLICE, (struct op_completion){0});
 }
 
 static void handle_sample(struct op_collector *collector, const struct op_record *record)
 {
     const struct op_sample *sample = &record->sample;
-    struct op_task *task = op_processes_task(collector, record->pid, record->tid, record->time);
+    struct op_task *task = op_model_task(&collector->model, record);
     if (!task) {
-        op_output_add_counter(&collector->output, OP_COUNTER_LOST_MEMORY, 1);
+        op_store_add_counter(&collector->store, OP_COUNTER_LOST_MEMORY, 1);
         return;
     }
-    struct op_walked_sample leaf = {.task = task,
+    struct op_sample_frame frame = {.address = sample->ip, .in_kernel = sample->in_kernel};
+    struct op_walked_sample leaf = {.time = record->time,
+                                    .task = task,
                                     .space = &task->process->space,
+                                    .cgroup =
+                                        op_model_cgroup(&collector->model, task, sample->cgroup),
                                     .cpu = record->cpu,
                                     .event = sample->event,
-                                    .time = record->time,
                                     .weight = sample->weight,
-                                    .frames = &sample->ip,
-                                    .frame_count = 1,
-                                    .kernel_frame_count = sample->in_kernel};
+                                    .frames = &frame,
+                                    .frame_count = 1};
     if (collector->stacks)
-        op_stacks_count(collector->stacks, &leaf, sample);
+        op_stacks_add(collector->stacks, &leaf, sample, now(collector));
     else
-        op_count_sample(collector, &leaf);
+        op_count_sample(&collector->counting, &leaf);
 }
 
 static void handle_loss(struct op_collector *collector, const struct op_record *record)
 {
     uint64_t count = record->lost.count;
-    if (record->lost.samples) {
-        op_output_add_counter(&collector->output, OP_COUNTER_LOST_RING, count);
-        op_log(collector->options.log, "the kernel had no room for %" PRIu64 " samples", count);
-        return;
-    }
-    op_output_add_counter(&collector->output, OP_COUNTER_LOST_RECORDS, count);
-    if (!collector->lost_since)
-        collector->lost_since = OP_MAX(record->time, UINT64_C(1));
+    bool samples = record->lost.samples;
+    op_store_add_counter(&collector->store,
+                         samples ? OP_COUNTER_LOST_RING : OP_COUNTER_LOST_RECORDS, count);
+    if (!samples)
+        op_scan_note_loss(&collector->model.scan, record->time);
     if (count)
-        op_log(collector->options.log,
-               "the kernel had no room for %" PRIu64
-               " records of processes, which are read again from /proc",
-               count);
-}
-
-/* The rings fill meanwhile. Held to a fifth of the time, this does not cause the next loss. */
-static void make_up_for_loss(struct op_collector *collector)
-{
-    uint64_t start = op_now();
-    op_pickup_all(collector);
-    uint64_t rest = collector->options.source->live ? 5 * (op_now() - start) : 0;
-    collector->lost_since = 0;
-    collector->next_pickup = collector->now + OP_MAX(rest, OP_SECOND);
-}
-
-static void handle_change(struct op_collector *collector, const struct op_record *record)
-{
-    collector->saw_changes = true;
-    op_count_held(collector);
-    op_processes_handle(collector, record);
+        op_log(collector->options.log, "the kernel had no room for %" PRIu64 " %s", count,
+               samples ? "samples" : "records of processes, which are read again from /proc");
 }
 
 static void handle_record(void *context, const struct op_record *record)
 {
     struct op_collector *collector = context;
     advance_to(collector, record->time);
-    if (record->type == OP_RECORD_SAMPLE)
+    if (record->type == OP_RECORD_SAMPLE) {
         handle_sample(collector, record);
-    else if (record->type == OP_RECORD_LOST)
+    } else if (record->type == OP_RECORD_LOST) {
         handle_loss(collector, record);
-    else if (record->type == OP_RECORD_THROTTLE)
-        op_output_add_counter(&collector->output, OP_COUNTER_THROTTLED, 1);
-    else if (record->type == OP_RECORD_KSYMBOL)
-        op_ranges_handle_ksymbol(collector, record);
-    else
-        handle_change(collector, record);
-
-    if (++collector->records_since_check % RECORDS_BETWEEN_CHECKS == 0 &&
-        op_output_is_full(&collector->output))
-        end_slice(collector, OP_END_SLICE, (struct op_completion){0});
+    } else if (record->type == OP_RECORD_THROTTLE) {
+        op_store_add_counter(&collector->store, OP_COUNTER_THROTTLED, 1);
+    } else {
+        collector->saw_changes = true;
+        op_count_held(&collector->counting);
+        op_model_handle(&collector->model, record);
+    }
+    if (++collector->records_since_check % RECORDS_BETWEEN_CHECKS == 0)
+        end_slice_if_full(collector);
 }
 
 static int drain(struct op_collector *collector, uint64_t horizon, struct op_error *error)
 {
     struct op_record_source *source = collector->options.source;
+    int status = 0;
+    op_scan_poll(&collector->model.scan, false);
     if (!collector->source_has_ended) {
-        int status = source->drain(source, horizon, handle_record, collector);
-        op_count_held(collector);
-        if (status < 0)
-            return op_fail(error, status, "cannot read the samples: %m");
-        collector->source_has_ended = status;
+        status = source->drain(source, horizon, handle_record, collector);
+        collector->source_has_ended = status > 0;
     }
     if (source->live)
         advance_to(collector, horizon);
-    if (collector->lost_since && collector->now >= collector->next_pickup)
-        make_up_for_loss(collector);
+    op_scan_poll(&collector->model.scan, false);
     if (collector->stacks)
-        op_stacks_tend(collector->stacks, collector->now);
-    return 0;
+        op_stacks_poll(collector->stacks, now(collector));
+    op_count_held(&collector->counting);
+    return status < 0 ? op_fail(error, status, "cannot read the samples: %m") : 0;
 }
 
 static int set_sampling(struct op_collector *collector, bool on)
 {
     int status = collector->options.source->set_sampling(collector->options.source, on);
     if (!status)
-        collector->counters.sampling = on;
+        collector->sampling = on;
     publish_counters(collector);
     return status;
 }
 
 static void carry_out(struct op_collector *collector, const struct op_message *message)
 {
+    /* The sender may mean a process whose records were lost. */
+    op_scan_poll(&collector->model.scan, true);
     if (message->batch) {
-        op_ranges_apply(collector, message->batch);
-        if (op_output_is_full(&collector->output))
-            end_slice(collector, OP_END_SLICE, (struct op_completion){0});
+        op_model_apply(&collector->model, message->batch);
+        op_range_batch_destroy(message->batch);
+        end_slice_if_full(collector);
     } else if (message->request == OP_REQUEST_START || message->request == OP_REQUEST_STOP) {
         op_complete(message->completion,
                     set_sampling(collector, message->request == OP_REQUEST_START));
@@ -181,56 +200,50 @@ static void carry_out(struct op_collector *collector, const struct op_message *m
     }
 }
 
+/* A recording has no clock to compare a message with, so there the source decides where to pause.
+ */
 static int run_round(struct op_collector *collector, struct op_error *error)
 {
     bool live = collector->options.source->live;
     uint64_t horizon = op_now();
     int status = live ? 0 : drain(collector, UINT64_MAX, error);
     struct op_message message;
-    for (int i = 0; i < OP_INBOX_LIMIT && !status && !collector->quitting &&
-                    op_inbox_take(collector->inbox, &message);
-         i++) {
+    for (int i = 0; i < OP_INBOX_LIMIT && !status && !collector->quitting; i++) {
+        if (!op_inbox_take(collector->inbox, &message))
+            break;
         status = live ? drain(collector, message.time, error) : 0;
-        horizon = OP_MAX(horizon, message.time);
         carry_out(collector, &message);
-        op_range_batch_destroy(message.batch);
     }
-    if (!status && live && horizon > collector->now)
+    if (!status && live && horizon > now(collector))
         status = drain(collector, horizon, error);
     publish_counters(collector);
     return status;
 }
 
-/* The first change wakes the collector at once. While more follow, it looks at fixed intervals. */
 static void wait_for_work(struct op_collector *collector)
 {
     const struct op_record_source *source = collector->options.source;
     bool listening = source->live && !collector->source_has_ended;
-    bool resting = collector->saw_changes;
-    struct pollfd watched[] = {{op_inbox_fd(collector->inbox), POLLIN, 0},
-                               {listening ? source->samples_fd : -1, POLLIN, 0},
-                               {listening && !resting ? source->changes_fd : -1, POLLIN, 0}};
+    struct pollfd watched[] = {
+        {op_inbox_fd(collector->inbox), POLLIN, 0},
+        {op_scan_fd(&collector->model.scan), POLLIN, 0},
+        {listening ? source->samples_fd : -1, POLLIN, 0},
+        {listening && !collector->saw_changes ? source->changes_fd : -1, POLLIN, 0}};
     int timeout = collector->source_has_ended ? -1 : 0;
     if (source->live)
-        timeout =
-            resting ? CHANGES_INTERVAL_MS : op_milliseconds_until(collector->output.slice_end);
+        timeout = collector->saw_changes ? CHANGES_INTERVAL_MS
+                                         : op_milliseconds_until(collector->store.slice_end);
     poll(watched, OP_COUNT_OF(watched), timeout);
     collector->saw_changes = false;
 }
 
-/* Stops the threads. Everything that holds an image goes first, because the loader is told of each.
- */
-static int wind_up(struct op_collector *collector, struct op_error *error)
+/* Whatever holds an image goes before the loader does, and the loader before the writer. */
+static int stop_parts(struct op_collector *collector, struct op_error *error)
 {
-    op_output_free(&collector->output);
+    op_store_free(&collector->store);
+    op_range_store_free(&collector->range_store);
     op_stacks_release(collector->stacks);
-    op_processes_free(&collector->processes);
-    op_ranges_free(&collector->ranges);
-    for (size_t i = 0; i < OP_COUNT_OF(collector->strays); i++) {
-        op_shared_release(collector->strays[i]);
-        collector->strays[i] = NULL;
-    }
-    op_images_stop(&collector->images);
+    op_model_stop(&collector->model);
     op_loader_stop(collector->loader);
     collector->loader = NULL;
     int status = op_writer_stop(collector->writer, error);
@@ -252,10 +265,10 @@ int op_collector_run(struct op_collector *collector, void (*source_ended)(void *
         wait_for_work(collector);
     }
     op_inbox_close(collector->inbox);
-    collector->counters.sampling = false;
+    collector->sampling = false;
     end_slice(collector, OP_END_RECORDING, (struct op_completion){0});
     publish_counters(collector);
-    int written = wind_up(collector, status ? NULL : error);
+    int written = stop_parts(collector, status ? NULL : error);
     status = status ? status : written;
     op_complete(collector->after_quit, status);
     return status;
@@ -273,7 +286,7 @@ struct op_observers *op_collector_observers(struct op_collector *collector)
 
 int op_collector_start(struct op_collector *collector, bool sampling, struct op_error *error)
 {
-    int status = op_pickup_all(collector);
+    int status = op_scan_all(&collector->model.scan);
     if (status)
         return op_fail(error, status, "cannot list the processes in /proc: %m");
     if (sampling && (status = set_sampling(collector, true)))
@@ -282,29 +295,63 @@ int op_collector_start(struct op_collector *collector, bool sampling, struct op_
     return 0;
 }
 
+static void count_walked(void *counting, const struct op_walked_sample *sample)
+{
+    op_count_sample(counting, sample);
+}
+
 static int start_parts(struct op_collector *collector, struct op_error *error)
 {
     const struct op_collector_options *options = &collector->options;
     const struct op_kernel_text *kernel = options->kernel ? op_kernel_text(options->kernel) : NULL;
-    int status = op_writer_start(options, &collector->writer, error);
+    bool live = options->source->live;
+    collector->writing =
+        (struct op_writer_options){options->open_folder, options->folder_context, options->max_size,
+                                   options->max_age, options->log};
+    int status = op_writer_start(&collector->writing, &collector->writer, error);
     if (status || (status = op_loader_start(kernel, options->log, &collector->loader, error)))
         return status;
-    struct op_images_options images = {.root = options->root,
-                                       .live = options->source->live,
-                                       .kernel = kernel,
-                                       .loader = collector->loader,
-                                       .chosen = options->images,
-                                       .chosen_count = options->image_count};
-    if ((status = op_images_start(&collector->images, &images)))
-        return op_fail(error, status, "cannot prepare to open files: %m");
-    collector->output = (struct op_output){.options = options,
-                                           .writer = collector->writer,
-                                           .loader = collector->loader,
-                                           .counters = &collector->counters};
+
+    struct op_store_options store = {.run = &options->run,
+                                     .writing = &collector->writing,
+                                     .writer = collector->writer,
+                                     .loader = collector->loader,
+                                     .live = live,
+                                     .has_kernel_names = kernel,
+                                     .wall_offset = options->wall_offset};
     if (!(collector->inbox = op_inbox_create()) ||
-        op_output_start(&collector->output, collector->now) ||
-        (options->callgraph != OP_CALLGRAPH_NONE &&
-         !(collector->stacks = op_stacks_create(collector))))
+        op_store_start(&collector->store, &store, live ? op_now() : 0))
+        return op_fail_memory(error);
+
+    struct op_model_options model = {
+        .images = {.root = options->root,
+                   .live = live,
+                   .kernel = kernel,
+                   .loader = collector->loader,
+                   .chosen = options->images,
+                   .chosen_count = options->image_count},
+        .source = options->source,
+        .pids = options->pids,
+        .pid_count = options->pid_count,
+        .observers = &collector->observers,
+        .process_listener = op_store_process_listener(&collector->store),
+        .range_listener = op_range_store_init(&collector->range_store, &collector->store),
+        .log = options->log};
+    if ((status = op_model_start(&collector->model, &model)))
+        return op_fail(error, status, "cannot prepare to follow processes: %m");
+    collector->counting = (struct op_counting){
+        .model = &collector->model, .store = &collector->store, .ranges = &collector->range_store};
+
+    struct op_stacks_options stacks = {.ranges = &collector->model.ranges,
+                                       .truncated = collector->model.images.truncated,
+                                       .loader = collector->loader,
+                                       .log = options->log,
+                                       .root = options->root,
+                                       .live = live,
+                                       .max_depth = options->max_depth,
+                                       .count = count_walked,
+                                       .context = &collector->counting};
+    if (options->callgraph != OP_CALLGRAPH_NONE && !(collector->stacks = op_stacks_create(&stacks)))
         return op_fail_memory(error);
     return 0;
 }
@@ -315,11 +362,8 @@ int op_collector_create(const struct op_collector_options *options, struct op_co
     struct op_collector *collector = malloc(sizeof *collector);
     if (!collector)
         return op_fail_memory(error);
-    /* Serials start at the time, so that those of a later run are higher. */
-    *collector = (struct op_collector){.options = *options,
-                                       .now = options->source->live ? op_now() : 0,
-                                       .ranges.next_serial = op_now(),
-                                       .published_lock = PTHREAD_MUTEX_INITIALIZER};
+    *collector =
+        (struct op_collector){.options = *options, .published_lock = PTHREAD_MUTEX_INITIALIZER};
     int status = start_parts(collector, error);
     if (status)
         op_collector_destroy(collector);
@@ -332,11 +376,9 @@ void op_collector_destroy(struct op_collector *collector)
 {
     if (!collector)
         return;
-    if (collector->inbox)
-        op_inbox_close(collector->inbox);
-    wind_up(collector, NULL);
-    op_stacks_destroy(collector->stacks);
     op_inbox_destroy(collector->inbox);
+    stop_parts(collector, NULL);
+    op_stacks_destroy(collector->stacks);
     OP_ARRAY_FREE(&collector->observers.list);
     free(collector);
 }

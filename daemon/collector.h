@@ -1,5 +1,5 @@
 /*
- * The collector: turns a source's records into a profile. One thread, the caller of
+ * The collector turns a source's records into a profile. One thread, the caller of
  * op_collector_run(), drains, attributes and counts. Everything else reaches it through its inbox.
  */
 #ifndef DAEMON_COLLECTOR_H
@@ -23,14 +23,13 @@ struct op_collector_options {
     struct op_kernel *kernel; /* NULL: all kernel samples go to /no-vmlinux */
     struct op_log *log;
 
-    /* Opens, and creates if need be, the folder for the next segment: a new descriptor or a
-     * negative errno. Called on the writer's thread. */
+    /* These four are as in daemon/store/writer.h. */
     int (*open_folder)(void *context);
     void *folder_context;
-    uint64_t max_size, max_age; /* retention; 0 for no limit */
+    uint64_t max_size, max_age;
 
     int root; /* a descriptor of "/", under which proc/ is read; -1 to know only the records */
-    const uint32_t *pids; /* the running processes to pick up; all of them if there is none */
+    const uint32_t *pids; /* the processes of --pid; none for all */
     size_t pid_count;
     const char *const *images; /* keep only samples in these files or programs; all if none */
     size_t image_count;
@@ -49,7 +48,7 @@ void op_collector_destroy(struct op_collector *collector);
 struct op_inbox *op_collector_inbox(struct op_collector *collector);
 struct op_observers *op_collector_observers(struct op_collector *collector);
 
-/* Picks up the running processes and, if `sampling` is set, starts the source's samples. */
+/* Scans /proc for the running processes and, if `sampling` is set, starts the source's samples. */
 int op_collector_start(struct op_collector *collector, bool sampling, struct op_error *error);
 /*
  * Runs until OP_REQUEST_QUIT, and then writes everything out. When the source ends it calls
@@ -69,7 +68,7 @@ struct op_collector_counters {
     uint64_t processes;
 };
 
-/* As of the collector's last round; exact after a request is done. */
+/* Any thread may call this. The values are those of the last round, or of a finished request. */
 void op_collector_counters(struct op_collector *collector, struct op_collector_counters *counters);
 
 #endif

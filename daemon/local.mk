@@ -3,19 +3,22 @@ noinst_LTLIBRARIES += daemon/libcollector.la
 COLLECTOR_LIBS = daemon/libcollector.la $(RUNTIME_LIBS) $(CONTROL_LIBS) $(SESSION_LIBS) $(KERNEL_LIBS)
 daemon_libcollector_la_LIBADD = $(XXHASH_LIBS)
 daemon_libcollector_la_SOURCES = \
-	daemon/helper/kernel_text.h \
-	daemon/model/batch.c daemon/model/batch.h \
-	daemon/model/inbox.c daemon/model/inbox.h \
-	daemon/model/observer.c daemon/model/observer.h \
 	daemon/collector.c daemon/collector.h \
-	daemon/sample/count.c daemon/sample/count.h \
+	daemon/helper/kernel_text.h \
+	daemon/helper/proc_reader.c daemon/helper/proc_reader.h \
+	daemon/model/batch.c daemon/model/batch.h \
 	daemon/model/images.c daemon/model/images.h \
-	daemon/store/output.c daemon/store/output.h \
-	daemon/model/pickup.c daemon/model/pickup.h \
+	daemon/model/inbox.c daemon/model/inbox.h \
+	daemon/model/live_range.c daemon/model/live_range.h \
+	daemon/model/model.c daemon/model/model.h \
+	daemon/model/observer.c daemon/model/observer.h \
 	daemon/model/processes.c daemon/model/processes.h \
 	daemon/model/ranges.c daemon/model/ranges.h \
-	daemon/store/writer.c daemon/store/writer.h \
-	daemon/state.h
+	daemon/model/scan.c daemon/model/scan.h \
+	daemon/store/ids.c daemon/store/ids.h \
+	daemon/store/range_store.c daemon/store/range_store.h \
+	daemon/store/store.c daemon/store/store.h \
+	daemon/store/writer.c daemon/store/writer.h
 
 check_PROGRAMS += tests/unit/daemon/collector_test tests/unit/daemon/quota_test tests/unit/daemon/writer_test
 tests_unit_daemon_quota_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)

@@ -1,10 +1,13 @@
 #include "libutil/queue.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
+
+#include "libutil/clock.h"
 
 struct op_queue {
     pthread_mutex_t lock;
@@ -84,6 +87,16 @@ void op_queue_close(struct op_queue *queue)
 int op_queue_fd(const struct op_queue *queue)
 {
     return queue->fd;
+}
+
+bool op_queue_await(const struct op_queue *queue, uint64_t deadline)
+{
+    struct pollfd filled = {.fd = queue->fd, .events = POLLIN};
+    while (poll(&filled, 1, op_milliseconds_until(deadline)) <= 0) {
+        if (op_now() >= deadline)
+            return false;
+    }
+    return true;
 }
 
 int op_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context)

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 struct op_queue;
 
@@ -21,6 +22,8 @@ void *op_queue_pop(struct op_queue *queue, bool wait);
 void op_queue_close(struct op_queue *queue);
 /* Returns a descriptor for poll(), which is readable while the queue holds something. */
 int op_queue_fd(const struct op_queue *queue);
+/* Waits until the queue holds something. Returns false if op_now() reaches `deadline` first. */
+bool op_queue_await(const struct op_queue *queue, uint64_t deadline);
 
 /* Starts a named thread with all signals blocked. Returns 0 or a negative errno. */
 int op_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context);

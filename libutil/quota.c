@@ -77,10 +77,8 @@ static void forget_those_without_debt(struct op_allowance *allowance, uint64_t n
     struct op_table *table = &allowance->paid_until;
     size_t position = 0;
     for (struct op_table_entry *entry; (entry = op_table_next(table, &position));) {
-        if (entry->value <= now) {
-            op_table_remove(table, entry->a, entry->b);
-            position--; /* a later entry may have moved here */
-        }
+        if (entry->value <= now)
+            op_table_remove_current(table, &position);
     }
     allowance->next_purge = 2 * table->count + 64;
 }
@@ -96,6 +94,14 @@ void op_allowance_spend(struct op_allowance *allowance, uint32_t user, uint64_t 
     amount = OP_MIN(amount, DEBT_LIMIT * allowance->burst);
     uint64_t from = OP_MAX(op_table_get(&allowance->paid_until, user, 0), now);
     op_table_put(&allowance->paid_until, user, 0, from + time_to_earn(allowance, amount) + 1);
+}
+
+bool op_allowance_take(struct op_allowance *allowance, uint32_t user, uint64_t amount, uint64_t now)
+{
+    bool is_left = op_allowance_is_left(allowance, user, now);
+    if (is_left)
+        op_allowance_spend(allowance, user, amount, now);
+    return is_left;
 }
 
 void op_allowance_free(struct op_allowance *allowance)

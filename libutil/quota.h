@@ -52,6 +52,9 @@ bool op_allowance_exceeds(const struct op_allowance *allowance, uint32_t user, u
                           uint64_t now);
 void op_allowance_spend(struct op_allowance *allowance, uint32_t user, uint64_t amount,
                         uint64_t now);
+/* Spends the amount if anything at all is left, and returns whether it was. */
+bool op_allowance_take(struct op_allowance *allowance, uint32_t user, uint64_t amount,
+                       uint64_t now);
 void op_allowance_free(struct op_allowance *allowance);
 
 #endif

@@ -26,6 +26,19 @@ struct op_range_node {
     } slots[FANOUT];
 };
 
+static void free_shared(struct op_shared *shared)
+{
+    free(shared);
+}
+
+void *op_shared_create(size_t size, void (*destroy)(struct op_shared *shared))
+{
+    struct op_shared *shared = calloc(1, size);
+    if (shared)
+        *shared = (struct op_shared){1, destroy ? destroy : free_shared};
+    return shared;
+}
+
 void op_shared_release(void *value)
 {
     struct op_shared *shared = value;

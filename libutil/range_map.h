@@ -16,6 +16,9 @@ struct op_shared {
     void (*destroy)(struct op_shared *shared);
 };
 
+/* Returns zeroed memory with one reference, or NULL. Without `destroy`, it is only freed. */
+void *op_shared_create(size_t size, void (*destroy)(struct op_shared *shared));
+
 static inline void *op_shared_retain(void *value)
 {
     if (value)

@@ -21,4 +21,8 @@ int op_range_batch_add(struct op_range_batch *batch, const struct op_range_op *o
 void op_range_batch_set_author(struct op_range_batch *batch, uint32_t user);
 size_t op_range_batch_count(const struct op_range_batch *batch);
 
+/* These two are for the model. */
+uint32_t op_range_batch_author(const struct op_range_batch *batch);
+const struct op_range_change *op_range_batch_at(const struct op_range_batch *batch, size_t index);
+
 #endif

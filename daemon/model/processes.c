@@ -5,18 +5,19 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "daemon/model/pickup.h"
-#include "daemon/state.h"
 #include "libutil/clock.h"
 
-enum {
-    MAPPING_LIMIT = 1 << 17,
-    LINGERING_LIMIT = 4096,
-    RETIRED_LIMIT = 16384
-};
-/* A task is sampled for a moment after its exit record, and its last names come later still. */
+/* The executable mappings of one process. Code in further ones goes unnamed, and the log says so.
+ */
+#define MAPPING_LIMIT (1 << 17)
+/* A thread is sampled for a moment after its exit record, so an ended process keeps its address
+ * space for this long. When more than this many linger, the oldest retires early. */
 #define LINGER_TIME (2 * OP_SECOND)
+#define LINGERING_LIMIT 4096
+/* A retired process still takes names for this long. When there are more than this many, the
+ * oldest is forgotten early, and names for it are refused. */
 #define RETIRED_TIME (600 * OP_SECOND)
+#define RETIRED_LIMIT 16384
 
 struct op_space op_space_copy(const struct op_space *space)
 {
@@ -32,79 +33,76 @@ void op_space_free(struct op_space *space)
     op_range_map_free(&space->ranges.map);
 }
 
-static void destroy_text(struct op_shared *shared)
-{
-    free(shared);
-}
-
 static bool has_text(const struct op_shared_text *shared, const char *text, size_t length)
 {
     return shared && !strncmp(shared->text, text, length) && !shared->text[length];
 }
 
-static void set_text(struct op_shared_text **place, const char *text, size_t length)
+void op_shared_text_set(struct op_shared_text **place, const char *text, size_t length)
 {
     if (has_text(*place, text, length))
         return;
-    struct op_shared_text *copy = calloc(1, sizeof *copy + length + 1);
+    struct op_shared_text *copy = op_shared_create(sizeof *copy + length + 1, NULL);
     if (!copy)
         return;
-    copy->shared = (struct op_shared){1, destroy_text};
     memcpy(copy->text, text, length);
     op_shared_release(*place);
     *place = copy;
 }
 
-void op_process_set_app(struct op_collector *collector, struct op_process *process,
-                        const char *path)
+static void report(const struct op_processes *processes, struct op_process *process,
+                   enum op_process_change change)
 {
-    set_text(&process->app, path, op_mapped_path_length(path));
-    process->chosen = process->app && op_images_chosen(&collector->images, process->app->text);
-    if (process->stored.segment == collector->output.segment) {
-        process->stored.segment = 0;
-        op_output_process(&collector->output, process);
-    }
+    processes->listener.changed(processes->listener.context, process, change);
 }
 
-void op_process_check_user(struct op_collector *collector, struct op_process *process)
+bool op_process_runs(const struct op_process *process, const char *path)
 {
-    if (collector->options.root < 0 || process->end)
+    return has_text(process->app, path, op_mapped_path_length(path));
+}
+
+void op_process_set_app(struct op_processes *processes, struct op_process *process,
+                        const char *path)
+{
+    op_shared_text_set(&process->app, path, op_mapped_path_length(path));
+    process->chosen = process->app && op_images_chosen(processes->images, process->app->text);
+    report(processes, process, OP_CHANGE_PROGRAM);
+}
+
+/*
+ * This is the one look at /proc that the collector's thread makes itself. It opens no file, takes
+ * no lock of the process, and gives the effective user even if the process is not dumpable. It
+ * cannot be left to another thread: until the answer came, a program that root has started for some
+ * user would map files on root's quota, and decide which files name root's code.
+ */
+void op_process_check_user(const struct op_processes *processes, struct op_process *process)
+{
+    if (processes->root < 0 || process->end)
         return;
-    /* The folder has the effective user even if the process is not dumpable, and takes no lock. */
     char path[32];
     struct stat folder;
     snprintf(path, sizeof path, "proc/%" PRIu32, process->key.pid);
-    if (fstatat(collector->options.root, path, &folder, 0))
+    if (fstatat(processes->root, path, &folder, 0))
         return;
     process->user = op_user_of(folder.st_uid);
     process->user_is_checked = true;
 }
 
-void op_process_set_cgroup(struct op_process *process, const char *path)
-{
-    set_text(&process->cgroup, path, strlen(path));
-}
-
-void op_process_announce(struct op_collector *collector, const struct op_process_news *news)
-{
-    op_notify_process(&collector->observers, *news);
-}
-
-static void retire(struct op_process *process)
+static void release_space(struct op_process *process)
 {
     op_space_free(&process->space);
-    op_table_free(&process->sampled);
-    op_quota_return(process->pieces.shares, process->pieces.user, process->pieces.bytes);
-    process->pieces.bytes = 0;
-    process->retired = true;
+    struct op_charge *charge = &process->range_entries;
+    op_quota_return(charge->quota, charge->user, charge->bytes);
+    charge->bytes = 0;
 }
 
 static void destroy_process(struct op_shared *shared)
 {
     struct op_process *process = (struct op_process *)shared;
-    retire(process);
+    release_space(process);
     op_shared_release(process->app);
     op_shared_release(process->cgroup);
+    op_shared_release(process->store_data);
     free(process);
 }
 
@@ -112,24 +110,25 @@ static void destroy_task(struct op_shared *shared)
 {
     struct op_task *task = (struct op_task *)shared;
     op_shared_release(task->process);
-    op_shared_release(task->stored_cgroup);
+    op_shared_release(task->cgroup);
+    op_shared_release(task->store_data);
     free(task);
 }
 
 static void append(struct op_ended_list *list, struct op_process *process)
 {
-    process->next_ended = NULL;
-    *(list->count++ ? &list->last->next_ended : &list->first) = process;
-    list->last = process;
+    STAILQ_INSERT_TAIL(&list->items, process, ended);
+    list->count++;
 }
 
-/* Takes the oldest, if it ended before `time` or the list is over its limit. */
-static struct op_process *take_due(struct op_ended_list *list, uint64_t time, size_t limit)
+/* Takes the oldest process, if it ended more than `age` ago or the list is over its limit. */
+static struct op_process *take_due(struct op_ended_list *list, uint64_t now, uint64_t age,
+                                   size_t limit)
 {
-    struct op_process *process = list->count ? list->first : NULL;
-    if (!process || (process->end >= time && list->count <= limit))
+    struct op_process *process = STAILQ_FIRST(&list->items);
+    if (!process || (process->end >= now - OP_MIN(now, age) && list->count <= limit))
         return NULL;
-    list->first = process->next_ended;
+    STAILQ_REMOVE_HEAD(&list->items, ended);
     list->count--;
     return process;
 }
@@ -137,7 +136,7 @@ static struct op_process *take_due(struct op_ended_list *list, uint64_t time, si
 static void forget(struct op_processes *processes, struct op_process *process)
 {
     uint32_t pid = process->key.pid;
-    struct op_process *later = op_table_get_pointer(&processes->by_pid, pid, 0);
+    struct op_process *later = op_processes_get(processes, pid);
     if (later != process) {
         while (later->previous != process)
             later = later->previous;
@@ -150,33 +149,45 @@ static void forget(struct op_processes *processes, struct op_process *process)
     op_shared_release(process);
 }
 
-static void retire_due(struct op_processes *processes, uint64_t now)
+void op_processes_sweep(struct op_processes *processes)
 {
+    uint64_t now = processes->now;
     struct op_process *process;
-    while ((process =
-                take_due(&processes->lingering, now - OP_MIN(now, LINGER_TIME), LINGERING_LIMIT))) {
-        retire(process);
+    while ((process = take_due(&processes->lingering, now, LINGER_TIME, LINGERING_LIMIT))) {
+        release_space(process);
+        process->retired = true;
+        report(processes, process, OP_CHANGE_RETIRED);
         if (process->samples)
             append(&processes->retired, process);
         else
             forget(processes, process);
     }
-    while (
-        (process = take_due(&processes->retired, now - OP_MIN(now, RETIRED_TIME), RETIRED_LIMIT)))
+    while ((process = take_due(&processes->retired, now, RETIRED_TIME, RETIRED_LIMIT)))
         forget(processes, process);
+
+    if (now < processes->next_sweep)
+        return;
+    processes->next_sweep = now + LINGER_TIME;
+    size_t position = 0;
+    for (struct op_task *task; (task = op_table_next_pointer(&processes->by_tid, &position));) {
+        if (task->process->retired || (task->end && task->end + LINGER_TIME < now)) {
+            op_table_remove_current(&processes->by_tid, &position);
+            op_shared_release(task);
+        }
+    }
 }
 
-void op_process_end(struct op_collector *collector, struct op_process *process, uint64_t time)
+void op_process_end(struct op_processes *processes, struct op_process *process, uint64_t time)
 {
     if (process->end)
         return;
     process->end = OP_MAX(time, UINT64_C(1));
-    op_output_process_end(&collector->output, process);
-    collector->processes.running--;
-    append(&collector->processes.lingering, process);
+    report(processes, process, OP_CHANGE_ENDED);
+    processes->running--;
+    append(&processes->lingering, process);
 }
 
-void op_task_end(struct op_collector *collector, struct op_task *task, uint64_t time)
+void op_task_end(struct op_processes *processes, struct op_task *task, uint64_t time)
 {
     struct op_process *process = task->process;
     if (task->end)
@@ -184,9 +195,9 @@ void op_task_end(struct op_collector *collector, struct op_task *task, uint64_t 
     task->end = OP_MAX(time, UINT64_C(1));
     if (--process->live_tasks || process->end)
         return;
-    op_process_end(collector, process, time);
-    op_process_announce(collector,
-                        &(struct op_process_news){OP_PROCESS_EXIT, process->key.pid, 0, time});
+    op_process_end(processes, process, time);
+    op_notify_process(processes->observers,
+                      (struct op_process_news){OP_PROCESS_EXIT, process->key.pid, 0, time});
 }
 
 static void inherit(struct op_process *child, const struct op_process *parent)
@@ -202,13 +213,12 @@ static void inherit(struct op_process *child, const struct op_process *parent)
            sizeof child->ancestors - sizeof *child->ancestors);
 }
 
-struct op_process *op_process_begin(struct op_collector *collector, uint32_t pid, uint64_t birth,
+struct op_process *op_process_begin(struct op_processes *processes, uint32_t pid, uint64_t birth,
                                     const struct op_process *forked_from)
 {
-    struct op_processes *processes = &collector->processes;
-    struct op_process *previous = op_table_get_pointer(&processes->by_pid, pid, 0);
+    struct op_process *previous = op_processes_get(processes, pid);
     if (previous)
-        op_process_end(collector, previous, birth);
+        op_process_end(processes, previous, birth);
     struct op_process *process = malloc(sizeof *process);
     if (!process || op_table_put(&processes->by_pid, pid, 0, (uintptr_t)process)) {
         free(process);
@@ -218,21 +228,22 @@ struct op_process *op_process_begin(struct op_collector *collector, uint32_t pid
                                    .key = {pid, birth},
                                    .started = birth,
                                    .previous = previous};
-    if (forked_from)
+    if (forked_from) {
         inherit(process, forked_from);
+        processes->listener.forked(processes->listener.context, process, forked_from);
+    }
     processes->running++;
     return process;
 }
 
-struct op_task *op_process_add_task(struct op_collector *collector, struct op_process *process,
+struct op_task *op_process_add_task(struct op_processes *processes, struct op_process *process,
                                     uint32_t tid, const char *command)
 {
-    struct op_table *by_tid = &collector->processes.by_tid;
-    struct op_task *old = op_table_get_pointer(by_tid, tid, process->key.pid);
+    struct op_task *old = op_processes_task(processes, process->key.pid, tid);
     struct op_task *task = old;
     if (!old || old->process != process || old->end) {
         if (!(task = malloc(sizeof *task)) ||
-            op_table_put(by_tid, tid, process->key.pid, (uintptr_t)task)) {
+            op_table_put(&processes->by_tid, tid, process->key.pid, (uintptr_t)task)) {
             free(task);
             return NULL;
         }
@@ -240,223 +251,93 @@ struct op_task *op_process_add_task(struct op_collector *collector, struct op_pr
             .shared = {1, destroy_task}, .process = op_shared_retain(process), .tid = tid};
         process->live_tasks++;
     }
-    char name[sizeof task->command] = "";
-    snprintf(name, sizeof name, "%s", command);
-    if (strcmp(name, task->command) != 0)
-        task->stored = (struct op_segment_id){0};
-    memcpy(task->command, name, sizeof name);
+    task->scan = processes->scan;
+    /* `command` may be that of the old task, which is therefore released last. */
+    if (strncmp(command, task->command, sizeof task->command - 1) != 0) {
+        snprintf(task->command, sizeof task->command, "%s", command);
+        task->renames++;
+    }
     if (old != task)
         op_shared_release(old);
     return task;
 }
 
-static struct op_mapping *create_mapping(struct op_collector *collector, struct op_process *process,
+static struct op_mapping *create_mapping(struct op_processes *processes, struct op_process *process,
                                          uint64_t time, const struct op_mmap *mmap)
 {
     /* A server that gives up root does so without an exec, and then generates its code. */
     if (!process->user_is_checked || (time && !strcmp(mmap->path, "//anon")))
-        op_process_check_user(collector, process);
-    size_t length = op_mapped_path_length(mmap->path);
+        op_process_check_user(processes, process);
     struct op_mapper mapper = {.pid = process->key.pid,
                                .user = process->user,
-                               .is_program =
-                                   !process->app || has_text(process->app, mmap->path, length)};
+                               .is_program = !process->app || op_process_runs(process, mmap->path)};
     struct op_mapping *mapping = process->space.mappings.count < MAPPING_LIMIT
-                                     ? op_images_map_for(&collector->images, mapper, time, mmap)
+                                     ? op_images_map_for(processes->images, mapper, time, mmap)
                                      : NULL;
     if (!mapping)
-        op_log(collector->options.log,
+        op_log(processes->log,
                "process %" PRIu32 ": its code at 0x%" PRIx64
                " goes unnamed: it or its user has too many mappings",
                process->key.pid, mmap->start);
     return mapping;
 }
 
-void op_process_map(struct op_collector *collector, struct op_process *process, uint64_t time,
+bool op_process_map(struct op_processes *processes, struct op_process *process, uint64_t time,
                     const struct op_mmap *mmap)
 {
     if (mmap->start >= mmap->end || process->retired)
-        return;
-    struct op_mapping *mapping = create_mapping(collector, process, time, mmap);
-    /* Without a new mapping, the old one still has to go, and must not become two. */
-    struct op_range_entry old = {.end = mmap->end};
+        return false;
+    struct op_mapping *mapping = create_mapping(processes, process, time, mmap);
+    /* If the new mapping was refused, the old one must still go. Its upper part goes too, because
+     * splitting it would add an entry to a map that is already too large. */
+    struct op_range_entry old;
     bool ends_inside = !mapping && op_range_map_find(&process->space.mappings, mmap->end - 1, &old);
     op_range_map_put(&process->space.mappings, mmap->start, ends_inside ? old.end : mmap->end,
                      mapping);
-    if (mapping && mapping->image->type == OP_IMAGE_FILE) {
-        process->has_unlisted_mappings = true;
-        if (!process->app) /* exec maps the program before its interpreter */
-            op_process_set_app(collector, process, mmap->path);
-        if (time)
-            op_ranges_unmapped(collector, process, mmap->start, mmap->end, time);
-    }
+    bool is_file = mapping && mapping->image->type == OP_IMAGE_FILE;
+    process->files_mapped += is_file;
+    if (is_file && !process->app) /* exec maps the program before its interpreter */
+        op_process_set_app(processes, process, mmap->path);
     op_shared_release(mapping);
-    op_notify_mapping(&collector->observers, process->key.pid, time ? time : collector->now, mmap);
+    op_notify_mapping(processes->observers, process->key.pid, time ? time : processes->now, mmap);
+    return is_file;
 }
 
-static struct op_process *find_running(struct op_collector *collector, uint32_t pid)
+struct op_process *op_processes_running(const struct op_processes *processes, uint32_t pid)
 {
-    struct op_process *process = op_table_get_pointer(&collector->processes.by_pid, pid, 0);
+    struct op_process *process = op_processes_get(processes, pid);
     return process && !process->end ? process : NULL;
 }
 
-/* For a record that proves that the process runs, whether we knew it or not. */
-static struct op_process *find_or_make(struct op_collector *collector, uint32_t pid, uint64_t time)
+struct op_process *op_processes_at(const struct op_processes *processes, uint32_t pid,
+                                   uint64_t time)
 {
-    struct op_process *process = find_running(collector, pid);
-    if (!process && (!(process = op_pickup_process(collector, pid)) || process->end))
-        process = op_process_begin(collector, pid, time, NULL);
-    return process;
-}
-
-static void handle_fork(struct op_collector *collector, const struct op_record *record)
-{
-    const struct op_task *creator = op_table_get_pointer(
-        &collector->processes.by_tid, record->fork.parent_tid, record->fork.parent_pid);
-    bool is_thread = record->pid == record->fork.parent_pid;
-    struct op_process *process =
-        is_thread ? find_or_make(collector, record->pid, record->time)
-                  : op_process_begin(collector, record->pid, record->time,
-                                     find_running(collector, record->fork.parent_pid));
-    if (!process)
-        return;
-    /* Picking a process up may have replaced its tasks. */
-    if (is_thread)
-        creator = op_table_get_pointer(&collector->processes.by_tid, record->fork.parent_tid,
-                                       record->pid);
-    op_process_add_task(collector, process, record->tid, creator ? creator->command : "");
-    if (!is_thread)
-        op_process_announce(collector,
-                            &(struct op_process_news){OP_PROCESS_FORK, record->pid,
-                                                      record->fork.parent_pid, record->time});
-}
-
-static void handle_comm(struct op_collector *collector, const struct op_record *record)
-{
-    struct op_process *process;
-    if (record->comm.exec) {
-        const struct op_process *before = find_running(collector, record->pid);
-        if ((process = op_process_begin(collector, record->pid, record->time, NULL)) && before) {
-            process->started = before->started;
-            process->user = before->user;
-            process->cgroup = op_shared_retain(before->cgroup);
-        }
-        op_process_announce(
-            collector, &(struct op_process_news){OP_PROCESS_EXEC, record->pid, 0, record->time});
-    } else {
-        process = find_or_make(collector, record->pid, record->time);
-    }
-    if (process)
-        op_process_add_task(collector, process, record->tid, record->comm.name);
-}
-
-void op_processes_handle(struct op_collector *collector, const struct op_record *record)
-{
-    /* The kernel reports a process outside our PID namespace as 0, which is also the idle task. */
-    if (!record->pid || record->pid == UINT32_MAX)
-        return;
-    if (record->type == OP_RECORD_FORK) {
-        handle_fork(collector, record);
-    } else if (record->type == OP_RECORD_COMM) {
-        handle_comm(collector, record);
-    } else if (record->type == OP_RECORD_MMAP) {
-        struct op_process *process = find_or_make(collector, record->pid, record->time);
-        if (process)
-            op_process_map(collector, process, record->time, &record->mmap);
-    } else {
-        struct op_task *task =
-            op_table_get_pointer(&collector->processes.by_tid, record->tid, record->pid);
-        if (task)
-            op_task_end(collector, task, record->time);
-        retire_due(&collector->processes, record->time);
-    }
-}
-
-static struct op_task *make_up_task(struct op_collector *collector, uint32_t pid, uint32_t tid,
-                                    uint64_t time)
-{
-    struct op_process *process = op_table_get_pointer(&collector->processes.by_pid, pid, 0);
-    bool is_kernel = !pid || pid == UINT32_MAX;
-    if (!process || process->retired) {
-        process = is_kernel ? NULL : op_pickup_process(collector, pid);
-        if (!process && (process = op_process_begin(collector, pid, time, NULL))) {
-            if (is_kernel)
-                op_process_set_app(collector, process, collector->images.kernel_text->image->path);
-            else if (collector->options.root >= 0) /* it is gone, and no exit record will come */
-                op_process_end(collector, process, time);
-        }
-    }
-    if (!process)
-        return NULL;
-    struct op_task *task = op_table_get_pointer(&collector->processes.by_tid, tid, pid);
-    if (task && task->process == process)
-        return task;
-    const struct op_task *leader = op_table_get_pointer(&collector->processes.by_tid, pid, pid);
-    const char *command = leader && leader->process == process ? leader->command
-                          : pid                                ? "[unknown]"
-                                                               : "swapper";
-    task = op_process_add_task(collector, process, tid, command);
-    /* A thread that is already unlinked has the id -1, and no exit record either. */
-    if (task && tid == UINT32_MAX) {
-        task->end = time;
-        process->live_tasks--;
-    }
-    return task;
-}
-
-struct op_task *op_processes_task(struct op_collector *collector, uint32_t pid, uint32_t tid,
-                                  uint64_t time)
-{
-    struct op_task *task = op_table_get_pointer(&collector->processes.by_tid, tid, pid);
-    if (task && (!task->process->end ||
-                 (!task->process->retired &&
-                  task->process == op_table_get_pointer(&collector->processes.by_pid, pid, 0))))
-        return task;
-    return make_up_task(collector, pid, tid, time);
-}
-
-struct op_process *op_processes_at(struct op_collector *collector, uint32_t pid, uint64_t time)
-{
-    struct op_process *process = op_table_get_pointer(&collector->processes.by_pid, pid, 0);
+    struct op_process *process = op_processes_get(processes, pid);
     while (process && time < process->key.birth && process->previous &&
            time < process->previous->end)
         process = process->previous;
     return process;
 }
 
-void op_processes_sweep(struct op_collector *collector, uint64_t now)
+void op_processes_init(struct op_processes *processes)
 {
-    struct op_processes *processes = &collector->processes;
-    retire_due(processes, now);
-    if (now < processes->next_sweep)
-        return;
-    processes->next_sweep = now + LINGER_TIME;
-    /* A removal moves later entries back, so the same place is looked at again. */
-    size_t position = 0;
-    for (struct op_table_entry *entry; (entry = op_table_next(&processes->by_tid, &position));) {
-        struct op_task *task = (struct op_task *)(uintptr_t)entry->value;
-        if (task->process->retired || (task->end && task->end + LINGER_TIME < now)) {
-            op_table_remove(&processes->by_tid, entry->a, entry->b);
-            op_shared_release(task);
-            position--;
-        }
-    }
+    STAILQ_INIT(&processes->lingering.items);
+    STAILQ_INIT(&processes->retired.items);
 }
 
 void op_processes_free(struct op_processes *processes)
 {
     size_t position = 0;
-    for (struct op_table_entry *entry; (entry = op_table_next(&processes->by_tid, &position));)
-        op_shared_release((void *)(uintptr_t)entry->value);
+    for (struct op_task *task; (task = op_table_next_pointer(&processes->by_tid, &position));)
+        op_shared_release(task);
     position = 0;
-    for (struct op_table_entry *entry; (entry = op_table_next(&processes->by_pid, &position));) {
-        for (struct op_process *process = (void *)(uintptr_t)entry->value, *previous; process;
-             process = previous) {
-            previous = process->previous;
+    for (struct op_process *next; (next = op_table_next_pointer(&processes->by_pid, &position));) {
+        while (next) {
+            struct op_process *process = next;
+            next = process->previous;
             op_shared_release(process);
         }
     }
     op_table_free(&processes->by_tid);
     op_table_free(&processes->by_pid);
-    op_buffer_free(&processes->scratch);
 }

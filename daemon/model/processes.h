@@ -1,29 +1,23 @@
-/* The processes and threads that run, or lately ran. All of this belongs to the collector's thread.
+/*
+ * The processes and threads that run, or lately ran, and the steps from which both the kernel's
+ * records and /proc build them. All of this belongs to the collector's thread.
  */
 #ifndef DAEMON_MODEL_PROCESSES_H
 #define DAEMON_MODEL_PROCESSES_H
 
-#include "daemon/collector.h"
+#include <sys/queue.h>
+
 #include "daemon/model/images.h"
-#include "libsession/write/encoder.h"
+#include "daemon/model/observer.h"
+#include "libsession/format/range_rule.h"
 
-struct op_segment_id {
-    uint32_t segment, id;
-};
-
-/* The ranges of one scope as they are now; the values are struct op_live_range. */
-struct op_live_ranges {
-    struct op_range_map map;
-    uint64_t latest;           /* the time of the newest operation */
-    uint64_t unstored_removal; /* the time of the newest one, or 0 */
-};
-
+/* The code in one address space. */
 struct op_space {
     struct op_range_map mappings; /* of struct op_mapping */
-    struct op_live_ranges ranges;
+    struct op_timed_map ranges;   /* of struct op_live_range */
 };
 
-/* Takes constant time, and keeps the space as it is now for whoever needs it later. */
+/* Takes constant time. The copy keeps the space as it is now, and is freed on its own. */
 struct op_space op_space_copy(const struct op_space *space);
 void op_space_free(struct op_space *space);
 
@@ -32,15 +26,21 @@ struct op_shared_text {
     char text[];
 };
 
-/* What a user pays for the entries of a process's range map. */
-struct op_piece_charge {
-    struct op_quota *shares; /* NULL until something is paid */
+/* Replaces the reference in `*place`, unless its text is the same or memory runs out. */
+void op_shared_text_set(struct op_shared_text **place, const char *text, size_t length);
+
+/* Bytes taken from a quota, which are returned when the process retires. */
+struct op_charge {
+    struct op_quota *quota;
     uint32_t user;
     uint64_t bytes;
 };
 
-/* One program run by one process. After its end it stays a while, for samples and names that are
- * late. */
+/*
+ * One program run by one process, so an exec begins another. After its end it lingers for late
+ * samples. Then it retires: it loses its address space, and if it was sampled, the rest is kept
+ * for names that come later still.
+ */
 struct op_process {
     struct op_shared shared;
     struct op_space space;
@@ -50,77 +50,116 @@ struct op_process {
     uint32_t live_tasks;
     uint32_t user; /* as in libutil/quota.h; its parent's until it is checked */
     bool user_is_checked;
-    uint64_t started;                    /* its fork, which an exec does not change */
-    uint64_t end;                        /* 0 while it runs */
-    struct op_shared_text *app, *cgroup; /* NULL while unknown */
-    bool chosen;                         /* by --image */
-    bool retired;                        /* its space is gone */
-    bool has_unlisted_mappings;
+    bool chosen; /* by --image */
+    bool retired;
+    bool has_lost_details;         /* the log has said so */
+    uint64_t started;              /* the time of its fork, which an exec does not change */
+    uint64_t end;                  /* 0 while it runs */
+    struct op_shared_text *app;    /* the program's path; NULL while unknown */
+    struct op_shared_text *cgroup; /* from /proc, for samples that carry none; NULL while unknown */
+    uint64_t samples;
+    uint64_t files_mapped; /* rises with each mapping of a file */
+    uint64_t last_miss, next_maps_read, next_cgroup_read;
+    uint64_t swept_down_to; /* where the search for ranges outside executable memory goes on */
+    struct op_charge range_entries;
+    struct op_shared *store_data; /* the store attaches its own state here */
 
     struct op_process *previous; /* an ended one with this pid */
-    struct op_process *next_ended;
-
-    struct op_segment_id stored;
-    uint64_t samples;
-    uint64_t last_miss, last_maps_read, last_cgroup_read;
-    uint64_t late_ranges;      /* stored for its samples alone, past its user's allowance */
-    uint64_t swept_down_to;    /* in the search for ranges that are no code */
-    unsigned logged_shortages; /* a bit for each */
-    struct op_piece_charge pieces;
-    struct op_table sampled; /* where outside files it has been sampled */
+    STAILQ_ENTRY(op_process) ended;
 };
 
+/* A thread. */
 struct op_task {
     struct op_shared shared;
     struct op_process *process;
+    struct op_shared *store_data; /* the store attaches its own state here */
+    /* The cgroup that its last sample carried. The path is NULL if it is unknown. */
+    uint64_t cgroup_id;
+    struct op_shared_text *cgroup;
     uint32_t tid;
-    uint64_t end; /* 0 while it runs */
+    uint32_t renames; /* rises when the command changes */
+    uint32_t scan;    /* the number of the last scan of /proc during which it was known to exist */
+    uint64_t end;     /* 0 while it runs */
     char command[32];
+};
 
-    struct op_segment_id stored;
-    uint32_t last_slice; /* the last one in which it was sampled */
-    uint32_t stored_process;
-    struct op_shared_text *stored_cgroup;
+enum op_process_change {
+    OP_CHANGE_PROGRAM, /* its `app` has become known */
+    OP_CHANGE_ENDED,
+    OP_CHANGE_RETIRED,
+};
+
+/* How the store learns of changes. Observers, in contrast, get pids and never the model's objects.
+ */
+struct op_process_listener {
+    void *context;
+    void (*forked)(void *context, struct op_process *child, const struct op_process *parent);
+    void (*changed)(void *context, struct op_process *process, enum op_process_change change);
 };
 
 struct op_ended_list {
-    struct op_process *first, *last;
+    STAILQ_HEAD(, op_process) items; /* oldest first */
     size_t count;
 };
 
 struct op_processes {
-    struct op_table by_pid, by_tid;
+    /* Set these, zero the rest, and call op_processes_init(). */
+    struct op_images *images;
+    const struct op_observers *observers;
+    struct op_process_listener listener;
+    struct op_log *log;
+    int root; /* a descriptor of "/", or -1 */
+
+    uint64_t now;           /* how far the records have been handled */
+    uint32_t scan;          /* the number of the latest scan of /proc */
+    struct op_table by_pid; /* the newest process with each pid */
+    struct op_table by_tid; /* by tid and pid */
     struct op_ended_list lingering, retired;
     size_t running;
     uint64_t next_sweep;
-    struct op_buffer scratch;
 };
 
-/* Follows a mmap, comm, fork or exit record. */
-void op_processes_handle(struct op_collector *collector, const struct op_record *record);
-/* The task of a sample, which is made up if it was never heard of. NULL if memory runs out. */
-struct op_task *op_processes_task(struct op_collector *collector, uint32_t pid, uint32_t tid,
-                                  uint64_t time);
-/* The process that had this pid at this time, or else the first one known to have it after. */
-struct op_process *op_processes_at(struct op_collector *collector, uint32_t pid, uint64_t time);
-/* Forgets what ended long enough ago. */
-void op_processes_sweep(struct op_collector *collector, uint64_t now);
+void op_processes_init(struct op_processes *processes);
 void op_processes_free(struct op_processes *processes);
 
-/* The steps from which both records and /proc build processes. They return NULL without memory. */
-struct op_process *op_process_begin(struct op_collector *collector, uint32_t pid, uint64_t birth,
+/* These four return NULL if there is none. The first gives the newest, which may have ended. */
+static inline struct op_process *op_processes_get(const struct op_processes *processes,
+                                                  uint32_t pid)
+{
+    return op_table_get_pointer(&processes->by_pid, pid, 0);
+}
+
+static inline struct op_task *op_processes_task(const struct op_processes *processes, uint32_t pid,
+                                                uint32_t tid)
+{
+    return op_table_get_pointer(&processes->by_tid, tid, pid);
+}
+
+struct op_process *op_processes_running(const struct op_processes *processes, uint32_t pid);
+/* Returns the process that had this pid at this time, or else the first one to have it after. */
+struct op_process *op_processes_at(const struct op_processes *processes, uint32_t pid,
+                                   uint64_t time);
+
+/* Retires and forgets what ended long enough ago. */
+void op_processes_sweep(struct op_processes *processes);
+
+/* Ends any other process with this pid. These two return NULL if memory runs out. */
+struct op_process *op_process_begin(struct op_processes *processes, uint32_t pid, uint64_t birth,
                                     const struct op_process *forked_from);
-struct op_task *op_process_add_task(struct op_collector *collector, struct op_process *process,
+/* Renames the thread if it is already there. */
+struct op_task *op_process_add_task(struct op_processes *processes, struct op_process *process,
                                     uint32_t tid, const char *command);
-void op_process_map(struct op_collector *collector, struct op_process *process, uint64_t time,
+/* `time` is 0 for a mapping that was found in /proc. Returns true if it holds a file's code. */
+bool op_process_map(struct op_processes *processes, struct op_process *process, uint64_t time,
                     const struct op_mmap *mmap);
-void op_process_set_app(struct op_collector *collector, struct op_process *process,
+void op_process_set_app(struct op_processes *processes, struct op_process *process,
                         const char *path);
-/* Asks /proc whose it is now, unless it has ended. */
-void op_process_check_user(struct op_collector *collector, struct op_process *process);
-void op_process_set_cgroup(struct op_process *process, const char *path);
-void op_process_end(struct op_collector *collector, struct op_process *process, uint64_t time);
-void op_task_end(struct op_collector *collector, struct op_task *task, uint64_t time);
-void op_process_announce(struct op_collector *collector, const struct op_process_news *news);
+/* Returns whether `path`, as the kernel spells it, is the process's program. */
+bool op_process_runs(const struct op_process *process, const char *path);
+/* Finds out which user the process belongs to now, unless it has ended. */
+void op_process_check_user(const struct op_processes *processes, struct op_process *process);
+void op_process_end(struct op_processes *processes, struct op_process *process, uint64_t time);
+/* Ends the process too, and tells the observers, if this was its last thread. */
+void op_task_end(struct op_processes *processes, struct op_task *task, uint64_t time);
 
 #endif

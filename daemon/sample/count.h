@@ -1,38 +1,34 @@
-/* Attributes a sample's frames to mappings and ranges, and counts it. */
+/* Attributes a sample's frames to mappings and ranges, and counts the sample in the store. */
 #ifndef DAEMON_SAMPLE_COUNT_H
 #define DAEMON_SAMPLE_COUNT_H
 
-#include "daemon/model/processes.h"
+#include "daemon/model/model.h"
+#include "daemon/sample/sample.h"
+#include "daemon/store/range_store.h"
 
-struct op_walked_sample {
-    struct op_task *task;
-    const struct op_space *space; /* the process's, or a copy from the sample's time */
-    uint32_t cpu, event;
-    uint64_t time, weight;
-    /* Leaf first, and at least one; a caller's address is inside its call instruction. */
-    const uint64_t *frames;
-    size_t frame_count;
-    size_t kernel_frame_count; /* the first so many are the kernel's */
-    bool truncated;
-    enum op_counter cause; /* why, if it is */
-};
+/* Set the first three members, and zero the rest. */
+struct op_counting {
+    struct op_model *model;
+    struct op_store *store;
+    struct op_range_store *ranges;
 
-/*
- * Without call stacks, a sample costs little but the cache miss of looking its address up. So some
- * are held back, while the memory of all of them is fetched at once.
- */
-struct op_held_samples {
+    uint64_t unknown; /* samples whose leaf had neither a file nor a range when they were counted */
+    uint64_t last_kernel_miss;
+    /*
+     * A sample with one frame costs little but the cache miss of looking its address up. Such
+     * samples are therefore held back, while the memory for all of them is fetched at once.
+     */
     struct op_held_sample {
         struct op_mapping *mapping; /* a reference */
         uint64_t address;
         struct op_encoder_sample counted; /* lacks its stack */
         bool is_unknown;
-    } items[32];
-    size_t count;
+    } held[32];
+    size_t held_count;
 };
 
-void op_count_sample(struct op_collector *collector, const struct op_walked_sample *sample);
-/* Counts those held back. Due before a slice ends, a mapping changes or the counters are read. */
-void op_count_held(struct op_collector *collector);
+void op_count_sample(struct op_counting *counting, const struct op_walked_sample *sample);
+/* Counts those held back. Call it before a slice ends, the model changes or totals are read. */
+void op_count_held(struct op_counting *counting);
 
 #endif

@@ -2,18 +2,18 @@
 
 #include <linux/perf_event.h>
 
-#include "daemon/state.h"
 #include "libimage/unwind/table.h"
 #include "libimage/unwind/walk.h"
 #include "libruntime/python/python.h"
 
+/* How much of the copy of a stack is prefetched. Most walks end within it. */
 #define PREFETCHED_BYTES 2048u
 #define CACHE_LINE 64
 
 struct search {
     const struct op_frame_finder *finder;
     struct op_found_frames found;
-    /* Where the last address lay, and most often the next one does. */
+    /* The mapping of the last address, which is most often that of the next one too. */
     struct op_range_entry place;
     const struct op_image *ready; /* the last one whose table was there */
 };
@@ -35,7 +35,7 @@ static struct chain chain_part(const struct op_sample *sample, uint64_t marker)
     return (struct chain){end > start ? sample->chain + start : NULL, end - start};
 }
 
-/* Yields false, for the caller to stop with. */
+/* Marks the stack as truncated. It returns false, so that the caller can stop with it. */
 static bool cut(struct search *search, enum op_counter cause)
 {
     search->found.sample.truncated = true;
@@ -43,12 +43,20 @@ static bool cut(struct search *search, enum op_counter cause)
     return false;
 }
 
-static bool push(struct search *search, uint64_t address)
+static bool push_frame(struct search *search, struct op_sample_frame frame)
 {
     if (search->found.sample.frame_count == search->finder->depth_limit)
         return cut(search, OP_COUNTER_CUT_DEPTH);
-    search->finder->frames[search->found.sample.frame_count++] = address;
+    search->finder->frames[search->found.sample.frame_count++] = frame;
     return true;
+}
+
+/* Adds a frame for the address that is_code() has just accepted. */
+static bool push(struct search *search, uint64_t address)
+{
+    struct op_mapping *mapping = search->place.value;
+    return push_frame(search,
+                      (struct op_sample_frame){address, mapping, op_kind_of_code(mapping), false});
 }
 
 static bool is_code(struct search *search, uint64_t address)
@@ -62,7 +70,10 @@ static bool is_code(struct search *search, uint64_t address)
     return true;
 }
 
-/* A sample taken in user code has this frame already. One taken in execve has lost its mappings. */
+/*
+ * Adds the first user frame, unless it is the leaf and so already there. The address is no code if
+ * the sample was taken during an execve, which has replaced the mappings.
+ */
 static bool enter_user_code(struct search *search, const struct op_sample *sample, uint64_t pc)
 {
     if (!is_code(search, pc))
@@ -87,20 +98,20 @@ static void follow_chain(struct search *search, const struct op_sample *sample, 
         cut(search, OP_COUNTER_CUT_DEPTH);
 }
 
-/* The range at the sample's time or, for a sample that has waited, one that has come since. */
+/* Returns the range at the sample's time or, for a sample that has waited, one announced since. */
 static const struct op_live_range *find_range(const struct search *search, uint64_t address)
 {
     const struct op_walked_sample *sample = &search->found.sample;
     const struct op_process *process = sample->task->process;
     struct op_range_entry piece;
-    if (op_ranges_find(&search->finder->collector->ranges, process, sample->space, address, false,
-                       &piece))
+    if (op_ranges_find(search->finder->ranges, process, sample->space, address, false, &piece))
         return piece.value;
     if (sample->space == &process->space ||
         !op_range_map_find(&process->space.ranges.map, address, &piece))
         return NULL;
     const struct op_live_range *range = piece.value;
-    return range->time <= sample->time || !(range->flags & OP_RANGE_EXACT) ? range : NULL;
+    return range->timed.order.time <= sample->time || !(range->flags & OP_RANGE_EXACT) ? range
+                                                                                       : NULL;
 }
 
 static bool is_python_trampoline(const struct op_live_range *range)
@@ -108,7 +119,7 @@ static bool is_python_trampoline(const struct op_live_range *range)
     return op_python_is_trampoline(op_live_range_label(range).name);
 }
 
-/* Their names come late, but CPython keeps its trampolines in mappings of their own. */
+/* A trampoline's name may come late, but CPython keeps nothing else in the same mapping. */
 static bool lies_among_python_trampolines(const struct search *search)
 {
     struct op_range_entry piece;
@@ -144,7 +155,8 @@ static enum op_unwind_outcome step_in_generated_code(struct search *search,
     return op_unwind_step(walk, &rule);
 }
 
-/* NULL without the file's table. Its frame pointers are not followed: most likely it has none. */
+/* Returns NULL if the file's table is not there. The walk then ends, because the file most likely
+ * keeps no frame pointers. */
 static const struct op_unwind_rule *find_rule(struct search *search,
                                               const struct op_unwind_walk *walk)
 {
@@ -154,10 +166,9 @@ static const struct op_unwind_rule *find_rule(struct search *search,
     struct op_image *image = mapping->image;
     if (image != search->ready) {
         /* A recording's vdso is another kernel's, but does keep frame pointers. */
-        if (image->type == OP_IMAGE_VDSO && !finder->collector->options.source->live)
+        if (image->type == OP_IMAGE_VDSO && !finder->live)
             return &none;
-        enum op_table_status status =
-            op_unwind_tables_use(finder->tables, image, finder->collector->now);
+        enum op_table_status status = op_unwind_tables_use(finder->tables, image, finder->now);
         if (status != OP_TABLE_READY) {
             search->found.awaited = status == OP_TABLE_COMING ? image : NULL;
             return NULL;
@@ -168,7 +179,7 @@ static const struct op_unwind_rule *find_rule(struct search *search,
                                  op_unwind_address(walk) - mapping->start + mapping->offset);
 }
 
-/* Steps out of the frame at `search->place`. False at the end of the stack. */
+/* Steps out of the frame at `search->place`. Returns false at the end of the stack. */
 static bool step(struct search *search, struct op_unwind_walk *walk)
 {
     const struct op_mapping *mapping = search->place.value;
@@ -199,7 +210,7 @@ static bool step(struct search *search, struct op_unwind_walk *walk)
     }
 }
 
-/* Each step needs the one before, so unaided they would wait for memory one after the other. */
+/* Each step needs the one before, so without this their cache misses would not overlap. */
 static void prefetch_stack(const struct op_sample *sample)
 {
     for (size_t at = 0; at < OP_MIN(sample->stack_size, PREFETCHED_BYTES); at += CACHE_LINE)
@@ -237,16 +248,18 @@ struct op_found_frames op_find_frames(const struct op_frame_finder *finder,
     struct search search = {.finder = finder, .found.sample = *leaf};
     struct op_walked_sample *walked = &search.found.sample;
     walked->frames = finder->frames;
-    /* A precise event's address is better than the first of its chain or its registers. */
-    finder->frames[0] = sample->ip;
+    /* The leaf is kept, because a precise event's address is better than the chain's first. */
+    finder->frames[0] = leaf->frames[0];
 
-    if (sample->in_kernel) {
-        struct chain kernel = chain_part(sample, PERF_CONTEXT_KERNEL);
-        for (size_t i = 1; i < kernel.length && push(&search, kernel.addresses[i] - 1); i++)
-            continue;
-        walked->kernel_frame_count = walked->frame_count;
-    }
+    struct chain kernel =
+        sample->in_kernel ? chain_part(sample, PERF_CONTEXT_KERNEL) : (struct chain){0};
+    for (size_t i = 1; i < kernel.length && !walked->truncated; i++)
+        push_frame(&search,
+                   (struct op_sample_frame){.address = kernel.addresses[i] - 1, .in_kernel = true});
     if (!walked->truncated)
         find_user_frames(&search, sample);
+    if (walked->truncated)
+        finder->frames[walked->frame_count++] =
+            (struct op_sample_frame){.mapping = finder->truncated, .kind = OP_KIND_MARKER};
     return search.found;
 }

@@ -1,8 +1,10 @@
 daemon_libcollector_la_SOURCES += \
+	daemon/sample/count.c daemon/sample/count.h \
+	daemon/sample/sample.h \
 	daemon/sample/frames.c daemon/sample/frames.h \
 	daemon/sample/stacks.c daemon/sample/stacks.h \
 	daemon/sample/tables.c daemon/sample/tables.h
 
 check_PROGRAMS += tests/unit/daemon/stacks_test
 tests_unit_daemon_stacks_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
-tests_unit_daemon_stacks_test_LDFLAGS = -Wl,--wrap=op_loader_order_unwind,--wrap=op_count_sample
+tests_unit_daemon_stacks_test_LDFLAGS = -Wl,--wrap=op_loader_order_unwind

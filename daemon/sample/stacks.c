@@ -1,30 +1,30 @@
 /*
  * A sample is unwound as it is read, straight from the ring. Only one that needs something which
- * is on its way, a table or a runtime's word on new code, is copied and parked, together with the
- * address space of its moment. When its time or the room runs out it is counted as far as it got.
+ * is on its way, an unwind table or a runtime's description of new code, is copied and parked,
+ * together with the address space of its moment.
  */
 #include "daemon/sample/stacks.h"
 
-#include <fcntl.h>
 #include <sys/queue.h>
 
 #include "daemon/sample/frames.h"
-#include "daemon/state.h"
+#include "libproc/lines.h"
 #include "libutil/clock.h"
-#include "libutil/io.h"
-#include "libutil/text.h"
 
-enum {
-    DEFAULT_DEPTH = 1024,
-    DEPTH_LIMIT = 8192, /* more than the largest copy of a stack can hold */
-    DEFAULT_CHAIN_LIMIT = 127,
-};
-#define PARKED_BYTES_LIMIT ((size_t)32 << 20)
-/* Some code never gets a name, and must not take the room of samples that wait for a table. */
-#define UNNAMED_BYTES_LIMIT ((size_t)4 << 20)
+/* The frames of one stack, by default and at most. The largest copy of a stack holds fewer than
+ * the most. A deeper stack is truncated. */
+#define DEFAULT_DEPTH 1024U
+#define DEPTH_LIMIT 8192U
+/* The kernel's default for perf_event_max_stack. */
+#define DEFAULT_CHAIN_LIMIT 127
+/* The memory and the time for samples that wait for an unwind table, and for those that wait for a
+ * runtime to describe its code. The two are apart, because some code is never described. Past a
+ * limit, a sample is counted with the frames that it has. */
+#define TABLE_WAIT_BYTES ((size_t)32 << 20)
 #define TABLE_PATIENCE (10 * OP_SECOND)
+#define NAME_WAIT_BYTES ((size_t)4 << 20)
 #define NAME_PATIENCE (200 * OP_MILLISECOND)
-/* The rings go on filling while a dump waits. */
+/* How long a dump waits for tables. It is short, because the rings go on filling. */
 #define DUMP_PATIENCE (30 * OP_MILLISECOND)
 
 struct parked {
@@ -34,45 +34,44 @@ struct parked {
     const struct op_image *awaited; /* NULL while it waits for a name */
     struct op_space space;
     struct op_walked_sample leaf;
+    struct op_sample_frame leaf_frame;
     struct op_sample sample;
     uint64_t words[]; /* the chain, the registers and the stack */
 };
 
 /* The first sample has the earliest deadline, or one that is nearly so. */
-struct waiting_room {
+struct wait_queue {
     STAILQ_HEAD(, parked) samples;
     size_t count, bytes;
 };
 
 struct op_stacks {
-    struct op_collector *collector;
+    struct op_stacks_options options;
     struct op_frame_finder finder;
-    struct waiting_room for_tables, for_names;
-    uint64_t frames[];
+    struct wait_queue for_tables, for_names;
+    struct op_sample_frame frames[];
 };
 
 static uint32_t read_chain_limit(int root)
 {
-    struct op_buffer text = {0};
-    uint64_t limit = 0;
-    if (root >= 0 && !op_read_file(root, "proc/sys/kernel/perf_event_max_stack", 32, &text) &&
-        text.size)
-        op_parse_decimal((const char *)text.data, text.size - 1, &limit);
-    op_buffer_free(&text);
-    return limit && limit <= UINT32_MAX ? (uint32_t)limit : DEFAULT_CHAIN_LIMIT;
+    int64_t limit;
+    bool is_known =
+        root >= 0 && op_read_number(root, "proc/sys/kernel/perf_event_max_stack", &limit);
+    return is_known && limit > 0 && limit <= UINT32_MAX ? (uint32_t)limit : DEFAULT_CHAIN_LIMIT;
 }
 
-struct op_stacks *op_stacks_create(struct op_collector *collector)
+struct op_stacks *op_stacks_create(const struct op_stacks_options *options)
 {
-    const struct op_collector_options *options = &collector->options;
     uint32_t depth = options->max_depth ? OP_MIN(options->max_depth, DEPTH_LIMIT) : DEFAULT_DEPTH;
-    struct op_stacks *stacks = calloc(1, sizeof *stacks + depth * sizeof *stacks->frames);
+    struct op_stacks *stacks = calloc(1, sizeof *stacks + (depth + 1) * sizeof *stacks->frames);
     if (!stacks)
         return NULL;
-    stacks->collector = collector;
+    stacks->options = *options;
     stacks->finder =
-        (struct op_frame_finder){.collector = collector,
-                                 .tables = op_unwind_tables_create(collector->loader, options->log),
+        (struct op_frame_finder){.ranges = options->ranges,
+                                 .tables = op_unwind_tables_create(options->loader, options->log),
+                                 .truncated = options->truncated,
+                                 .live = options->live,
                                  .chain_limit = read_chain_limit(options->root),
                                  .depth_limit = depth,
                                  .frames = stacks->frames};
@@ -93,7 +92,7 @@ static void *append(void **next, const void *bytes, size_t size)
     return copy;
 }
 
-/* NULL if it would take more than `room` bytes. */
+/* Returns NULL if the copy would take more than `room` bytes. */
 static struct parked *copy_sample(const struct op_walked_sample *leaf,
                                   const struct op_sample *sample, size_t room)
 {
@@ -110,7 +109,9 @@ static struct parked *copy_sample(const struct op_walked_sample *leaf,
     parked->sample.registers = append(&next, sample->registers, registers);
     parked->sample.stack = append(&next, sample->stack, sample->stack_size);
     parked->leaf.space = &parked->space;
-    parked->leaf.frames = &parked->sample.ip;
+    parked->leaf_frame = leaf->frames[0];
+    parked->leaf.frames = &parked->leaf_frame;
+    op_shared_retain(leaf->cgroup);
     op_shared_retain(leaf->task);
     return parked;
 }
@@ -118,34 +119,35 @@ static struct parked *copy_sample(const struct op_walked_sample *leaf,
 static void destroy_parked(struct parked *parked)
 {
     op_space_free(&parked->space);
+    op_shared_release(parked->leaf.cgroup);
     op_shared_release(parked->leaf.task);
     free(parked);
 }
 
-static void admit(struct waiting_room *room, struct parked *parked)
+static void enqueue(struct wait_queue *queue, struct parked *parked)
 {
-    STAILQ_INSERT_TAIL(&room->samples, parked, link);
-    room->count++;
-    room->bytes += parked->bytes;
+    STAILQ_INSERT_TAIL(&queue->samples, parked, link);
+    queue->count++;
+    queue->bytes += parked->bytes;
 }
 
-static struct parked *take_first(struct waiting_room *room)
+static struct parked *take_first(struct wait_queue *queue)
 {
-    struct parked *parked = STAILQ_FIRST(&room->samples);
-    STAILQ_REMOVE_HEAD(&room->samples, link);
-    room->count--;
-    room->bytes -= parked->bytes;
+    struct parked *parked = STAILQ_FIRST(&queue->samples);
+    STAILQ_REMOVE_HEAD(&queue->samples, link);
+    queue->count--;
+    queue->bytes -= parked->bytes;
     return parked;
 }
 
-static bool is_due(const struct waiting_room *room, uint64_t now)
+static bool is_due(const struct wait_queue *queue, uint64_t now)
 {
-    return room->count && STAILQ_FIRST(&room->samples)->deadline <= now;
+    return queue->count && STAILQ_FIRST(&queue->samples)->deadline <= now;
 }
 
-static size_t room_left(const struct waiting_room *room, size_t limit)
+static size_t room_left(const struct wait_queue *queue, size_t limit)
 {
-    return limit - OP_MIN(limit, room->bytes);
+    return limit - OP_MIN(limit, queue->bytes);
 }
 
 static bool may_gain_from_a_name(const struct op_found_frames *found)
@@ -158,17 +160,17 @@ static bool may_gain_from_a_name(const struct op_found_frames *found)
 static void wait_for_name(struct op_stacks *stacks, struct parked *parked)
 {
     parked->awaited = NULL;
-    parked->deadline = stacks->collector->now + NAME_PATIENCE;
-    admit(&stacks->for_names, parked);
+    parked->deadline = stacks->finder.now + NAME_PATIENCE;
+    enqueue(&stacks->for_names, parked);
 }
 
 static void wait_for_table(struct op_stacks *stacks, struct parked *parked,
                            const struct op_image *image)
 {
     if (image != parked->awaited)
-        parked->deadline = stacks->collector->now + TABLE_PATIENCE;
+        parked->deadline = stacks->finder.now + TABLE_PATIENCE;
     parked->awaited = image;
-    admit(&stacks->for_tables, parked);
+    enqueue(&stacks->for_tables, parked);
 }
 
 /* Counts the sample, or has it wait on. `now` is UINT64_MAX if nothing may wait any longer. */
@@ -179,18 +181,18 @@ static void try_again(struct op_stacks *stacks, struct parked *parked, uint64_t 
     if (may_wait && found.awaited && (found.awaited != parked->awaited || now < parked->deadline)) {
         wait_for_table(stacks, parked, found.awaited);
     } else if (may_wait && parked->awaited && may_gain_from_a_name(&found) &&
-               parked->bytes <= room_left(&stacks->for_names, UNNAMED_BYTES_LIMIT)) {
+               parked->bytes <= room_left(&stacks->for_names, NAME_WAIT_BYTES)) {
         wait_for_name(stacks, parked);
     } else {
-        op_count_sample(stacks->collector, &found.sample);
+        stacks->options.count(stacks->options.context, &found.sample);
         destroy_parked(parked);
     }
 }
 
-static void try_all_again(struct op_stacks *stacks, struct waiting_room *room, uint64_t now)
+static void try_all_again(struct op_stacks *stacks, struct wait_queue *queue, uint64_t now)
 {
-    for (size_t left = room->count; left; left--)
-        try_again(stacks, take_first(room), now);
+    for (size_t left = queue->count; left; left--)
+        try_again(stacks, take_first(queue), now);
 }
 
 static bool park(struct op_stacks *stacks, const struct op_walked_sample *leaf,
@@ -198,52 +200,52 @@ static bool park(struct op_stacks *stacks, const struct op_walked_sample *leaf,
 {
     struct parked *parked = NULL;
     if (found->awaited) {
-        parked = copy_sample(leaf, sample, room_left(&stacks->for_tables, PARKED_BYTES_LIMIT));
+        parked = copy_sample(leaf, sample, room_left(&stacks->for_tables, TABLE_WAIT_BYTES));
         if (parked)
             wait_for_table(stacks, parked, found->awaited);
     } else if (may_gain_from_a_name(found)) {
-        parked = copy_sample(leaf, sample, room_left(&stacks->for_names, UNNAMED_BYTES_LIMIT));
+        parked = copy_sample(leaf, sample, room_left(&stacks->for_names, NAME_WAIT_BYTES));
         if (parked)
             wait_for_name(stacks, parked);
     }
     return parked;
 }
 
-void op_stacks_count(struct op_stacks *stacks, const struct op_walked_sample *leaf,
-                     const struct op_sample *sample)
+void op_stacks_add(struct op_stacks *stacks, const struct op_walked_sample *leaf,
+                   const struct op_sample *sample, uint64_t now)
 {
-    struct op_collector *collector = stacks->collector;
+    stacks->finder.now = now;
     struct op_found_frames found = op_find_frames(&stacks->finder, leaf, sample);
-    if (collector->options.source->live) {
+    if (stacks->options.live) {
         if (park(stacks, leaf, sample, &found))
             return;
     } else {
         /* A recording loses nothing while we wait. */
         while (found.awaited &&
                op_unwind_tables_await(stacks->finder.tables, op_now() + TABLE_PATIENCE)) {
-            op_unwind_tables_tend(stacks->finder.tables, collector->now);
+            op_unwind_tables_poll(stacks->finder.tables, now);
             found = op_find_frames(&stacks->finder, leaf, sample);
         }
     }
-    op_count_sample(collector, &found.sample);
+    stacks->options.count(stacks->options.context, &found.sample);
 }
 
-void op_stacks_tend(struct op_stacks *stacks, uint64_t now)
+void op_stacks_poll(struct op_stacks *stacks, uint64_t now)
 {
-    if (op_unwind_tables_tend(stacks->finder.tables, now) || is_due(&stacks->for_tables, now))
+    stacks->finder.now = now;
+    if (op_unwind_tables_poll(stacks->finder.tables, now) || is_due(&stacks->for_tables, now))
         try_all_again(stacks, &stacks->for_tables, now);
     while (is_due(&stacks->for_names, now))
         try_again(stacks, take_first(&stacks->for_names), now);
 }
 
-void op_stacks_settle(struct op_stacks *stacks)
+void op_stacks_flush(struct op_stacks *stacks, uint64_t now, bool at_end)
 {
-    const struct op_collector *collector = stacks->collector;
-    bool is_last = collector->quitting || collector->source_has_ended;
-    uint64_t deadline = op_now() + (is_last ? TABLE_PATIENCE : DUMP_PATIENCE);
-    try_all_again(stacks, &stacks->for_names, collector->now);
+    stacks->finder.now = now;
+    uint64_t deadline = op_now() + (at_end ? TABLE_PATIENCE : DUMP_PATIENCE);
+    try_all_again(stacks, &stacks->for_names, now);
     while (stacks->for_tables.count && op_unwind_tables_await(stacks->finder.tables, deadline))
-        op_stacks_tend(stacks, collector->now);
+        op_stacks_poll(stacks, now);
     try_all_again(stacks, &stacks->for_tables, UINT64_MAX);
     try_all_again(stacks, &stacks->for_names, UINT64_MAX);
 }

@@ -2,23 +2,38 @@
 #ifndef DAEMON_SAMPLE_STACKS_H
 #define DAEMON_SAMPLE_STACKS_H
 
-#include "daemon/sample/count.h"
+#include "daemon/model/ranges.h"
+#include "daemon/sample/sample.h"
+
+/* All that these point to is borrowed. */
+struct op_stacks_options {
+    const struct op_ranges *ranges;
+    struct op_mapping *truncated; /* for the marker that ends an incomplete stack */
+    struct op_loader *loader;
+    struct op_log *log;
+    int root;           /* a descriptor of "/", or -1 */
+    bool live;          /* false for a recording */
+    uint32_t max_depth; /* 0 for the default */
+    /* Gets each sample once, with its frames, which last for the call. */
+    void (*count)(void *context, const struct op_walked_sample *sample);
+    void *context;
+};
 
 struct op_stacks;
 
-struct op_stacks *op_stacks_create(struct op_collector *collector);
-/* Drops every reference to tasks, spaces and images, before the loader stops. Takes NULL, and may
- * be called again. */
+struct op_stacks *op_stacks_create(const struct op_stacks_options *options);
+/* Drops every reference into the model, before the loader stops. It takes NULL, and may be called
+ * again. */
 void op_stacks_release(struct op_stacks *stacks);
-/* After the loader has stopped. Takes NULL. */
+/* Call it after the loader has stopped. It takes NULL. */
 void op_stacks_destroy(struct op_stacks *stacks);
 
 /* Has the sample counted, now or later. `leaf` is the sample with its first frame alone. */
-void op_stacks_count(struct op_stacks *stacks, const struct op_walked_sample *leaf,
-                     const struct op_sample *sample);
-/* Called after every drain, and so at least once a second. */
-void op_stacks_tend(struct op_stacks *stacks, uint64_t now);
-/* Counts whatever is still held back, before a dump and at the end. */
-void op_stacks_settle(struct op_stacks *stacks);
+void op_stacks_add(struct op_stacks *stacks, const struct op_walked_sample *leaf,
+                   const struct op_sample *sample, uint64_t now);
+/* Tries the waiting samples again. Call it after every drain, and so at least once a second. */
+void op_stacks_poll(struct op_stacks *stacks, uint64_t now);
+/* Counts all waiting samples. Before a dump it waits a moment for tables, and at the end longer. */
+void op_stacks_flush(struct op_stacks *stacks, uint64_t now, bool at_end);
 
 #endif

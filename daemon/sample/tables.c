@@ -1,16 +1,19 @@
 #include "daemon/sample/tables.h"
 
-#include <poll.h>
 #include <sys/queue.h>
 
 #include "libimage/unwind/table.h"
 #include "libutil/clock.h"
 #include "libutil/queue.h"
 
+/* A table that no sample has used for this long is freed, at a sweep. */
 #define IDLE_TIME (120 * OP_SECOND)
 #define SWEEP_INTERVAL (10 * OP_SECOND)
+/* The pause after an order has failed. It doubles with each failure, up to the idle time. */
 #define FIRST_RETRY OP_SECOND
+/* The memory of all tables. Past it, the least recently used one is freed. */
 #define BYTES_LIMIT ((size_t)128 << 20)
+/* The tables on order. A stack that needs one more is truncated, and a later sample orders it. */
 #define ORDER_LIMIT 256
 #define CACHED_RULES 4096
 #define CACHE_LINE 64
@@ -40,8 +43,8 @@ struct order {
 };
 
 /*
- * The profiled programs have the CPU's caches to themselves between two drains, so a lookup costs
- * what it reads: five lines in a table, or one here.
+ * The profiled programs evict our data from the CPU's caches between two drains, so the cost of a
+ * lookup is the cache lines that it reads: five in a table, but only one in this cache.
  */
 struct cached_rule {
     _Alignas(CACHE_LINE) uint64_t serial;
@@ -143,9 +146,10 @@ enum op_table_status op_unwind_tables_use(struct op_unwind_tables *tables, struc
 {
     struct table *table = (struct table *)image->unwind;
     if (!table) {
-        if (!(table = malloc(sizeof *table)))
+        if (!(table = op_shared_create(sizeof *table, destroy_table)))
             return OP_TABLE_MISSING;
-        *table = (struct table){.shared = {1, destroy_table}, .owner = tables, .user = image->user};
+        table->owner = tables;
+        table->user = image->user;
         image->unwind = &table->shared;
     }
     table->last_use = now;
@@ -186,7 +190,7 @@ static bool make_cache(struct op_unwind_tables *tables)
     return tables->cache;
 }
 
-/* Of one user's tables, or of all if `user` is NULL. Adds their sizes to `bytes`. */
+/* Searches one user's tables, or all if `user` is NULL, and adds their sizes to `bytes`. */
 static struct table *find_oldest(const struct op_unwind_tables *tables, const uint32_t *user,
                                  size_t *bytes)
 {
@@ -213,7 +217,7 @@ static void evict_down_to(struct op_unwind_tables *tables, const uint32_t *user,
     }
 }
 
-/* A user with half of the room displaces only their own tables. */
+/* A user who has half of the memory displaces only their own tables. */
 static void make_room(struct op_unwind_tables *tables, uint32_t user, size_t size)
 {
     if (user != OP_TRUSTED_USER)
@@ -221,7 +225,8 @@ static void make_room(struct op_unwind_tables *tables, uint32_t user, size_t siz
     evict_down_to(tables, NULL, size, BYTES_LIMIT);
 }
 
-/* Such as .NET's precompiled code. It gets an empty table, so that frame pointers are followed. */
+/* A file that is no ELF, such as .NET's precompiled code, gets an empty table, so that the walk
+ * follows frame pointers through it. */
 static bool is_foreign_code(const struct order *order)
 {
     /* The loader's thread says ENOENT for an open file that it has given up on. */
@@ -229,7 +234,7 @@ static bool is_foreign_code(const struct order *order)
            (order->status == -ENOENT && order->file && order->file->is_open);
 }
 
-static void take_in(struct op_unwind_tables *tables, struct order *order, uint64_t now)
+static void install(struct op_unwind_tables *tables, struct order *order, uint64_t now)
 {
     struct table *table = order->table;
     table->ordered = false;
@@ -255,7 +260,7 @@ static void take_in(struct op_unwind_tables *tables, struct order *order, uint64
     order->bytes = NULL;
 }
 
-bool op_unwind_tables_tend(struct op_unwind_tables *tables, uint64_t now)
+bool op_unwind_tables_poll(struct op_unwind_tables *tables, uint64_t now)
 {
     if (now >= tables->next_sweep) {
         tables->next_sweep = now + SWEEP_INTERVAL;
@@ -267,7 +272,7 @@ bool op_unwind_tables_tend(struct op_unwind_tables *tables, uint64_t now)
     }
     bool answered = false;
     for (struct order *order; tables->orders && (order = op_queue_pop(tables->answers, false));) {
-        take_in(tables, order, now);
+        install(tables, order, now);
         destroy_order(order);
         answered = true;
     }
@@ -276,9 +281,5 @@ bool op_unwind_tables_tend(struct op_unwind_tables *tables, uint64_t now)
 
 bool op_unwind_tables_await(struct op_unwind_tables *tables, uint64_t deadline)
 {
-    struct pollfd answers = {.fd = op_queue_fd(tables->answers), .events = POLLIN};
-    while (tables->orders && op_now() < deadline)
-        if (poll(&answers, 1, op_milliseconds_until(deadline)) > 0)
-            return true;
-    return false;
+    return tables->orders && op_now() < deadline && op_queue_await(tables->answers, deadline);
 }

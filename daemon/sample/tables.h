@@ -12,7 +12,7 @@ struct op_unwind_tables;
 
 /* Borrows the loader, which must have stopped before the tables are destroyed. */
 struct op_unwind_tables *op_unwind_tables_create(struct op_loader *loader, struct op_log *log);
-/* After every image is released. Takes NULL. */
+/* Call it after every image is released. It takes NULL. */
 void op_unwind_tables_destroy(struct op_unwind_tables *tables);
 
 enum op_table_status {
@@ -29,10 +29,9 @@ const struct op_unwind_rule *op_unwind_tables_rule(struct op_unwind_tables *tabl
                                                    const struct op_image *image,
                                                    const struct op_unwind_machine *machine,
                                                    uint64_t offset);
-/* Takes in what the loader has answered, and evicts. True if there was an answer. */
-bool op_unwind_tables_tend(struct op_unwind_tables *tables, uint64_t now);
-/* Waits until there is an answer to take in. False if none is owed, or the clock says `deadline`.
- */
+/* Installs the tables that the loader has sent, and evicts idle ones. Returns true if any came. */
+bool op_unwind_tables_poll(struct op_unwind_tables *tables, uint64_t now);
+/* Waits for an answer to poll. Returns false if no table is on order, or `deadline` passes. */
 bool op_unwind_tables_await(struct op_unwind_tables *tables, uint64_t deadline);
 
 #endif

@@ -11,14 +11,17 @@
 #include "libutil/queue.h"
 #include "libutil/table.h"
 
-enum {
-    QUEUE_LIMIT = 32,
-    UNWRITTEN_RANGES_LIMIT = 16 << 20
-};
+/* The jobs that may wait for the disk. Past it, a live recording drops slices and counts them lost.
+ */
+#define QUEUE_LIMIT 32
+/* The bytes of dropped range operations that are kept for a later segment. The log tells of more.
+ */
+#define UNWRITTEN_RANGES_LIMIT (16 << 20)
+/* How often the open segment is synced, and old ones are deleted. */
 #define UPKEEP_INTERVAL (30 * OP_SECOND)
 
 struct op_writer {
-    const struct op_collector_options *options;
+    const struct op_writer_options *options;
     struct op_queue *queue;
     pthread_t thread;
 
@@ -27,6 +30,7 @@ struct op_writer {
     int failure; /* of the newest segment */
     struct op_error error;
 
+    /* Other threads read these. No segment up to the number `broken` can be continued. */
     _Atomic uint32_t newest, broken;
     _Atomic uint64_t newest_size;
     _Atomic uint64_t lost; /* samples, since the log last said that all is well */
@@ -43,7 +47,7 @@ static void mark_broken(struct op_writer *writer, uint32_t segment)
         continue;
 }
 
-/* Samples can be spared. Without a removal, though, a reader would give later ones a wrong name. */
+/* Range operations are kept, because a lost removal would give later samples a wrong name. */
 static void keep_ranges(struct op_writer *writer, const struct op_buffer *frames)
 {
     struct op_buffer *kept = &writer->unwritten_ranges;
@@ -106,7 +110,8 @@ static void note_result(struct op_writer *writer, uint32_t number, int status)
     }
     if (number != writer->newest)
         return;
-    /* The log is on the same disk, so this may be all that it gets to tell. */
+    /* The log is on the same disk, and may have lost the first message, so this repeats the cause.
+     */
     if (writer->failure && !status)
         op_log(writer->options->log,
                "samples are written again; about %" PRIu64 " were lost to: %s",
@@ -117,7 +122,7 @@ static void note_result(struct op_writer *writer, uint32_t number, int status)
 /* The folder is opened anew: the one that has our segment may be a saved profile by now. */
 static void prune(struct op_writer *writer)
 {
-    const struct op_collector_options *options = writer->options;
+    const struct op_writer_options *options = writer->options;
     writer->unpruned_bytes = 0;
     if (!options->max_size && !options->max_age)
         return;
@@ -162,8 +167,8 @@ static void close_broken_before(struct op_writer *writer, uint32_t number)
     for (struct op_table_entry *entry; (entry = op_table_next(&writer->open, &position));) {
         uint32_t older = (uint32_t)entry->a;
         if (older < number && op_writer_has_broken(writer, older)) {
-            op_segment_close(take_segment(writer, older), NULL);
-            position = 0;
+            op_segment_close((struct op_segment *)(uintptr_t)entry->value, NULL);
+            op_table_remove_current(&writer->open, &position);
         }
     }
 }
@@ -187,9 +192,8 @@ static void carry_out(struct op_writer *writer, struct op_write *write)
         prune(writer);
     if (upkeep)
         writer->next_upkeep = now + UPKEEP_INTERVAL;
-    op_complete(write->synced, !op_writer_has_broken(writer, write->segment) ? 0
-                               : writer->failure                             ? writer->failure
-                                                                             : -EIO);
+    int failure = writer->failure ? writer->failure : -EIO;
+    op_complete(write->synced, op_writer_has_broken(writer, write->segment) ? failure : 0);
 }
 
 static void *run(void *context)
@@ -206,15 +210,15 @@ static void *run(void *context)
 static void destroy(struct op_writer *writer)
 {
     size_t position = 0;
-    for (struct op_table_entry *entry; (entry = op_table_next(&writer->open, &position));)
-        op_segment_close((struct op_segment *)(uintptr_t)entry->value, NULL);
+    for (struct op_segment *segment; (segment = op_table_next_pointer(&writer->open, &position));)
+        op_segment_close(segment, NULL);
     op_table_free(&writer->open);
     op_queue_destroy(writer->queue);
     op_buffer_free(&writer->unwritten_ranges);
     free(writer);
 }
 
-int op_writer_start(const struct op_collector_options *options, struct op_writer **result,
+int op_writer_start(const struct op_writer_options *options, struct op_writer **result,
                     struct op_error *error)
 {
     struct op_writer *writer = calloc(1, sizeof *writer);

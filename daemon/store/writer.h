@@ -1,21 +1,33 @@
 /*
  * The thread that compresses frames and writes segments. Segments are known by a rising number that
- * the collector chooses. An old one stays open beside the new one until its last names have come.
+ * the store chooses. An old one stays open beside the new one until its last names have come.
  */
 #ifndef DAEMON_STORE_WRITER_H
 #define DAEMON_STORE_WRITER_H
 
-#include "daemon/collector.h"
+#include "daemon/model/inbox.h"
+#include "libsession/format/model.h"
+#include "libutil/error.h"
+#include "libutil/log.h"
+
+struct op_writer_options {
+    /* Opens the folder for the next segment, and creates it if need be. Returns a new descriptor
+     * or a negative errno. It is called on the writer's thread. */
+    int (*open_folder)(void *context);
+    void *folder_context;
+    uint64_t max_size, max_age; /* retention; 0 for no limit */
+    struct op_log *log;
+};
 
 struct op_writer;
 
-/* What some frames account for. */
+/* The samples and counters that some frames hold, to be accounted for if those are lost. */
 struct op_account {
     uint64_t samples;
     uint64_t counters[OP_COUNTER_COUNT];
 };
 
-/* Carried out in this order; each part is optional. */
+/* A job for the writer: append the frames, close the segment, report. Each part is optional. */
 struct op_write {
     uint32_t segment;
     struct op_buffer frames;
@@ -25,7 +37,7 @@ struct op_write {
 };
 
 /* Creates segment 1 before it returns. Borrows the options. */
-int op_writer_start(const struct op_collector_options *options, struct op_writer **result,
+int op_writer_start(const struct op_writer_options *options, struct op_writer **result,
                     struct op_error *error);
 /* Finishes what is queued. Returns 0, or the failure that kept the newest segment from the disk. */
 int op_writer_stop(struct op_writer *writer, struct op_error *error);

@@ -7,7 +7,6 @@
 #include <linux/perf_event.h>
 
 #include "daemon/sample/stacks.h"
-#include "daemon/state.h"
 #include "libimage/unwind/registers.h"
 #include "libimage/unwind/table.h"
 #include "libutil/clock.h"
@@ -27,8 +26,8 @@ enum {
 #define KERNEL UINT64_C(0xffffffff81000000)
 
 struct world {
-    struct op_record_source source;
-    struct op_collector collector;
+    uint64_t now;
+    struct op_ranges ranges;
     struct op_process process;
     struct op_task task;
     struct op_file file;
@@ -40,12 +39,12 @@ struct world {
     void *order;
     unsigned orders, counted;
     struct op_walked_sample last;
+    size_t frame_count, kernel_frame_count; /* without a marker */
     uint64_t frames[DEPTH];
 };
 
-/* The linker sends these two calls here. */
+/* The linker sends this call here. */
 __typeof__(op_loader_order_unwind) __wrap_op_loader_order_unwind;
-__typeof__(op_count_sample) __wrap_op_count_sample;
 
 int __wrap_op_loader_order_unwind(struct op_loader *loader, struct op_file *file,
                                   op_unwind_receiver *receive, void *context)
@@ -59,11 +58,21 @@ int __wrap_op_loader_order_unwind(struct op_loader *loader, struct op_file *file
     return 0;
 }
 
-void __wrap_op_count_sample(struct op_collector *collector, const struct op_walked_sample *sample)
+static void count_sample(void *context, const struct op_walked_sample *sample)
 {
-    struct world *world = (struct world *)collector->loader;
-    assert_true(sample->frame_count <= DEPTH);
-    memcpy(world->frames, sample->frames, sample->frame_count * sizeof *sample->frames);
+    struct world *world = context;
+    assert_int_equal(sample->frames[sample->frame_count - 1].kind == OP_KIND_MARKER,
+                     sample->truncated);
+    world->frame_count = sample->frame_count - sample->truncated;
+    assert_true(world->frame_count <= DEPTH);
+    world->kernel_frame_count = 0;
+    for (size_t i = 0; i < world->frame_count; i++) {
+        const struct op_sample_frame *frame = &sample->frames[i];
+        world->frames[i] = frame->address;
+        world->kernel_frame_count += frame->in_kernel;
+        if (frame->mapping)
+            assert_int_equal(frame->kind == OP_KIND_GENERATED, frame->mapping->start == GENERATED);
+    }
     world->last = *sample;
     world->counted++;
 }
@@ -72,11 +81,7 @@ static int create_world(void **state)
 {
     struct world *world = *state = calloc(1, sizeof *world);
     assert_non_null(world);
-    world->source.live = true;
-    world->collector =
-        (struct op_collector){.options = {.source = &world->source, .root = -1, .max_depth = DEPTH},
-                              .now = OP_SECOND,
-                              .loader = (struct op_loader *)world};
+    world->now = OP_SECOND;
     world->task = (struct op_task){.shared.references = 1, .process = &world->process};
     world->file.references = 1;
     for (size_t i = 0; i < OP_COUNT_OF(world->images); i++) {
@@ -88,7 +93,14 @@ static int create_world(void **state)
             (struct op_mapping){.shared.references = 1, .image = &world->images[i], .start = start};
         op_range_map_put(&world->process.space.mappings, start, start + SIZE, &world->mappings[i]);
     }
-    world->stacks = op_stacks_create(&world->collector);
+    world->stacks =
+        op_stacks_create(&(struct op_stacks_options){.ranges = &world->ranges,
+                                                     .loader = (struct op_loader *)world,
+                                                     .root = -1,
+                                                     .live = true,
+                                                     .max_depth = DEPTH,
+                                                     .count = count_sample,
+                                                     .context = world});
     return world->stacks ? 0 : -1;
 }
 
@@ -112,7 +124,7 @@ static int destroy_world(void **state)
 
 static void pass(struct world *world, uint64_t time)
 {
-    op_stacks_tend(world->stacks, world->collector.now += time);
+    op_stacks_poll(world->stacks, world->now += time);
 }
 
 static struct op_buffer make_table(int32_t frame_size)
@@ -140,13 +152,13 @@ static void answer(struct world *world, int status)
 
 static void take(struct world *world, const struct op_sample *sample)
 {
+    struct op_sample_frame frame = {.address = sample->ip, .in_kernel = sample->in_kernel};
     struct op_walked_sample leaf = {.task = &world->task,
                                     .space = &world->process.space,
-                                    .time = world->collector.now,
-                                    .frames = &sample->ip,
-                                    .frame_count = 1,
-                                    .kernel_frame_count = sample->in_kernel};
-    op_stacks_count(world->stacks, &leaf, sample);
+                                    .time = world->now,
+                                    .frames = &frame,
+                                    .frame_count = 1};
+    op_stacks_add(world->stacks, &leaf, sample, world->now);
 }
 
 #define WORDS(...) (const uint64_t[]){__VA_ARGS__}, OP_COUNT_OF(((const uint64_t[]){__VA_ARGS__}))
@@ -182,7 +194,7 @@ enum {
 static void assert_last(const struct world *world, int cause, const uint64_t *frames, size_t count)
 {
     assert_int_equal(world->last.truncated ? (int)world->last.cause : WHOLE, cause);
-    assert_int_equal(world->last.frame_count, count);
+    assert_int_equal(world->frame_count, count);
     assert_memory_equal(world->frames, frames, count * sizeof *frames);
 }
 
@@ -231,7 +243,7 @@ static void a_table_that_never_comes_loses_no_sample(void **state)
     assert_last(world, OP_COUNTER_CUT_NO_TABLE, WORDS(PROGRAM + 1));
 
     take_stack(world, WORDS(PROGRAM + 1, PROGRAM + ROOT));
-    op_stacks_settle(world->stacks);
+    op_stacks_flush(world->stacks, world->now, false);
     assert_int_equal(world->counted, SAMPLES + 1);
     assert_int_equal(world->orders, 1);
     take_stack(world, WORDS(PROGRAM + 1, PROGRAM + ROOT)); /* still parked at the end */
@@ -313,7 +325,7 @@ static void chains_end_in_a_mark_where_they_cannot_be_whole(void **state)
     const uint64_t kernel = PERF_CONTEXT_KERNEL, user = PERF_CONTEXT_USER;
     take_chain(world, WORDS(kernel, KERNEL, KERNEL + 9, user, LIBRARY, PROGRAM + SIZE));
     assert_last(world, WHOLE, WORDS(KERNEL, KERNEL + 8, LIBRARY, PROGRAM + SIZE - 1));
-    assert_int_equal(world->last.kernel_frame_count, 2);
+    assert_int_equal(world->kernel_frame_count, 2);
     take_chain(world, WORDS(kernel, KERNEL, KERNEL + 9));
     assert_last(world, WHOLE, WORDS(KERNEL, KERNEL + 8));
     take_chain(world, WORDS(user, LIBRARY, PROGRAM + 9, 12345, PROGRAM + 9));

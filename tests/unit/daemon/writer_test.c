@@ -45,7 +45,7 @@ static void a_segment_whose_close_was_dropped_is_closed_with_the_next(void **sta
     sem_init(&disk.entered, 0, 0);
     sem_init(&disk.released, 0, 0);
     sem_init(&disk.synced, 0, 0);
-    struct op_collector_options options = {.open_folder = open_slowly, .folder_context = &disk};
+    struct op_writer_options options = {.open_folder = open_slowly, .folder_context = &disk};
     struct op_writer *writer;
     struct op_error error;
     assert_int_equal(op_writer_start(&options, &writer, &error), 0);

@@ -1,0 +1,218 @@
+#include "daemon/store/store.h"
+
+#include "client/opprobe/opprobe.h"
+#include "libutil/clock.h"
+
+/* A new segment begins when the file or the encoder's tables reach this size, or at this age. */
+#define SEGMENT_BYTES (16 << 20)
+#define TABLE_BYTES (16 << 20)
+#define SEGMENT_TIME (900 * OP_SECOND)
+/* It also begins at this fraction of --max-size or --max-age, so that deleting one loses little. */
+#define SEGMENTS_IN_RETENTION 8
+/* A slice ends early when this much waits in the encoder. */
+#define PENDING_BYTES (2 << 20)
+/* See op_store_add_location(). The number is a little below where the encoder's tables next grow.
+ */
+#define USUAL_LOCATIONS 80000
+#define SHORTEST_USUAL_SEGMENT (30 * OP_SECOND)
+/* A segment has one offset to the wall clock, so a larger change of it begins a new segment. */
+#define CLOCK_STEP (OP_SECOND / 2)
+
+static int64_t wall_offset(const struct op_store *store)
+{
+    if (!store->options.live)
+        return store->options.wall_offset;
+    return (int64_t)(op_clock_read(CLOCK_REALTIME) - op_now());
+}
+
+/* Slices end on the wall clock's seconds, so that those of several hosts line up. */
+static void begin_slice(struct op_store *store, uint64_t now)
+{
+    store->slice_start = now;
+    store->slice_end = now + OP_SECOND - (now + (uint64_t)store->wall_offset) % OP_SECOND;
+}
+
+/* Samples that the writer had to drop turn from counted to lost. Its counters are stored again. */
+static void take_back_unwritten(struct op_store *store, struct op_buffer *ranges)
+{
+    struct op_account unwritten = op_writer_take_unwritten(store->options.writer, ranges);
+    store->total.samples -= unwritten.samples;
+    op_store_add_counter(store, OP_COUNTER_LOST_WRITE, unwritten.samples);
+    for (size_t i = 0; i < OP_COUNTER_COUNT; i++)
+        store->slice.counters[i] += unwritten.counters[i];
+}
+
+static void send_counts(struct op_store *store, uint64_t end, bool wait)
+{
+    struct op_buffer ranges;
+    take_back_unwritten(store, &ranges);
+    struct op_write write = {.segment = store->segment, .account = store->slice};
+    store->slice = (struct op_account){0};
+    for (size_t i = 0; store->encoder && i < OP_COUNTER_COUNT; i++)
+        op_encoder_add_counter(store->encoder, (enum op_counter)i, write.account.counters[i]);
+    if (!store->encoder ||
+        op_encoder_end_slice(store->encoder, store->slice_start, end, &write.frames))
+        write.frames.failed = true;
+    if (ranges.size)
+        op_buffer_put(&write.frames, ranges.data, ranges.size);
+    op_buffer_free(&ranges);
+    if (write.frames.size || write.frames.failed)
+        op_writer_send(store->options.writer, &write, wait);
+}
+
+static void begin_segment(struct op_store *store, uint64_t now)
+{
+    op_encoder_destroy(store->encoder);
+    store->segment++;
+    store->segment_start = now;
+    store->wall_offset = wall_offset(store);
+    store->encoder = op_encoder_create(store->options.run, store->wall_offset);
+    store->has_failed = !store->encoder;
+    store->locations = 0;
+    store->ends_early = false;
+    begin_slice(store, now);
+    send_counts(store, now, !store->options.live);
+}
+
+int op_store_start(struct op_store *store, const struct op_store_options *options, uint64_t now)
+{
+    *store = (struct op_store){.options = *options};
+    begin_segment(store, now);
+    return store->encoder ? 0 : -ENOMEM;
+}
+
+static void drop_order(struct op_store *store)
+{
+    op_names_order_free(&store->order);
+    for (size_t i = 0; i < store->ordered.count; i++)
+        op_shared_release(store->ordered.items[i]);
+    OP_ARRAY_FREE(&store->ordered);
+}
+
+void op_store_free(struct op_store *store)
+{
+    drop_order(store);
+    op_encoder_destroy(store->encoder);
+    store->encoder = NULL;
+}
+
+static bool clock_was_stepped(const struct op_store *store)
+{
+    int64_t step = wall_offset(store) - store->wall_offset;
+    if ((uint64_t)llabs(step) <= CLOCK_STEP)
+        return false;
+    op_log(store->options.writing->log,
+           "the clock was stepped by %+.1f s, or the machine has slept", (double)step / OP_SECOND);
+    return true;
+}
+
+static bool segment_is_over(const struct op_store *store, uint64_t now)
+{
+    const struct op_writer_options *writing = store->options.writing;
+    struct op_writer *writer = store->options.writer;
+    uint64_t size_limit = SEGMENT_BYTES, time_limit = SEGMENT_TIME;
+    if (writing->max_size)
+        size_limit = OP_MIN(size_limit, writing->max_size / SEGMENTS_IN_RETENTION);
+    if (writing->max_age)
+        time_limit = OP_MIN(time_limit, writing->max_age / SEGMENTS_IN_RETENTION);
+    return clock_was_stepped(store) || store->has_failed || store->ends_early ||
+           op_writer_has_broken(writer, store->segment) ||
+           op_writer_segment_size(writer, store->segment) > size_limit ||
+           now - store->segment_start > time_limit ||
+           op_encoder_table_bytes(store->encoder) > TABLE_BYTES;
+}
+
+struct write_after_names {
+    struct op_writer *writer;
+    struct op_write write;
+};
+
+/* Runs on the loader's thread. */
+static void write_names(void *context, struct op_buffer frames)
+{
+    struct write_after_names *after = context;
+    after->write.frames = frames;
+    op_writer_send(after->writer, &after->write, true);
+    free(after);
+}
+
+/* A segment is closed, and a dump confirmed, only after the names, so `write` travels with them. */
+static void order_names(struct op_store *store, struct op_write write, bool wait)
+{
+    struct write_after_names *after = malloc(sizeof *after);
+    if (after)
+        *after = (struct write_after_names){store->options.writer, write};
+    store->order.segment = store->segment;
+    store->order.receive = write_names;
+    store->order.context = after;
+    int status =
+        after ? op_loader_order_names(store->options.loader, &store->order, wait) : -ENOMEM;
+    if (status)
+        free(after);
+    if (status && !write.close) { /* the order is tried again after the next slice */
+        op_complete(write.synced, status);
+        return;
+    }
+    if (status) {
+        op_log(store->options.writing->log,
+               "the loader does not keep up; some functions go unnamed");
+        op_writer_send(store->options.writer, &write, wait);
+    }
+    drop_order(store);
+}
+
+void op_store_end_slice(struct op_store *store, uint64_t now, enum op_slice_ending ending,
+                        struct op_completion written)
+{
+    bool wait = ending == OP_END_RECORDING || !store->options.live;
+    now = OP_MAX(now, store->slice_start);
+    OP_PROBE(oprofiled, flush, store->slice.samples, store->segment);
+    send_counts(store, OP_MIN(now, store->slice_end), wait);
+
+    bool closing = ending != OP_END_SLICE || segment_is_over(store, now);
+    if (store->order.wanted.count || closing || written.done)
+        order_names(
+            store,
+            (struct op_write){.segment = store->segment, .close = closing, .synced = written},
+            wait);
+    if (ending == OP_END_RECORDING)
+        op_store_free(store);
+    else if (closing)
+        begin_segment(store, now);
+    else
+        begin_slice(store, now);
+}
+
+bool op_store_is_full(const struct op_store *store)
+{
+    return store->encoder &&
+           (store->ends_early || op_encoder_pending_bytes(store->encoder) > PENDING_BYTES ||
+            op_encoder_table_bytes(store->encoder) > TABLE_BYTES);
+}
+
+void op_store_add_counter(struct op_store *store, enum op_counter counter, uint64_t amount)
+{
+    store->slice.counters[counter] += amount;
+    store->total.counters[counter] += amount;
+}
+
+bool op_store_add_sample(struct op_store *store, const struct op_encoder_sample *sample)
+{
+    if (!sample->stack || op_encoder_sample(store->encoder, sample)) {
+        op_store_add_counter(store, OP_COUNTER_LOST_MEMORY, 1);
+        return false;
+    }
+    store->slice.samples++;
+    store->total.samples++;
+    return true;
+}
+
+/*
+ * Each short process brings addresses that are never seen again. Once they fill the tables, a new
+ * segment is cheaper than larger tables, unless the tables fill quickly or hold stacks.
+ */
+void op_store_add_location(struct op_store *store)
+{
+    if (++store->locations == USUAL_LOCATIONS && !store->options.run->has_stacks)
+        store->ends_early = store->slice_start - store->segment_start > SHORTEST_USUAL_SEGMENT;
+}
