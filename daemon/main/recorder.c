@@ -157,7 +157,9 @@ static int open_pipe(struct op_recorder *recorder, struct op_error *error)
         .boot_id = recorder->machine.boot_id,
         .reset_mappings = recorder->options.flags->reset_mappings,
         .log = recorder->journal.log,
-        .handler = {recorder, take_range, submit_ranges, take_control, count_live_ranges}};
+        .ranges = {recorder, .put = take_range, .flush = submit_ranges},
+        .control = take_control,
+        .live_ranges = count_live_ranges};
     recorder->batcher.inbox = op_collector_inbox(recorder->collector);
     return op_ipc_start(&options, &recorder->ipc, error);
 }

@@ -1,15 +1,29 @@
-/* The core text: where it lies in this boot, and what its functions are called. */
 #include "daemon/feeds/kernel/kernel.h"
 
 #include <elf.h>
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "daemon/feeds/kernel/kernel_private.h"
+#include "daemon/feeds/batcher.h"
+#include "daemon/feeds/kernel/module_watch.h"
 #include "libkernel/perf/support.h"
 #include "libutil/clock.h"
 #include "libutil/cursor.h"
 #include "libutil/io.h"
+
+struct op_kernel {
+    int root;
+    struct op_kernel_text text;
+    struct op_kallsyms *kallsyms; /* NULL if it is hidden */
+    struct op_elf *vmlinux;       /* NULL unless it has the names */
+    char *vmlinux_path;
+    char build_id[129];
+
+    bool has_modules;
+    struct op_module_history history; /* as of the reading of kallsyms, until the watch takes it */
+    struct op_module_watch *watch;
+    struct op_batcher batcher;
+};
 
 static void read_build_id(struct op_kernel *kernel)
 {
@@ -34,13 +48,13 @@ static void read_build_id(struct op_kernel *kernel)
     op_buffer_free(&notes);
 }
 
-/* The modules are listed first, so that each of them is in the table or has left since. */
+/* The modules are listed first, so that each of them is in kallsyms or has been unloaded since. */
 static int read_kallsyms(struct op_kernel *kernel)
 {
     struct op_module_list modules = {0};
     uint64_t time = op_now();
     kernel->has_modules = op_modules_read(kernel->root, &modules) != -ENOENT;
-    int status = op_module_history_look(&kernel->history, &modules, time);
+    int status = op_module_history_update(&kernel->history, &modules, time);
     OP_ARRAY_FREE(&modules);
     if (status)
         return status;
@@ -55,7 +69,8 @@ static int read_kallsyms(struct op_kernel *kernel)
     return status;
 }
 
-/* The core text by link-time addresses. A stripped file has it at the head of its code. */
+/* Finds the core text by link-time addresses. For a stripped file it returns false, and sets
+ * `*start` to where its code begins. */
 static bool find_linked_text(struct op_elf *elf, uint64_t *start, uint64_t *end)
 {
     struct op_elf_symbol first, last;
@@ -130,7 +145,7 @@ static void apply_range(struct op_kernel *kernel, const struct op_kernel_options
     text->end = end;
 }
 
-static void explain_namelessness(const struct op_kernel_options *options, int status)
+static void explain_missing_names(const struct op_kernel_options *options, int status)
 {
     struct op_perf_support support;
     bool has_kernel_samples =
@@ -163,7 +178,7 @@ static int locate_text(struct op_kernel *kernel, const struct op_kernel_options 
     if (has_range)
         apply_range(kernel, options);
     else if (kallsyms_status)
-        explain_namelessness(options, kallsyms_status);
+        explain_missing_names(options, kallsyms_status);
     return 0;
 }
 
@@ -227,4 +242,79 @@ int op_kernel_function_at(struct op_kernel *kernel, uint64_t address,
     function->start = OP_MAX(function->start, text->start);
     function->end = OP_MIN(function->end, text->end);
     return 0;
+}
+
+/* Without memory a range is left out, and its samples stay unknown. */
+static void put_range(void *batcher, const struct op_range_op *op)
+{
+    op_batcher_put(batcher, op);
+}
+
+static void flush_ranges(void *batcher)
+{
+    op_batcher_flush(batcher);
+}
+
+static void put_generated_code(struct op_kernel *kernel)
+{
+    struct op_ksymbol symbol;
+    for (size_t position = 0; op_kallsyms_next(kernel->kallsyms, &position, &symbol);) {
+        if (symbol.kind != OP_KSYMBOL_BPF && symbol.kind != OP_KSYMBOL_GENERATED)
+            continue;
+        const char *image = symbol.kind == OP_KSYMBOL_BPF ? "[bpf]" : "[kernel-generated]";
+        struct op_range_op op = {
+            .verb = OP_RANGE_ADD,
+            .scope = OP_SCOPE_KERNEL,
+            .on_demand = true,
+            .start = symbol.start,
+            .end = symbol.end,
+            .label = {.name = symbol.name, .image = image, .flags = OP_RANGE_EXACT},
+        };
+        put_range(&kernel->batcher, &op);
+    }
+}
+
+static void on_miss(void *context, uint32_t pid, uint64_t address, uint64_t time)
+{
+    const struct op_kernel *kernel = context;
+    (void)address, (void)time;
+    if (!pid && kernel->watch)
+        op_module_watch_hint(kernel->watch);
+}
+
+int op_kernel_watch(struct op_kernel *kernel, struct op_inbox *inbox,
+                    struct op_observers *observers, struct op_error *error)
+{
+    if (!kernel || !kernel->kallsyms)
+        return 0;
+    /* The collector does not empty its inbox yet, so several batches could wait for ever. */
+    kernel->batcher = (struct op_batcher){.inbox = inbox, .single_batch = true};
+    struct op_range_sink sink = {&kernel->batcher, .put = put_range, .flush = flush_ranges};
+    op_module_history_emit(&kernel->history, kernel->kallsyms, SIZE_MAX, &sink);
+    put_generated_code(kernel);
+    op_batcher_flush(&kernel->batcher);
+    kernel->batcher.single_batch = false;
+    op_kallsyms_keep_core(kernel->kallsyms);
+    if (!kernel->has_modules)
+        return 0;
+
+    int status = op_module_watch_start(kernel->root, &kernel->history, &sink, &kernel->watch);
+    if (status)
+        return op_fail(error, status, "cannot start the thread that follows modules: %m");
+    struct op_observer observer = {.context = kernel, .miss = on_miss};
+    return op_observers_add(observers, &observer) ? op_fail_memory(error) : 0;
+}
+
+void op_kernel_catch_up(struct op_kernel *kernel)
+{
+    if (kernel && kernel->watch)
+        op_module_watch_catch_up(kernel->watch);
+}
+
+void op_kernel_unwatch(struct op_kernel *kernel)
+{
+    if (!kernel)
+        return;
+    op_module_watch_stop(kernel->watch);
+    kernel->watch = NULL;
 }

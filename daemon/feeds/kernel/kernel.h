@@ -16,12 +16,12 @@ struct op_kernel_options {
     struct op_log *notices;
 };
 
-/* Succeeds with `*result` NULL where there are no names to be had, having said why if unasked. */
+/* If the kernel has no names, it succeeds with `*result` NULL, and a notice says why. */
 int op_kernel_open(const struct op_kernel_options *options, struct op_kernel **result,
                    struct op_error *error);
 /* Stops the watch. Call it after the collector's run and before its destruction. Takes NULL. */
 void op_kernel_unwatch(struct op_kernel *kernel);
-/* After the collector's destruction. Takes NULL. */
+/* Call it after the collector's destruction. Takes NULL. */
 void op_kernel_close(struct op_kernel *kernel);
 
 const struct op_kernel_text *op_kernel_text(const struct op_kernel *kernel);

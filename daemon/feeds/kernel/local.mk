@@ -1,6 +1,5 @@
 daemon_libcollector_la_SOURCES += \
-	daemon/feeds/kernel/kernel.c daemon/feeds/kernel/kernel.h daemon/feeds/kernel/kernel_private.h \
-	daemon/feeds/kernel/kernel_ranges.c \
+	daemon/feeds/kernel/kernel.c daemon/feeds/kernel/kernel.h \
 	daemon/feeds/kernel/module_history.c daemon/feeds/kernel/module_history.h \
 	daemon/feeds/kernel/module_watch.c daemon/feeds/kernel/module_watch.h
 

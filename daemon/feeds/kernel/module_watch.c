@@ -1,7 +1,7 @@
 /*
- * The kernel sends no perf record for a module. A look at /proc/modules is cheap, and is taken at
- * each uevent, each second, and soon after a miss. Reading kallsyms is not, so that is done only
- * for a new module and within an allowance, and the looks go on while it lasts.
+ * The kernel sends no perf record for a module. Reading /proc/modules is cheap, so it is polled at
+ * each uevent, each second, and soon after a miss. Reading kallsyms is slow, so that is done only
+ * for a new module and at a limited rate, and the polls go on meanwhile.
  */
 #include "daemon/feeds/kernel/module_watch.h"
 
@@ -15,10 +15,12 @@
 #include "libutil/io.h"
 #include "libutil/queue.h"
 
-#define LOOK_INTERVAL OP_SECOND
+#define POLL_INTERVAL OP_SECOND
+/* The uevent of an unloading comes just before the module is gone, so polls are then frequent. */
 #define UNLOADING_INTERVAL (5 * OP_MILLISECOND)
-#define UNLOADING_PATIENCE (500 * OP_MILLISECOND)
+#define UNLOADING_TIME (500 * OP_MILLISECOND)
 #define HINT_INTERVAL (200 * OP_MILLISECOND)
+/* After READ_BURST reads of kallsyms, there is one in each READ_INTERVAL, and names come later. */
 #define READ_INTERVAL (2 * OP_SECOND)
 #define READ_BURST 16
 
@@ -29,39 +31,37 @@ struct op_module_watch {
     uint64_t next_hint;
 
     pthread_mutex_t lock; /* guards the rest */
-    struct op_range_outlet outlet;
+    struct op_range_sink sink;
     struct op_module_history history;
     struct op_module_list modules;
-    uint64_t last_try, last_uevent;
+    uint64_t last_poll, last_uevent;
     uint64_t reads_paid_until; /* each read of kallsyms moves it on by READ_INTERVAL */
 };
 
-static void look(struct op_module_watch *watch)
+static void poll_modules(struct op_module_watch *watch)
 {
     if (op_uevent_drain(watch->uevent_fd, "/module/"))
         watch->last_uevent = op_now();
-    watch->last_try = op_now();
+    watch->last_poll = op_now();
     if (!op_modules_read(watch->root, &watch->modules))
-        op_module_history_look(&watch->history, &watch->modules, watch->last_try);
+        op_module_history_update(&watch->history, &watch->modules, watch->last_poll);
 }
 
-/* The uevent of an unloading comes just before the module is gone. */
-static uint64_t next_look(const struct op_module_watch *watch)
+static uint64_t next_poll(const struct op_module_watch *watch)
 {
-    uint64_t last = watch->last_try;
-    for (size_t i = 0; last < watch->last_uevent + UNLOADING_PATIENCE && i < watch->modules.count;
-         i++)
+    uint64_t last = watch->last_poll;
+    for (size_t i = 0; last < watch->last_uevent + UNLOADING_TIME && i < watch->modules.count; i++)
         if (watch->modules.items[i].state == OP_MODULE_UNLOADING)
             return last + UNLOADING_INTERVAL;
-    return last + LOOK_INTERVAL;
+    return last + POLL_INTERVAL;
 }
 
-static void look_if_due(void *context)
+static void poll_if_due(void *context)
 {
     struct op_module_watch *watch = context;
     struct pollfd uevents = {.fd = watch->uevent_fd, .events = POLLIN};
-    if (op_now() >= next_look(watch) || poll(&uevents, 1, 0) > 0)
-        look(watch);
+    if (op_now() >= next_poll(watch) || poll(&uevents, 1, 0) > 0)
+        poll_modules(watch);
 }
 
 static bool may_read_names(struct op_module_watch *watch)
@@ -77,17 +77,17 @@ static bool may_read_names(struct op_module_watch *watch)
 static uint64_t update(struct op_module_watch *watch, bool urgent)
 {
     pthread_mutex_lock(&watch->lock);
-    look(watch);
+    poll_modules(watch);
     struct op_kallsyms *names = NULL;
-    size_t named = watch->history.stays.count;
+    size_t named = watch->history.loads.count;
     if (op_module_history_needs_names(&watch->history) && (urgent || may_read_names(watch))) {
-        struct op_kallsyms_options options = {watch->root, OP_KSYMBOL_MODULE, look_if_due, watch};
+        struct op_kallsyms_options options = {watch->root, OP_KSYMBOL_MODULE, poll_if_due, watch};
         op_kallsyms_load(&options, &names);
     }
-    op_module_history_emit(&watch->history, names, named, watch->outlet.add, watch->outlet.context);
-    watch->outlet.flush(watch->outlet.context);
-    bool overtaken = names && op_module_history_needs_names(&watch->history);
-    uint64_t next = overtaken ? 0 : next_look(watch);
+    op_module_history_emit(&watch->history, names, named, &watch->sink);
+    watch->sink.flush(watch->sink.context);
+    bool loaded_meanwhile = names && op_module_history_needs_names(&watch->history);
+    uint64_t next = loaded_meanwhile ? 0 : next_poll(watch);
     op_kallsyms_destroy(names);
     pthread_mutex_unlock(&watch->lock);
     return next;
@@ -98,9 +98,9 @@ static void *run(void *context)
     struct op_module_watch *watch = context;
     while (!watch->stopping) {
         uint64_t next = update(watch, false);
-        struct pollfd news[] = {{watch->wake_fd, POLLIN, 0}, {watch->uevent_fd, POLLIN, 0}};
+        struct pollfd waits[] = {{watch->wake_fd, POLLIN, 0}, {watch->uevent_fd, POLLIN, 0}};
         eventfd_t count;
-        if (poll(news, OP_COUNT_OF(news), op_milliseconds_until(next)) > 0)
+        if (poll(waits, OP_COUNT_OF(waits), op_milliseconds_until(next)) > 0)
             eventfd_read(watch->wake_fd, &count);
     }
     return NULL;
@@ -112,12 +112,11 @@ static void destroy(struct op_module_watch *watch)
     op_close(&watch->uevent_fd);
     op_module_history_free(&watch->history);
     OP_ARRAY_FREE(&watch->modules);
-    pthread_mutex_destroy(&watch->lock);
     free(watch);
 }
 
 int op_module_watch_start(int root, struct op_module_history *history,
-                          const struct op_range_outlet *outlet, struct op_module_watch **result)
+                          const struct op_range_sink *sink, struct op_module_watch **result)
 {
     struct op_module_watch *watch = malloc(sizeof *watch);
     if (!watch)
@@ -125,7 +124,7 @@ int op_module_watch_start(int root, struct op_module_history *history,
     *watch = (struct op_module_watch){.root = root,
                                       .uevent_fd = op_uevent_open(),
                                       .lock = PTHREAD_MUTEX_INITIALIZER,
-                                      .outlet = *outlet,
+                                      .sink = *sink,
                                       .history = *history};
     *history = (struct op_module_history){0};
     watch->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);

@@ -4,23 +4,16 @@
 
 #include "daemon/feeds/kernel/module_history.h"
 
-/* Where the ranges go. `flush` follows each run of them. Calls never overlap. */
-struct op_range_outlet {
-    op_range_sink *add;
-    void (*flush)(void *context);
-    void *context;
-};
-
 struct op_module_watch;
 
-/* Takes over the history, and leaves it empty. Returns 0 or a negative errno. */
+/* Takes over the history, and leaves it empty. Calls of the sink never overlap. 0 or -errno. */
 int op_module_watch_start(int root, struct op_module_history *history,
-                          const struct op_range_outlet *outlet, struct op_module_watch **result);
+                          const struct op_range_sink *sink, struct op_module_watch **result);
 /* Takes NULL. */
 void op_module_watch_stop(struct op_module_watch *watch);
-/* Asks for an early look, and never waits. For one thread. */
+/* Asks for an early poll, and never waits. For one thread. */
 void op_module_watch_hint(struct op_module_watch *watch);
-/* Looks now, and returns once all changes have gone to the outlet. */
+/* Polls now, and returns once all changes have gone to the sink. */
 void op_module_watch_catch_up(struct op_module_watch *watch);
 
 #endif

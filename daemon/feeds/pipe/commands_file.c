@@ -12,25 +12,27 @@
 #include <sys/inotify.h>
 #include <unistd.h>
 
-#include "daemon/feeds/pipe/history.h"
-#include "daemon/feeds/pipe/tail.h"
+#include "daemon/feeds/pipe/replay.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
 
 #define DRAFT_NAME "." OP_COMMANDS_NAME ".new"
-/* An open() that found the old name may take a moment to count as a writer. */
+#define DRAFT_CHUNK_SIZE (256 << 10)
+/* The file is compacted once it has this many lines more than twice the live ranges. The margin
+ * is large because the count of those lags behind in a flood of commands. */
+#define SPARE_LINES 150000
+/* A replaced file is read for at least this long, since an open() of it may be under way. */
 #define RETIREMENT_TIME (5 * OP_SECOND)
+/* The replaced files that are still read. Past it one is closed, and appends to it are lost. */
+#define RETIRED_LIMIT 16
+/* The bytes of lines that wait for room on the disk. Past it they are dropped and that is logged:
+ * they stay in force, but do not outlast a restart. */
+#define UNRECORDED_LIMIT (16 << 20)
+#define UNRECORDED_USUAL (1 << 20) /* a larger buffer is freed after use */
+#define FINGERPRINT_SIZE 256
+#define SMALLEST_PAGE 4096
 
-enum {
-    SPARE_LINES = 150000, /* beyond twice the live ranges, whose count lags in a flood */
-    RETIRED_LIMIT = 16,
-    FINGERPRINT_SIZE = 256,
-    PAGE_GRAIN = 4096,
-    DRAFT_CHUNK_SIZE = 256 << 10,
-    UNRECORDED_LIMIT = 16 << 20,
-    UNRECORDED_USUAL = 1 << 20,
-};
-
+/* A file that a compaction has replaced. */
 struct retired {
     int fd;
     uint64_t offset, last_change;
@@ -38,15 +40,16 @@ struct retired {
 
 struct op_commands_file {
     const struct op_session_dir *dir;
-    struct op_intake *intake;
+    struct op_command_reader *reader;
+    uint64_t (*live_ranges)(void *context);
     int fd, watch_fd, watch;
     int discarded; /* what --reset-mappings has replaced, until the replay */
     bool predates_boot;
     atomic_bool is_behind;
 
-    struct stat seen;
-    uint64_t offset; /* all before it has been applied */
-    /* The bytes that end there: while they stay, a longer file is one that was appended to. */
+    struct stat seen; /* the status when we last read or wrote it */
+    uint64_t offset;  /* all before it has been applied */
+    /* The bytes just before `offset`. If a longer file still has them, it was appended to. */
     char fingerprint[FINGERPRINT_SIZE];
     size_t fingerprint_size;
     bool changed_since_tick;
@@ -57,13 +60,13 @@ struct op_commands_file {
     size_t retired_count;
 };
 
-static int claim(const struct op_commands_file *file, const char *name, int flags)
+static int open_entry(const struct op_commands_file *file, const char *name, int flags)
 {
     return op_entry_claim(file->dir->fd, name, O_RDWR | O_APPEND | flags,
                           op_session_dir_ipc_access(file->dir, 0060));
 }
 
-static void adopt(struct op_commands_file *file, int fd)
+static void switch_to(struct op_commands_file *file, int fd)
 {
     op_close(&file->fd);
     file->fd = fd;
@@ -93,62 +96,55 @@ static bool was_only_appended_to(const struct op_commands_file *file, const stru
            !memcmp(bytes, file->fingerprint, size);
 }
 
-static void apply_line(void *context, const struct op_line *line, uint64_t start, uint64_t end)
+static void apply_line(void *context, const struct op_line *line)
 {
     struct op_commands_file *file = context;
-    (void)start, (void)end;
     file->lines++;
-    op_intake_line(file->intake, line, OP_COMMANDS_NAME, OP_INTAKE_APPLY);
+    op_command_reader_take(file->reader, line, OP_COMMANDS_NAME, false);
 }
 
 static void read_until(struct op_commands_file *file, uint64_t end, enum op_last_line last)
 {
-    op_intake_arrive(file->intake);
-    int status = op_tail_read(file->fd, &file->offset, end, last, apply_line, file);
+    op_command_reader_begin(file->reader);
+    int status = op_read_command_lines(file->fd, &file->offset, end, last, apply_line, file);
     if (status) {
         errno = -status;
-        op_log(file->intake->log, "cannot read %s: %m", OP_COMMANDS_NAME);
+        op_log(file->reader->log, "cannot read %s: %m", OP_COMMANDS_NAME);
     }
     take_fingerprint(file);
 }
 
-static void apply_edited(void *context, const struct op_range_op *op, const struct op_stamp *stamp)
+/* What an earlier run left is stored only if a sample hits it. */
+static void put_on_demand(void *context, const struct op_range_op *op)
 {
-    const struct op_ipc_handler *handler = context;
-    (void)stamp;
-    handler->range(handler->context, op);
-}
-
-static void apply_inherited(void *context, const struct op_range_op *op,
-                            const struct op_stamp *stamp)
-{
+    const struct op_range_sink *sink = context;
     struct op_range_op inherited = *op;
     inherited.on_demand = true;
-    apply_edited(context, &inherited, stamp);
+    sink->put(sink->context, &inherited);
 }
 
-static void read_whole(struct op_commands_file *file, struct op_history *history)
+static void read_whole(struct op_commands_file *file, struct op_replay *replay)
 {
-    history->intake = file->intake;
-    history->fd = file->fd;
-    history->size = (uint64_t)file->seen.st_size;
-    history->report_bad_lines = true;
-    history->context = &file->intake->handler;
-    int status = op_history_fold(history);
+    replay->reader = file->reader;
+    replay->fd = file->fd;
+    replay->size = (uint64_t)file->seen.st_size;
+    replay->report_bad_lines = true;
+    /* The removals are needed after an edit, and after a kill that kept them from the profile. */
+    replay->with_removals = true;
+    int status = op_replay_run(replay);
     if (status) {
         errno = -status;
-        op_log(file->intake->log, "cannot load the mappings in %s: %m", OP_COMMANDS_NAME);
+        op_log(file->reader->log, "cannot load the mappings in %s: %m", OP_COMMANDS_NAME);
     }
-    file->offset = history->consumed;
-    file->lines = history->lines;
+    file->offset = replay->consumed;
+    file->lines = replay->lines;
     file->compacted_lines = 0;
     take_fingerprint(file);
 }
 
-static void copy_line(void *context, const struct op_line *line, uint64_t start, uint64_t end)
+static void copy_line(void *context, const struct op_line *line)
 {
-    (void)start, (void)end;
-    op_intake_line(context, line, OP_COMMANDS_NAME, OP_INTAKE_APPLY_AND_RECORD);
+    op_command_reader_take(context, line, OP_COMMANDS_NAME, true);
 }
 
 static void read_retired(struct op_commands_file *file, struct retired *old, enum op_last_line last)
@@ -157,10 +153,11 @@ static void read_retired(struct op_commands_file *file, struct retired *old, enu
     if (fstat(old->fd, &now) || (uint64_t)now.st_size <= old->offset)
         return;
     uint64_t before = old->offset;
-    op_intake_arrive(file->intake);
-    op_tail_read(old->fd, &old->offset, (uint64_t)now.st_size, last, copy_line, file->intake);
+    op_command_reader_begin(file->reader);
+    op_read_command_lines(old->fd, &old->offset, (uint64_t)now.st_size, last, copy_line,
+                          file->reader);
     if (old->offset != before)
-        old->last_change = file->intake->arrival;
+        old->last_change = file->reader->arrival;
 }
 
 static void drop_retired(struct op_commands_file *file, size_t index)
@@ -174,7 +171,8 @@ static void drop_retired(struct op_commands_file *file, size_t index)
 /* The kernel grants a lease only on a file that nobody else has open. */
 static bool may_be_open_elsewhere(const struct retired *old)
 {
-    fcntl(old->fd, F_SETSIG, SIGURG); /* which is ignored, should the lease be broken */
+    fcntl(old->fd, F_SETSIG, SIGURG); /* a broken lease sends a signal; this one is ignored */
+    /* Where leases do not work, a file that has been quiet for long counts as closed. */
     if (fcntl(old->fd, F_SETLEASE, F_WRLCK))
         return errno == EAGAIN || op_now() - old->last_change < 100 * RETIREMENT_TIME;
     fcntl(old->fd, F_SETLEASE, F_UNLCK);
@@ -193,9 +191,9 @@ static void retire(struct op_commands_file *file, uint64_t offset)
     file->fd = -1;
 }
 
-void op_commands_file_catch_up(struct op_commands_file *file, bool settle)
+void op_commands_file_catch_up(struct op_commands_file *file, bool take_last_line)
 {
-    enum op_last_line last = settle ? OP_LAST_LINE_IF_VALID : OP_LAST_LINE_WAITS;
+    enum op_last_line last = take_last_line ? OP_LAST_LINE_IF_VALID : OP_LAST_LINE_WAITS;
     for (size_t i = 0; i < file->retired_count; i++)
         read_retired(file, &file->retired[i], last);
 
@@ -203,17 +201,18 @@ void op_commands_file_catch_up(struct op_commands_file *file, bool settle)
     bool replaced = fstatat(file->dir->fd, OP_COMMANDS_NAME, &now, AT_SYMLINK_NOFOLLOW) ||
                     now.st_ino != file->seen.st_ino || now.st_dev != file->seen.st_dev;
     if (replaced) {
-        /* A missing file waits for the tick: an editor or an rm -r may be in mid-work. */
-        if (faccessat(file->dir->fd, OP_COMMANDS_NAME, F_OK, AT_SYMLINK_NOFOLLOW) && !settle)
+        /* A missing file is not created at once, since an editor or an rm -r may be at work. */
+        if (faccessat(file->dir->fd, OP_COMMANDS_NAME, F_OK, AT_SYMLINK_NOFOLLOW) &&
+            !take_last_line)
             return;
-        int fd = claim(file, OP_COMMANDS_NAME, 0);
+        int fd = open_entry(file, OP_COMMANDS_NAME, 0);
         if (fd < 0)
             return;
-        adopt(file, fd);
+        switch_to(file, fd);
         now = file->seen;
     } else if (now.st_size == file->seen.st_size && now.st_mtime == file->seen.st_mtime &&
                now.st_mtim.tv_nsec == file->seen.st_mtim.tv_nsec) {
-        if (settle && file->offset < (uint64_t)now.st_size)
+        if (take_last_line && file->offset < (uint64_t)now.st_size)
             read_until(file, (uint64_t)now.st_size, last);
         return;
     }
@@ -223,10 +222,12 @@ void op_commands_file_catch_up(struct op_commands_file *file, bool settle)
     if (appended)
         read_until(file, (uint64_t)now.st_size, last);
     else
-        read_whole(file, &(struct op_history){.with_removals = true, .visit = apply_edited});
+        read_whole(file, &(struct op_replay){.sink = file->reader->sink});
 }
 
+/* The file that a compaction is writing. */
 struct draft {
+    const struct op_stamp *stamp; /* of the range that is being replayed */
     int fd, status;
     struct op_buffer text;
     uint64_t lines, size;
@@ -242,12 +243,12 @@ static void flush_draft(struct draft *draft)
     op_buffer_clear(&draft->text);
 }
 
-static void draft_line(void *context, const struct op_range_op *op, const struct op_stamp *stamp)
+static void draft_line(void *context, const struct op_range_op *op)
 {
     struct draft *draft = context;
-    if (op->pid && !stamp->has_process)
+    if (op->pid && !draft->stamp->has_process)
         return;
-    op_command_format(&draft->text, op, stamp);
+    op_command_format(&draft->text, op, draft->stamp);
     draft->lines++;
     if (draft->text.size >= DRAFT_CHUNK_SIZE)
         flush_draft(draft);
@@ -256,11 +257,14 @@ static void draft_line(void *context, const struct op_range_op *op, const struct
 static void compact(struct op_commands_file *file, bool stamped_only)
 {
     int directory = file->dir->fd;
-    struct draft draft = {.fd = claim(file, DRAFT_NAME, O_EXCL)};
-    struct op_history history = {file->intake,        file->fd,
-                                 file->offset,        .stamped_only = stamped_only,
-                                 .visit = draft_line, .context = &draft};
-    int status = draft.fd < 0 ? draft.fd : op_history_fold(&history);
+    struct draft draft = {.stamp = &file->reader->command.stamp,
+                          .fd = open_entry(file, DRAFT_NAME, O_EXCL)};
+    struct op_replay replay = {.reader = file->reader,
+                               .fd = file->fd,
+                               .size = file->offset,
+                               .sink = {&draft, .put = draft_line},
+                               .stamped_only = stamped_only};
+    int status = draft.fd < 0 ? draft.fd : op_replay_run(&replay);
     flush_draft(&draft);
     op_buffer_free(&draft.text);
     struct stat written;
@@ -272,12 +276,12 @@ static void compact(struct op_commands_file *file, bool stamped_only)
         status = -errno;
     if (status) {
         errno = -status;
-        op_log(file->intake->log, "cannot compact %s: %m", OP_COMMANDS_NAME);
+        op_log(file->reader->log, "cannot compact %s: %m", OP_COMMANDS_NAME);
         unlinkat(directory, DRAFT_NAME, 0);
         op_close(&draft.fd);
     } else {
         retire(file, file->offset);
-        adopt(file, draft.fd);
+        switch_to(file, draft.fd);
         file->seen = written;
         file->offset = draft.size;
         file->lines = draft.lines;
@@ -288,9 +292,8 @@ static void compact(struct op_commands_file *file, bool stamped_only)
 
 static void compact_if_worthwhile(struct op_commands_file *file)
 {
-    const struct op_ipc_handler *handler = &file->intake->handler;
     if (file->lines > 2 * file->compacted_lines + SPARE_LINES &&
-        file->lines > 2 * handler->live_ranges(handler->context) + SPARE_LINES)
+        file->lines > 2 * file->live_ranges(file->reader->sink.context) + SPARE_LINES)
         compact(file, false);
 }
 
@@ -317,7 +320,7 @@ static int append_lines(struct op_commands_file *file, const struct op_buffer *t
     if (start < 0)
         return (int)start;
     if ((uint64_t)start < file->offset) {
-        file->seen.st_size = INT64_MAX; /* it was cut short: the next look reads it whole */
+        file->seen.st_size = INT64_MAX; /* it was truncated, so have it read whole next time */
         return 0;
     }
     if ((uint64_t)start > file->offset)
@@ -335,31 +338,31 @@ static int append_lines(struct op_commands_file *file, const struct op_buffer *t
 
 void op_commands_file_record(struct op_commands_file *file)
 {
-    struct op_intake *intake = file->intake;
-    if (!intake->unrecorded_lines) {
+    struct op_command_reader *reader = file->reader;
+    if (!reader->unrecorded_lines) {
         file->is_behind = false;
         return;
     }
     op_commands_file_catch_up(file, true);
-    int status = intake->unrecorded.failed
+    int status = reader->unrecorded.failed
                      ? -ENOMEM
-                     : append_lines(file, &intake->unrecorded, intake->unrecorded_lines);
+                     : append_lines(file, &reader->unrecorded, reader->unrecorded_lines);
     errno = -status;
-    if (status && !intake->unrecorded.failed && intake->unrecorded.size < UNRECORDED_LIMIT) {
+    if (status && !reader->unrecorded.failed && reader->unrecorded.size < UNRECORDED_LIMIT) {
         if (!file->is_behind)
-            op_log(intake->log, "cannot append to %s: %m; new mappings wait in memory",
+            op_log(reader->log, "cannot append to %s: %m; new mappings wait in memory",
                    OP_COMMANDS_NAME);
         file->is_behind = true;
         return;
     }
     if (status)
-        op_log(intake->log, "cannot append to %s: %m; %zu mappings will not survive a restart",
-               OP_COMMANDS_NAME, intake->unrecorded_lines);
+        op_log(reader->log, "cannot append to %s: %m; %zu mappings will not survive a restart",
+               OP_COMMANDS_NAME, reader->unrecorded_lines);
     file->is_behind = status;
-    if (intake->unrecorded.capacity > UNRECORDED_USUAL)
-        op_buffer_free(&intake->unrecorded);
-    op_buffer_clear(&intake->unrecorded);
-    intake->unrecorded_lines = 0;
+    if (reader->unrecorded.capacity > UNRECORDED_USUAL)
+        op_buffer_free(&reader->unrecorded);
+    op_buffer_clear(&reader->unrecorded);
+    reader->unrecorded_lines = 0;
     compact_if_worthwhile(file);
 }
 
@@ -377,13 +380,13 @@ void op_commands_file_tick(struct op_commands_file *file)
     compact_if_worthwhile(file);
 }
 
-/* A kill cuts a write short only between pages. The stump might parse, as something else. */
+/* A kill can cut our write short at a page boundary, and half a line may parse as another. */
 static void remove_torn_line(struct op_commands_file *file)
 {
     char bytes[OP_STORED_LINE_LIMIT];
     uint64_t end = (uint64_t)file->seen.st_size;
     size_t size = OP_MIN(end, sizeof bytes);
-    if (!end || end % PAGE_GRAIN ||
+    if (!end || end % SMALLEST_PAGE ||
         op_pread_all(file->fd, bytes, size, end - size) != (ssize_t)size || bytes[size - 1] == '\n')
         return;
     const char *newline = memrchr(bytes, '\n', size);
@@ -392,59 +395,62 @@ static void remove_torn_line(struct op_commands_file *file)
         fstat(file->fd, &file->seen);
 }
 
-static void revoke_range(void *context, const struct op_range_op *op, const struct op_stamp *stamp)
+static void revoke_range(void *context, const struct op_range_op *op)
 {
+    const struct op_range_sink *sink = context;
     struct op_range_op removal = {.verb = OP_RANGE_REMOVE,
                                   .scope = op->scope,
                                   .pid = op->pid,
                                   .time = op_now(),
                                   .start = op->start,
                                   .end = op->end};
-    apply_edited(context, &removal, stamp);
-}
-
-/* The profile may hold them, and a reader takes a range to be in force until it is removed. */
-static void revoke_discarded(struct op_commands_file *file)
-{
-    struct stat discarded;
-    if (file->discarded >= 0 && !fstat(file->discarded, &discarded))
-        op_history_fold(&(struct op_history){file->intake, file->discarded,
-                                             (uint64_t)discarded.st_size, .visit = revoke_range,
-                                             .context = &file->intake->handler});
-    op_close(&file->discarded);
+    sink->put(sink->context, &removal);
 }
 
 void op_commands_file_replay(struct op_commands_file *file)
 {
-    revoke_discarded(file);
-    /* With the removals, because a kill may have kept the last ones from the profile. */
-    struct op_history history = {
-        .stamped_only = file->predates_boot, .with_removals = true, .visit = apply_inherited};
-    read_whole(file, &history);
-    if (history.lines_of_other_boots)
+    /* The profile may hold the discarded ranges, and reports use a range until it is removed. */
+    struct op_range_sink *sink = &file->reader->sink;
+    struct stat discarded;
+    if (file->discarded >= 0 && !fstat(file->discarded, &discarded))
+        op_replay_run(&(struct op_replay){.reader = file->reader,
+                                          .fd = file->discarded,
+                                          .size = (uint64_t)discarded.st_size,
+                                          .sink = {sink, .put = revoke_range}});
+    op_close(&file->discarded);
+
+    struct op_replay replay = {.sink = {sink, .put = put_on_demand},
+                               .stamped_only = file->predates_boot};
+    read_whole(file, &replay);
+    if (replay.lines_of_other_boots)
         compact(file, file->predates_boot);
 }
 
-int op_commands_file_open(const struct op_session_dir *dir, struct op_intake *intake, bool reset,
+int op_commands_file_open(const struct op_session_dir *dir, struct op_command_reader *reader,
+                          uint64_t (*live_ranges)(void *context), bool reset,
                           struct op_commands_file **result, struct op_error *error)
 {
     struct op_commands_file *file = malloc(sizeof *file);
     if (!file)
         return op_fail_memory(error);
     *file = (struct op_commands_file){
-        dir,         intake,
-        -1,          inotify_init1(IN_NONBLOCK | IN_CLOEXEC),
-        .watch = -1, .discarded = reset ? op_entry_open(dir->fd, OP_COMMANDS_NAME, O_RDONLY) : -1};
+        .dir = dir,
+        .reader = reader,
+        .live_ranges = live_ranges,
+        .fd = -1,
+        .watch_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC),
+        .watch = -1,
+        .discarded = reset ? op_entry_open(dir->fd, OP_COMMANDS_NAME, O_RDONLY) : -1};
     struct stat before;
     file->predates_boot = !fstatat(dir->fd, OP_COMMANDS_NAME, &before, AT_SYMLINK_NOFOLLOW) &&
-                          op_intake_predates_boot(intake, &before);
-    int fd = claim(file, OP_COMMANDS_NAME, reset ? O_EXCL : 0);
+                          op_command_reader_predates_boot(reader, before.st_ctime);
+    int fd = open_entry(file, OP_COMMANDS_NAME, reset ? O_EXCL : 0);
     if (fd < 0) {
         op_commands_file_close(file);
         return op_fail(error, fd, "cannot write %s/%s: %m; remove it, or check --ipc-group",
                        dir->path, OP_COMMANDS_NAME);
     }
-    adopt(file, fd);
+    switch_to(file, fd);
     remove_torn_line(file);
     *result = file;
     return 0;

@@ -9,10 +9,8 @@
 #include "libsession/control/command.h"
 #include "libutil/io.h"
 
-enum {
-    /* So that a compiler's burst does not wait for us. */
-    PIPE_CAPACITY = 1 << 20
-};
+/* This much can be written before a writer has to wait for us. It covers a compiler's burst. */
+#define PIPE_CAPACITY (1 << 20)
 
 static int open_reader(int directory, const char *name, struct stat *file)
 {
@@ -25,7 +23,7 @@ static int open_reader(int directory, const char *name, struct stat *file)
     return -EINVAL;
 }
 
-/* Writers may be waiting at the FIFO of a daemon that was killed; a new one would strand them. */
+/* Writers may be waiting at the FIFO of a killed daemon, and would wait for ever if it went. */
 static int reuse(const struct op_session_dir *dir, const char *name, struct op_access access)
 {
     struct stat file = {0};
@@ -37,7 +35,7 @@ static int reuse(const struct op_session_dir *dir, const char *name, struct op_a
     return fd;
 }
 
-/* It is complete, and has its reader, before it gets its name. */
+/* The FIFO gets its name last, so that a writer never finds it without its mode or a reader. */
 static int create(const struct op_session_dir *dir, const char *name, struct op_access access,
                   int *displaced)
 {

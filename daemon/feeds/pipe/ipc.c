@@ -9,18 +9,18 @@
 
 #include "daemon/feeds/pipe/commands_file.h"
 #include "daemon/feeds/pipe/fifo.h"
-#include "daemon/feeds/pipe/tail.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
 #include "libutil/queue.h"
 
 #define TICK OP_SECOND
+/* Samples without a name cause a check of the commands file at most this often. */
 #define MISS_INTERVAL (250 * OP_MILLISECOND)
 
 enum {
     READ_SIZE = 128 << 10,
     CONTROL_READ_SIZE = 4096,
-    PRIORITY_BOOST = 10
+    PRIORITY_BOOST = 10 /* in steps of nice */
 };
 
 enum pipe_index {
@@ -32,10 +32,13 @@ enum pipe_index {
 
 struct op_ipc {
     const struct op_session_dir *dir;
-    struct op_intake intake;
+    struct op_command_reader reader;
+    void (*control)(void *context, enum op_verb verb, const char *dump_id);
     struct op_commands_file *commands;
     struct op_fifo pipes[PIPE_COUNT];
-    int early_files[2]; /* what an echo left at the pipe's name and at its link's, or -1 */
+    /* Without a daemon, an echo to the pipe or its link creates a plain file. These are those
+     * files, or -1. */
+    int plain_files[2];
 
     pthread_t thread;
     bool running;
@@ -45,35 +48,35 @@ struct op_ipc {
     char input[READ_SIZE];
 };
 
-/* The file comes first, so that what a dump confirms is also there for a restart. */
+/* The commands file is written first, so that whatever a dump confirms outlasts a restart. */
 static void commit(struct op_ipc *ipc)
 {
     op_commands_file_record(ipc->commands);
-    ipc->intake.handler.commit(ipc->intake.handler.context);
+    ipc->reader.sink.flush(ipc->reader.sink.context);
 }
 
-static void obey(struct op_ipc *ipc, enum op_verb verb)
+static void run_control_command(struct op_ipc *ipc, enum op_verb verb)
 {
-    struct op_intake *intake = &ipc->intake;
-    char *dump_id = intake->command.dump_id ? strdupa(intake->command.dump_id) : NULL;
+    struct op_command_reader *reader = &ipc->reader;
+    char *dump_id = reader->command.dump_id ? strdupa(reader->command.dump_id) : NULL;
     if (verb == OP_VERB_DUMP)
         op_commands_file_catch_up(ipc->commands, true);
     commit(ipc);
-    intake->handler.control(intake->handler.context, verb, dump_id);
+    ipc->control(reader->sink.context, verb, dump_id);
 }
 
 static void take_line(struct op_ipc *ipc, enum pipe_index index, const struct op_line *line)
 {
-    enum op_verb verb =
-        op_intake_line(&ipc->intake, line, ipc->pipes[index].name, OP_INTAKE_APPLY_AND_RECORD);
+    enum op_verb verb = op_command_reader_take(&ipc->reader, line, ipc->pipes[index].name, true);
     if (verb == OP_VERB_NONE)
         return;
-    /* Our tools' requests are left out, or asking for the count would change it. */
+    /* Our tools' requests are not counted, or else asking for the count would change it. */
     if (index != CONTROL_PIPE)
-        atomic_fetch_add_explicit(&ipc->intake.accepted, 1, memory_order_relaxed);
-    obey(ipc, verb);
+        atomic_fetch_add_explicit(&ipc->reader.accepted, 1, memory_order_relaxed);
+    run_control_command(ipc, verb);
 }
 
+/* `size` is a result of op_fifo_read(), so 0 ends a last line that has no newline. */
 static void take_input(struct op_ipc *ipc, enum pipe_index index, const char *bytes, ssize_t size)
 {
     struct op_line_reader *lines = &ipc->pipes[index].lines;
@@ -81,7 +84,7 @@ static void take_input(struct op_ipc *ipc, enum pipe_index index, const char *by
     if (size < 0 || (!size && !op_line_reader_finish(lines, &line)))
         return;
     op_commands_file_catch_up(ipc->commands, false);
-    op_intake_arrive(&ipc->intake);
+    op_command_reader_begin(&ipc->reader);
     if (!size)
         take_line(ipc, index, &line);
     op_line_reader_feed(lines, bytes, (size_t)size);
@@ -97,7 +100,7 @@ static ssize_t read_once(struct op_ipc *ipc, enum pipe_index index)
     return got;
 }
 
-/* Takes what has been written up to now, however much more is coming, and an end of file. */
+/* Takes what has been written so far, and stops there even if writers keep on writing. */
 static void drain_public_pipes(struct op_ipc *ipc)
 {
     for (enum pipe_index index = FORMER_PIPE; index <= PUBLIC_PIPE; index++) {
@@ -111,40 +114,39 @@ static void read_control_pipe(struct op_ipc *ipc)
 {
     char bytes[CONTROL_READ_SIZE];
     ssize_t got = op_fifo_read(&ipc->pipes[CONTROL_PIPE], ipc->dir, bytes, sizeof bytes);
+    /* A request such as a dump covers all that was written to the public pipe before it. */
     if (got > 0)
         drain_public_pipes(ipc);
     take_input(ipc, CONTROL_PIPE, bytes, got);
 }
 
-static void take_early_line(void *context, const struct op_line *line, uint64_t start, uint64_t end)
+static void take_plain_line(void *context, const struct op_line *line)
 {
     struct op_ipc *ipc = context;
-    (void)start, (void)end;
-    /* A stop or a dump from back then was meant for another daemon. */
-    op_intake_line(&ipc->intake, line, OP_PIPE_NAME, OP_INTAKE_APPLY_AND_RECORD);
-    if (ipc->intake.unrecorded.size >= READ_SIZE)
+    /* Only mappings count. A stop or a dump in that file was meant for another daemon. */
+    op_command_reader_take(&ipc->reader, line, OP_PIPE_NAME, true);
+    if (ipc->reader.unrecorded.size >= READ_SIZE)
         commit(ipc);
 }
 
-static void take_early_files(struct op_ipc *ipc)
+static void take_plain_files(struct op_ipc *ipc)
 {
-    for (size_t i = 0; i < OP_COUNT_OF(ipc->early_files); i++) {
-        int fd = ipc->early_files[i];
+    for (size_t i = 0; i < OP_COUNT_OF(ipc->plain_files); i++) {
+        int fd = ipc->plain_files[i];
         struct stat file;
         uint64_t offset = 0;
         if (fd < 0 || fstat(fd, &file))
             continue;
-        /* Its removal has just renewed the time of change, which leaves the time of writing. */
-        file.st_ctim = file.st_mtim;
-        op_intake_arrive(&ipc->intake);
-        bool is_old = op_intake_predates_boot(&ipc->intake, &file);
+        op_command_reader_begin(&ipc->reader);
+        /* Its removal has just renewed its time of change, so the time of writing must do. */
+        bool is_old = op_command_reader_predates_boot(&ipc->reader, file.st_mtime);
         if (is_old || !op_session_dir_trusts(ipc->dir, file.st_uid))
-            op_log(ipc->intake.log, "ignored a file in the pipe's place, which is %s",
+            op_log(ipc->reader.log, "ignored a file in the pipe's place, which is %s",
                    is_old ? "from an earlier boot" : "another user's");
         else
-            op_tail_read(fd, &offset, (uint64_t)file.st_size, OP_LAST_LINE_COUNTS, take_early_line,
-                         ipc);
-        op_close(&ipc->early_files[i]);
+            op_read_command_lines(fd, &offset, (uint64_t)file.st_size, OP_LAST_LINE_COUNTS,
+                                  take_plain_line, ipc);
+        op_close(&ipc->plain_files[i]);
     }
     commit(ipc);
 }
@@ -156,7 +158,7 @@ static int ensure_link(struct op_ipc *ipc)
     if (readlinkat(directory, OP_PIPE_LINK_NAME, target, sizeof target - 1) > 0 &&
         !strcmp(target, OP_PIPE_NAME))
         return 0;
-    ipc->early_files[1] = op_entry_open(directory, OP_PIPE_LINK_NAME, O_RDONLY);
+    ipc->plain_files[1] = op_entry_open(directory, OP_PIPE_LINK_NAME, O_RDONLY);
     unlinkat(directory, OP_PIPE_LINK_NAME, 0);
     return symlinkat(OP_PIPE_NAME, directory, OP_PIPE_LINK_NAME) ? -errno : 0;
 }
@@ -176,7 +178,7 @@ static int ensure_pipes(struct op_ipc *ipc)
             ipc->pipes[FORMER_PIPE].has_more = true;
             ipc->pipes[PUBLIC_PIPE] = (struct op_fifo){.name = OP_PIPE_NAME, .fd = -1};
         }
-        status = op_fifo_open(&ipc->pipes[PUBLIC_PIPE], ipc->dir, &ipc->early_files[0]);
+        status = op_fifo_open(&ipc->pipes[PUBLIC_PIPE], ipc->dir, &ipc->plain_files[0]);
     }
     if (!status && !is_in_place(ipc, CONTROL_PIPE)) {
         int displaced;
@@ -195,11 +197,11 @@ static void tick(struct op_ipc *ipc)
     int status = ensure_pipes(ipc);
     errno = -status;
     if (status)
-        op_log(ipc->intake.log, "cannot make the pipe again: %m");
+        op_log(ipc->reader.log, "cannot make the pipe again: %m");
     else if (!was_there)
-        op_log(ipc->intake.log, "%s was removed; made it again", OP_PIPE_NAME);
+        op_log(ipc->reader.log, "%s was removed; made it again", OP_PIPE_NAME);
     op_commands_file_tick(ipc->commands);
-    take_early_files(ipc);
+    take_plain_files(ipc);
 }
 
 static void serve_until(struct op_ipc *ipc, uint64_t deadline)
@@ -250,8 +252,8 @@ static void *run(void *context)
     op_commands_file_replay(ipc->commands);
     /* A line is stamped when it is read, so on a busy machine a wait for the CPU misdates it. */
     setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) - PRIORITY_BOOST);
-    take_early_files(ipc);
-    ipc->intake.boot_has_had_a_run = true;
+    take_plain_files(ipc);
+    ipc->reader.has_run_in_this_boot = true;
     for (uint64_t next_tick = op_now() + TICK; !ipc->finishing;) {
         serve_until(ipc, next_tick);
         if (op_now() >= next_tick) {
@@ -267,12 +269,12 @@ static void *run(void *context)
     return NULL;
 }
 
-static int start(struct op_ipc *ipc, bool reset_mappings, struct op_error *error)
+static int start(struct op_ipc *ipc, const struct op_ipc_options *options, struct op_error *error)
 {
     if (ipc->wake_fd < 0)
         return op_fail(error, -errno, "cannot start the pipe's thread: %m");
-    int status =
-        op_commands_file_open(ipc->dir, &ipc->intake, reset_mappings, &ipc->commands, error);
+    int status = op_commands_file_open(ipc->dir, &ipc->reader, options->live_ranges,
+                                       options->reset_mappings, &ipc->commands, error);
     if (status)
         return status;
     status = ensure_pipes(ipc);
@@ -293,14 +295,17 @@ int op_ipc_start(const struct op_ipc_options *options, struct op_ipc **result,
     if (!ipc)
         return op_fail_memory(error);
     ipc->dir = options->dir;
-    op_intake_init(&ipc->intake, options);
+    ipc->control = options->control;
+    ipc->reader = (struct op_command_reader){
+        .sink = options->ranges, .log = options->log, .root = options->root};
+    op_command_reader_set_boot(&ipc->reader, options->dir, options->boot_id);
     for (enum pipe_index index = 0; index < PIPE_COUNT; index++)
         ipc->pipes[index] = (struct op_fifo){
             .name = index == CONTROL_PIPE ? OP_CONTROL_PIPE_NAME : OP_PIPE_NAME, .fd = -1};
-    ipc->early_files[0] = ipc->early_files[1] = -1;
+    ipc->plain_files[0] = ipc->plain_files[1] = -1;
     ipc->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 
-    int status = start(ipc, options->reset_mappings, error);
+    int status = start(ipc, options, error);
     if (status) {
         remove_pipes(ipc);
         op_ipc_destroy(ipc);
@@ -329,10 +334,10 @@ void op_ipc_destroy(struct op_ipc *ipc)
     op_ipc_finish(ipc);
     for (enum pipe_index index = 0; index < PIPE_COUNT; index++)
         op_fifo_close(&ipc->pipes[index]);
-    for (size_t i = 0; i < OP_COUNT_OF(ipc->early_files); i++)
-        op_close(&ipc->early_files[i]);
+    for (size_t i = 0; i < OP_COUNT_OF(ipc->plain_files); i++)
+        op_close(&ipc->plain_files[i]);
     op_commands_file_close(ipc->commands);
-    op_intake_free(&ipc->intake);
+    op_command_reader_free(&ipc->reader);
     op_close(&ipc->wake_fd);
     free(ipc);
 }
@@ -353,6 +358,6 @@ bool op_ipc_is_behind(const struct op_ipc *ipc)
 
 void op_ipc_counters(struct op_ipc *ipc, uint64_t *accepted, uint64_t *rejected)
 {
-    *accepted = ipc->intake.accepted;
-    *rejected = ipc->intake.rejected;
+    *accepted = ipc->reader.accepted;
+    *rejected = ipc->reader.rejected;
 }

@@ -6,18 +6,6 @@
 #include "libsession/control/directory.h"
 #include "libutil/log.h"
 
-/* All run on the pipe thread, in the order of the commands, and may wait. */
-struct op_ipc_handler {
-    void *context;
-    void (*range)(void *context, const struct op_range_op *op);
-    /* No further range is at hand: those so far should take effect. */
-    void (*commit)(void *context);
-    /* Always after a commit of all earlier ranges. `dump_id` may be NULL. */
-    void (*control)(void *context, enum op_verb verb, const char *dump_id);
-    /* Roughly how many ranges are in force: a file with far more lines is worth compacting. */
-    uint64_t (*live_ranges)(void *context);
-};
-
 /* All that the options point to must outlive the thread. */
 struct op_ipc_options {
     const struct op_session_dir *dir;
@@ -25,7 +13,14 @@ struct op_ipc_options {
     const char *boot_id;
     bool reset_mappings;
     struct op_log *log;
-    struct op_ipc_handler handler;
+
+    /* These are called on the pipe thread, in the order of the commands, with the sink's context.
+     * They may wait. */
+    struct op_range_sink ranges;
+    /* All earlier ranges have been flushed by then. `dump_id` may be NULL. */
+    void (*control)(void *context, enum op_verb verb, const char *dump_id);
+    /* Returns roughly how many ranges are in force. A file with far more lines is compacted. */
+    uint64_t (*live_ranges)(void *context);
 };
 
 struct op_ipc;
@@ -33,14 +28,14 @@ struct op_ipc;
 /* On return the pipe accepts input. The thread first replays the mappings of earlier runs. */
 int op_ipc_start(const struct op_ipc_options *options, struct op_ipc **result,
                  struct op_error *error);
-/* Removes the pipes, hands on what has been written so far, and ends the thread. Repeatable. */
+/* Removes the pipes, hands on what has been written so far, and ends the thread, if it runs. */
 void op_ipc_finish(struct op_ipc *ipc);
-/* Finishes first. Takes NULL. */
+/* Calls op_ipc_finish() first. Takes NULL. */
 void op_ipc_destroy(struct op_ipc *ipc);
 
 /* The rest is for any thread, and never waits. */
 
-/* An address has missed: look for news in the commands file. */
+/* A sample had no name, so the commands file is checked for new lines. */
 void op_ipc_note_miss(struct op_ipc *ipc);
 /* Whether mappings that were handed on are missing from the commands file, as on a full disk. */
 bool op_ipc_is_behind(const struct op_ipc *ipc);

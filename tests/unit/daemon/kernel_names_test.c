@@ -197,7 +197,7 @@ static void list_op(void *context, const struct op_range_op *op)
                      op->start & 0xffff, op->end & 0xffff, op->time, op->on_demand ? " old" : "");
 }
 
-/* Looks at `time`, reads `kallsyms` unless it is NULL, and checks what comes out. */
+/* Polls at `time`, reads `kallsyms` unless it is NULL, and checks what comes out. */
 static void step(const struct fake_root *root, struct op_module_history *history, uint64_t time,
                  const char *modules, const char *kallsyms, const char *expected)
 {
@@ -205,9 +205,9 @@ static void step(const struct fake_root *root, struct op_module_history *history
     struct op_buffer ops = {0};
     fake_root_write(root, "proc/modules", modules);
     assert_int_equal(op_modules_read(root->fd, &list), 0);
-    assert_int_equal(op_module_history_look(history, &list, time), 0);
+    assert_int_equal(op_module_history_update(history, &list, time), 0);
     struct op_kallsyms *names = kallsyms ? load(root, kallsyms) : NULL;
-    op_module_history_emit(history, names, SIZE_MAX, list_op, &ops);
+    op_module_history_emit(history, names, SIZE_MAX, &(struct op_range_sink){&ops, .put = list_op});
     assert_string_equal(op_buffer_text(&ops), expected);
     op_kallsyms_destroy(names);
     op_buffer_free(&ops);
@@ -269,8 +269,8 @@ static void only_a_new_module_costs_a_read_of_kallsyms(void **state)
     struct op_buffer ops = {0};
     struct op_module_history history = {0};
     struct op_module_watch *watch;
-    struct op_range_outlet outlet = {list_op, do_nothing, &ops};
-    assert_int_equal(op_module_watch_start(root->fd, &history, &outlet, &watch), 0);
+    struct op_range_sink sink = {&ops, .put = list_op, .flush = do_nothing};
+    assert_int_equal(op_module_watch_start(root->fd, &history, &sink, &watch), 0);
     for (int i = 0; i < 200; i++) {
         if (i == 100)
             fake_root_write(root, "proc/modules", RMD_LOADED);
