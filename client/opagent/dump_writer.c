@@ -28,13 +28,12 @@
 #include "libutil/jitdump_format.h"
 #include "libutil/table.h"
 
-enum {
-    NAME_LIMIT = 8191,
-    CODE_LIMIT = 3 << 20,
-    /* A file that has grown this big gets no more machine code, only names and lines. */
-    FULL_DETAIL_LIMIT = 256 << 20,
-    REMEMBERED_LIMIT = 1 << 20,
-};
+#define NAME_LIMIT 8191 /* a longer name is cut */
+/* A larger function gets only its name and lines, and so do all once the file is this large. */
+#define CODE_LIMIT (3 << 20)
+#define FULL_DETAIL_LIMIT (256 << 20)
+/* Past this many live functions, the earlier ones can no longer be unloaded or given lines. */
+#define REMEMBERED_LIMIT (1 << 20)
 
 struct prefix {
     uint32_t type, size;
@@ -47,7 +46,7 @@ struct load {
     uint64_t vma, address, code_size, index;
 };
 
-/* Process-wide, since the file's name is and fork handlers take no argument. */
+/* This is global because a process has one such file, and fork handlers take no argument. */
 static struct {
     pthread_mutex_t lock;
     pthread_once_t once;
@@ -124,7 +123,7 @@ static int announce(void)
     return 0;
 }
 
-/* In memory, if `folder` is NULL. */
+/* Creates the file in `folder`, or in memory if that is NULL. */
 static int create_in(const char *folder)
 {
     char path[PATH_MAX];
@@ -135,7 +134,7 @@ static int create_in(const char *folder)
     dump.fd = folder ? open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600)
                      : memfd_create(path, MFD_CLOEXEC);
     if (dump.fd < 0 && errno == EEXIST) {
-        /* An earlier process's, or that of another runtime in this one. */
+        /* That file is an earlier process's, or belongs to another runtime in this process. */
         snprintf(path, sizeof path, "%s/jit-%d-XXXXXX.dump", folder, getpid());
         dump.fd = mkostemps(path, sizeof ".dump" - 1, O_CLOEXEC);
     }
@@ -179,7 +178,7 @@ static int ensure_open(void)
     return status;
 }
 
-/* Whatever it returns, leave() must follow. */
+/* Takes the lock and opens the file. Whatever it returns, the caller must call leave(). */
 static int enter(int *cancel_state)
 {
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, cancel_state);
@@ -279,7 +278,7 @@ int op_dump_load(const char *name, uint64_t address, const void *code, uint32_t 
 {
     struct op_buffer described = {0};
     int cancel_state, status = enter(&cancel_state);
-    /* A name that could never be taken back would outlive its code. */
+    /* An unload needs the size. Without it the name would outlive its code, so none is written. */
     if (!status && !(status = remember(&dump.sizes, address, size))) {
         struct load load = {.prefix = {.type = OP_JITDUMP_LOAD, .time = op_now()},
                             .pid = (uint32_t)dump.pid,
@@ -303,7 +302,7 @@ int op_dump_load(const char *name, uint64_t address, const void *code, uint32_t 
     return status;
 }
 
-/* The format wants lines before their load, so the load is repeated, a nanosecond younger. */
+/* Lines must precede their load, so the load is written again, dated a nanosecond later. */
 static int repeat_load(uint64_t offset, const struct op_dump_source *source)
 {
     struct load load;

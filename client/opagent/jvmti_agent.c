@@ -72,9 +72,8 @@ static const struct method *method_of(struct compilation *compilation, jmethodID
 
 static void free_compilation(struct compilation *compilation)
 {
-    size_t position = 0;
-    for (struct op_table_entry *entry; (entry = op_table_next(&compilation->methods, &position));) {
-        struct method *method = (void *)(uintptr_t)entry->value;
+    struct method *method;
+    for (size_t position = 0; (method = op_table_next_pointer(&compilation->methods, &position));) {
         op_buffer_free(&method->name_text);
         op_buffer_free(&method->file_text);
         release(compilation->jvmti, method->lines);
@@ -149,7 +148,7 @@ static bool add_inlining(struct compilation *compilation, const void *code,
     return true;
 }
 
-/* For a JVM that tells nothing of inlining. */
+/* This is the fallback for a JVM that tells nothing of inlining. */
 static void add_locations(struct compilation *compilation, jmethodID id,
                           const jvmtiAddrLocationMap *map, jint count)
 {
@@ -193,7 +192,7 @@ static void JNICALL on_stub(jvmtiEnv *jvmti, const char *name, const void *code,
                  &(struct op_dump_source){.announced_late = true});
 }
 
-/* What was compiled while the JVM started has not been reported. */
+/* The JVM does not report what it compiles while it starts, so we ask for that now. */
 static void JNICALL on_started(jvmtiEnv *jvmti, JNIEnv *jni, jthread thread)
 {
     (void)jni, (void)thread;
@@ -206,12 +205,12 @@ static bool subscribe(jvmtiEnv *jvmti)
                                         JVMTI_EVENT_COMPILED_METHOD_UNLOAD,
                                         JVMTI_EVENT_DYNAMIC_CODE_GENERATED, JVMTI_EVENT_VM_INIT};
     jvmtiCapabilities needed = {.can_generate_compiled_method_load_events = 1};
-    jvmtiCapabilities welcome = {.can_get_source_file_name = 1, .can_get_line_numbers = 1};
+    jvmtiCapabilities optional = {.can_get_source_file_name = 1, .can_get_line_numbers = 1};
     jvmtiEventCallbacks callbacks = {.CompiledMethodLoad = on_load,
                                      .CompiledMethodUnload = on_unload,
                                      .DynamicCodeGenerated = on_stub,
                                      .VMInit = on_started};
-    (*jvmti)->AddCapabilities(jvmti, &welcome);
+    (*jvmti)->AddCapabilities(jvmti, &optional);
     if ((*jvmti)->AddCapabilities(jvmti, &needed) ||
         (*jvmti)->SetEventCallbacks(jvmti, &callbacks, sizeof callbacks))
         return false;

@@ -9,7 +9,7 @@
 #include "client/opagent/dump_writer.h"
 #include "libutil/array.h"
 
-/* Every handle is the address of this, so a stale one is detected and not followed. */
+/* Every handle is the address of this counter, so a closed handle is an error and no crash. */
 static atomic_long open_handles;
 
 static bool is_open(op_agent_t agent)

@@ -8,6 +8,7 @@
 
 #include "cli/cli.h"
 #include "cli/json.h"
+#include "libproc/proc.h"
 #include "libsession/control/client.h"
 #include "libsession/control/entry.h"
 #include "libsession/control/lock.h"
@@ -15,6 +16,7 @@
 #include "libutil/clock.h"
 #include "libutil/io.h"
 
+/* How long we wait for the daemon before we report that it does not answer, or kill it. */
 #define DUMP_TIMEOUT (60 * OP_SECOND)
 #define STATUS_TIMEOUT (10 * OP_SECOND)
 #define SHUTDOWN_TIMEOUT (15 * OP_SECOND)
@@ -33,7 +35,7 @@ void op_control_dump(const char *session_dir)
         op_die("%s", error.text);
 }
 
-/* A daemon that cannot write is no reason to stop: making room may be what we are here for. */
+/* A daemon that cannot write is no error here, since the user may be making room on the disk. */
 static void flush_if_running(const char *session_dir)
 {
     struct op_error error;
@@ -42,7 +44,7 @@ static void flush_if_running(const char *session_dir)
         op_die("%s", error.text);
 }
 
-/* -1 if there is none. */
+/* This function and the next return -1 if the folder does not exist. */
 static int open_directory(const char *session_dir)
 {
     int directory = open(session_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -65,7 +67,7 @@ static int open_samples(const char *session_dir)
     return samples;
 }
 
-/* The daemon takes up the new folder at the next dump. Returns 0 or a negative errno. */
+/* Renames the current profile, and has the daemon begin a new one. Returns 0 or -errno. */
 static int move_current(const char *session_dir, int samples, const char *name)
 {
     struct stat folder;
@@ -117,21 +119,20 @@ void op_control_save(const char *session_dir, const char *name)
     close(samples);
 }
 
-/* The lock's pid is only a claim: it may be from another pid namespace, or from another user. */
+/* The pid in the lock may be from another pid namespace, or forged, so it is checked first. */
 static bool is_recorder(const struct op_lock_holder *holder)
 {
-    char path[32];
-    snprintf(path, sizeof path, "/proc/%d/status", holder->pid);
-    struct op_buffer file = {0};
-    op_read_file(AT_FDCWD, path, 1 << 16, &file);
-    const char *text = op_buffer_text(&file), *ids = strstr(text, "\nUid:\t");
-    bool matches = (!strncmp(text, "Name:\toprofiled", 15) || !strncmp(text, "Name:\toperf", 11)) &&
-                   ids && strtoul(ids + strlen("\nUid:\t"), NULL, 10) == holder->uid;
-    op_buffer_free(&file);
-    return matches;
+    struct op_proc_stat process;
+    struct op_proc_owner owner;
+    int root = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    bool known = !op_proc_stat(root, (uint32_t)holder->pid, 0, &process) &&
+                 !op_proc_owner(root, (uint32_t)holder->pid, &owner);
+    op_close(&root);
+    return known && owner.uid == holder->uid &&
+           (!strncmp(process.command, "oprofiled", 9) || !strncmp(process.command, "operf", 5));
 }
 
-static bool lets_go(int directory, pid_t pid)
+static bool await_unlock(int directory, pid_t pid)
 {
     for (uint64_t deadline = op_now() + SHUTDOWN_TIMEOUT; op_now() < deadline; usleep(2000)) {
         struct op_lock_holder holder;
@@ -141,7 +142,7 @@ static bool lets_go(int directory, pid_t pid)
     return false;
 }
 
-/* It is past its last write by now; a script that looks for the process should not find it. */
+/* The daemon has written everything by now, but a script should not find its process either. */
 static void await_exit(const struct op_lock_holder *holder)
 {
     char path[32];
@@ -166,9 +167,9 @@ void op_control_shutdown(const char *session_dir)
     if (kill(holder.pid, SIGTERM) && errno != ESRCH)
         op_die("cannot end the daemon (pid %d): %m; use sudo", holder.pid);
     kill(holder.pid, SIGCONT);
-    if (!lets_go(directory, holder.pid)) {
+    if (!await_unlock(directory, holder.pid)) {
         kill(holder.pid, SIGKILL);
-        lets_go(directory, holder.pid);
+        await_unlock(directory, holder.pid);
         op_die("the daemon did not end in %" PRIu64 " seconds and was killed, which costs its last "
                "samples; see its log in %s/%s/",
                SHUTDOWN_TIMEOUT / OP_SECOND, session_dir, OP_SAMPLES_NAME);
@@ -207,7 +208,7 @@ static void print_text(bool running, const struct op_status *status)
 
 void op_control_status(const char *session_dir, const struct op_settings *settings, bool json)
 {
-    /* So that the counts include all that was written before we were called. */
+    /* The flush makes the counts include every command that was written before this call. */
     struct op_error error;
     int flushed = op_daemon_flush(session_dir, STATUS_TIMEOUT, &error);
     if (flushed && flushed != -ESRCH && flushed != -EACCES)

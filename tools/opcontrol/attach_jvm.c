@@ -1,6 +1,7 @@
 /*
  * HotSpot listens on /tmp/.java_pidPID once it gets SIGQUIT while /tmp/.attach_pidPID exists. That
- * signal kills most other programs, hence the care over what the process is.
+ * signal kills most other programs, so we first make sure that the process is a JVM that handles
+ * it.
  */
 #include "tools/opcontrol/attach_jvm.h"
 
@@ -21,11 +22,10 @@
 #include "libutil/io.h"
 #include "libutil/private_file.h"
 
-enum {
-    LISTEN_SECONDS = 20,
-    ANSWER_SECONDS = 120,
-    ANSWER_LIMIT = 65536,
-};
+/* The attach fails if the JVM takes longer to listen or to answer, or if its answer is longer. */
+#define LISTEN_SECONDS 20
+#define ANSWER_SECONDS 120
+#define ANSWER_LIMIT 65536
 
 struct jvm {
     uint32_t pid;
@@ -36,7 +36,7 @@ struct jvm {
     int agent;
 };
 
-/* Shared with the child. */
+/* The child that attaches reports through this, which lies in shared memory. */
 struct outcome {
     int status;
     struct op_error error;
@@ -67,14 +67,11 @@ static int inspect(struct jvm *jvm, struct op_error *error)
     int status = op_proc_owner(root, jvm->pid, &jvm->owner);
     if (!status)
         status = op_proc_maps(root, jvm->pid, note_libjvm, &is_jvm);
+    if (!status && (jvm->root = op_proc_open(root, jvm->pid, "root", O_PATH | O_DIRECTORY)) < 0)
+        status = jvm->root;
     op_close(&root);
     if (status == -ENOENT || status == -ESRCH)
         return op_fail(error, status, "there is no process %u: jcmd -l lists the JVMs", jvm->pid);
-
-    char path[32];
-    snprintf(path, sizeof path, "/proc/%u/root", jvm->pid);
-    if (!status && (jvm->root = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
-        status = -errno;
     if (status)
         return op_fail(error, status,
                        "cannot inspect process %u (%m): run this as its user or root", jvm->pid);
@@ -140,6 +137,7 @@ static int wake_listener(const struct jvm *jvm, struct op_error *error)
                        trigger, jvm->pid);
     op_close(&fd);
 
+    /* The signal is sent once. After that, signal 0 only checks that the JVM is still there. */
     uint64_t deadline = op_now() + LISTEN_SECONDS * OP_SECOND;
     for (int number = SIGQUIT; fd < 0 && op_now() < deadline && !kill((pid_t)jvm->pid, number);
          number = 0) {
@@ -155,7 +153,7 @@ static int wake_listener(const struct jvm *jvm, struct op_error *error)
 }
 
 /* The answer is a status line, and then "return code: N", a bare N, or the reason for a failure. */
-static int judge_answer(const struct jvm *jvm, const char *answer, struct op_error *error)
+static int check_answer(const struct jvm *jvm, const char *answer, struct op_error *error)
 {
     if (!strcmp(answer, "0\n0\n") || (!strncmp(answer, "0\n", 2) && strstr(answer, "code: 0")))
         return 0;
@@ -178,13 +176,14 @@ static int request_load(const struct jvm *jvm, int fd, const char *path, struct 
     op_buffer_clear(&message);
     if (!status)
         status = op_read_all(fd, ANSWER_LIMIT, &message);
-    status = status ? op_fail(error, status, "lost touch with JVM %u (%m): try again", jvm->pid)
-                    : judge_answer(jvm, op_buffer_text(&message), error);
+    status = status
+                 ? op_fail(error, status, "lost the connection to JVM %u (%m): try again", jvm->pid)
+                 : check_answer(jvm, op_buffer_text(&message), error);
     op_buffer_free(&message);
     return status;
 }
 
-/* For a JVM that cannot see the installed agent. */
+/* A JVM in a container cannot see the installed agent, so it gets a copy in its /tmp. */
 static int load_copy(const struct jvm *jvm, int connection, struct op_error *error)
 {
     char path[] = "/tmp/jvmti_oprofile-XXXXXX.so";

@@ -8,7 +8,7 @@
 
 /*
  * Returns 0 once the agent has listed the code that is there. The work is done by a child process,
- * as the JVM's user and inside its root. No daemon is needed. Link with $(KERNEL_LIBS).
+ * as the JVM's user and inside its root. No daemon is needed.
  */
 int op_attach_jvm(uint32_t pid, struct op_error *error);
 

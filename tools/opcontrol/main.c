@@ -165,8 +165,8 @@ static void take_flag(struct request *request, int flag, char *value)
     }
 }
 
-/* popt would take the next word as the value of these. */
-static const char *spell_out(const char *word)
+/* These flags may stand alone, but popt would take the next word for their value. */
+static const char *add_default_value(const char *word)
 {
     if (!strcmp(word, "--callgraph"))
         return "--callgraph=dwarf";
@@ -186,7 +186,7 @@ static void parse_flags(int argc, const char **argv, struct request *request)
     if (argc < 2)
         op_die("nothing to do; give --start, --status or another action (see opcontrol --help)");
     for (int i = 1; i < argc; i++)
-        argv[i] = spell_out(argv[i]);
+        argv[i] = add_default_value(argv[i]);
     op_cli_start(&cli, argc, argv);
     char *value;
     for (int flag; (flag = op_cli_next(&cli, &value)); free(value))
@@ -222,7 +222,7 @@ static void start(const struct request *request, const char *session_dir, bool s
         op_settings_save(&request->settings);
 }
 
-/* The daemon knows what its flags take, and a bad value should never be saved. */
+/* A bad value must never be saved, so the daemon, which knows its flags, checks them first. */
 static void set_up(const struct request *request, const char *session_dir)
 {
     op_settings_run_daemon(&request->settings, "--check-flags");

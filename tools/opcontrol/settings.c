@@ -14,10 +14,7 @@
 
 #define FILE_NAME "daemonrc"
 #define BLANKS " \t"
-
-enum {
-    FILE_SIZE_LIMIT = 1 << 20
-};
+#define FILE_SIZE_LIMIT (1 << 20) /* a larger file is refused */
 
 /* The keys are OProfile's where it had the setting, so that its file carries over. */
 static const struct {
@@ -74,7 +71,7 @@ bool op_settings_differ(const struct op_settings *a, const struct op_settings *b
     return false;
 }
 
-/* Root does not take its orders from a user's home, which HOME may still name under sudo. */
+/* Under sudo, HOME may still name a user's home. Root must not take settings from there. */
 static char *settings_folder(void)
 {
     const char *home = getenv("HOME");
@@ -149,6 +146,7 @@ static bool load_line(struct op_settings *settings, char *line)
 
 size_t op_settings_parse(struct op_settings *settings, struct op_buffer *text)
 {
+    /* The last line may lack its newline, and a lone CR ends a line too. */
     op_buffer_u8(text, '\n');
     for (size_t i = 0; i + 1 < text->size; i++) {
         if (text->data[i] == '\r' && text->data[i + 1] != '\n')

@@ -34,13 +34,13 @@ void op_settings_free(struct op_settings *settings);
 void op_settings_set(struct op_settings *settings, enum op_setting setting, const char *value);
 /* Adds to a comma list. */
 void op_settings_append(struct op_settings *settings, enum op_setting setting, const char *value);
-/* In what a daemon would do with them: its directory and its verbosity do not count. */
+/* Whether a daemon would record differently. The directory and the verbosity do not count. */
 bool op_settings_differ(const struct op_settings *a, const struct op_settings *b);
 
 /* Takes in a file's text, which it changes. Returns 0, or the number of the first bad line. */
 size_t op_settings_parse(struct op_settings *settings, struct op_buffer *text);
 void op_settings_load(struct op_settings *settings);
-/* Returns 0 or a negative errno, having said so. */
+/* Returns 0, or prints a notice and returns a negative errno. */
 int op_settings_save(const struct op_settings *settings);
 void op_settings_print(const struct op_settings *settings, FILE *output);
 

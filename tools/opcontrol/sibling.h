@@ -3,8 +3,9 @@
 #define TOOLS_OPCONTROL_SIBLING_H
 
 /*
- * Takes the one beside us before one on PATH, so that a build never runs an installed version.
- * `arguments` begins with its name. If it fails, it has said why, and we exit with its status.
+ * Runs the command that `arguments` begins with, and waits for it. A copy beside our own program
+ * is preferred to one on PATH, so that a build never runs an installed version. If the command
+ * fails, it has printed why, and we exit with its status.
  */
 void op_run_sibling(char *const *arguments);
 
