@@ -5,6 +5,8 @@ libkernel_libkernel_la_SOURCES = \
 	libkernel/perf/abi.h \
 	libkernel/symbols/bpf.c libkernel/symbols/bpf.h \
 	libkernel/perf/cgroup_paths.c libkernel/perf/cgroup_paths.h \
+	libkernel/perf/attach.c libkernel/perf/attach.h \
+	libkernel/perf/coverage.c libkernel/perf/coverage.h \
 	libkernel/perf/cpus.c libkernel/perf/cpus.h \
 	libkernel/perf/decode.c libkernel/perf/decode.h \
 	libkernel/perf/event_list.c libkernel/perf/event_list.h \

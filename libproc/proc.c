@@ -279,3 +279,23 @@ int op_proc_owner(int root, uint32_t pid, struct op_proc_owner *owner)
     *owner = reading.owner;
     return 0;
 }
+
+int op_proc_add_descendants(int root, struct op_id_list *pids)
+{
+    struct op_id_list all = {0}, parents = {0};
+    int status = op_proc_pids(root, &all);
+    for (size_t i = 0; !status && i < all.count; i++) {
+        struct op_proc_stat stat;
+        bool wanted =
+            all.items[i] != (uint32_t)getpid() && !op_proc_stat(root, all.items[i], 0, &stat);
+        status = op_id_list_add(&parents, wanted ? stat.parent_pid : 0);
+    }
+    /* The list grows while it is walked, one generation after another. */
+    for (size_t next = 0; !status && next < pids->count; next++)
+        for (size_t i = 0; !status && i < all.count; i++)
+            if (parents.items[i] == pids->items[next] && !op_id_list_has(pids, all.items[i]))
+                status = op_id_list_add(pids, all.items[i]);
+    OP_ARRAY_FREE(&all);
+    OP_ARRAY_FREE(&parents);
+    return status;
+}

@@ -24,6 +24,9 @@ int op_proc_read_memory(uint32_t tid, uint64_t address, void *bytes, size_t size
 int op_proc_pids(int root, struct op_id_list *pids);
 int op_proc_tids(int root, uint32_t pid, struct op_id_list *tids);
 
+/* Appends the descendants of the listed processes, apart from the caller and its own. */
+int op_proc_add_descendants(int root, struct op_id_list *pids);
+
 struct op_proc_stat {
     char command[64];
     char state;

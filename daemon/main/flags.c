@@ -11,7 +11,10 @@
 enum {
     DEPTH_LIMIT = 1 << 16,
     STACK_SIZE_LIMIT = 65528, /* the kernel's */
-    LABEL_LIMIT = 64
+    LABEL_LIMIT = 64,
+    /* A --max-size below one disk block is refused, and one below SMALL_MAX_SIZE gets a notice. */
+    SMALLEST_MAX_SIZE = 4 << 10,
+    SMALL_MAX_SIZE = 256 << 10
 };
 
 const struct poptOption op_sampling_options[] = {
@@ -28,6 +31,8 @@ const struct poptOption op_sampling_options[] = {
      "only these processes, with their threads and children", "LIST"},
     {"cgroup", 0, POPT_ARG_STRING, NULL, OP_FLAG_CGROUP, "only this cgroup and those below it",
      "PATH"},
+    {"duration", 0, POPT_ARG_STRING, NULL, OP_FLAG_DURATION,
+     "stop after this long, such as 30s or 5m", "TIME"},
     {"image", 0, POPT_ARG_STRING, NULL, OP_FLAG_IMAGE, "only these programs and libraries", "LIST"},
     {"include-idle", 0, POPT_ARG_NONE, NULL, OP_FLAG_INCLUDE_IDLE, "also sample idle CPUs", NULL},
     {"vmlinux", 'k', POPT_ARG_STRING, NULL, OP_FLAG_VMLINUX,
@@ -119,6 +124,20 @@ static uint32_t stack_size(const char *value)
     if (!op_parse_size(value, &bytes) || bytes < 8 || bytes > 64 << 10)
         op_die("--stack-size takes a size from 8 bytes to 64K, not '%s'", value);
     return (uint32_t)OP_MIN((bytes + 7) & ~UINT64_C(7), STACK_SIZE_LIMIT);
+}
+
+static uint64_t max_size(const char *value)
+{
+    uint64_t bytes;
+    if (!op_parse_size(value, &bytes))
+        op_die("--max-size takes a size such as 500M or 2G, or 0 for no limit, not '%s'", value);
+    if (bytes && bytes < SMALLEST_MAX_SIZE)
+        op_die("--max-size %s is only %u bytes, too few for a profile; give at least 4K, and "
+               "usually a size such as 500M",
+               value, (unsigned)bytes);
+    if (bytes && bytes < SMALL_MAX_SIZE)
+        op_notice("--max-size %s may keep only the last few seconds of samples", value);
+    return bytes;
 }
 
 /* Blanks and line ends separate too, for the sake of "$(pidof x)" and "$(pgrep x)". */
@@ -258,6 +277,10 @@ void op_flags_set(struct op_flags *flags, enum op_flag flag, char *value)
             op_die("--cgroup is empty; give it a path such as system.slice/cron.service");
         flags->cgroup = keep(flags, value);
         break;
+    case OP_FLAG_DURATION:
+        if (!op_parse_duration(value, &flags->duration) || !flags->duration)
+            op_die("--duration takes a time above 0, such as 30s or 5m, not '%s'", value);
+        break;
     case OP_FLAG_INCLUDE_IDLE:
         flags->include_idle = true;
         break;
@@ -278,9 +301,7 @@ void op_flags_set(struct op_flags *flags, enum op_flag flag, char *value)
         add_label(flags, value);
         break;
     case OP_FLAG_MAX_SIZE:
-        if (!op_parse_size(value, &flags->max_size))
-            op_die("--max-size takes a size such as 500M or 2G, or 0 for no limit, not '%s'",
-                   value);
+        flags->max_size = max_size(value);
         break;
     case OP_FLAG_MAX_AGE:
         if (!op_parse_duration(value, &flags->max_age))

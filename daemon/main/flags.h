@@ -20,6 +20,7 @@ enum op_flag {
     OP_FLAG_STACK_SIZE,
     OP_FLAG_PID,
     OP_FLAG_CGROUP,
+    OP_FLAG_DURATION,
     OP_FLAG_INCLUDE_IDLE,
     OP_FLAG_IMAGE,
     OP_FLAG_VMLINUX,
@@ -51,6 +52,7 @@ struct op_flags {
     uint32_t max_depth, stack_size;
     OP_ARRAY(uint32_t) pids;
     const char *cgroup;
+    uint64_t duration; /* 0 for no limit */
     bool include_idle;
     OP_ARRAY(const char *) images;
     const char *vmlinux;

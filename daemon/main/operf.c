@@ -27,8 +27,8 @@ enum {
 static const struct poptOption options[] = {
     {"session-dir", 'd', POPT_ARG_STRING, NULL, OP_FLAG_SESSION_DIR,
      "where the profile goes (default ./" OP_OPERF_SESSION_DIR ")", "DIR"},
-    {"system-wide", 's', POPT_ARG_NONE, NULL, FLAG_SYSTEM_WIDE, "profile everything, until Ctrl-C",
-     NULL},
+    {"system-wide", 's', POPT_ARG_NONE, NULL, FLAG_SYSTEM_WIDE,
+     "profile everything, until Ctrl-C or the end of COMMAND", NULL},
     {"append", 'a', POPT_ARG_NONE, NULL, FLAG_APPEND,
      "add to the current profile, which otherwise becomes session:previous", NULL},
     {"jit", 0, POPT_ARG_NONE, NULL, FLAG_JIT,
@@ -48,29 +48,36 @@ struct request {
     const char **command; /* or NULL */
 };
 
+/* Otherwise the command, if there is one, only decides how long the recording lasts. */
+static bool profiles_command(const struct request *request)
+{
+    return !request->flags.pids.count && !request->system_wide && !request->flags.cgroup;
+}
+
 static void check_target(const struct request *request)
 {
     const struct op_flags *flags = &request->flags;
-    int targets = (request->command != NULL) + (flags->pids.count > 0) +
-                  (request->system_wide || flags->cgroup);
-    if (!targets)
+    if (!request->command && profiles_command(request))
         op_die(
             "nothing to profile; give a command, -p PID, --cgroup PATH or -s (see operf --help)");
-    if (targets > 1)
-        op_die("a command, -p, and -s or --cgroup exclude each other; choose one");
-    if (request->jit && !request->command)
-        op_die("--jit needs a command, whose environment it sets; for a running JVM there is "
-               "opcontrol --attach-jvm");
+    if (flags->pids.count && (request->system_wide || flags->cgroup))
+        op_die("-p, and -s or --cgroup, exclude each other; choose one");
+    if (request->jit && (!request->command || flags->pids.count))
+        op_die("--jit needs a command to profile, whose environment it sets; for a running JVM "
+               "there is opcontrol --attach-jvm");
 }
 
 static void parse_flags(int argc, const char **argv, struct request *request)
 {
-    struct op_cli cli = {.arguments = "[FLAG...] (COMMAND... | -p PID | -s)",
-                         .summary = "Profiles a command, running processes or the whole system.",
-                         .example = "  operf -g ./server --port 8080\n"
-                                    "  opreport -l\n",
-                         .options = options,
-                         .runs_command = true};
+    struct op_cli cli = {
+        .arguments = "[FLAG...] (COMMAND... | -p PID [COMMAND...] | -s [COMMAND...])",
+        .summary = "Profiles a command, running processes or the whole system. After -p or -s,\n"
+                   "a command only sets how long to record.",
+        .example = "  operf -g ./server --port 8080\n"
+                   "  operf -p 4321 sleep 3\n"
+                   "  opreport -l\n",
+        .options = options,
+        .runs_command = true};
     const char **arguments = op_flags_spell_out(argc, argv);
     op_cli_start(&cli, argc, arguments);
     char *value;
@@ -97,13 +104,36 @@ static void parse_flags(int argc, const char **argv, struct request *request)
     check_target(request);
 }
 
+/* A COUNT wins over --frequency, and neither has any effect on a probe. */
+static const char *advice_for_rate(const struct op_recorder_outcome *outcome, bool fewer)
+{
+    if (outcome->has_frequency && outcome->has_count)
+        return fewer ? "lower --frequency and raise each event's COUNT"
+                     : "raise --frequency and lower each event's COUNT";
+    if (outcome->has_frequency)
+        return fewer ? "lower --frequency" : "raise --frequency";
+    if (outcome->has_count)
+        return fewer ? "raise the event's COUNT" : "lower the event's COUNT";
+    return fewer ? "choose a probe that is hit less often"
+                 : "check with \"opprobe count\" that the probe is hit";
+}
+
 static void report_outcome(const struct op_flags *flags, const struct op_recorder_outcome *outcome)
 {
-    if (outcome->lost)
-        op_notice("%" PRIu64 " samples were lost; lower --frequency, and see %s/%s/operf.log",
-                  outcome->lost, flags->session_dir, OP_SAMPLES_NAME);
-    else if (!outcome->samples)
-        op_notice("no samples were taken; run it for longer, or raise --frequency");
+    uint64_t no_room = outcome->counters[OP_COUNTER_LOST_RING];
+    uint64_t lost = op_samples_lost(outcome->counters);
+    if (no_room)
+        op_notice("%" PRIu64 " samples were lost because they came too fast; %s", no_room,
+                  advice_for_rate(outcome, true));
+    if (lost > no_room)
+        op_notice("%" PRIu64
+                  " samples were lost for lack of memory or disk space; see %s/%s/operf.log",
+                  lost - no_room, flags->session_dir, OP_SAMPLES_NAME);
+    if (!lost && !outcome->samples && outcome->counters[OP_COUNTER_FILTERED] && flags->images.count)
+        op_notice("no samples were in the files that --image names; check them, or leave it out");
+    else if (!lost && !outcome->samples)
+        op_notice("no samples were taken; run it for longer, or %s",
+                  advice_for_rate(outcome, false));
     fputs("\nProfiling done.\n", stderr);
 }
 
@@ -163,12 +193,14 @@ static int wait_for_command(struct op_child *child)
     return op_exit_status(status);
 }
 
-/* `child` is NULL without a command. Returns the exit status. */
-static int profile(const struct request *request, struct op_child *child)
+/* `child` is NULL without a command; with `only_times` it is not profiled. Returns the exit status.
+ */
+static int profile(const struct request *request, struct op_child *child, bool only_times)
 {
     struct op_recorder_options run = {.program = "operf",
                                       .flags = &request->flags,
-                                      .from_exec = child != NULL,
+                                      .from_exec = child && !only_times,
+                                      .ends_with = only_times ? child->pid : 0,
                                       .keep_current = request->append,
                                       .hangup_ends_run = true};
     struct op_recorder recorder;
@@ -182,7 +214,7 @@ static int profile(const struct request *request, struct op_child *child)
         op_jit_follower_delete_files_of(recorder.follower, (uint32_t)child->pid);
     if (child)
         op_child_release(child);
-    else
+    else if (!request->flags.duration)
         op_notice("Press Ctrl-C to stop profiling");
 
     struct op_recorder_outcome outcome;
@@ -191,7 +223,13 @@ static int profile(const struct request *request, struct op_child *child)
         op_notice("%s", error.text);
     if (child && outcome.signal)
         interrupt_command(child, outcome.signal, outcome.from_terminal);
+    else if (child && outcome.timed_out)
+        interrupt_command(child, SIGTERM, false);
+    else if (only_times && !ends_soon(child))
+        op_notice("the recording has ended; waiting for %s", request->command[0]);
     int status = child ? wait_for_command(child) : EXIT_SUCCESS;
+    if (outcome.timed_out && !outcome.signal && status == 128 + SIGTERM)
+        status = EXIT_SUCCESS; /* the command ended as --duration asked */
     if (!failure)
         report_outcome(&request->flags, &outcome);
     return failure && !status ? EXIT_FAILURE : status;
@@ -212,8 +250,10 @@ static int profile_command(struct request *request)
                              .environment = launch ? op_jit_launch_environment(launch) : NULL};
     if (op_child_fork(&child, &error))
         op_die("%s", error.text);
-    *(uint32_t *)op_must(OP_ARRAY_PUSH(&request->flags.pids)) = (uint32_t)child.pid;
-    int status = profile(request, &child);
+    bool only_times = !profiles_command(request);
+    if (!only_times)
+        *(uint32_t *)op_must(OP_ARRAY_PUSH(&request->flags.pids)) = (uint32_t)child.pid;
+    int status = profile(request, &child, only_times);
     op_jit_launch_finish(launch);
     free(path);
     return status;
@@ -224,7 +264,7 @@ int main(int argc, const char **argv)
     struct request request = {0};
     op_flags_init(&request.flags, OP_OPERF_SESSION_DIR);
     parse_flags(argc, argv, &request);
-    int status = request.command ? profile_command(&request) : profile(&request, NULL);
+    int status = request.command ? profile_command(&request) : profile(&request, NULL, false);
     op_flags_free(&request.flags);
     return status;
 }

@@ -123,6 +123,7 @@ static int describe_run(struct op_recorder *recorder, struct op_run_info *run)
 static int create_collector(struct op_recorder *recorder, struct op_error *error)
 {
     const struct op_flags *flags = recorder->options.flags;
+    const struct op_id_list *processes = op_sampler_processes(recorder->source);
     struct op_collector_options options = {.source = recorder->source,
                                            .kernel = recorder->kernel,
                                            .log = recorder->journal.log,
@@ -131,8 +132,8 @@ static int create_collector(struct op_recorder *recorder, struct op_error *error
                                            .max_size = flags->max_size,
                                            .max_age = flags->max_age,
                                            .root = recorder->root,
-                                           .pids = flags->pids.items,
-                                           .pid_count = flags->pids.count,
+                                           .pids = processes->items,
+                                           .pid_count = processes->count,
                                            .images = flags->images.items,
                                            .image_count = flags->images.count,
                                            .callgraph = flags->callgraph,
@@ -263,6 +264,12 @@ int op_recorder_run(struct op_recorder *recorder, struct op_recorder_outcome *ou
         op_log(recorder->journal.log, "cannot go on: %s", error->text);
     int supervisor_status =
         op_supervisor_join(recorder->supervisor, outcome, status ? NULL : error);
+    size_t count;
+    for (const struct op_sampler_event *event = op_sampler_events(recorder->source, &count);
+         count--; event++) {
+        outcome->has_frequency |= event->frequency != 0;
+        outcome->has_count |= !event->frequency && !event->is_probe;
+    }
     clean_up(recorder);
     return status ? status : supervisor_status;
 }

@@ -12,6 +12,7 @@
 struct op_recorder_options {
     const char *program;
     const struct op_flags *flags;
+    pid_t ends_with;      /* a child of ours whose end also ends the run, or 0 */
     bool paused;          /* take no samples until told to */
     bool from_exec;       /* the one pid is a child that waits to exec */
     bool keep_current;    /* add to the current profile; otherwise it becomes the previous one */
@@ -39,7 +40,9 @@ struct op_recorder {
 struct op_recorder_outcome {
     int signal;         /* that ended the run, or 0 */
     bool from_terminal; /* so that the whole process group has had it */
-    uint64_t samples, lost;
+    bool timed_out;     /* --duration ended the run */
+    uint64_t samples, counters[OP_COUNTER_COUNT];
+    bool has_frequency, has_count; /* some event is sampled at --frequency; some at a COUNT */
 };
 
 /*

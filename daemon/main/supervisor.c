@@ -6,6 +6,8 @@
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "daemon/feeds/jit/follower.h"
@@ -265,14 +267,30 @@ static void tick(struct op_supervisor *supervisor)
     }
 }
 
+static bool child_has_ended(pid_t child)
+{
+    siginfo_t info = {0};
+    return child && (waitid(P_PID, (id_t)child, &info, WEXITED | WNOHANG | WNOWAIT) || info.si_pid);
+}
+
 static void *run(void *context)
 {
     struct op_supervisor *supervisor = context;
     struct op_recorder *recorder = supervisor->recorder;
+    const struct op_recorder_options *options = &recorder->options;
+    uint64_t deadline = UINT64_MAX;
+    if (options->flags->duration)
+        deadline = op_now() + OP_MIN(options->flags->duration, UINT64_MAX / 2);
+    /* On a kernel without pidfds, the child's end is noticed at the next tick. */
+    int child_fd = options->ends_with ? (int)syscall(SYS_pidfd_open, options->ends_with, 0) : -1;
     for (uint64_t next_tick = op_now() + TICK; !supervisor->ending;) {
         struct pollfd waits[] = {{supervisor->signal_fd, POLLIN, 0},
-                                 {supervisor->wake_fd, POLLIN, 0}};
-        poll(waits, OP_COUNT_OF(waits), op_milliseconds_until(next_tick));
+                                 {supervisor->wake_fd, POLLIN, 0},
+                                 {child_fd, POLLIN, 0}};
+        poll(waits, OP_COUNT_OF(waits), op_milliseconds_until(OP_MIN(next_tick, deadline)));
+        supervisor->outcome.timed_out = op_now() >= deadline;
+        if (supervisor->outcome.timed_out || child_has_ended(options->ends_with))
+            supervisor->ending = true;
         eventfd_t ignored;
         if (waits[0].revents)
             handle_signals(supervisor);
@@ -283,6 +301,7 @@ static void *run(void *context)
             next_tick = op_now() + TICK;
         }
     }
+    op_close(&child_fd);
     op_ipc_finish(recorder->ipc);
     answer_dumps(supervisor);
     catch_up(recorder);
@@ -342,8 +361,10 @@ int op_supervisor_join(struct op_supervisor *supervisor, struct op_recorder_outc
     op_journal_milestone(&recorder->journal, "stopped");
 
     *outcome = supervisor->outcome;
-    outcome->samples = supervisor->status.samples;
-    outcome->lost = supervisor->status.lost;
+    struct op_collector_counters counters;
+    op_collector_counters(recorder->collector, &counters);
+    outcome->samples = counters.samples;
+    memcpy(outcome->counters, counters.totals, sizeof outcome->counters);
     if (supervisor->failure && error)
         *error = supervisor->error;
     return supervisor->failure;

@@ -28,12 +28,6 @@ struct draft {
     struct op_sampler_event *shown;
 };
 
-static bool is_cycles(const struct op_generic_event *generic)
-{
-    return generic->type == PERF_TYPE_HARDWARE && (generic->config == PERF_COUNT_HW_CPU_CYCLES ||
-                                                   generic->config == PERF_COUNT_HW_REF_CPU_CYCLES);
-}
-
 static const struct perf_event_attr cycles = {.type = PERF_TYPE_HARDWARE,
                                               .config = PERF_COUNT_HW_CPU_CYCLES};
 
@@ -97,33 +91,60 @@ static int find_native(struct planner *planner, struct draft *draft)
                                                       .config = native.config,
                                                       .config1 = native.config1,
                                                       .config2 = native.config2};
+        if (planner->support->core_pmus.count > 1)
+            draft->event->code_count =
+                op_native_event_codes(library, spec->name, spec->mask_name, spec->mask,
+                                      draft->event->codes, OP_CORE_KIND_LIMIT);
     }
     op_native_events_close(library);
     return status;
+}
+
+static void use_raw(struct planner *planner, struct draft *draft, uint64_t config)
+{
+    const struct op_core_pmus *pmus = &planner->support->core_pmus;
+    struct op_planned_event *event = draft->event;
+    event->attr = (struct perf_event_attr){.type = PERF_TYPE_RAW, .config = config};
+    if (pmus->count <= 1)
+        return;
+    event->code_count = OP_MIN(pmus->count, OP_CORE_KIND_LIMIT);
+    for (size_t i = 0; i < event->code_count; i++)
+        event->codes[i] = (struct op_event_code){.type = pmus->items[i].type, .config = config};
+    op_log(planner->options->notices,
+           "%s is sampled on every kind of core, though its number may mean another event on each",
+           draft->spec.name);
+}
+
+static int fail_unknown(struct planner *planner, const char *name)
+{
+    /* Only names that are written like MEM_LOAD_RETIRED.L1_MISS could come from a PMU. */
+    const char *known =
+        !strpbrk(name, "abcdefghijklmnopqrstuvwxyz") && strchr(name, '_') && op_event_try(&cycles)
+            ? ", which has no PMU for a CPU's own events"
+            : "";
+    return op_fail(planner->error, -ENOENT,
+                   "unknown event %s; ophelp lists the events of this machine%s", name, known);
 }
 
 static int choose_native(struct planner *planner, struct draft *draft)
 {
     const struct op_event_spec *spec = &draft->spec;
     uint64_t raw = op_raw_event_config(spec->code, spec->mask);
-    *draft->shown =
-        (struct op_sampler_event){spec->name, "A raw hardware event", "events", 0, 0, 0};
+    *draft->shown = (struct op_sampler_event){
+        .name = spec->name, .description = "A raw hardware event", .unit = "events"};
     bool is_raw =
         spec->name[0] == 'r' && op_parse_hex(spec->name + 1, strlen(spec->name + 1), &raw);
     int status = is_raw ? 0 : find_native(planner, draft);
     bool has_pmu = !op_event_try(&cycles);
     if (is_raw || (status && spec->has_code && has_pmu)) {
-        draft->event->attr = (struct perf_event_attr){.type = PERF_TYPE_RAW, .config = raw};
+        use_raw(planner, draft, raw);
         return 0;
     }
     if (status == -EINVAL && has_pmu)
         return op_fail(planner->error, status,
                        "event %s has a wrong or missing unit mask; \"ophelp %s\" lists its masks",
                        spec->name, spec->name);
-    if (status)
-        return op_fail(planner->error, -ENOENT, "unknown event %s; ophelp lists this machine's%s",
-                       spec->name, has_pmu ? "" : ", which has no PMU for hardware events");
-    return 0;
+    return status ? fail_unknown(planner, spec->name) : 0;
 }
 
 static int check_hardware(struct planner *planner, const struct draft *draft)
@@ -161,7 +182,7 @@ static int choose_counter(struct planner *planner, struct draft *draft)
         return masked ? op_fail(planner->error, -EINVAL, "event %s has no unit mask: give 0",
                                 spec->name)
                       : 0;
-    if (is_cycles(generic) && !op_event_interrupts(&cycles)) {
+    if (op_event_measures_time(&draft->event->attr) && !op_event_interrupts(&cycles)) {
         replace_cycles(planner, draft);
         return 0;
     }
@@ -216,7 +237,8 @@ static int choose_probe(struct planner *planner, struct draft *draft)
             return op_fail_memory(planner->error);
     }
     event->attr = (struct perf_event_attr){.type = (uint32_t)planner->support->uprobe_type};
-    *draft->shown = (struct op_sampler_event){name, "Hits of a static probe", "events", 0, 0, 0};
+    *draft->shown = (struct op_sampler_event){
+        .name = name, .description = "Hits of a static probe", .unit = "events", .is_probe = true};
     draft->spec.count = 1;
     return 0;
 }
@@ -309,6 +331,46 @@ static bool is_repeat(const struct op_event_plan *plan, const struct draft *draf
     return false;
 }
 
+bool op_planned_event_fit(const struct op_planned_event *event,
+                          const struct op_perf_support *support, uint32_t cpu,
+                          struct perf_event_attr *attr)
+{
+    for (const struct op_event_code *code = event->codes; code < event->codes + event->code_count;
+         code++) {
+        attr->type = code->type;
+        attr->config = code->config;
+        attr->config1 = code->config1;
+        attr->config2 = code->config2;
+        if (op_perf_support_fit_event(support, cpu, attr))
+            return true;
+    }
+    return !event->code_count && op_perf_support_fit_event(support, cpu, attr);
+}
+
+/* Says so, now and in the description that reports show, if some kind of core lacks the event. */
+static void describe_missing_cpus(struct planner *planner, const struct draft *draft,
+                                  struct op_buffer *description)
+{
+    const struct op_core_pmus *pmus = &planner->support->core_pmus;
+    size_t all = 0, covered = 0;
+    for (const struct op_core_pmu *pmu = pmus->items;
+         pmus->count > 1 && pmu < pmus->items + pmus->count; pmu++) {
+        struct perf_event_attr attr = draft->event->attr;
+        all += pmu->cpus.count;
+        if (pmu->cpus.count &&
+            op_planned_event_fit(draft->event, planner->support, pmu->cpus.items[0], &attr))
+            covered += pmu->cpus.count;
+    }
+    if (covered == all)
+        return;
+    op_buffer_printf(description, ", on only %zu of %zu CPUs", covered, all);
+    op_log(
+        planner->options->notices,
+        "%s is sampled on only %zu of %zu CPUs, because the other kind of core does not have it; "
+        "keep the program on those with taskset, or use a generic event",
+        draft->shown->name, covered, all);
+}
+
 static int keep(struct planner *planner, struct draft *draft)
 {
     struct op_event_plan *plan = planner->plan;
@@ -329,6 +391,7 @@ static int keep(struct planner *planner, struct draft *draft)
                          !draft->spec.kernel ? ", in user code"
                          : !draft->spec.user ? ", in the kernel"
                                              : "");
+    describe_missing_cpus(planner, draft, &text);
     shown->description = op_intern_string(&plan->strings, op_buffer_text(&text));
     failed = failed || text.failed || !shown->description;
     op_buffer_free(&text);

@@ -12,6 +12,7 @@
  */
 #include "libkernel/perf/fork_races.h"
 
+#include "libkernel/perf/attach.h"
 #include "libutil/clock.h"
 
 #define LONGEST_FORK OP_SECOND
@@ -50,7 +51,7 @@ bool op_fork_races_repair(struct op_fork_races *races, struct op_streams *stream
     for (size_t i = 0; i < races->suspects.count; i++) {
         uint32_t tid = races->suspects.items[i];
         struct op_error error;
-        if (op_streams_attach_late(streams, tid, &error))
+        if (op_attach_late(streams, tid, &error))
             op_log(notices, "thread %u started during the attach, and may not be sampled: %s", tid,
                    error.text);
     }

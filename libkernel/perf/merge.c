@@ -14,6 +14,21 @@ struct delivery {
     void *context;
 };
 
+struct op_event_totals op_ring_reader_totals(const struct op_ring_reader *reader)
+{
+    struct op_event_totals sum = {0};
+    for (size_t i = 0; i < reader->events.count; i++) {
+        struct op_event_totals one = {0};
+        if (read(reader->events.items[i], &one, sizeof one) < 0)
+            continue;
+        sum.count += one.count;
+        sum.enabled += one.enabled;
+        sum.running += one.running;
+        sum.lost += one.lost;
+    }
+    return sum;
+}
+
 static void release(struct op_ring_reader *reader)
 {
     op_ring_release(&reader->ring);
@@ -36,24 +51,16 @@ static void report_loss(const struct delivery *to, struct op_ring_reader *reader
     to->handle(to->context, &record);
 }
 
-/*
- * The kernel announces a loss only ahead of the ring's next record, which may never come. Its
- * counters tell at once, but reading one interrupts its CPU, so only a crowded ring's are read.
- */
+/* The kernel announces a loss only ahead of the ring's next record, which may never come. An
+ * event's totals show it at once, but they are costly, so they are read only for a ring that was
+ * nearly full. */
 static void finish(const struct delivery *to, struct op_ring_reader *reader, uint64_t time)
 {
     release(reader);
     if (!reader->was_nearly_full || !(reader->decoder.read_format & OP_PERF_FORMAT_LOST))
         return;
     reader->was_nearly_full = false;
-    uint64_t total = 0;
-    for (size_t i = 0; i < reader->events.count; i++) {
-        uint64_t values[4];
-        ssize_t size = read(reader->events.items[i], values, sizeof values);
-        if (size >= 16)
-            total += values[size / 8 - 1];
-    }
-    report_loss(to, reader, total, time);
+    report_loss(to, reader, op_ring_reader_totals(reader).lost, time);
 }
 
 static inline void deliver(const struct delivery *to, struct op_ring_reader *reader)

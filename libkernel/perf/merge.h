@@ -1,5 +1,4 @@
-/* A reader is one ring on one CPU, with the events that write to it. Taps are read merged by time.
- */
+/* Reads several perf_event rings as one sequence of records, in time order. */
 #ifndef LIBKERNEL_PERF_MERGE_H
 #define LIBKERNEL_PERF_MERGE_H
 
@@ -9,23 +8,39 @@
 
 struct op_stream;
 
+/* What read(2) gives for an event that has OP_READ_FORMAT, and for all its inherited copies. */
+struct op_event_totals {
+    uint64_t count;
+    uint64_t enabled, running; /* nanoseconds */
+    uint64_t lost;             /* 0 without OP_PERF_FORMAT_LOST */
+};
+#define OP_READ_FORMAT (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING)
+
+/* One ring on one CPU, with the events that write to it. */
 struct op_ring_reader {
     struct op_ring ring;
     struct op_decoder decoder;
     bool holds_samples;
-    bool filtered;           /* the merge asks before it delivers one of its records */
+    bool filtered;           /* the merge passes its records through `accept` */
     uint32_t largest_record; /* with less room than this, records may have been lost */
     OP_ARRAY(int) events;
-    int ring_fd;                    /* one of `events`, or an event that only holds the ring */
-    const struct op_stream *stream; /* for the owner */
-    bool had_records;               /* set by the merge when there was a record */
+    int ring_fd;      /* one of `events`, or an event that only holds the ring */
+    bool had_records; /* set by the merge, and cleared by the owner */
 
-    /* Private to the merge. */
-    const struct perf_event_header *next;
-    uint64_t released; /* the tail as the kernel knows it */
+    /* The sampler's own. The merge does not look at them. */
+    const struct op_stream *stream;
+    struct op_event_totals totals, increase; /* at the last measurement; since the one before */
+    double scale; /* for the weights of a multiplexed event; 0 for any other */
+
+    /* Only the merge writes these. */
+    const struct perf_event_header *next; /* during a delivery, the record being delivered */
+    uint64_t released;                    /* the tail as the kernel knows it */
     bool was_nearly_full;
     uint64_t lost_in_records, lost_reported;
 };
+
+/* Adds up the totals of the reader's events. Reading an event that runs interrupts its CPU. */
+struct op_event_totals op_ring_reader_totals(const struct op_ring_reader *reader);
 
 struct op_ring_merge_entry {
     uint64_t time;
@@ -35,8 +50,8 @@ struct op_ring_merge_entry {
 struct op_ring_merge {
     OP_ARRAY(struct op_ring_reader *) readers;
     OP_ARRAY(struct op_ring_merge_entry) heap; /* the owner keeps room for every reader */
-    bool (*accept)(void *owner, const struct op_ring_reader *reader,
-                   const struct op_record *record);
+    /* Returns whether to deliver the record, which it may change. It is not asked about losses. */
+    bool (*accept)(void *owner, const struct op_ring_reader *reader, struct op_record *record);
     void *owner;
 };
 

@@ -23,6 +23,7 @@ uint64_t op_raw_event_config(uint64_t code, uint64_t mask)
 #include <perfmon/pfmlib_perf_event.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define FUNCTIONS(EACH)                                                                            \
     EACH(pfm_initialize)                                                                           \
@@ -126,19 +127,43 @@ static void list_event(struct op_native_events *library, const char *pmu, int in
         visit(context, &event);
 }
 
+/* Finds the next core PMU of this machine after `pmu`, which starts as all zeroes. */
+static bool next_core_pmu(struct op_native_events *library, pfm_pmu_info_t *pmu)
+{
+    /* The installed library may know more models than the header did. */
+    for (int id = (int)pmu->pmu + 1; id < 4 * PFM_PMU_MAX; id++) {
+        *pmu = (pfm_pmu_info_t){.size = sizeof *pmu};
+        if (library->pfm_get_pmu_info((pfm_pmu_t)id, pmu) == PFM_SUCCESS && pmu->is_present &&
+            pmu->type == PFM_PMU_TYPE_CORE)
+            return true;
+    }
+    return false;
+}
+
+size_t op_native_event_codes(struct op_native_events *library, const char *name,
+                             const char *mask_name, uint64_t mask, struct op_event_code *codes,
+                             size_t limit)
+{
+    size_t count = 0;
+    for (pfm_pmu_info_t pmu = {0}; count < limit && next_core_pmu(library, &pmu);) {
+        char full_name[256];
+        struct op_native_event event;
+        snprintf(full_name, sizeof full_name, "%s::%s", pmu.name, name);
+        if (!strstr(name, "::") &&
+            !op_native_event_find(library, full_name, mask_name, mask, &event))
+            codes[count++] =
+                (struct op_event_code){event.type, event.config, event.config1, event.config2};
+    }
+    return count;
+}
+
 void op_native_events_list(struct op_native_events *library,
                            void (*visit)(void *context, const struct op_native_event *event),
                            void *context)
 {
-    /* The installed library may know more models than the header did. */
-    for (int id = PFM_PMU_NONE; id < 4 * PFM_PMU_MAX; id++) {
-        pfm_pmu_info_t pmu = {.size = sizeof pmu};
-        if (library->pfm_get_pmu_info((pfm_pmu_t)id, &pmu) != PFM_SUCCESS || !pmu.is_present ||
-            pmu.type != PFM_PMU_TYPE_CORE)
-            continue;
+    for (pfm_pmu_info_t pmu = {0}; next_core_pmu(library, &pmu);)
         for (int index = pmu.first_event; index >= 0; index = library->pfm_get_event_next(index))
             list_event(library, pmu.name, index, visit, context);
-    }
 }
 
 #else
@@ -158,6 +183,14 @@ int op_native_event_find(struct op_native_events *library, const char *name, con
 {
     (void)library, (void)name, (void)mask_name, (void)mask, (void)event;
     return -ENOENT;
+}
+
+size_t op_native_event_codes(struct op_native_events *library, const char *name,
+                             const char *mask_name, uint64_t mask, struct op_event_code *codes,
+                             size_t limit)
+{
+    (void)library, (void)name, (void)mask_name, (void)mask, (void)codes, (void)limit;
+    return 0;
 }
 
 void op_native_events_list(struct op_native_events *library,

@@ -3,7 +3,14 @@
 #define LIBKERNEL_PERF_NATIVE_EVENTS_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
+
+/* What tells the kernel which event is meant: these fields of perf_event_attr. */
+struct op_event_code {
+    uint32_t type;
+    uint64_t config, config1, config2;
+};
 
 /* The strings last until the next call. */
 struct op_native_event {
@@ -27,6 +34,13 @@ void op_native_events_close(struct op_native_events *library);
  */
 int op_native_event_find(struct op_native_events *library, const char *name, const char *mask_name,
                          uint64_t mask, struct op_native_event *event);
+/*
+ * Finds the event as above on each kind of core that this machine has, unless `name` gives a PMU.
+ * Returns how many codes it has stored, at most `limit`.
+ */
+size_t op_native_event_codes(struct op_native_events *library, const char *name,
+                             const char *mask_name, uint64_t mask, struct op_event_code *codes,
+                             size_t limit);
 /* Visits each event of this machine's cores, once for each of its masks. */
 void op_native_events_list(struct op_native_events *library,
                            void (*visit)(void *context, const struct op_native_event *event),

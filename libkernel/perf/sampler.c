@@ -12,7 +12,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "libkernel/perf/attach.h"
 #include "libkernel/perf/cgroup_paths.h"
+#include "libkernel/perf/coverage.h"
 #include "libkernel/perf/fork_races.h"
 #include "libkernel/perf/streams.h"
 #include "libkernel/uevent.h"
@@ -22,7 +24,15 @@
 #define CPU_CHECK_INTERVAL OP_SECOND
 #define QUICK_CPU_CHECK_INTERVAL (20 * OP_MILLISECOND)
 #define QUICK_CPU_CHECKS 3
+/* Entries in each table of threads: the kernel's own limit on thread ids. */
 #define THREAD_ENTRY_LIMIT (1 << 22)
+/*
+ * A thread that ends loses the period that it had begun. Once this many have ended with fewer than
+ * SAMPLES_PER_EXIT samples each, a twentieth of the time is being lost, and whole CPUs are sampled.
+ * That is not done from the start because it interrupts every other program on the machine too.
+ */
+#define EXITS_TO_JUDGE 32
+#define SAMPLES_PER_EXIT 10
 
 struct target {
     uint32_t pid;
@@ -43,12 +53,18 @@ struct sampler {
     int quick_checks;
     struct op_id_list online;
 
-    bool has_targets, narrows;
+    bool has_targets, has_probes;
     OP_ARRAY(struct target) targets; /* that have not ended */
     struct op_table tree;            /* the living threads of the targets and their children */
     struct op_table chosen_events;   /* by thread and reader: the one event that is listened to */
     uint32_t last_exit;
+    bool saw_duplicates;
     struct op_fork_races races;
+
+    struct op_coverage coverage;
+    uint64_t exits, samples_before_exits; /* the threads that ended since the last judgement */
+    bool tried_to_widen;
+    uint64_t widened_at; /* 0 while time is sampled per task */
 };
 
 static struct sampler *sampler_of(const struct op_record_source *source)
@@ -56,10 +72,16 @@ static struct sampler *sampler_of(const struct op_record_source *source)
     return (struct sampler *)source;
 }
 
+/*
+ * A thread that inherited events and was also given its own writes each record twice. The first
+ * event that writes for a thread to a ring is the one that counts from then on.
+ */
 static bool is_duplicate(struct sampler *sampler, const struct op_ring_reader *reader,
                          const struct op_record *record)
 {
     struct op_table *chosen_events = &sampler->chosen_events;
+    if (!sampler->streams.may_have_duplicates)
+        return false;
     if (record->type == OP_RECORD_EXIT) {
         const struct op_ring_merge *merge = &sampler->streams.merge;
         bool repeated = sampler->last_exit == record->tid;
@@ -76,7 +98,9 @@ static bool is_duplicate(struct sampler *sampler, const struct op_ring_reader *r
     uint64_t chosen = op_table_get(chosen_events, writer, (uintptr_t)reader);
     if (!chosen && id && chosen_events->count < THREAD_ENTRY_LIMIT)
         op_table_put(chosen_events, writer, (uintptr_t)reader, id);
-    return chosen && chosen != id;
+    bool duplicate = chosen && chosen != id;
+    sampler->saw_duplicates |= duplicate;
+    return duplicate;
 }
 
 static void follow_tree(struct sampler *sampler, const struct op_record *record)
@@ -87,28 +111,79 @@ static void follow_tree(struct sampler *sampler, const struct op_record *record)
         op_table_put(&sampler->tree, record->tid, 0, 1);
 }
 
-static bool accept_record(void *owner, const struct op_ring_reader *reader,
+static bool accept_change(struct sampler *sampler, const struct op_ring_reader *reader,
                           const struct op_record *record)
 {
-    struct sampler *sampler = owner;
-    const struct op_stream *stream = reader->stream;
     if (record->type == OP_RECORD_CGROUP) {
         op_cgroup_paths_add(&sampler->cgroups, record->cgroup.id, record->cgroup.path);
         return false;
     }
-    if (stream->per_task) {
-        if (sampler->narrows && !reader->holds_samples)
-            follow_tree(sampler, record);
-        if (record->type == OP_RECORD_FORK)
-            op_fork_races_note_fork(&sampler->races, &sampler->streams, record);
-        return !sampler->streams.may_have_duplicates || !is_duplicate(sampler, reader, record);
-    }
-    if (record->type != OP_RECORD_SAMPLE)
+    if (!reader->stream->per_task)
         return true;
+    follow_tree(sampler, record);
+    sampler->exits += record->type == OP_RECORD_EXIT;
+    if (record->type == OP_RECORD_FORK)
+        op_fork_races_note_fork(&sampler->races, &sampler->streams, record);
+    return !is_duplicate(sampler, reader, record);
+}
+
+static bool is_in_scope(const struct sampler *sampler, const struct op_stream *stream,
+                        const struct op_record *sample)
+{
+    /* The old and the new events of a widening overlap for a moment. */
+    if (sampler->widened_at && op_event_measures_time(&stream->attr) &&
+        stream->per_task == (sample->time >= sampler->widened_at))
+        return false;
     if (stream->narrowed)
-        return op_table_get(&sampler->tree, record->tid, 0) ||
-               op_table_get(&sampler->tree, record->pid, 0);
-    return !(stream->drops_idle && record->tid == 0 && record->sample.in_kernel);
+        return op_table_get(&sampler->tree, sample->tid, 0) ||
+               op_table_get(&sampler->tree, sample->pid, 0);
+    return !(stream->drops_idle && sample->tid == 0 && sample->sample.in_kernel);
+}
+
+static bool accept_record(void *owner, const struct op_ring_reader *reader,
+                          struct op_record *record)
+{
+    struct sampler *sampler = owner;
+    if (!reader->holds_samples)
+        return accept_change(sampler, reader, record);
+    if (record->type == OP_RECORD_SAMPLE) {
+        if (!is_in_scope(sampler, reader->stream, record))
+            return false;
+        /* A duplicate is counted too, because the kernel counts that thread's time twice. */
+        op_coverage_add_sample(&sampler->coverage, reader, &record->sample);
+    }
+    return !reader->stream->per_task || !is_duplicate(sampler, reader, record);
+}
+
+static void widen_for_short_threads(struct sampler *sampler)
+{
+    if (sampler->exits < EXITS_TO_JUDGE || sampler->tried_to_widen)
+        return;
+    uint64_t samples = sampler->coverage.samples - sampler->samples_before_exits;
+    if (sampler->streams.sampling && samples < SAMPLES_PER_EXIT * sampler->exits) {
+        sampler->tried_to_widen = true;
+        op_coverage_measure(&sampler->coverage, &sampler->streams);
+        sampler->widened_at = op_streams_widen(&sampler->streams);
+    }
+    sampler->exits = 0;
+    sampler->samples_before_exits = sampler->coverage.samples;
+}
+
+/* Returns whether a record that is not a sample was left for later. */
+static bool drain_rings(struct sampler *sampler, uint64_t horizon, bool is_last,
+                        op_record_handler *handle, void *context)
+{
+    struct op_coverage *coverage = &sampler->coverage;
+    bool measures = is_last || horizon >= coverage->next_measurement;
+    if (measures)
+        op_coverage_measure(coverage, &sampler->streams);
+    bool more = op_ring_merge_drain(&sampler->streams.merge, horizon, handle, context);
+    /* Events on whole CPUs have no duplicates to match the time that is counted twice. */
+    if (sampler->widened_at && sampler->saw_duplicates)
+        coverage->timed_event = OP_NO_EVENT;
+    if (measures)
+        op_coverage_report(coverage, &sampler->streams, horizon, handle, context);
+    return more;
 }
 
 static bool has_ended(int root, const struct target *target)
@@ -142,12 +217,23 @@ static void add_cpu(struct sampler *sampler, uint32_t cpu, uint64_t time, op_rec
                     void *context)
 {
     struct op_error error;
+    /* A hybrid's CPU joins its PMU only when it comes online. */
+    struct op_core_pmus pmus = {0};
+    bool reread = !op_core_pmus_read(sampler->root, &pmus);
+    op_core_pmus_free(reread ? &sampler->support.core_pmus : &pmus);
+    if (reread)
+        sampler->support.core_pmus = pmus;
     int status = op_streams_add_cpu(&sampler->streams, cpu, &error);
     if (status) {
         if (status != -ENODEV)
             op_log(sampler->notices, "CPU %u is not sampled: %s", cpu, error.text);
         return;
     }
+    if (op_streams_lack_cpu(&sampler->streams, cpu))
+        op_log(sampler->notices,
+               "CPU %u came online, but hardware events are not sampled on it; start again to "
+               "include it",
+               cpu);
     if (sampler->has_targets)
         return;
     op_log(sampler->notices, "CPU %u came online, and is sampled", cpu);
@@ -191,18 +277,20 @@ static int drain(struct op_record_source *source, uint64_t horizon, op_record_ha
     clear_set(sampler, source->samples_fd);
     clear_set(sampler, source->changes_fd);
     if (all_have_ended(sampler)) {
+        op_coverage_measure(&sampler->coverage, &sampler->streams);
         op_streams_set_sampling(&sampler->streams, false);
-        op_ring_merge_drain(&sampler->streams.merge, op_now(), handle, context);
+        drain_rings(sampler, op_now(), true, handle, context);
         return 1;
     }
 
     uint64_t now = op_now();
     horizon = OP_MIN(horizon, now);
-    bool more = op_ring_merge_drain(&sampler->streams.merge, horizon, handle, context);
+    bool more = drain_rings(sampler, horizon, false, handle, context);
+    widen_for_short_threads(sampler);
     if (op_fork_races_repair(&sampler->races, &sampler->streams, sampler->notices))
         handle(context, &(struct op_record){.type = OP_RECORD_LOST, .time = horizon});
     /* A check interrupts every silent CPU, which is rude when only some processes are sampled. */
-    bool needs_every_cpu = !sampler->has_targets || sampler->narrows;
+    bool needs_every_cpu = !sampler->has_targets || sampler->has_probes || sampler->widened_at;
     if (now >= sampler->next_cpu_check && (needs_every_cpu || sampler->quick_checks)) {
         check_cpus(sampler, horizon, handle, context);
         sampler->quick_checks -= sampler->quick_checks > 0;
@@ -219,6 +307,7 @@ static int set_sampling(struct op_record_source *source, bool on)
     struct sampler *sampler = sampler_of(source);
     if (on && sampler->streams.sampling)
         return 0; /* which also leaves events that wait for an exec waiting */
+    op_coverage_measure(&sampler->coverage, &sampler->streams);
     int status = op_streams_set_sampling(&sampler->streams, on);
     op_fork_races_after_switch(&sampler->races);
     return status;
@@ -270,9 +359,9 @@ static int follow_targets(struct sampler *sampler, const struct op_sampler_optio
     }
     const struct op_streams *streams = &sampler->streams;
     for (size_t i = 0; i < streams->count; i++)
-        sampler->narrows |= streams->items[i].narrowed;
+        sampler->has_probes |= streams->items[i].narrowed && !streams->items[i].unused;
     /* A child that waits to exec joins the tree with the record of its exec. */
-    for (size_t i = 0; sampler->narrows && !options->from_exec && i < streams->threads.count; i++)
+    for (size_t i = 0; !options->from_exec && i < streams->threads.count; i++)
         if (op_table_put(&sampler->tree, streams->threads.items[i], 0, 1))
             return -ENOMEM;
     if (!options->from_exec)
@@ -293,8 +382,11 @@ static int start(struct sampler *sampler, const struct op_sampler_options *optio
     if (!status)
         status = op_streams_open(&sampler->streams, sampler->root, &sampler->support,
                                  &sampler->plan, options, error);
+    if (!status)
+        status = op_attach_processes(&sampler->streams, sampler->root, options, error);
     if (status)
         return status;
+    op_coverage_init(&sampler->coverage, &sampler->streams);
     op_cgroup_paths_init(&sampler->cgroups);
     sampler->source.cgroup_path = cgroup_path;
     sampler->streams.merge.accept = accept_record;
@@ -332,4 +424,9 @@ const struct op_sampler_event *op_sampler_events(const struct op_record_source *
     const struct op_event_plan *plan = &sampler_of(source)->plan;
     *count = plan->count;
     return plan->shown;
+}
+
+const struct op_id_list *op_sampler_processes(const struct op_record_source *source)
+{
+    return &sampler_of(source)->streams.processes;
 }

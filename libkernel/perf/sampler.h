@@ -3,6 +3,7 @@
 #define LIBKERNEL_PERF_SAMPLER_H
 
 #include "libkernel/perf/record.h"
+#include "libproc/id_list.h"
 #include "libutil/error.h"
 #include "libutil/log.h"
 
@@ -30,7 +31,7 @@ struct op_sampler_options {
     uint64_t register_mask;   /* for OP_CALLGRAPH_DWARF */
     bool include_idle;
 
-    /* What to sample: these processes with their threads and later children, or a cgroup (as a
+    /* What to sample: these processes with their threads and descendants, or a cgroup (as a
      * folder, or relative to the cgroup mount), or else everything. */
     const uint32_t *pids;
     size_t pid_count;
@@ -47,6 +48,7 @@ struct op_sampler_event {
     const char *name, *description, *unit;
     uint64_t period; /* 0 if the kernel varies it */
     uint64_t frequency, unit_mask;
+    bool is_probe; /* its every hit is a sample */
 };
 
 /*
@@ -59,5 +61,8 @@ int op_sampler_open(const struct op_sampler_options *options, struct op_record_s
 /* The sampler owns them. */
 const struct op_sampler_event *op_sampler_events(const struct op_record_source *source,
                                                  size_t *count);
+
+/* The chosen processes with the descendants that they had at the start. The sampler owns it. */
+const struct op_id_list *op_sampler_processes(const struct op_record_source *source);
 
 #endif

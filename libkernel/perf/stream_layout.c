@@ -45,7 +45,7 @@ static struct op_stream *add_stream(struct op_streams *streams, const char *name
     attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
     if (per_task && !options->from_exec)
         attr.sample_type |= PERF_SAMPLE_ID; /* to tell a thread's doubled events apart */
-    attr.read_format = streams->support->counts_losses ? OP_PERF_FORMAT_LOST : 0;
+    attr.read_format = OP_READ_FORMAT | (streams->support->counts_losses ? OP_PERF_FORMAT_LOST : 0);
     attr.inherit = per_task;
     attr.sample_id_all = attr.use_clockid = attr.watermark = 1;
     attr.clockid = CLOCK_MONOTONIC;
@@ -61,6 +61,13 @@ static void add_changes(struct op_streams *streams, const struct op_sampler_opti
     struct op_stream *stream = add_stream(streams, "dummy", op_dummy_event(), per_task, options);
     stream->attr.mmap = stream->attr.mmap2 = stream->attr.task = 1;
     stream->attr.comm = stream->attr.comm_exec = 1;
+    /*
+     * When a CPU switches between a thread and its child, the kernel saves work by swapping their
+     * events. A short child then ends with the parent's half-used period, again and again.
+     * The kernel swaps no events of a thread that has one with this flag, even one without samples.
+     */
+    if (per_task && streams->support->inherits_reads)
+        stream->attr.sample_type |= PERF_SAMPLE_READ;
     stream->ring_size =
         ring_size(CHANGES_BUDGET / cpu_count / (per_task ? 8 : 1), CHANGES_FLOOR, CHANGES_CEILING);
     /* A BPF program is unloaded by a kernel thread, which no per-task event sees. */
@@ -71,7 +78,6 @@ static void add_changes(struct op_streams *streams, const struct op_sampler_opti
     }
     stream->attr.cgroup = streams->support->reports_cgroups;
     stream->attr.ksymbol = streams->support->reports_ksymbols;
-    stream->attr.read_format |= PERF_FORMAT_TOTAL_TIME_RUNNING; /* stops when the CPU goes */
 }
 
 static uint64_t bytes_a_second(const struct perf_event_attr *attr)
@@ -84,12 +90,11 @@ static uint64_t bytes_a_second(const struct perf_event_attr *attr)
     return size * (op_event_is_timer(attr) ? OP_SECOND / attr->sample_period : UNKNOWN_RATE);
 }
 
-static void add_samples(struct op_streams *streams, const struct op_event_plan *plan,
-                        uint32_t index, const struct op_sampler_options *options, size_t cpu_count)
+static struct op_stream *add_samples(struct op_streams *streams, const struct op_event_plan *plan,
+                                     uint32_t index, bool per_task,
+                                     const struct op_sampler_options *options, size_t cpu_count)
 {
     const struct op_planned_event *event = &plan->events[index];
-    /* An inherited uprobe makes fork() fail, and one that is not misses the children. */
-    bool per_task = options->pid_count && !event->sites;
     struct op_stream *stream =
         add_stream(streams, plan->shown[index].name, event->attr, per_task, options);
     stream->event = event;
@@ -110,7 +115,7 @@ static void add_samples(struct op_streams *streams, const struct op_event_plan *
         attr->sample_regs_user = options->register_mask;
         attr->sample_stack_user = OP_MIN(options->stack_copy_size, LARGEST_STACK_COPY) & ~7U;
     }
-    if (!options->include_idle && !options->pid_count && !event->sites) {
+    if ((!options->include_idle || stream->narrowed) && !per_task && !event->sites) {
         attr->exclude_idle = op_event_is_timer(attr);
         stream->drops_idle = !op_event_is_timer(attr);
     }
@@ -119,14 +124,20 @@ static void add_samples(struct op_streams *streams, const struct op_event_plan *
                   OP_MIN(SAMPLES_BUDGET / cpu_count / plan->count, SAMPLES_CEILING));
     if (event->sites && attr->sample_stack_user)
         stream->ring_size *= BURST_FACTOR;
+    return stream;
 }
 
 void op_streams_lay_out(struct op_streams *streams, const struct op_event_plan *plan,
                         const struct op_sampler_options *options, size_t cpu_count)
 {
     add_changes(streams, options, cpu_count);
-    for (uint32_t i = 0; i < plan->count; i++)
-        add_samples(streams, plan, i, options, cpu_count);
+    for (uint32_t i = 0; i < plan->count; i++) {
+        /* An inherited uprobe makes fork() fail, and one that is not inherited misses children. */
+        bool per_task = options->pid_count && !plan->events[i].sites;
+        add_samples(streams, plan, i, per_task, options, cpu_count);
+        if (per_task && op_event_measures_time(&plan->events[i].attr))
+            add_samples(streams, plan, i, false, options, cpu_count)->unused = true;
+    }
 }
 
 uint32_t op_stream_largest_record(const struct op_stream *stream)

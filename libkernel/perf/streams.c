@@ -8,10 +8,10 @@
 #include "libkernel/perf/abi.h"
 #include "libkernel/perf/stream_layout.h"
 #include "libproc/cgroup.h"
+#include "libutil/clock.h"
 #include "libutil/io.h"
 
 #define NO_ROOM (-ENOBUFS) /* a ring is past the limit on locked memory */
-#define LISTING_LIMIT 16
 
 static bool raise_hard_descriptor_limit(void)
 {
@@ -49,7 +49,9 @@ static int explain(const struct op_streams *streams, const struct op_stream *str
         return op_fail(error, status, "event %s is a probe, which only root may set: use sudo",
                        stream->name);
     if (denied && pid)
-        return op_fail(error, status, "cannot sample process %u: %m; run as its owner, or as root",
+        return op_fail(error, status,
+                       "cannot sample process %u: %m; only root may sample another user's process, "
+                       "or one that has changed its privileges",
                        pid);
     if (denied)
         return op_fail(error, status,
@@ -106,7 +108,8 @@ static int add_event(struct op_streams *streams, struct op_ring_reader *reader, 
     const struct op_stream *stream = reader->stream;
     struct perf_event_attr attr = stream->attr;
     uint32_t cpu = reader->decoder.cpu;
-    op_perf_support_fit_event(streams->support, cpu, &attr);
+    if (stream->event)
+        op_planned_event_fit(stream->event, streams->support, cpu, &attr);
     attr.wakeup_watermark = watermark_of(stream);
     attr.disabled = stream->event && (attr.enable_on_exec || !streams->sampling);
     if (site) {
@@ -127,7 +130,7 @@ static int add_event(struct op_streams *streams, struct op_ring_reader *reader, 
         attr.exclude_guest = 0;
         fd = open_event(&attr, target, cpu, flags);
     }
-    if (!site && attr.config != stream->attr.config && fd < 0) {
+    if (fd < 0 && attr.type <= PERF_TYPE_HW_CACHE && attr.config != stream->attr.config) {
         attr.config = stream->attr.config; /* an older kernel finds the core's PMU by itself */
         fd = open_event(&attr, target, cpu, flags);
     }
@@ -162,7 +165,8 @@ static int open_reader(struct op_streams *streams, const struct op_stream *strea
 {
     struct op_ring_merge *merge = &streams->merge;
     struct perf_event_attr fitted = stream->attr;
-    if (!op_perf_support_fit_event(streams->support, cpu, &fitted))
+    if (stream->unused ||
+        (stream->event && !op_planned_event_fit(stream->event, streams->support, cpu, &fitted)))
         return 0;
     if (OP_ARRAY_RESERVE(&merge->readers, merge->readers.count + 1) ||
         OP_ARRAY_RESERVE(&merge->heap, merge->readers.count + 1))
@@ -170,12 +174,13 @@ static int open_reader(struct op_streams *streams, const struct op_stream *strea
     struct op_ring_reader *reader = malloc(sizeof *reader);
     if (!reader)
         return -ENOMEM;
-    *reader = (struct op_ring_reader){.holds_samples = stream->event,
-                                      .filtered =
-                                          stream->narrowed || stream->drops_idle || !stream->event,
-                                      .largest_record = op_stream_largest_record(stream),
-                                      .ring_fd = -1,
-                                      .stream = stream};
+    *reader = (struct op_ring_reader){
+        .holds_samples = stream->event,
+        .filtered = stream->per_task || stream->narrowed || !stream->event ||
+                    stream->attr.type != PERF_TYPE_SOFTWARE || stream->drops_idle,
+        .largest_record = op_stream_largest_record(stream),
+        .ring_fd = -1,
+        .stream = stream};
     op_decoder_init(&reader->decoder, &stream->attr, stream->event_index);
     reader->decoder.cpu = cpu;
     int status = fill_reader(streams, reader);
@@ -191,17 +196,20 @@ static bool is_on_whole_cpu(const struct op_ring_reader *reader, uint32_t cpu)
     return reader->decoder.cpu == cpu && !reader->stream->per_task;
 }
 
-void op_streams_remove_cpu(struct op_streams *streams, uint32_t cpu)
+static void remove_reader(struct op_streams *streams, size_t index)
 {
     struct op_ring_merge *merge = &streams->merge;
-    for (size_t i = merge->readers.count; i-- > 0;) {
-        struct op_ring_reader *reader = merge->readers.items[i];
-        if (!is_on_whole_cpu(reader, cpu))
-            continue;
-        merge->readers.items[i] = merge->readers.items[--merge->readers.count];
-        epoll_ctl(set_of(streams, reader), EPOLL_CTL_DEL, reader->ring_fd, NULL);
-        close_reader(reader);
-    }
+    struct op_ring_reader *reader = merge->readers.items[index];
+    merge->readers.items[index] = merge->readers.items[--merge->readers.count];
+    epoll_ctl(set_of(streams, reader), EPOLL_CTL_DEL, reader->ring_fd, NULL);
+    close_reader(reader);
+}
+
+void op_streams_remove_cpu(struct op_streams *streams, uint32_t cpu)
+{
+    for (size_t i = streams->merge.readers.count; i-- > 0;)
+        if (is_on_whole_cpu(streams->merge.readers.items[i], cpu))
+            remove_reader(streams, i);
     for (size_t i = streams->cpus.count; i-- > 0;)
         if (streams->cpus.items[i] == cpu)
             streams->cpus.items[i] = streams->cpus.items[--streams->cpus.count];
@@ -222,12 +230,26 @@ int op_streams_add_cpu(struct op_streams *streams, uint32_t cpu, struct op_error
     return 0;
 }
 
-/* A CPU that goes offline takes its events off the clock, and they never get back on. */
+bool op_streams_lack_cpu(const struct op_streams *streams, uint32_t cpu)
+{
+    bool has_samples = false, wants_samples = false;
+    for (size_t i = 0; i < streams->merge.readers.count; i++) {
+        const struct op_ring_reader *reader = streams->merge.readers.items[i];
+        const struct op_stream *stream = reader->stream;
+        if (stream->per_task && !stream->unused &&
+            op_event_is_hardware(streams->support, &stream->attr)) {
+            wants_samples = true;
+            has_samples |= reader->decoder.cpu == cpu;
+        }
+    }
+    return wants_samples && !has_samples;
+}
+
+/* When a CPU goes offline, the running time of its events stops for good. */
 static bool has_stopped(const struct op_ring_reader *reader)
 {
-    uint64_t before[3], after[3];
-    return read(reader->ring_fd, before, sizeof before) >= 16 &&
-           read(reader->ring_fd, after, sizeof after) >= 16 && before[1] == after[1];
+    uint64_t before = op_ring_reader_totals(reader).running;
+    return op_ring_reader_totals(reader).running == before;
 }
 
 bool op_streams_cpu_is_dead(struct op_streams *streams, uint32_t cpu)
@@ -247,82 +269,25 @@ bool op_streams_cpu_is_dead(struct op_streams *streams, uint32_t cpu)
     return !had_records && changes && has_stopped(changes);
 }
 
-static int attach_thread(struct op_streams *streams, uint32_t pid, uint32_t tid,
-                         struct op_error *error)
+int op_streams_open_on_thread(struct op_streams *streams, uint32_t pid, uint32_t tid,
+                              struct op_error *error)
 {
     for (size_t i = 0; i < streams->merge.readers.count; i++) {
         struct op_ring_reader *reader = streams->merge.readers.items[i];
-        int status = reader->stream->per_task ? add_event(streams, reader, tid, NULL) : 0;
+        bool wanted = reader->stream->per_task && !reader->stream->unused;
+        int status = wanted ? add_event(streams, reader, tid, NULL) : 0;
         if (status == -ESRCH)
             break;
         if (status)
             return explain(streams, reader->stream, pid, reader->decoder.cpu, status, error);
     }
-    return op_id_list_add(&streams->threads, tid) ? op_fail_memory(error) : 0;
-}
-
-static void expect_duplicates(struct op_streams *streams)
-{
-    streams->may_have_duplicates = true;
-    for (size_t i = 0; i < streams->merge.readers.count; i++)
-        streams->merge.readers.items[i]->filtered |=
-            streams->merge.readers.items[i]->stream->per_task;
-}
-
-int op_streams_attach_late(struct op_streams *streams, uint32_t tid, struct op_error *error)
-{
-    if (op_id_list_has(&streams->threads, tid))
-        return 0;
-    expect_duplicates(streams);
-    return attach_thread(streams, tid, tid, error);
-}
-
-/* A fork runs, or waits in state D: it never sleeps as an idle thread does. */
-static int note_if_busy(struct op_streams *streams, int root, uint32_t pid, uint32_t tid,
-                        struct op_error *error)
-{
-    struct op_proc_stat stat;
-    if (!op_proc_stat(root, pid, tid, &stat) && stat.state != 'R' && stat.state != 'D')
-        return 0;
-    return op_table_put(&streams->busy_threads, tid, 0, 1) ? op_fail_memory(error) : 0;
-}
-
-/*
- * A thread that starts meanwhile may inherit all of the events, some or none. So the threads are
- * listed until no new one shows, each gets its own, and the reader sorts out the doubles.
- */
-static int attach_process(struct op_streams *streams, int root, uint32_t pid, bool waits_to_exec,
-                          struct op_error *error)
-{
-    struct op_id_list tids = {0};
-    int status = 0;
-    for (int listing = 0; !status && listing < LISTING_LIMIT; listing++) {
-        size_t known = streams->threads.count;
-        status = op_proc_tids(root, pid, &tids);
-        if (status == -ENOMEM)
-            status = op_fail_memory(error);
-        else if (status)
-            status = listing ? 0 : op_fail(error, -ESRCH, "there is no process %u", pid);
-        for (size_t i = 0; !status && i < tids.count; i++) {
-            if (op_id_list_has(&streams->threads, tids.items[i]))
-                continue;
-            status = attach_thread(streams, pid, tids.items[i], error);
-            if (!status && !waits_to_exec)
-                status = note_if_busy(streams, root, pid, tids.items[i], error);
-        }
-        if (streams->threads.count == known)
-            break;
-        if (listing)
-            expect_duplicates(streams);
-    }
-    OP_ARRAY_FREE(&tids);
-    return status;
+    return 0;
 }
 
 static void close_readers(struct op_streams *streams)
 {
     while (streams->merge.readers.count)
-        close_reader(streams->merge.readers.items[--streams->merge.readers.count]);
+        remove_reader(streams, 0);
     streams->cpus.count = 0;
 }
 
@@ -386,8 +351,6 @@ int op_streams_open(struct op_streams *streams, int root, const struct op_perf_s
     op_streams_lay_out(streams, plan, options, cpus.count);
     status = open_on_cpus(streams, &cpus, options, error);
     OP_ARRAY_FREE(&cpus);
-    for (size_t i = 0; !status && i < options->pid_count; i++)
-        status = attach_process(streams, root, options->pids[i], options->from_exec, error);
     return status;
 }
 
@@ -398,6 +361,10 @@ void op_streams_close(struct op_streams *streams)
     OP_ARRAY_FREE(&streams->merge.heap);
     OP_ARRAY_FREE(&streams->cpus);
     OP_ARRAY_FREE(&streams->threads);
+    OP_ARRAY_FREE(&streams->processes);
+    for (size_t i = 0; i < streams->swap_guards.count; i++)
+        close(streams->swap_guards.items[i]);
+    OP_ARRAY_FREE(&streams->swap_guards);
     op_table_free(&streams->busy_threads);
     op_close(&streams->cgroup_fd);
     op_close(&streams->samples_fd);
@@ -406,14 +373,16 @@ void op_streams_close(struct op_streams *streams)
 
 static int switch_events(const struct op_streams *streams, bool per_task_only)
 {
-    unsigned long request = streams->sampling ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE;
+
     int status = 0;
     for (size_t i = 0; i < streams->merge.readers.count; i++) {
         const struct op_ring_reader *reader = streams->merge.readers.items[i];
         if (!reader->holds_samples || (per_task_only && !reader->stream->per_task))
             continue;
+        bool on = streams->sampling && !reader->stream->unused;
         for (size_t j = 0; j < reader->events.count; j++)
-            if (ioctl(reader->events.items[j], request, 0))
+            if (ioctl(reader->events.items[j], on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE,
+                      0))
                 status = -errno;
     }
     return status;
@@ -428,4 +397,36 @@ int op_streams_set_sampling(struct op_streams *streams, bool on)
 void op_streams_repeat_switch(struct op_streams *streams)
 {
     switch_events(streams, true);
+}
+
+/* An event that measures time has two streams, one per task and one on whole CPUs. One is unused.
+ */
+static void swap_used_streams(struct op_streams *streams)
+{
+    for (struct op_stream *stream = streams->items; stream < streams->items + streams->count;
+         stream++)
+        if (stream->event && op_event_measures_time(&stream->attr))
+            stream->unused = !stream->unused;
+}
+
+uint64_t op_streams_widen(struct op_streams *streams)
+{
+    size_t old_count = streams->merge.readers.count;
+    int status = 0;
+    swap_used_streams(streams);
+    for (const struct op_stream *stream = streams->items; stream < streams->items + streams->count;
+         stream++) {
+        bool is_new = stream->narrowed && op_event_measures_time(&stream->attr);
+        for (size_t i = 0; is_new && (!status || status == -ENODEV) && i < streams->cpus.count; i++)
+            status = open_reader(streams, stream, streams->cpus.items[i]);
+    }
+    if ((status && status != -ENODEV) || streams->merge.readers.count == old_count) {
+        while (streams->merge.readers.count > old_count)
+            remove_reader(streams, old_count);
+        swap_used_streams(streams);
+        return 0;
+    }
+    uint64_t now = op_now();
+    switch_events(streams, true);
+    return now;
 }

@@ -1,7 +1,5 @@
-/*
- * The sampler's open events. A stream is one kind of event, with a reader on each CPU: the changes
- * (mmap, fork and the like), and one stream for each sampled event.
- */
+/* The sampler's open events. A stream is one kind of event, with a ring on each CPU. There is one
+ * for each sampled event, and one for the changes to processes: mmap, fork, exec and exit. */
 #ifndef LIBKERNEL_PERF_STREAMS_H
 #define LIBKERNEL_PERF_STREAMS_H
 
@@ -18,15 +16,18 @@ struct op_stream {
     bool per_task;   /* opened on each chosen thread, not on each CPU as a whole */
     bool optional;   /* left out where it is forbidden */
     bool narrowed;   /* sees every process, of which only the chosen ones are wanted */
+    bool unused;     /* not opened yet, or switched off for good: see op_streams_widen() */
     bool drops_idle; /* its PMU cannot leave out the idle task */
 };
 
 struct op_streams {
     const struct op_perf_support *support;
-    struct op_stream items[OP_EVENT_LIMIT + 2];
+    struct op_stream items[2 * OP_EVENT_LIMIT + 2];
     size_t count;
     struct op_ring_merge merge;
     struct op_id_list cpus;       /* that have readers of the streams that are not per task */
+    struct op_id_list processes;  /* the chosen ones, then the descendants that they had at first */
+    OP_ARRAY(int) swap_guards;    /* see guard_against_swap() in attach.c */
     struct op_id_list threads;    /* that the per-task streams were opened on */
     struct op_table busy_threads; /* those of them that may still be in a fork begun before */
     bool may_have_duplicates;     /* a thread may have inherited events as well as its own */
@@ -35,21 +36,30 @@ struct op_streams {
     int samples_fd, changes_fd; /* epoll sets of the rings */
 };
 
-/* Call op_streams_close() even on failure. The machine and the plan must outlive the streams. */
+/* Call op_streams_close() even on failure. `support` and `plan` must outlive the streams. */
 int op_streams_open(struct op_streams *streams, int root, const struct op_perf_support *support,
                     const struct op_event_plan *plan, const struct op_sampler_options *options,
                     struct op_error *error);
 void op_streams_close(struct op_streams *streams);
 int op_streams_set_sampling(struct op_streams *streams, bool on);
 
-/* For fork_races.c. Switches the per-task events again to what they were last set to. */
+/* Switches the per-task events again to what they were last set to. */
 void op_streams_repeat_switch(struct op_streams *streams);
-/* Gives a task events of its own, unless it has them or has ended. It may have inherited some. */
-int op_streams_attach_late(struct op_streams *streams, uint32_t tid, struct op_error *error);
+/* Opens the per-task events on one thread of process `pid`. A thread that has ended is no error. */
+int op_streams_open_on_thread(struct op_streams *streams, uint32_t pid, uint32_t tid,
+                              struct op_error *error);
+/*
+ * Replaces the per-task events that measure time by events on whole CPUs, which also see threads
+ * that end within one period. Returns the time from which the new ones are valid, or 0 with nothing
+ * changed if there are no such events or they cannot be opened, as without privilege.
+ */
+uint64_t op_streams_widen(struct op_streams *streams);
 
 /* For hotplug. These concern only streams that are not per task: the others survive it. */
 int op_streams_add_cpu(struct op_streams *streams, uint32_t cpu, struct op_error *error);
 void op_streams_remove_cpu(struct op_streams *streams, uint32_t cpu);
+/* Whether a per-task event is missing there, because a hybrid CPU was offline at the start. */
+bool op_streams_lack_cpu(const struct op_streams *streams, uint32_t cpu);
 /* Whether the CPU has been offline since it was added, and all of its records have been read. */
 bool op_streams_cpu_is_dead(struct op_streams *streams, uint32_t cpu);
 

@@ -17,6 +17,18 @@ bool op_event_is_timer(const struct perf_event_attr *attr)
            (attr->config == PERF_COUNT_SW_CPU_CLOCK || attr->config == PERF_COUNT_SW_TASK_CLOCK);
 }
 
+bool op_event_is_hardware(const struct op_perf_support *support, const struct perf_event_attr *attr)
+{
+    return attr->type != PERF_TYPE_SOFTWARE && attr->type != support->uprobe_type;
+}
+
+bool op_event_measures_time(const struct perf_event_attr *attr)
+{
+    return op_event_is_timer(attr) ||
+           (attr->type == PERF_TYPE_HARDWARE && (attr->config == PERF_COUNT_HW_CPU_CYCLES ||
+                                                 attr->config == PERF_COUNT_HW_REF_CPU_CYCLES));
+}
+
 bool op_event_is_kernel_only(const struct perf_event_attr *attr)
 {
     return attr->type == PERF_TYPE_SOFTWARE && (attr->config == PERF_COUNT_SW_CONTEXT_SWITCHES ||
@@ -96,6 +108,10 @@ int op_perf_support_probe(int root, struct op_perf_support *support, struct op_e
     support->reports_cgroups =
         !try_on_self(&attr) && !op_visit_lines(root, "proc/self/cgroup", is_v1_perf_line, NULL);
     attr = op_dummy_event();
+    attr.inherit = 1;
+    attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_READ;
+    support->inherits_reads = !try_on_self(&attr);
+    attr = op_dummy_event();
     attr.exclude_kernel = 0;
     support->may_sample_kernel = !try_on_self(&attr);
     return op_core_pmus_read(root, &support->core_pmus) ? op_fail_memory(error) : 0;
@@ -114,12 +130,14 @@ bool op_perf_support_fit_event(const struct op_perf_support *support, uint32_t c
     for (size_t i = 0; pmus->count > 1 && i < pmus->count; i++) {
         const struct op_core_pmu *pmu = &pmus->items[i];
         bool serves = op_id_list_has(&pmu->cpus, cpu);
-        if (generic && serves)
+        if (generic && serves) {
             attr->config |= (uint64_t)pmu->type << OP_PERF_PMU_TYPE_SHIFT;
-        else if (pmu->type == attr->type)
+            return true;
+        }
+        if (pmu->type == attr->type)
             return serves;
     }
-    return true;
+    return !generic || pmus->count <= 1;
 }
 
 static struct perf_event_attr trial_of(const struct perf_event_attr *what)

@@ -13,6 +13,7 @@ struct op_perf_support {
     bool may_sample_kernel;
     bool counts_losses, reports_ksymbols;
     bool reports_cgroups; /* a sample can carry the id of its version 2 cgroup */
+    bool inherits_reads;  /* an inherited event may have PERF_SAMPLE_READ */
     int64_t uprobe_type;  /* -1 without uprobes */
     bool has_semaphores;
     struct op_core_pmus core_pmus;
@@ -22,12 +23,18 @@ struct op_perf_support {
 int op_perf_support_probe(int root, struct op_perf_support *support, struct op_error *error);
 void op_perf_support_free(struct op_perf_support *support);
 
-/* Fits a hardware event to the kind of core that `cpu` is. False if it is another kind's event. */
+/* Fits a hardware event to the kind of core that `cpu` is. Returns false if it cannot be opened
+ * there: it belongs to another kind, or the CPU is offline, so that its kind is unknown. */
 bool op_perf_support_fit_event(const struct op_perf_support *support, uint32_t cpu,
                                struct perf_event_attr *attr);
 
 /* Whether it is cpu-clock or task-clock, whose period is a time. */
 bool op_event_is_timer(const struct perf_event_attr *attr);
+/* Whether it needs one of the CPU's counters, which events may have to take turns at. */
+bool op_event_is_hardware(const struct op_perf_support *support,
+                          const struct perf_event_attr *attr);
+/* Whether it is a timer or a count of cycles, so that its samples stand for CPU time. */
+bool op_event_measures_time(const struct perf_event_attr *attr);
 /* Whether it never happens in user code, like a context switch. */
 bool op_event_is_kernel_only(const struct perf_event_attr *attr);
 /* An event that counts nothing, on our clock, which any user may open. */

@@ -6,6 +6,7 @@ load lib/daemon
 
 setup_file() {
     cc -O1 -pthread -o "$BATS_FILE_TMPDIR/busy" "$WORKLOADS/kernel/busy.c"
+    cc -O1 -pthread -o "$BATS_FILE_TMPDIR/short_threads" "$WORKLOADS/kernel/short_threads.c"
     cc -shared -fPIC -o "$BATS_FILE_TMPDIR/fake_pmu.so" "$WORKLOADS/kernel/fake_pmu.c" -ldl
 }
 
@@ -20,10 +21,31 @@ teardown() {
     [ -z "${CGROUP:-}" ] || rmdir "$CGROUP"
 }
 
-# with_pmu none|mute|working COMMAND...
+# with_pmu KIND COMMAND...: fake_pmu.c describes the kinds.
 with_pmu() {
     FAKE_PMU=$1 LD_PRELOAD=$BATS_FILE_TMPDIR/fake_pmu.so \
         ASAN_OPTIONS=${ASAN_OPTIONS:-}:verify_asan_link_order=0 "${@:2}"
+}
+
+# with_hybrid hybrid|offline COMMAND...: also shows the command a /sys with two kinds of core.
+with_hybrid() {
+    mkdir -p devices/cpu_{core,atom}
+    echo 4 >devices/cpu_core/type
+    echo 0 >devices/cpu_core/cpus
+    echo 1000 >devices/cpu_atom/type
+    if [ "$1" = hybrid ]; then echo "1-$(($(nproc --all) - 1))"; fi >devices/cpu_atom/cpus
+    with_pmu "$1" unshare --mount sh -c \
+        'mount --bind devices /sys/bus/event_source/devices && exec "$@"' - "${@:2}"
+}
+
+need_two_cpus() {
+    taskset -c 0 true && taskset -c 1 true || skip "needs CPUs 0 and 1"
+    unshare --mount true || skip "no mount namespace can be made here"
+}
+
+# milliseconds_in SYMBOL [SPECIFICATION...]: its weight, for an event that counts nanoseconds.
+milliseconds_in() {
+    report_json "${@:2}" | jq --arg name "$1" '[.rows[] | select(.symbol == $name) | .weight] | add / 1e6'
 }
 
 event_names() {
@@ -77,6 +99,60 @@ event_names() {
     has_samples spin 50 event:INST_RETIRED
 }
 
+@test "on a hybrid CPU, generic and raw events are sampled on both kinds of core" {
+    need_two_cpus
+    run -0 with_hybrid hybrid operf -d "$SESSION" --events cycles,r01c2 \
+        sh -c 'taskset -c 0 busy spin 0.05; taskset -c 1 busy spin 0.05'
+    assert_contains "$output" "r01c2 is sampled on every kind of core"
+    local selection
+    for selection in event:{cycles,r01c2}" cpu:"{0,1}; do
+        # shellcheck disable=SC2086
+        has_samples spin 25 $selection
+    done
+}
+
+@test "a native event that one kind of core lacks says so, also in reports" {
+    need_two_cpus
+    grep -q 'define HAVE_LIBPFM' "$OP_BUILD/config.h" && [ "$(uname -m)" = x86_64 ] ||
+        skip "this build has no libpfm4 with x86 tables"
+    LIBPFM_FORCE_PMU=skl run -0 with_hybrid hybrid operf -d "$SESSION" \
+        --events MEM_LOAD_RETIRED.L1_MISS taskset -c 0 busy spin 0.05
+    assert_contains "$output" "MEM_LOAD_RETIRED.L1_MISS is sampled on only 1 of"
+    assert_contains "$(opreport --session-dir "$SESSION" 2>&1)" "on only 1 of"
+}
+
+@test "a hybrid CPU with a core offline is sampled on the others" {
+    need_two_cpus
+    with_hybrid offline taskset -c 0 operf -d "$SESSION" busy spin 0.05
+    assert_equal "$(event_names)" cycles
+    has_samples spin 25
+}
+
+@test "threads that are shorter than a period are sampled, and other programs are not" {
+    spawn busy spin 60
+    operf -d "$SESSION" --events cpu-clock short_threads in-threads 1500
+    assert_between "$(milliseconds_in job)" 300 700
+    assert_equal "$(samples_of spin)" 0
+}
+
+@test "advice names only what can help" {
+    run -0 operf -d "$SESSION" --events major-faults:1000000 true
+    assert_contains "$output" "lower the event's COUNT"
+    assert_lacks "$output" --frequency
+    run -0 operf -d "$SESSION" --frequency 1 --events cpu-clock true
+    assert_contains "$output" "raise --frequency"
+    # The recorder is stopped while its command fills the ring.
+    # shellcheck disable=SC2016
+    run -0 operf -d "$SESSION" --events page-faults:1 sh -c \
+        'kill -STOP $PPID; busy faults 200000; kill -CONT $PPID; busy faults 1000'
+    assert_contains "$output" "raise the event's COUNT"
+    assert_lacks "$output" --frequency
+    run -1 with_pmu none operf -d "$SESSION" --events page-fualts true
+    assert_lacks "$output" PMU
+    run -1 with_pmu none operf -d "$SESSION" --events MEM_LOAD_RETIRED.L1_MISS true
+    assert_contains "$output" PMU
+}
+
 @test "an event that cannot be sampled is one line that names it, and no daemon is left" {
     local event
     for event in no-such-event instructions cpu-clock:soon page-faults:1:7 context-switches:u; do
@@ -114,6 +190,15 @@ event_names() {
     assert_share late_thread 23 43
     assert_share late_child 23 43
     assert_equal "$(samples_of spin)" 0
+}
+
+@test "--pid takes the children and grandchildren that already exist" {
+    spawn sh -c 'sh -c "busy spin 0.2 gate; :"; :' >ready
+    wait_until test -s ready
+    start_daemon --pid "$SPAWNED"
+    touch gate
+    wait "$DAEMON"
+    assert_between "$(samples_of spin)" 140 300
 }
 
 @test "a --pid that does not exist is named" {

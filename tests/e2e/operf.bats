@@ -80,6 +80,27 @@ start_operf() {
     run -1 has_ended "$target"
 }
 
+@test "-p with a command records for as long as that runs, but not the command itself" {
+    spawn "$EMITTER" - forever
+    local target=$SPAWNED
+    # shellcheck disable=SC2016
+    run -3 operf -d "$SESSION" -p "$target" sh -c '"$0" - 100; exit 3' "$EMITTER"
+    has_samples spin 1
+    assert_equal "$(samples_of spin)" "$(samples_of spin "tgid:$target")"
+    kill -0 "$target"
+}
+
+@test "--duration ends a recording, and a command but no other process" {
+    spawn "$EMITTER" - forever
+    operf -d "$SESSION" --duration 0.2 -p "$SPAWNED"
+    assert_between "$(samples_of spin)" 1 2000
+    oprofiled --session-dir "$SESSION" --foreground --duration 100ms --pid "$SPAWNED"
+    [ ! -e "$SESSION/lock" ]
+    kill -0 "$SPAWNED"
+    operf -d "$SESSION" --duration 200ms "$EMITTER" - forever
+    assert_between "$(samples_of spin)" 1 2000
+}
+
 @test "-s sees everything" {
     need_root
     start_operf -s
@@ -119,7 +140,7 @@ start_operf() {
 
 @test "it wants exactly one thing to profile" {
     refused "nothing to profile" operf -d "$SESSION"
-    refused "exclude each other" operf -d "$SESSION" -s true
+    refused "exclude each other" operf -d "$SESSION" -s -p 1
     refused "needs a command" operf -d "$SESSION" --jit -s
     assert_contains "$(operf -u)" --system-wide
 }

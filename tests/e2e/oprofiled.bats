@@ -82,6 +82,8 @@ lock = open(sys.argv[1]); fcntl.lockf(lock, fcntl.LOCK_SH); open(sys.argv[2], "w
     [ ! -e "$PIPE" ]
     refused --frequency daemon --frequency 0
     refused --max-size daemon --max-size lots
+    refused "at least 4K" daemon --max-size 500
+    refused --duration daemon --duration 0
     refused --max-age daemon --max-age 3fortnights
     refused KEY=VALUE daemon --label colour
     refused "no group" daemon --ipc-group no-such-group
@@ -138,22 +140,24 @@ lock = open(sys.argv[1]); fcntl.lockf(lock, fcntl.LOCK_SH); open(sys.argv[2], "w
     assert_no_samples tgid:0
     stop_daemon
     start_daemon --include-idle
-    local deadline=$((SECONDS + 3))
-    until report_json tgid:0 >/dev/null; do
-        [ $SECONDS -lt $deadline ] || skip "no CPU was idle"
+    local deadline=$((SECONDS + 3)) idle_before idle
+    read -r _ _ _ _ idle_before _ </proc/stat
+    until read -r _ _ _ _ idle _ </proc/stat && report_json tgid:0 >/dev/null; do
+        [ $((idle - idle_before)) -lt 10 ] || fail "CPUs were idle for 0.1 s, and not sampled"
+        [ $SECONDS -lt $deadline ] || skip "no CPU was idle, by the kernel's account"
         sleep 0.1
     done
 }
 
 @test "--max-size and --max-age delete old segments, never a saved profile" {
     local flag
-    for flag in --max-size=1k --max-age=1ms; do
+    for flag in --max-size=4k --max-age=1ms; do
         start_daemon
         control --save "kept$flag"
         emit 100
         stop_daemon
         local old=("$SESSION"/samples/current/*) saved=("$SESSION/samples/kept$flag"/*)
-        head -c 2048 /dev/zero >>"${old[0]}"
+        head -c 8192 /dev/zero >>"${old[0]}"
         start_daemon "$flag"
         wait_until test ! -e "${old[0]}"
         stop_daemon

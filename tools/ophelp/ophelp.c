@@ -121,8 +121,7 @@ static void list_events(int root, const char **wanted, bool json)
     offer_all(&listing, &support);
     op_perf_support_free(&support);
     if (!listing.count && *wanted)
-        op_die("no event that works here matches %s%s; run ophelp alone for the list", *wanted,
-               listing.has_pmu ? "" : " (this machine has no usable PMU)");
+        op_die("no event that works here matches %s; run ophelp alone for the list", *wanted);
     if (json)
         op_json_print(stdout, json_pack("{s:s, s:b, s:o}", "default", default_event, "pmu",
                                         listing.has_pmu, "events", listing.json));

@@ -75,15 +75,18 @@ static void a_mistake_is_named(void **state)
 static void native_names_are_encoded(void **state)
 {
     (void)state;
+#if !defined(HAVE_LIBPFM) || !defined(__x86_64__)
+    print_message("this build has no libpfm4 with x86 tables\n");
+    skip();
+#endif
     setenv("LIBPFM_FORCE_PMU", "skl", 1);
     struct op_native_events *library = op_native_events_open();
     struct op_native_event event;
-    if (!library || op_native_event_find(library, "skl::UNHALTED_CORE_CYCLES", NULL, 0, &event)) {
-        print_message("libpfm4, with its x86 tables, is not installed\n");
-        op_native_events_close(library);
-        skip();
-        return;
-    }
+    struct op_event_code codes[2];
+    assert_non_null(library);
+    assert_int_equal(op_native_event_codes(library, "mem_load_retired", "l1_miss", 0, codes, 2), 1);
+    assert_int_equal(codes[0].config, 0x08d1);
+    assert_int_equal(op_native_event_codes(library, "no_such_event", NULL, 0, codes, 2), 0);
     assert_int_equal(op_native_event_find(library, "mem_load_retired.l1_miss", NULL, 0, &event), 0);
     assert_int_equal(event.config & 0xffff, 0x08d1);
     assert_int_equal(op_native_event_find(library, "MEM_LOAD_RETIRED", "L2_MISS", 0, &event), 0);

@@ -79,6 +79,8 @@ static struct op_perf_support need_sampling(void)
     int status = op_perf_support_probe(root, &support, &error);
     close(root);
     op_perf_support_free(&support);
+    if (status && !geteuid())
+        fail_msg("%s", error.text);
     if (status) {
         print_message("%s\n", error.text);
         skip();

@@ -1,0 +1,150 @@
+/*
+ * An event for one thread on one CPU counts as enabled while the thread runs on any CPU, so its own
+ * two times say nothing of multiplexing. The event that reports the thread's changes never has to
+ * wait for a counter: its running time is the thread's CPU time on that CPU, and takes their place.
+ */
+#include "libkernel/perf/coverage.h"
+
+#include "libutil/clock.h"
+
+/* The times are read often at first, so that a short run is scaled too, and then less often. */
+#define SHORTEST_INTERVAL (20 * OP_MILLISECOND)
+#define LONGEST_INTERVAL OP_SECOND
+/* With many threads and CPUs a measurement is costly. It is held to this share of our time. */
+#define COST_DIVISOR 200
+/* Two events are neither started nor read at the same instant. A gap below this is not a wait. */
+#define TOLERANCE (2 * OP_MILLISECOND)
+
+/* An event that the user limited to user code or to the kernel is not meant to cover all time. */
+static bool should_cover_cpu_time(const struct op_streams *streams, const struct op_stream *stream)
+{
+    return stream->per_task && op_event_measures_time(&stream->attr) &&
+           !stream->attr.exclude_user &&
+           (!stream->attr.exclude_kernel || !streams->support->may_sample_kernel);
+}
+
+void op_coverage_init(struct op_coverage *coverage, const struct op_streams *streams)
+{
+    *coverage = (struct op_coverage){.started_at = op_now(), .timed_event = OP_NO_EVENT};
+    for (size_t i = streams->count; i-- > 0;)
+        if (should_cover_cpu_time(streams, &streams->items[i]))
+            coverage->timed_event = streams->items[i].event_index;
+}
+
+static bool has_cpu_time(const struct op_ring_reader *reader)
+{
+    return reader->stream->per_task && !reader->holds_samples;
+}
+
+static void read_increase(struct op_ring_reader *reader)
+{
+    struct op_event_totals old = reader->totals, now = op_ring_reader_totals(reader);
+    /* A child's totals can be missed in the moment when they pass to its parent. */
+    reader->totals = (struct op_event_totals){.count = OP_MAX(now.count, old.count),
+                                              .enabled = OP_MAX(now.enabled, old.enabled),
+                                              .running = OP_MAX(now.running, old.running)};
+    reader->increase = (struct op_event_totals){.count = reader->totals.count - old.count,
+                                                .enabled = reader->totals.enabled - old.enabled,
+                                                .running = reader->totals.running - old.running};
+}
+
+/* Returns how long the reader's events wanted a counter since the last measurement. */
+static uint64_t time_enabled(const struct op_ring_merge *merge, const struct op_ring_reader *reader)
+{
+    for (size_t i = 0; reader->stream->per_task && i < merge->readers.count; i++) {
+        const struct op_ring_reader *other = merge->readers.items[i];
+        if (has_cpu_time(other) && other->decoder.cpu == reader->decoder.cpu)
+            return other->increase.running;
+    }
+    return reader->increase.enabled;
+}
+
+static void measure_multiplexing(struct op_coverage *coverage, const struct op_ring_merge *merge,
+                                 struct op_ring_reader *reader)
+{
+    uint32_t event = reader->stream->event_index;
+    uint64_t enabled = time_enabled(merge, reader), running = reader->increase.running;
+    if (enabled < running + TOLERANCE)
+        enabled = running;
+    if (running)
+        reader->scale = (double)enabled / (double)running;
+    coverage->unreported[event].enabled += enabled;
+    coverage->unreported[event].running += running;
+    if (event == coverage->timed_event && reader->stream->per_task) {
+        coverage->count += reader->increase.count;
+        coverage->running += running;
+    }
+}
+
+void op_coverage_measure(struct op_coverage *coverage, struct op_streams *streams)
+{
+    const struct op_ring_merge *merge = &streams->merge;
+    uint64_t cpu_time = 0, start = op_clock_read(CLOCK_THREAD_CPUTIME_ID);
+    for (size_t i = 0; i < merge->readers.count; i++) {
+        struct op_ring_reader *reader = merge->readers.items[i];
+        if (has_cpu_time(reader)) {
+            read_increase(reader);
+            cpu_time += reader->increase.running;
+        }
+    }
+    for (size_t i = 0; i < merge->readers.count; i++) {
+        struct op_ring_reader *reader = merge->readers.items[i];
+        if (reader->stream->unused ||
+            !op_event_is_hardware(streams->support, &reader->stream->attr))
+            continue;
+        read_increase(reader);
+        if (streams->sampling)
+            measure_multiplexing(coverage, merge, reader);
+    }
+    if (streams->sampling && coverage->timed_event != OP_NO_EVENT) {
+        coverage->cpu_time += cpu_time;
+        coverage->unreported[coverage->timed_event].cpu_time += cpu_time;
+    }
+
+    uint64_t now = op_now(), cost = op_clock_read(CLOCK_THREAD_CPUTIME_ID) - start;
+    uint64_t interval = OP_MIN((now - coverage->started_at) / 2, LONGEST_INTERVAL);
+    coverage->next_measurement =
+        now + OP_MAX(OP_MAX(interval, SHORTEST_INTERVAL), COST_DIVISOR * cost);
+}
+
+/* Lost samples are included, since they have a counter and a notice of their own. */
+static uint64_t sampled_time(const struct op_coverage *coverage, const struct op_ring_merge *merge)
+{
+    uint64_t lost = 0;
+    for (size_t i = 0; i < merge->readers.count; i++) {
+        const struct op_ring_reader *reader = merge->readers.items[i];
+        if (reader->holds_samples && reader->stream->event_index == coverage->timed_event)
+            lost += reader->lost_reported;
+    }
+    double time = (double)coverage->weight;
+    if (coverage->samples)
+        time += time * (double)lost / (double)coverage->samples;
+    if (coverage->count)
+        time *= (double)coverage->running / (double)coverage->count;
+    /* Events on whole CPUs also see the last moments of a thread, after its time has stopped. */
+    return OP_MAX(OP_MIN((uint64_t)time, coverage->cpu_time), coverage->reported_sampled_time);
+}
+
+void op_coverage_report(struct op_coverage *coverage, const struct op_streams *streams,
+                        uint64_t time, op_record_handler *handle, void *context)
+{
+    for (uint32_t event = 0; event < OP_EVENT_LIMIT; event++) {
+        struct op_record record = {
+            .type = OP_RECORD_TIMES, .time = time, .times = coverage->unreported[event]};
+        struct op_event_times *times = &record.times;
+        /* An idle machine's times wait for the next sample, so that they cause no writing. */
+        if (!times->cpu_time && !(times->enabled && coverage->has_new_samples))
+            continue;
+        times->event = event;
+        if (event == coverage->timed_event) {
+            times->cpu_time_sampled =
+                sampled_time(coverage, &streams->merge) - coverage->reported_sampled_time;
+            coverage->reported_sampled_time += times->cpu_time_sampled;
+        } else {
+            times->cpu_time = 0; /* the comparison has been given up */
+        }
+        coverage->unreported[event] = (struct op_event_times){0};
+        handle(context, &record);
+    }
+    coverage->has_new_samples = false;
+}

@@ -1,0 +1,45 @@
+/*
+ * Measures how much of the work the samples stand for. It scales the weights of events that take
+ * turns at a hardware counter, and compares the samples of chosen processes with their CPU time.
+ */
+#ifndef LIBKERNEL_PERF_COVERAGE_H
+#define LIBKERNEL_PERF_COVERAGE_H
+
+#include "libkernel/perf/streams.h"
+
+#define OP_NO_EVENT UINT32_MAX
+
+struct op_coverage {
+    uint64_t started_at, next_measurement;
+    struct op_event_times unreported[OP_EVENT_LIMIT];
+    bool has_new_samples;
+
+    /* The event that is compared with the CPU time, or OP_NO_EVENT; and its sums so far. */
+    uint32_t timed_event;
+    uint64_t samples, weight;
+    uint64_t count, running; /* by the kernel's account; their ratio turns a weight into time */
+    uint64_t cpu_time, reported_sampled_time;
+};
+
+void op_coverage_init(struct op_coverage *coverage, const struct op_streams *streams);
+/* Reads the events' times. Call it at `next_measurement`, and before sampling is switched. */
+void op_coverage_measure(struct op_coverage *coverage, struct op_streams *streams);
+/* Delivers OP_RECORD_TIMES. Call it once the samples up to the measurement have been added. */
+void op_coverage_report(struct op_coverage *coverage, const struct op_streams *streams,
+                        uint64_t time, op_record_handler *handle, void *context);
+
+/* Scales the sample's weight if its event is multiplexed, and adds it to the sums. */
+static inline void op_coverage_add_sample(struct op_coverage *coverage,
+                                          const struct op_ring_reader *reader,
+                                          struct op_sample *sample)
+{
+    if (reader->scale > 1)
+        sample->weight = (uint64_t)((double)sample->weight * reader->scale + 0.5);
+    coverage->has_new_samples = true;
+    if (sample->event == coverage->timed_event) {
+        coverage->samples++;
+        coverage->weight += sample->weight;
+    }
+}
+
+#endif
