@@ -35,8 +35,9 @@ void op_query_destroy(struct op_query *query)
 const char *op_code_kind_name(enum op_code_kind kind)
 {
     static const char *const names[] = {
-        [OP_CODE_USER] = "user", [OP_CODE_KERNEL] = "kernel",   [OP_CODE_MODULE] = "module",
-        [OP_CODE_JIT] = "jit",   [OP_CODE_UNKNOWN] = "unknown",
+        [OP_CODE_USER] = "user",       [OP_CODE_KERNEL] = "kernel",
+        [OP_CODE_MODULE] = "module",   [OP_CODE_JIT] = "jit",
+        [OP_CODE_UNKNOWN] = "unknown", [OP_CODE_INTERPRETED] = "interpreted",
     };
     return names[kind];
 }

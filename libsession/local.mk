@@ -10,6 +10,9 @@ libsession_libsession_la_SOURCES = \
 	libsession/read/history.c libsession/read/history.h \
 	libsession/read/profile.c libsession/read/profile.h \
 	libsession/format/range_rule.c libsession/format/range_rule.h \
+	libsession/read/frame_choice.c libsession/read/frame_choice.h \
+	libsession/read/outline.c libsession/read/outline.h \
+	libsession/write/names.c libsession/write/names.h libsession/format/summary.h \
 	libsession/read/resolver.c libsession/read/resolver.h \
 	libsession/read/samples.c libsession/read/samples.h \
 	libsession/write/segment.c libsession/write/segment.h \
@@ -20,4 +23,6 @@ libsession_libsession_la_SOURCES = \
 
 check_PROGRAMS += tests/unit/libsession/session_test
 tests_unit_libsession_session_test_LDADD = $(SESSION_LIBS) $(CMOCKA_LIBS)
-EXTRA_DIST += tests/unit/scratch_profile.h
+check_PROGRAMS += tests/unit/libsession/format_test
+tests_unit_libsession_format_test_LDADD = $(SESSION_LIBS) $(CMOCKA_LIBS)
+EXTRA_DIST += tests/unit/scratch_profile.h tests/unit/libsession/recording.h

@@ -132,7 +132,7 @@ static uint32_t introduce(struct op_loader *loader, uint32_t image,
     if (earlier)
         return earlier == holder ? holder : 0;
     if (holder) {
-        op_names_twin(&loader->names, image, holder);
+        op_names_same_file(&loader->names, image, holder);
     } else {
         holder = image;
         op_table_put(&loader->holder_by_file, key[0], key[1], holder);

@@ -16,7 +16,7 @@ enum {
     CODEC_NONE = 0,
     CODEC_ZSTD = 1,
     HASHED_HEADER_SIZE = 24,
-    WORTH_COMPRESSING = 64,
+    WORTH_COMPRESSING = 64, /* bytes; zstd seldom shrinks a shorter payload */
     ZSTD_LEVEL = 1
 };
 
@@ -42,6 +42,7 @@ int op_frame_stage(struct op_buffer *staged, enum op_frame_type type, uint64_t t
 bool op_frame_unstage(struct op_cursor *staged, struct op_frame *frame)
 {
     frame->type = op_cursor_u32(staged);
+    frame->version = OP_FORMAT_VERSION;
     frame->time = op_cursor_u64(staged);
     frame->payload = op_cursor_take(staged, op_cursor_u64(staged));
     return !staged->failed;
@@ -64,7 +65,8 @@ void op_frame_pack(struct op_buffer *out, const struct op_frame *frame, ZSTD_CCt
     }
     op_buffer_put(out, frame_mark, sizeof frame_mark);
     op_buffer_u16(out, (uint16_t)frame->type);
-    op_buffer_u16(out, stored < plain ? CODEC_ZSTD : CODEC_NONE);
+    op_buffer_u8(out, stored < plain ? CODEC_ZSTD : CODEC_NONE);
+    op_buffer_u8(out, (uint8_t)(frame->version - 1));
     op_buffer_u32(out, (uint32_t)stored);
     op_buffer_u32(out, (uint32_t)plain);
     op_buffer_u64(out, frame->time);
@@ -77,13 +79,15 @@ static int64_t read_header(struct op_cursor *file, struct op_frame *frame)
 {
     const void *mark = op_cursor_bytes(file, sizeof frame_mark);
     frame->type = op_cursor_u16(file);
-    frame->codec = op_cursor_u16(file);
+    frame->codec = op_cursor_u8(file);
+    frame->version = op_cursor_u8(file) + 1U;
     uint32_t stored = op_cursor_u32(file);
     frame->plain_size = op_cursor_u32(file);
     frame->time = op_cursor_u64(file);
     frame->checksum = op_cursor_u64(file);
     if (!mark || file->failed || memcmp(mark, frame_mark, sizeof frame_mark) != 0 ||
-        stored > frame->plain_size || frame->plain_size > OP_FRAME_SIZE_LIMIT)
+        frame->version > OP_FORMAT_VERSION || stored > frame->plain_size ||
+        frame->plain_size > OP_FRAME_SIZE_LIMIT)
         return -1;
     frame->header_hash = XXH3_64bits(mark, HASHED_HEADER_SIZE);
     return stored;
@@ -136,6 +140,14 @@ int op_frame_unpack(struct op_frame *frame, ZSTD_DCtx *zstd, struct op_buffer *s
     op_buffer_clear(space);
     uint8_t *room = op_buffer_room(space, frame->plain_size);
     return room ? op_frame_unpack_into(frame, zstd, room) : -ENOMEM;
+}
+
+void op_time_span_add_slice(struct op_time_span *span, const struct op_frame *samples)
+{
+    struct op_cursor payload = samples->payload;
+    uint64_t duration = op_cursor_uleb(&payload), start = samples->time - duration / 2;
+    span->first = span->last ? OP_MIN(span->first, start) : start;
+    span->last = OP_MAX(span->last, start + duration);
 }
 
 bool op_segment_header_is_intact(struct op_cursor *file, uint32_t *version)

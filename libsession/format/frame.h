@@ -12,10 +12,13 @@
 #define OP_SEGMENT_SUFFIX ".opseg"
 
 enum {
-    OP_FORMAT_VERSION = 1,
+    OP_FORMAT_VERSION = 2,
     OP_SEGMENT_HEADER_SIZE = 16,
     OP_FRAME_HEADER_SIZE = 32,
+    /* Bounds what a damaged size can make a reader allocate. A larger frame is not written. */
     OP_FRAME_SIZE_LIMIT = 1 << 28,
+    /* Bounds a reader's tables. The encoder fails at it, so a recorder starts a new segment sooner.
+     */
     OP_SEGMENT_ID_LIMIT = 1 << 22,
 };
 
@@ -27,6 +30,7 @@ enum op_frame_type {
     OP_FRAME_RANGES = 5,
     OP_FRAME_INDEX = 6,
     OP_FRAME_REPEATS = 7,
+    OP_FRAME_SUMMARY = 8,
 };
 
 /* The sections of a definitions frame. */
@@ -46,12 +50,15 @@ enum op_section {
 enum op_names_record {
     OP_NAMES_IMAGE = 0,
     OP_NAMES_SYMBOL = 1,
-    OP_NAMES_TWIN = 2
+    OP_NAMES_SAME_FILE = 2,
+    OP_NAMES_CONTAINER = 3,
+    OP_NAMES_NOTICE = 4,
 };
 
 struct op_frame {
     uint32_t type;
-    uint64_t time; /* of samples: the middle of the slice, since 1970 */
+    uint32_t version; /* of the format; a frame has its own, in case the file's header is lost */
+    uint64_t time;    /* of samples: the middle of the slice, since 1970 */
     struct op_cursor payload;
     /* Of a frame as it is stored. */
     uint32_t codec, plain_size;
@@ -80,10 +87,29 @@ static inline int64_t op_frame_signed(struct op_cursor *in)
     return (int64_t)((number >> 1) ^ -(number & 1));
 }
 
+static inline struct op_cursor op_frame_block(struct op_cursor *in)
+{
+    return op_cursor_take(in, op_cursor_uleb(in));
+}
+
+/*
+ * Since format 2 a record ends with a block for later fields. A field that is not there reads as 0
+ * or "", so the result's `failed` means nothing.
+ */
+static inline struct op_cursor op_frame_extension(struct op_cursor *in, uint32_t version)
+{
+    return op_cursor_take(in, version > 1 ? op_cursor_uleb(in) : 0);
+}
+
+static inline void op_frame_put_empty_extension(struct op_buffer *payload)
+{
+    op_buffer_uleb(payload, 0);
+}
+
 /* Appends a block: its size, then its bytes. The payload inherits its failure. */
 void op_frame_put_block(struct op_buffer *payload, const struct op_buffer *block);
 
-/* Between the encoder and the writer, frames travel unpacked. This empties `payload`. */
+/* Queues a frame, uncompressed, on its way from the encoder to the file. It empties `payload`. */
 int op_frame_stage(struct op_buffer *staged, enum op_frame_type type, uint64_t time,
                    struct op_buffer *payload);
 bool op_frame_unstage(struct op_cursor *staged, struct op_frame *frame);
@@ -106,6 +132,14 @@ enum op_frame_result op_frame_next(struct op_cursor *file, struct op_frame *fram
 int op_frame_unpack(struct op_frame *frame, ZSTD_DCtx *zstd, struct op_buffer *space);
 /* Likewise, with `room` for its plain size. After a failure the frame is unchanged. */
 int op_frame_unpack_into(struct op_frame *frame, ZSTD_DCtx *zstd, uint8_t *room);
+
+/* The wall times that a segment's samples cover; zeroes if it has none. */
+struct op_time_span {
+    uint64_t first, last;
+};
+
+/* Widens the span to cover a samples frame, whose payload must be plain. */
+void op_time_span_add_slice(struct op_time_span *span, const struct op_frame *samples);
 
 /* Steps over a file's header. A version that its complement does not confirm is damage. */
 bool op_segment_header_is_intact(struct op_cursor *file, uint32_t *version);

@@ -1,4 +1,4 @@
-/* What both the writing and the reading side of a session speak of. */
+/* The types that the writer and the reader of a session share. */
 #ifndef LIBSESSION_FORMAT_MODEL_H
 #define LIBSESSION_FORMAT_MODEL_H
 
@@ -32,7 +32,7 @@ struct op_run_info {
     size_t label_count;
 };
 
-/* What went wrong while recording. These numbers are stored. */
+/* What a recorder counts beside the samples, mostly losses. These numbers are stored. */
 enum op_counter {
     OP_COUNTER_LOST_RING = 0,    /* samples that the kernel had no room for */
     OP_COUNTER_LOST_MEMORY = 1,  /* samples dropped at one of our limits, or for lack of memory */
@@ -47,6 +47,12 @@ enum op_counter {
     OP_COUNTER_CUT_DEPTH = 9,         /* the depth limit */
     OP_COUNTER_CUT_NO_TABLE = 10,     /* an unwind table was not ready in time */
     OP_COUNTER_CUT_SIGNAL_STACK = 11, /* a handler ran on an alternate signal stack */
+    /* Nanoseconds, which show how well the samples stand for the work. */
+    OP_COUNTER_TIME_ENABLED = 12,     /* an event was switched on */
+    OP_COUNTER_TIME_RUNNING = 13,     /* it also had a hardware counter; less if multiplexed */
+    OP_COUNTER_CPU_TIME_USED = 14,    /* the profiled threads ran, by the kernel's account */
+    OP_COUNTER_CPU_TIME_SAMPLED = 15, /* of that, the time that the samples stand for */
+    OP_COUNTER_FILES_REFUSED = 16, /* mapped files that were left closed for lack of descriptors */
     OP_COUNTER_COUNT
 };
 
@@ -56,7 +62,23 @@ static inline uint64_t op_samples_lost(const uint64_t counters[OP_COUNTER_COUNT]
            counters[OP_COUNTER_LOST_WRITE];
 }
 
-/* These numbers are stored. */
+/* What a sample measures. These numbers are stored. */
+enum op_sample_state {
+    OP_STATE_RUNNING = 0,
+    OP_STATE_SLEEP = 1,
+    OP_STATE_DISK = 2,
+    OP_STATE_RUNNABLE = 3,
+    /*
+     * A sampled block of the heap. The recorder remembers each block until it is freed, and stores
+     * all three with the thread, stack, time, count and weight of the allocation.
+     */
+    OP_STATE_ALLOCATED = 4,
+    OP_STATE_FREED = 5,
+    OP_STATE_STILL_ALLOCATED = 6, /* in a segment's first slice: the block is from an earlier one */
+    OP_STATE_COUNT
+};
+
+/* These numbers are stored, apart from the last. */
 enum op_image_type {
     OP_IMAGE_FILE = 0,
     OP_IMAGE_KERNEL = 1, /* its core text */
@@ -64,8 +86,30 @@ enum op_image_type {
     OP_IMAGE_ANON = 3,        /* a process's memory that is no file's code */
     OP_IMAGE_KERNEL_ANON = 4, /* the kernel outside its core text */
     OP_IMAGE_TRUNCATED = 5,   /* stands for the callers that a walk did not reach */
-    OP_IMAGE_INTERPRETED = 6, /* functions of an imported profile, at made-up addresses */
-    OP_IMAGE_RANGE = 7,       /* made by the reader, for a named range */
+    OP_IMAGE_IMPORTED = 6,    /* functions of a vmprof profile, with a symbol for each line */
+    /* Functions that a runtime's walker names, at the addresses of op_function_address(). */
+    OP_IMAGE_RUNTIME_INTERPRETED = 7, /* "[python]", "[java]"... */
+    OP_IMAGE_RUNTIME_COMPILED = 8,    /* "[jit]" */
+    OP_IMAGE_MARKER = 9,              /* a frame that is only the image's name, such as "[gc]" */
+    OP_IMAGE_RANGE,                   /* made by the reader, for a named range */
+};
+
+/* The low bits of a runtime function's address hold its frame's line. A higher line is unknown. */
+#define OP_LINE_LIMIT (UINT64_C(1) << 24)
+
+/*
+ * A runtime's function has no address, so it gets one from a number below 2^40 that the recorder
+ * chooses, and that must mean one function in an image of a segment. `line` is 0 if unknown.
+ */
+static inline uint64_t op_function_address(uint64_t function, uint32_t line)
+{
+    return function * OP_LINE_LIMIT + (line < OP_LINE_LIMIT ? line : 0);
+}
+
+/* Facts about one frame of a stack. They are stored in the bits above its mapping's id. */
+enum op_frame_mark {
+    OP_MARK_INLINED = 1 << 22,     /* the function was inlined into the frame that calls it */
+    OP_MARK_INTERPRETER = 1 << 23, /* a native frame that interpreted frames stand in for */
 };
 
 /* One program run by one process: an exec begins another. Unique within a boot. */
@@ -101,7 +145,7 @@ struct op_symbol_def {
     uint64_t offset, size;
     uint64_t entry;   /* the offset where the function begins, at or before `offset` */
     const char *name; /* raw; NULL where only the function's bounds are known */
-    const char *file; /* only for OP_IMAGE_INTERPRETED */
+    const char *file; /* NULL for machine code, whose debug information has it */
     uint32_t line;
 };
 

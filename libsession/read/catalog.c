@@ -128,7 +128,7 @@ uint32_t op_catalog_event(struct op_profile *profile, const struct op_event_info
 uint32_t op_catalog_thread(struct op_profile *profile, const struct op_profile_thread *thread)
 {
     INTERN(threads, thread, thread->run, thread->pid, thread->tid, (uintptr_t)thread->app,
-           (uintptr_t)thread->command, (uintptr_t)thread->cgroup);
+           (uintptr_t)thread->command, (uintptr_t)thread->cgroup, (uintptr_t)thread->container);
 }
 
 uint32_t op_catalog_image(struct op_profile *profile, const struct op_profile_image *image)
@@ -190,12 +190,14 @@ uint32_t op_catalog_frame(struct op_profile *profile, struct op_profile_frame fr
     if (index->detail < OP_KEEP_MAPPINGS)
         frame.runtime_address = frame.mapping = 0;
     uint64_t key = (uint64_t)frame.mapping << 32 | frame.symbol;
-    struct op_id_search search = {.hash = (uint32_t)op_hash_pair(key, frame.address, index->seed)};
+    struct op_id_search search = {
+        .hash = (uint32_t)op_hash_pair(key, frame.address + frame.line, index->seed)};
     struct op_id_index *shard = shard_at(&index->frames, frame.symbol / SYMBOLS_A_SHARD);
     while (shard && op_id_index_next(shard, &search)) {
         const struct op_profile_frame *known = &profile->frames.items[search.id];
         if (known->symbol == frame.symbol && known->mapping == frame.mapping &&
-            known->address == frame.address)
+            known->address == frame.address && known->line == frame.line &&
+            known->inlined == frame.inlined)
             return search.id;
     }
     size_t id = profile->frames.count;

@@ -8,18 +8,18 @@
 #include "libutil/queue.h"
 
 enum {
-    PLAIN_LIMIT = 32 << 20 /* frames beyond it stay packed */
+    PLAIN_LIMIT = 32 << 20 /* bytes to decompress ahead; further frames wait until they are read */
 };
 
 static int read_file(struct op_contents *contents)
 {
-    const struct op_contents_order *order = &contents->order;
-    int fd = op_segment_open(order->folder, &order->name);
+    const struct op_contents_request *request = &contents->request;
+    int fd = op_segment_open(request->folder, &request->name);
     if (fd < 0)
         return fd;
     op_buffer_clear(&contents->file);
-    uint8_t *room = op_buffer_room(&contents->file, order->size);
-    ssize_t got = room ? op_pread_all(fd, room, order->size, 0) : -ENOMEM;
+    uint8_t *room = op_buffer_room(&contents->file, request->size);
+    ssize_t got = room ? op_pread_all(fd, room, request->size, 0) : -ENOMEM;
     close(fd);
     if (got < 0)
         return (int)got;
@@ -27,14 +27,18 @@ static int read_file(struct op_contents *contents)
     return 0;
 }
 
-static bool is_wanted(const struct op_contents_order *order, const struct op_frame *frame)
+static bool is_wanted(const struct op_profile_visitor *visitor, const struct op_frame *frame,
+                      bool is_first_slice)
 {
-    if (frame->type == OP_FRAME_SAMPLES)
-        return frame->time >= order->since && (!order->until || frame->time < order->until);
-    return frame->type < OP_FRAME_RANGES;
+    if (frame->type != OP_FRAME_SAMPLES)
+        return frame->type < OP_FRAME_RANGES;
+    bool is_before_end = !visitor->until || frame->time < visitor->until;
+    /* The live heap is the sum of a segment's slices, from the first, which holds older blocks. */
+    return visitor->live_heap ? is_before_end || is_first_slice
+                              : is_before_end && frame->time >= visitor->since;
 }
 
-/* Of damage, only the first is listed. */
+/* Lists the wanted frames, and the first damaged one. */
 static int list_frames(struct op_contents *contents)
 {
     struct op_cursor file = op_cursor_over(contents->file.data, contents->file.size);
@@ -44,12 +48,14 @@ static int list_frames(struct op_contents *contents)
         return -ENOMEM;
     contents->frames.items[0] = (struct op_listed_frame){.result = OP_FRAME_DAMAGED};
     contents->frames.count = is_damaged;
-    while (op_cursor_left(&file)) {
+    for (bool has_slice = false; op_cursor_left(&file);) {
         struct op_listed_frame next = {.offset = contents->file.size - op_cursor_left(&file)};
         next.result = op_frame_next(&file, &next.frame);
-        if (next.result == OP_FRAME_FOUND ? !is_wanted(&contents->order, &next.frame) : is_damaged)
+        bool is_intact = next.result == OP_FRAME_FOUND;
+        if (is_intact ? !is_wanted(contents->request.visitor, &next.frame, !has_slice) : is_damaged)
             continue;
-        is_damaged |= next.result != OP_FRAME_FOUND;
+        is_damaged |= !is_intact;
+        has_slice |= is_intact && next.frame.type == OP_FRAME_SAMPLES;
         if (OP_ARRAY_RESERVE(&contents->frames, contents->frames.count + 1))
             return -ENOMEM;
         contents->frames.items[contents->frames.count++] = next;
@@ -90,9 +96,9 @@ static void *load_ahead(void *context)
     return NULL;
 }
 
-void op_contents_load(struct op_contents *contents, struct op_contents_order order, bool ahead)
+void op_contents_load(struct op_contents *contents, struct op_contents_request request, bool ahead)
 {
-    contents->order = order;
+    contents->request = request;
     contents->has_thread =
         ahead && !op_thread_start(&contents->thread, "read-ahead", load_ahead, contents);
 }

@@ -8,6 +8,7 @@
 #include <pthread.h>
 
 #include "libsession/format/frame.h"
+#include "libsession/read/profile.h"
 
 struct op_listed_frame {
     enum op_frame_result result;
@@ -15,18 +16,18 @@ struct op_listed_frame {
     struct op_frame frame; /* if found; it may still need op_frame_unpack() */
 };
 
-struct op_contents_order {
+struct op_contents_request {
     int folder;
     struct op_segment_name name;
-    uint64_t size;         /* to read */
-    uint64_t since, until; /* of the sample frames to list; 0 for no bound */
+    uint64_t size;                            /* to read */
+    const struct op_profile_visitor *visitor; /* its time bounds choose the sample frames */
 };
 
 /* All zeroes is empty. It serves one segment after another, and must not move while it loads. */
 struct op_contents {
-    OP_ARRAY(struct op_listed_frame) frames; /* without ranges, repeats and the index */
+    OP_ARRAY(struct op_listed_frame) frames; /* only the run, definitions, names and samples */
     /* Private. */
-    struct op_contents_order order;
+    struct op_contents_request request;
     struct op_buffer file, plain;
     ZSTD_DCtx *zstd;
     bool has_thread;
@@ -35,7 +36,7 @@ struct op_contents {
 };
 
 /* Without `ahead`, or if no thread can be had, the work is left to op_contents_wait(). */
-void op_contents_load(struct op_contents *contents, struct op_contents_order order, bool ahead);
+void op_contents_load(struct op_contents *contents, struct op_contents_request request, bool ahead);
 /* Returns 0 or a negative errno, which is -ENOENT if retention has just deleted the segment. */
 int op_contents_wait(struct op_contents *contents);
 void op_contents_free(struct op_contents *contents);

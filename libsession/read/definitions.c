@@ -5,8 +5,9 @@
 #include "libsession/read/catalog.h"
 
 enum {
+    /* The most events, labels or segments of an image. A frame with more is taken as damaged. */
     LIST_LIMIT = 4096
-}; /* events, labels, an image's segments */
+};
 
 static void *entry_at(void *items_pointer, size_t *count, size_t *capacity, size_t size, size_t id)
 {
@@ -39,6 +40,8 @@ int op_definitions_start(struct op_definitions *definitions)
     definitions->processes.count = definitions->threads.count = definitions->images.count = 0;
     definitions->mappings.count = definitions->locations.count = definitions->stacks.count = 0;
     definitions->process_mappings.count = definitions->process_ends.count = 0;
+    definitions->notices.count = 0;
+    op_table_clear(&definitions->containers);
     return ENTRY_AT(definitions->processes, 0) && ENTRY_AT(definitions->threads, 0) &&
                    ENTRY_AT(definitions->images, 0) && ENTRY_AT(definitions->mappings, 0) &&
                    ENTRY_AT(definitions->locations, 0) && ENTRY_AT(definitions->stacks, 0)
@@ -57,6 +60,8 @@ void op_definitions_free(struct op_definitions *definitions)
     OP_ARRAY_FREE(&definitions->stacks);
     OP_ARRAY_FREE(&definitions->process_mappings);
     OP_ARRAY_FREE(&definitions->process_ends);
+    OP_ARRAY_FREE(&definitions->notices);
+    op_table_free(&definitions->containers);
 }
 
 static const char *read_text(struct op_profile *profile, struct op_cursor *in)
@@ -94,7 +99,7 @@ static const void *keep_list(struct op_profile *profile, struct op_buffer *list)
 }
 
 static void load_run(struct op_definitions *definitions, struct op_profile *profile,
-                     struct op_cursor *in)
+                     struct op_cursor *in, uint32_t version)
 {
     struct op_run_info run = {0};
     struct op_buffer list = {0};
@@ -114,6 +119,7 @@ static void load_run(struct op_definitions *definitions, struct op_profile *prof
         event.period = op_cursor_uleb(in);
         event.frequency = op_cursor_uleb(in);
         event.unit_mask = op_cursor_uleb(in);
+        op_frame_extension(in, version);
         op_buffer_put(&list, &event, sizeof event);
     }
     run.events = keep_list(profile, &list);
@@ -170,7 +176,8 @@ static bool load_entry(struct op_definitions *definitions, struct op_profile *pr
         if (!image)
             return false;
         uint64_t type = op_cursor_uleb(in);
-        image->type = type < OP_IMAGE_RANGE ? (enum op_image_type)type : OP_IMAGE_FILE;
+        /* Of a type from a later release, only the name can be shown. */
+        image->type = type < OP_IMAGE_RANGE ? (enum op_image_type)type : OP_IMAGE_MARKER;
         image->path = read_text(profile, in);
         return true;
     }
@@ -232,7 +239,7 @@ static int load_stacks(struct op_definitions *definitions, uint32_t id, struct o
 }
 
 static int load_section(struct op_definitions *definitions, struct op_profile *profile,
-                        enum op_section kind, uint32_t id, struct op_cursor in)
+                        enum op_section kind, uint32_t id, struct op_cursor in, uint32_t version)
 {
     if (kind == OP_SECTION_LOCATIONS)
         return load_locations(definitions, id, in);
@@ -241,22 +248,23 @@ static int load_section(struct op_definitions *definitions, struct op_profile *p
     for (; op_cursor_left(&in) && id < OP_SEGMENT_ID_LIMIT; id++) {
         if (!load_entry(definitions, profile, kind, id, &in))
             return -ENOMEM;
+        op_frame_extension(&in, version);
     }
     return in.failed || op_cursor_left(&in) ? -EBADMSG : 0;
 }
 
 static void load_sections(struct op_definitions *definitions, struct op_profile *profile,
-                          struct op_cursor *in)
+                          struct op_cursor *in, uint32_t version)
 {
     while (op_cursor_left(in) && !profile->index->failed) {
         uint64_t kind = op_cursor_uleb(in), id = op_cursor_uleb(in);
-        struct op_cursor section = op_cursor_take(in, op_cursor_uleb(in));
+        struct op_cursor section = op_frame_block(in);
         if (kind >= OP_SECTION_COUNT)
             continue;
-        int status =
-            id && id < OP_SEGMENT_ID_LIMIT
-                ? load_section(definitions, profile, (enum op_section)kind, (uint32_t)id, section)
-                : -EBADMSG;
+        int status = id && id < OP_SEGMENT_ID_LIMIT
+                         ? load_section(definitions, profile, (enum op_section)kind, (uint32_t)id,
+                                        section, version)
+                         : -EBADMSG;
         profile->index->failed |= status == -ENOMEM;
         if (status)
             op_cursor_fail(in);
@@ -299,19 +307,44 @@ static void load_symbol(struct op_profile *profile, struct op_cursor *in,
     symbol->line = read_u32(in);
 }
 
+static void load_container(struct op_definitions *definitions, struct op_profile *profile,
+                           struct op_cursor *in)
+{
+    const char *cgroup = read_text(profile, in), *name = read_text(profile, in);
+    if (op_table_put(&definitions->containers, (uintptr_t)cgroup, 0, (uintptr_t)name))
+        profile->index->failed = true;
+}
+
+static void load_notice(struct op_definitions *definitions, struct op_profile *profile,
+                        struct op_cursor *in)
+{
+    struct op_defined_notice *notice = OP_ARRAY_PUSH(&definitions->notices);
+    if (!notice) {
+        profile->index->failed = true;
+        return;
+    }
+    notice->pid = read_u32(in);
+    notice->text = read_text(profile, in);
+}
+
 static void load_names(struct op_definitions *definitions, struct op_profile *profile,
                        struct op_cursor *in)
 {
     while (op_cursor_left(in)) {
         uint64_t kind = op_cursor_uleb(in), id = op_cursor_uleb(in);
-        struct op_cursor record = op_cursor_take(in, op_cursor_uleb(in));
+        struct op_cursor record = op_frame_block(in);
         struct op_defined_image *image = OP_DEFINED(definitions->images, id);
-        if (image->path && kind == OP_NAMES_IMAGE)
+        bool has_code = image->path && image->type != OP_IMAGE_MARKER;
+        if (has_code && kind == OP_NAMES_IMAGE)
             load_facts(profile, &record, &image->facts);
-        if (image->path && kind == OP_NAMES_SYMBOL)
+        if (has_code && kind == OP_NAMES_SYMBOL)
             load_symbol(profile, &record, image);
-        if (image->path && kind == OP_NAMES_TWIN)
-            image->twin = read_u32(&record);
+        if (has_code && kind == OP_NAMES_SAME_FILE)
+            image->same_file = read_u32(&record);
+        if (kind == OP_NAMES_CONTAINER)
+            load_container(definitions, profile, &record);
+        if (kind == OP_NAMES_NOTICE)
+            load_notice(definitions, profile, &record);
         if (record.failed)
             op_cursor_fail(in);
     }
@@ -322,9 +355,9 @@ int op_definitions_load(struct op_definitions *definitions, struct op_profile *p
 {
     struct op_cursor in = frame->payload;
     if (frame->type == OP_FRAME_RUN)
-        load_run(definitions, profile, &in);
+        load_run(definitions, profile, &in, frame->version);
     else if (frame->type == OP_FRAME_DEFINITIONS)
-        load_sections(definitions, profile, &in);
+        load_sections(definitions, profile, &in, frame->version);
     else if (frame->type == OP_FRAME_NAMES)
         load_names(definitions, profile, &in);
     return profile->index->failed ? -ENOMEM : in.failed ? -EBADMSG : 0;

@@ -9,6 +9,7 @@
 #include "libsession/format/frame.h"
 #include "libsession/read/profile.h"
 #include "libsession/read/symbols.h"
+#include "libutil/table.h"
 
 struct op_defined_process {
     struct op_process_def def;
@@ -23,15 +24,15 @@ struct op_defined_thread {
 
 struct op_defined_image {
     enum op_image_type type;
-    const char *path; /* NULL if it is not defined */
-    uint32_t twin;    /* the image that holds the facts and symbols, or 0 for this one */
+    const char *path;   /* NULL if it is not defined */
+    uint32_t same_file; /* the image that holds the facts and symbols, or 0 for this one */
     struct op_image_facts facts;
     struct op_symbols symbols;
     uint32_t resolved; /* the profile's id plus one */
 };
 
 struct op_defined_location {
-    uint32_t mapping;
+    uint32_t mapping;  /* with the frame's marks */
     uint32_t resolved; /* the profile's frame plus one, as far as files name it */
     uint64_t distance; /* from the mapping's start */
 };
@@ -45,6 +46,11 @@ struct op_defined_pair {
     uint64_t value;
 };
 
+struct op_defined_notice {
+    uint32_t pid;
+    const char *text;
+};
+
 struct op_definitions {
     bool has_run;
     struct op_run_info run; /* strings, here and below, are the profile's */
@@ -55,6 +61,8 @@ struct op_definitions {
     OP_ARRAY(struct op_defined_location) locations;
     OP_ARRAY(struct op_defined_stack) stacks;
     OP_ARRAY(struct op_defined_pair) process_mappings, process_ends;
+    OP_ARRAY(struct op_defined_notice) notices;
+    struct op_table containers; /* (cgroup, 0) -> name */
 };
 
 /* The entry with this id, or entry 0. */

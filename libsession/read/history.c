@@ -86,7 +86,7 @@ static struct scope *scope_for(struct op_range_history *history, uint64_t kind,
 /* These two leave pointers into the frame. */
 static struct op_bytes read_bytes(struct op_cursor *in)
 {
-    struct op_cursor block = op_cursor_take(in, op_cursor_uleb(in));
+    struct op_cursor block = op_frame_block(in);
     return (struct op_bytes){block.next, op_cursor_left(&block)};
 }
 
@@ -150,8 +150,10 @@ static int keep_op(struct op_range_history *history, struct scope *scope, struct
                    : 0;
 }
 
-int op_history_load(struct op_range_history *history, struct op_cursor *in, bool repeats)
+int op_history_load(struct op_range_history *history, struct op_frame *frame)
 {
+    struct op_cursor *in = &frame->payload;
+    bool repeats = frame->type == OP_FRAME_REPEATS;
     struct op_history_op last = {0};
     struct op_process_key process = {0};
     while (op_cursor_left(in)) {
@@ -168,9 +170,11 @@ int op_history_load(struct op_range_history *history, struct op_cursor *in, bool
         op.end = op.start + op_cursor_uleb(in);
         if (verb == OP_RANGE_ADD)
             read_add(in, &op, &details);
-        if (in->failed || verb > OP_RANGE_REMOVE || kind > OP_SCOPE_KERNEL)
+        op_frame_extension(in, frame->version);
+        bool is_known = verb <= OP_RANGE_REMOVE && kind <= OP_SCOPE_KERNEL;
+        if (in->failed || (!is_known && frame->version == 1))
             return -EBADMSG;
-        if (op.end <= op.start)
+        if (!is_known || op.end <= op.start)
             continue;
         struct scope *scope = scope_for(history, kind, process);
         if (!scope || keep_details(history, &op, details) || keep_op(history, scope, op, repeats))

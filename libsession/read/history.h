@@ -2,9 +2,9 @@
 #ifndef LIBSESSION_READ_HISTORY_H
 #define LIBSESSION_READ_HISTORY_H
 
+#include "libsession/format/frame.h"
 #include "libsession/format/model.h"
 #include "libsession/format/range_rule.h"
-#include "libutil/cursor.h"
 #include "libutil/intern.h"
 #include "libutil/range_op.h"
 
@@ -23,7 +23,7 @@ struct op_range_history *op_history_create(struct op_intern *strings);
 void op_history_destroy(struct op_range_history *history);
 
 /* Adds a ranges or repeats frame, from after its boot id. 0, -EBADMSG or -ENOMEM. */
-int op_history_load(struct op_range_history *history, struct op_cursor *in, bool repeats);
+int op_history_load(struct op_range_history *history, struct op_frame *frame);
 /* Between the last load and the first question. */
 void op_history_seal(struct op_range_history *history);
 

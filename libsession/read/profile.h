@@ -9,6 +9,7 @@
 
 #include "libsession/format/model.h"
 #include "libutil/array.h"
+#include "libutil/cursor.h"
 #include "libutil/error.h"
 #include "libutil/range_op.h"
 
@@ -17,10 +18,11 @@ enum op_code_kind {
     OP_CODE_KERNEL,
     OP_CODE_MODULE,
     OP_CODE_JIT,
+    OP_CODE_INTERPRETED,
     OP_CODE_UNKNOWN
 };
 
-/* One version of a file, or a stand-in. Two images may have the same path. */
+/* One version of a file, or code that has no file. Two images may have the same path. */
 struct op_profile_image {
     enum op_image_type type;
     enum op_code_kind kind;
@@ -35,11 +37,11 @@ struct op_profile_image {
 /* Each compilation of a generated function is a symbol of its own, with the same name. */
 struct op_profile_symbol {
     uint32_t image;
-    const char *name;       /* raw. Without a symbol: "FILE+0xSTART" or the image's path */
-    bool named;             /* false for those two stand-ins */
-    uint64_t address, size; /* in the terms of a frame's `address`; 0 for the image's path */
-    const char *file;       /* only where it was announced; else NULL */
-    uint32_t line;
+    const char *name;            /* raw. Without a symbol: "FILE+0xSTART" or the image's path */
+    bool named;                  /* false for those two substitutes */
+    uint64_t address, size;      /* as a frame's `address`; 0 if the symbol has none */
+    const char *file;            /* only where a runtime or a command gave it; else NULL */
+    uint32_t line;               /* the function's first */
     struct op_bytes lines, code; /* of generated code, by offset from `address` */
 };
 
@@ -54,6 +56,8 @@ struct op_profile_frame {
     uint32_t mapping; /* 0 for a named range; only with OP_KEEP_MAPPINGS */
     uint64_t address; /* link-time in an ELF image, else run-time; a caller's is inside the call */
     uint64_t runtime_address; /* only with OP_KEEP_MAPPINGS */
+    uint32_t line;            /* of a runtime's function, which has no address; 0 if unknown */
+    bool inlined;             /* into its caller's frame */
 };
 
 /* Stack 0 is the empty one. A stack's id is always above its caller's. */
@@ -65,9 +69,10 @@ struct op_profile_stack {
 struct op_profile_thread {
     uint32_t run;
     uint32_t pid, tid;
-    const char *app;     /* the program's path; the kernel's image for its own threads */
-    const char *command; /* the thread's name */
-    const char *cgroup;  /* "" if unknown */
+    const char *app;       /* the program's path; the kernel's image for its own threads */
+    const char *command;   /* the thread's name */
+    const char *cgroup;    /* "" if unknown */
+    const char *container; /* the name of its container, pod or systemd unit; "" if unknown */
 };
 
 struct op_profile_count {
@@ -75,10 +80,11 @@ struct op_profile_count {
     uint64_t samples, weight;
 };
 
-/* Samples of one thread, CPU and event in one slice. A stack may be listed more than once. */
+/* Samples of one thread, CPU, event and state in one slice. A stack may be listed twice. */
 struct op_profile_group {
     uint64_t time, duration; /* nanoseconds; since 1970 */
     uint32_t thread, cpu, event;
+    enum op_sample_state state;            /* at most OP_STATE_ALLOCATED */
     const struct op_profile_count *counts; /* valid during the visit */
     size_t count;
 };
@@ -111,11 +117,30 @@ struct op_profile {
 struct op_profile *op_profile_create(enum op_profile_detail detail);
 void op_profile_destroy(struct op_profile *profile);
 
+/* Which frames a stack has, where a runtime's walker has added the language's own. */
+enum op_frame_choice {
+    OP_FRAMES_ALL,    /* the language's frames in place of the interpreter's */
+    OP_FRAMES_SOURCE, /* only the language's frames and generated code, in stacks that have any */
+    OP_FRAMES_NATIVE, /* the interpreter's frames, and no interpreted ones */
+};
+
 struct op_profile_visitor {
     /* Nanoseconds since 1970; 0 for no bound. A slice is in if its middle is in [since, until). */
     uint64_t since, until;
     bool leaves_only; /* deliver each stack as its leaf alone, which is faster */
+    enum op_frame_choice frames;
+    bool inlined_frames; /* keep the frames that are stored as inlined */
+    /*
+     * Deliver only the blocks of the heap that were still allocated at the end of the time bounds,
+     * however old. Otherwise a block counts in the slice of its allocation, freed or not.
+     */
+    bool live_heap;
     void *context;
+    /*
+     * Optional: returns false to skip a segment with its counters and notices. It is not asked
+     * about a segment that has no summary. See libsession/format/summary.h.
+     */
+    bool (*wants_segment)(void *context, struct op_cursor summary);
     /* Optional; sees the group before its counts are decoded, and returns false to skip it. */
     bool (*wants)(void *context, const struct op_profile_group *group);
     /* A non-zero result ends the read and is returned. */
@@ -127,7 +152,12 @@ struct op_profile_visitor {
      */
     uint32_t (*bucket)(void *context, const struct op_profile_group *group);
     int (*sums)(void *context, const struct op_profile_sum *sums, size_t count);
-    /* Optional: damage that was skipped, as one line. */
+    /* Optional: an amount that counts for one event alone. It is in the summary's total too. */
+    void (*event_counter)(void *context, uint32_t event, enum op_counter counter, uint64_t amount);
+    /* Optional: each distinct notice of the recorder. `pid` is its process, or 0 for all. */
+    void (*notice)(void *context, uint32_t pid, const char *text);
+    /* Optional: one line about a damaged or unreadable segment, which was skipped or read in part.
+     */
     void (*warning)(void *context, const char *text);
     /* Optional: the executable mappings of the sampled processes, oldest first. */
     void (*process_mapping)(void *context, uint32_t pid, const struct op_profile_mapping *mapping);
@@ -141,7 +171,10 @@ struct op_profile_summary {
     uint64_t counters[OP_COUNTER_COUNT]; /* within the bounds */
 };
 
-/* Reads one folder, such as DIR/samples/current, oldest slice first. May be called again. */
+/*
+ * Reads one folder, such as DIR/samples/current, in the order of recording. It fails if the folder
+ * has segments and none can be read. It may be called again, also for another folder.
+ */
 int op_profile_read(struct op_profile *profile, const char *folder,
                     const struct op_profile_visitor *visitor, struct op_profile_summary *summary,
                     struct op_error *error);

@@ -9,6 +9,7 @@
 #include <inttypes.h>
 
 #include "libsession/read/catalog.h"
+#include "libsession/read/frame_choice.h"
 #include "libutil/sort.h"
 
 #define DAMAGED "[damaged]"
@@ -20,7 +21,7 @@ struct place {
     struct op_defined_location *location;
     const struct op_profile_mapping *mapping;
     struct op_defined_image *image;
-    struct op_defined_image *names; /* the image, or its twin */
+    struct op_defined_image *names; /* the image that holds the symbols of this one's file */
     uint64_t address;
 };
 
@@ -29,8 +30,8 @@ static inline struct place locate_mapping(const struct op_resolver *resolver, ui
     struct op_definitions *definitions = resolver->definitions;
     struct place place = {.mapping = OP_DEFINED(definitions->mappings, mapping)};
     place.image = OP_DEFINED(definitions->images, place.mapping->image);
-    place.names =
-        place.image->twin ? OP_DEFINED(definitions->images, place.image->twin) : place.image;
+    place.names = place.image->same_file ? OP_DEFINED(definitions->images, place.image->same_file)
+                                         : place.image;
     place.address = place.mapping->start;
     return place;
 }
@@ -38,7 +39,7 @@ static inline struct place locate_mapping(const struct op_resolver *resolver, ui
 static inline struct place locate(const struct op_resolver *resolver, uint32_t id)
 {
     struct op_defined_location *location = OP_DEFINED(resolver->definitions->locations, id);
-    struct place place = locate_mapping(resolver, location->mapping);
+    struct place place = locate_mapping(resolver, location->mapping % OP_SEGMENT_ID_LIMIT);
     place.location = location;
     place.address += location->distance;
     return place;
@@ -47,6 +48,11 @@ static inline struct place locate(const struct op_resolver *resolver, uint32_t i
 static bool is_anonymous(const struct op_defined_image *image)
 {
     return image->type == OP_IMAGE_ANON || image->type == OP_IMAGE_KERNEL_ANON;
+}
+
+static bool is_runtime_image(const struct op_defined_image *image)
+{
+    return image->type == OP_IMAGE_RUNTIME_INTERPRETED || image->type == OP_IMAGE_RUNTIME_COMPILED;
 }
 
 static bool may_be_covered(const struct op_resolver *resolver, const struct place *place)
@@ -112,7 +118,7 @@ static bool survey_stacks(struct op_resolver *resolver, const bool *varies)
     uint32_t *stacks = resolver->stacks.items, windows = 0;
     for (size_t i = 1; i < definitions->stacks.count; i++) {
         struct op_defined_stack *stack = &definitions->stacks.items[i];
-        if (resolver->leaves_only)
+        if (resolver->visitor->leaves_only)
             stack->caller = 0;
         if (stack->location >= definitions->locations.count)
             stack->location = 0;
@@ -137,6 +143,8 @@ int op_resolver_start(struct op_resolver *resolver)
     if (!OP_FILL_WITH_ZEROES(&resolver->events, definitions->run.event_count + 1) ||
         !OP_FILL_WITH_ZEROES(&resolver->coverable, definitions->mappings.count) ||
         !OP_FILL_WITH_ZEROES(&resolver->stacks, definitions->stacks.count))
+        return -ENOMEM;
+    if (op_choose_frames(definitions, resolver->visitor))
         return -ENOMEM;
     find_coverable(resolver);
     bool *varies = calloc(definitions->locations.count, sizeof *varies);
@@ -185,6 +193,10 @@ uint32_t op_resolve_thread(struct op_resolver *resolver, uint64_t id)
             .app = process->app ? process->app : op_catalog_text(profile, DAMAGED),
             .command = thread->command ? thread->command : op_catalog_text(profile, DAMAGED),
             .cgroup = thread->cgroup ? thread->cgroup : op_catalog_text(profile, "")};
+        entry.container =
+            op_table_get_pointer(&resolver->definitions->containers, (uintptr_t)entry.cgroup, 0);
+        if (!entry.container)
+            entry.container = op_catalog_text(profile, "");
         if (!*entry.app)
             entry.app = entry.command;
         thread->resolved = op_catalog_thread(profile, &entry) + 1;
@@ -230,7 +242,9 @@ static struct op_profile_image describe_image(struct op_resolver *resolver,
         find_cluster(resolver, place->address, &image);
         image.path = op_catalog_format(profile, "anon (kernel range:0x%" PRIx64 "-0x%" PRIx64 ")",
                                        image.start, image.end - 1);
-    } else if (image.type != OP_IMAGE_TRUNCATED) {
+    } else if (is_runtime_image(defined)) {
+        image.kind = image.type == OP_IMAGE_RUNTIME_COMPILED ? OP_CODE_JIT : OP_CODE_INTERPRETED;
+    } else if (image.type != OP_IMAGE_TRUNCATED && image.type != OP_IMAGE_MARKER) {
         image.kind = image.type == OP_IMAGE_KERNEL ? OP_CODE_KERNEL : OP_CODE_USER;
         image.build_id = place->names->facts.build_id;
         image.file_size = place->names->facts.file_size;
@@ -278,18 +292,21 @@ static struct op_defined_symbol *symbol_at(struct op_profile *profile, const str
 static uint32_t plain_symbol(struct op_profile *profile, const struct place *place, uint32_t image)
 {
     struct op_defined_symbol *found = symbol_at(profile, place);
-    /* Twins share their symbols, but may be images of their own. */
+    /* Two paths of one file share a list of symbols, which caches the ids of only one of them. */
     bool is_own = place->names->resolved == image + 1 && !is_anonymous(place->image);
     if (found && found->resolved && is_own)
         return found->resolved - 1;
     const char *path = profile->images.items[image].path;
     struct op_profile_symbol symbol = {.image = image, .name = path};
-    if (!found)
+    if (!found || (!found->def.name && is_runtime_image(place->image)))
         return op_catalog_symbol(profile, &symbol);
 
     const struct op_symbol_def *def = &found->def;
-    symbol.address = link_address(&place->names->facts, def->entry);
-    symbol.size = def->offset + def->size - def->entry;
+    /* Without its made-up address, a runtime's function is one symbol in all processes. */
+    if (!is_runtime_image(place->image)) {
+        symbol.address = link_address(&place->names->facts, def->entry);
+        symbol.size = def->offset + def->size - def->entry;
+    }
     symbol.file = def->file;
     symbol.line = def->line;
     symbol.named = def->name != NULL;
@@ -317,9 +334,12 @@ static uint32_t plain_frame(struct op_resolver *resolver, const struct place *pl
     struct op_profile_frame frame = {.symbol = plain_symbol(profile, place, image_id),
                                      .address = place->address,
                                      .runtime_address = place->address};
-    if (!is_anonymous(place->image))
-        frame.address =
-            link_address(&place->names->facts, place->mapping->offset + place->location->distance);
+    uint64_t offset = place->mapping->offset + place->location->distance;
+    if (is_runtime_image(place->image))
+        frame = (struct op_profile_frame){.symbol = frame.symbol, .line = offset % OP_LINE_LIMIT};
+    else if (!is_anonymous(place->image))
+        frame.address = link_address(&place->names->facts, offset);
+    frame.inlined = place->location->mapping & OP_MARK_INLINED;
     if (profile->index->detail == OP_KEEP_MAPPINGS) {
         const struct op_profile_image *image = &profile->images.items[image_id];
         struct op_profile_mapping mapping = *place->mapping;
@@ -361,7 +381,9 @@ static uint32_t range_frame(struct op_resolver *resolver, struct op_history_op *
     if (!range->resolved)
         range->resolved = range_symbol(resolver, range) + 1;
     return op_catalog_frame(resolver->profile,
-                            (struct op_profile_frame){range->resolved - 1, 0, address, address});
+                            (struct op_profile_frame){.symbol = range->resolved - 1,
+                                                      .address = address,
+                                                      .runtime_address = address});
 }
 
 /* Also narrows the window to the times for which the frame is the same. */

@@ -20,7 +20,7 @@ struct op_resolver {
     struct op_profile *profile;
     struct op_definitions *definitions;
     struct op_range_history *history; /* NULL if the boot has no ranges */
-    bool leaves_only;
+    const struct op_profile_visitor *visitor;
 
     uint32_t run;
     OP_ARRAY(uint32_t) events; /* the profile's id plus one */

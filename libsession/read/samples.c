@@ -1,21 +1,21 @@
 /*
- * A segment names the same stacks second after second. For a visitor that only adds up, they are
- * added up here under the segment's own ids, and each is resolved once, at the end. Nearly every
- * stack is only ever seen in one bucket, so there is one total for each, and a count for another
- * bucket is resolved at once and passed on. Timed samples are only set aside.
+ * A segment has the same stacks second after second. For a visitor that only adds up, they are
+ * summed here under the segment's own ids, and each is resolved once, at the end. Nearly every
+ * stack is seen in one bucket only, so a stack has one total, and a count for another bucket is
+ * resolved and delivered at once. Timed samples cannot be summed, so they are only queued.
  *
- * Reading is bound by cache misses. The end goes bucket by bucket, because the symbols, ranges and
- * stacks of one application fit in the cache where the machine's do not. It also gives them
- * neighbouring ids in the profile, from which every view gains.
+ * Reading is bound by cache misses. The totals are resolved bucket by bucket, because the symbols,
+ * ranges and stacks of one application fit in the cache where the whole machine's do not. That also
+ * gives them neighbouring ids in the profile, which makes every view faster.
  */
 #include "libsession/read/samples.h"
 
 #include "libsession/read/catalog.h"
 
 enum {
-    SUM_BATCH = 1024,
-    TIMED_LIMIT = 1 << 20,
-    LOOKAHEAD = 24
+    SUM_BATCH = 1024,      /* sums in one call of the visitor */
+    TIMED_LIMIT = 1 << 20, /* queued timed samples, at which they are delivered to bound memory */
+    LOOKAHEAD = 24         /* how many stacks ahead their memory is prefetched */
 };
 
 struct op_stored_count {
@@ -24,8 +24,13 @@ struct op_stored_count {
 };
 
 struct op_stack_total {
-    uint32_t bucket; /* 0 until it has one; OP_STACK_VARIES if it takes none */
+    uint32_t bucket; /* 0 until it has one; OP_STACK_VARIES if the stack cannot be summed */
     uint32_t samples;
+};
+
+struct op_heap_total {
+    uint32_t thread, event;
+    struct op_profile_count count;
 };
 
 struct timed_sample {
@@ -47,7 +52,8 @@ struct op_bucket {
 
 struct stored_group {
     uint32_t process;
-    uint64_t period;
+    uint32_t version;
+    uint64_t period; /* 0 if each entry has its weight */
     struct op_sample_time slice;
     struct op_cursor counted, timed;
     size_t first_timed; /* among its decoded counts */
@@ -60,6 +66,9 @@ static int check_memory(const struct op_sample_reader *reader)
 
 int op_samples_start(struct op_sample_reader *reader)
 {
+    reader->met_unknown_state = false;
+    reader->heap.count = 0;
+    op_table_clear(&reader->heap_index);
     if (!reader->visitor->sums)
         return 0;
     size_t count = reader->resolver->stacks.count;
@@ -90,9 +99,11 @@ void op_samples_free(struct op_sample_reader *reader)
         free_bucket(&reader->buckets.items[i]);
     OP_ARRAY_FREE(&reader->buckets);
     OP_ARRAY_FREE(&reader->sums);
+    OP_ARRAY_FREE(&reader->heap);
+    op_table_free(&reader->heap_index);
 }
 
-/* Each count takes at least a byte, and the caller has made room. False if they make no sense. */
+/* The caller has made room for one count for each byte. Returns false if they are malformed. */
 static bool decode_counts(struct op_sample_reader *reader, struct stored_group *group)
 {
     struct op_stored_count *next = reader->stored.items;
@@ -110,12 +121,16 @@ static bool decode_counts(struct op_sample_reader *reader, struct stored_group *
     }
     group->first_timed = (size_t)(next - reader->stored.items);
     for (uint64_t time = 0, last_gap = 0; op_cursor_left(&timed); next++) {
-        uint64_t stack = op_frame_number(&timed);
+        uint64_t stack = op_frame_number(&timed), samples = 1;
+        if (!stack && group->version > 1) {
+            samples = op_cursor_uleb(&timed);
+            stack = op_cursor_uleb(&timed);
+        }
         uint64_t gap = last_gap + (uint64_t)op_frame_signed(&timed);
         last_gap = time ? gap : 0;
         time += gap;
-        *next = (struct op_stored_count){stack < stacks ? stack : 0, 1,
-                                         period ? period : op_cursor_uleb(&timed), time};
+        *next = (struct op_stored_count){stack < stacks ? stack : 0, samples,
+                                         period ? samples * period : op_cursor_uleb(&timed), time};
     }
     reader->stored.count = (size_t)(next - reader->stored.items);
     return !counted.failed && !timed.failed;
@@ -155,13 +170,20 @@ static int deliver_sums(struct op_sample_reader *reader)
                   : reader->visitor->sums(reader->visitor->context, reader->sums.items, count);
 }
 
-static inline int pass_on(struct op_sample_reader *reader, struct op_profile_sum sum)
+static inline int queue_sum(struct op_sample_reader *reader, struct op_profile_sum sum)
 {
     reader->sums.items[reader->sums.count++] = sum;
     return reader->sums.count == SUM_BATCH ? deliver_sums(reader) : 0;
 }
 
-static int pass_on_timed(struct op_sample_reader *reader, uint32_t id)
+static inline int queue_count(struct op_sample_reader *reader, const struct stored_group *stored,
+                              size_t i, uint32_t bucket)
+{
+    struct op_profile_count one = resolve_count(reader, stored, i);
+    return queue_sum(reader, (struct op_profile_sum){bucket, one.stack, one.samples, one.weight});
+}
+
+static int deliver_timed(struct op_sample_reader *reader, uint32_t id)
 {
     struct op_bucket *bucket = &reader->buckets.items[id];
     const struct timed_sample *timed = bucket->timed.items;
@@ -173,14 +195,14 @@ static int pass_on_timed(struct op_sample_reader *reader, uint32_t id)
                                 timed[OP_MIN(i + LOOKAHEAD / 2, count - 1)].stack);
         uint32_t stack = op_resolve_stack(reader->resolver, timed[i].stack, timed[i].process,
                                           (struct op_sample_time){timed[i].time, timed[i].time});
-        status = pass_on(reader, (struct op_profile_sum){id, stack, 1, timed[i].weight});
+        status = queue_sum(reader, (struct op_profile_sum){id, stack, 1, timed[i].weight});
     }
     reader->timed_count -= count;
     bucket->timed.count = 0;
     return status;
 }
 
-static int pass_on_totals(struct op_sample_reader *reader, uint32_t id)
+static int deliver_totals(struct op_sample_reader *reader, uint32_t id)
 {
     struct op_bucket *bucket = &reader->buckets.items[id];
     const struct summed_stack *summed = bucket->stacks.items;
@@ -194,7 +216,7 @@ static int pass_on_totals(struct op_sample_reader *reader, uint32_t id)
             op_resolve_stack(reader->resolver, summed[i].stack, 0, (struct op_sample_time){0});
         uint64_t weight = bucket->period ? summed[i].samples * bucket->period
                                          : reader->weights.items[summed[i].stack];
-        status = pass_on(reader, (struct op_profile_sum){id, stack, summed[i].samples, weight});
+        status = queue_sum(reader, (struct op_profile_sum){id, stack, summed[i].samples, weight});
     }
     bucket->stacks.count = 0;
     bucket->is_used = false;
@@ -218,22 +240,27 @@ static struct op_bucket *use_bucket(struct op_sample_reader *reader, uint32_t id
     return bucket;
 }
 
-static int set_timed_aside(struct op_sample_reader *reader, const struct stored_group *stored,
-                           struct op_bucket *bucket)
+static int queue_timed(struct op_sample_reader *reader, const struct stored_group *stored,
+                       uint32_t bucket_id)
 {
+    struct op_bucket *bucket = &reader->buckets.items[bucket_id];
     size_t count = reader->stored.count - stored->first_timed;
     if (OP_ARRAY_RESERVE(&bucket->timed, bucket->timed.count + count))
         return op_fail_memory(reader->error);
-    for (size_t i = stored->first_timed; i < reader->stored.count; i++) {
+    int status = 0;
+    for (size_t i = stored->first_timed; !status && i < reader->stored.count; i++) {
         const struct op_stored_count *one = &reader->stored.items[i];
+        if (one->samples != 1) {
+            status = queue_count(reader, stored, i, bucket_id);
+            continue;
+        }
+        reader->timed_count++;
         bucket->timed.items[bucket->timed.count++] =
             (struct timed_sample){(uint32_t)one->stack, stored->process, one->time, one->weight};
     }
-    reader->timed_count += count;
-    int status = 0;
     bool is_full = reader->timed_count >= TIMED_LIMIT;
     for (uint32_t id = 0; is_full && !status && id < reader->buckets.count; id++) {
-        status = pass_on_timed(reader, id);
+        status = deliver_timed(reader, id);
         OP_ARRAY_FREE(&reader->buckets.items[id].timed);
     }
     return status;
@@ -246,29 +273,81 @@ static int add_up_group(struct op_sample_reader *reader, const struct stored_gro
     struct op_bucket *bucket = id ? use_bucket(reader, id, stored->period) : NULL;
     if (!bucket)
         return op_fail_memory(reader->error);
-    bool has_its_period = bucket->period == stored->period;
+    bool has_same_period = bucket->period == stored->period;
     int status = 0;
     for (size_t i = 0; !status && i < stored->first_timed; i++) {
         const struct op_stored_count *count = &reader->stored.items[i];
         struct op_stack_total *total = &reader->totals.items[count->stack];
+        /* The first bucket to see a stack owns its total. A branch here would be mispredicted. */
         uint32_t owner = total->bucket | (id & -(uint32_t)!total->bucket);
-        if (owner == id && has_its_period && count->samples <= UINT32_MAX - total->samples) {
+        if (owner == id && has_same_period && count->samples <= UINT32_MAX - total->samples) {
             *total = (struct op_stack_total){id, total->samples + (uint32_t)count->samples};
             if (!stored->period)
                 reader->weights.items[count->stack] += count->weight;
         } else {
-            struct op_profile_count one = resolve_count(reader, stored, i);
-            status =
-                pass_on(reader, (struct op_profile_sum){id, one.stack, one.samples, one.weight});
+            status = queue_count(reader, stored, i, id);
         }
     }
-    return status ? status : set_timed_aside(reader, stored, bucket);
+    return status ? status : queue_timed(reader, stored, id);
+}
+
+/* A block is freed under the names that it was allocated under, so the two cancel out. */
+static int add_to_heap(struct op_sample_reader *reader, const struct stored_group *stored,
+                       const struct op_profile_group *group)
+{
+    uint64_t owner = (uint64_t)group->thread << 32 | group->event;
+    for (size_t i = 0; i < reader->stored.count; i++) {
+        struct op_profile_count count = resolve_count(reader, stored, i);
+        uint64_t place = op_table_get(&reader->heap_index, owner, count.stack);
+        if (!place &&
+            (!OP_ARRAY_PUSH(&reader->heap) ||
+             op_table_put(&reader->heap_index, owner, count.stack, place = reader->heap.count)))
+            return op_fail_memory(reader->error);
+        struct op_heap_total *total = &reader->heap.items[place - 1];
+        bool is_freed = group->state == OP_STATE_FREED;
+        count.samples = total->count.samples + (is_freed ? -count.samples : count.samples);
+        count.weight = total->count.weight + (is_freed ? -count.weight : count.weight);
+        *total = (struct op_heap_total){group->thread, group->event, count};
+    }
+    return check_memory(reader);
+}
+
+/* The live heap is delivered as if it had all been allocated in the last slice, on CPU 0. */
+static int deliver_heap(struct op_sample_reader *reader)
+{
+    const struct op_profile_visitor *visitor = reader->visitor;
+    int status = 0;
+    for (size_t i = 0; !status && i < reader->heap.count; i++) {
+        const struct op_heap_total *total = &reader->heap.items[i];
+        const struct op_profile_count *count = &total->count;
+        struct op_profile_group group = {reader->last_slice.time,
+                                         reader->last_slice.duration,
+                                         total->thread,
+                                         0,
+                                         total->event,
+                                         OP_STATE_ALLOCATED,
+                                         count,
+                                         1};
+        /* A total is negative if damage has cost an allocation and left its free. */
+        if ((int64_t)count->samples <= 0 || (int64_t)count->weight < 0)
+            continue;
+        uint32_t bucket = visitor->sums ? visitor->bucket(visitor->context, &group) : 0;
+        if (bucket)
+            status = queue_sum(reader, (struct op_profile_sum){bucket, count->stack, count->samples,
+                                                               count->weight});
+        else if (visitor->sums)
+            status = op_fail_memory(reader->error);
+        else if (visitor->group)
+            status = visitor->group(visitor->context, &group);
+    }
+    return status;
 }
 
 int op_samples_finish(struct op_sample_reader *reader)
 {
-    if (!reader->visitor->sums)
-        return 0;
+    int status = deliver_heap(reader);
+    if (status || !reader->visitor->sums)
+        return status;
     for (uint32_t stack = 0; stack < reader->totals.count; stack++) {
         struct op_stack_total total = reader->totals.items[stack];
         if (!total.samples)
@@ -278,35 +357,62 @@ int op_samples_finish(struct op_sample_reader *reader)
             return op_fail_memory(reader->error);
         *summed = (struct summed_stack){stack, total.samples};
     }
-    int status = 0;
     for (uint32_t id = 0; !status && id < reader->buckets.count; id++) {
         if (!reader->buckets.items[id].is_used)
             free_bucket(&reader->buckets.items[id]);
-        else if (!(status = pass_on_totals(reader, id)))
-            status = pass_on_timed(reader, id);
+        else if (!(status = deliver_totals(reader, id)))
+            status = deliver_timed(reader, id);
     }
     return status ? status : deliver_sums(reader);
 }
 
+static bool is_wanted(const struct op_profile_visitor *visitor,
+                      const struct op_profile_group *group)
+{
+    struct op_profile_group shown = *group;
+    shown.state = OP_MIN(group->state, OP_STATE_ALLOCATED);
+    if (visitor->live_heap ? group->state < OP_STATE_ALLOCATED : group->state > OP_STATE_ALLOCATED)
+        return false;
+    return !visitor->wants || visitor->wants(visitor->context, &shown);
+}
+
+/* Reads a group's event, and its period or 0. Format 1 has the period here, and not only in the
+ * run. */
+static uint64_t read_event(const struct op_run_info *run, struct op_cursor *in,
+                           struct stored_group *stored)
+{
+    uint64_t number = op_cursor_uleb(in), event = number >> 1;
+    if (stored->version == 1) {
+        stored->period = op_cursor_uleb(in);
+        return number;
+    }
+    uint64_t period = event < run->event_count ? run->events[event].period : 0;
+    stored->period = number & 1 ? 0 : OP_MAX(period, 1);
+    return event;
+}
+
+/* `group` and `stored` come with what is the same for the whole slice. */
 static int read_group(struct op_sample_reader *reader, struct op_cursor *in,
-                      struct op_profile_group group, struct op_sample_time slice)
+                      struct op_profile_group group, struct stored_group stored)
 {
     const struct op_profile_visitor *visitor = reader->visitor;
     struct op_resolver *resolver = reader->resolver;
-    struct stored_group stored = {.slice = slice};
     uint64_t thread = op_cursor_uleb(in);
     group.cpu = (uint32_t)op_cursor_uleb(in);
-    uint64_t event = op_cursor_uleb(in);
-    stored.period = op_cursor_uleb(in);
-    stored.counted = op_cursor_take(in, op_cursor_uleb(in));
-    stored.timed = op_cursor_take(in, op_cursor_uleb(in));
-    if (in->failed)
+    uint64_t event = read_event(&resolver->definitions->run, in, &stored);
+    stored.counted = op_frame_block(in);
+    stored.timed = op_frame_block(in);
+    struct op_cursor extension = op_frame_extension(in, stored.version);
+    uint64_t state = op_cursor_uleb(&extension);
+    reader->met_unknown_state |= !in->failed && state >= OP_STATE_COUNT;
+    if (in->failed || state >= OP_STATE_COUNT)
         return 0;
     stored.process = OP_DEFINED(resolver->definitions->threads, thread)->process;
     group.thread = op_resolve_thread(resolver, thread);
     group.event = op_resolve_event(resolver, event);
+    group.state = (enum op_sample_state)state;
     int status = check_memory(reader);
-    if (status || (visitor->wants && !visitor->wants(visitor->context, &group)))
+    if (status || !is_wanted(visitor, &group))
         return status;
     if (OP_ARRAY_RESERVE(&reader->stored,
                          op_cursor_left(&stored.counted) + op_cursor_left(&stored.timed) + 1))
@@ -315,24 +421,43 @@ static int read_group(struct op_sample_reader *reader, struct op_cursor *in,
         op_cursor_fail(in);
         return 0;
     }
+    if (visitor->live_heap)
+        return add_to_heap(reader, &stored, &group);
     return visitor->sums ? add_up_group(reader, &stored, &group)
                          : deliver_group(reader, &stored, &group);
+}
+
+static void read_counters(struct op_sample_reader *reader, struct op_frame *frame)
+{
+    struct op_cursor *in = &frame->payload;
+    for (uint64_t i = 0, counters = op_cursor_uleb(in); i < counters && !in->failed; i++) {
+        uint64_t amount = op_cursor_uleb(in);
+        if (i < OP_COUNTER_COUNT)
+            reader->counters[i] += amount;
+    }
+    const struct op_profile_visitor *visitor = reader->visitor;
+    for (struct op_cursor list = op_frame_extension(in, frame->version); op_cursor_left(&list);) {
+        uint32_t event = op_resolve_event(reader->resolver, op_cursor_uleb(&list));
+        uint64_t counter = op_cursor_uleb(&list), amount = op_cursor_uleb(&list);
+        if (counter >= OP_COUNTER_COUNT || check_memory(reader))
+            continue;
+        reader->counters[counter] += amount;
+        if (visitor->event_counter)
+            visitor->event_counter(visitor->context, event, (enum op_counter)counter, amount);
+    }
 }
 
 int op_samples_read(struct op_sample_reader *reader, struct op_frame *frame)
 {
     struct op_cursor *in = &frame->payload;
     struct op_profile_group group = {.duration = op_cursor_uleb(in)};
-    struct op_sample_time slice = {.start = op_cursor_uleb(in)};
+    struct stored_group stored = {.version = frame->version, .slice.start = op_cursor_uleb(in)};
     group.time = frame->time - group.duration / 2;
-    slice.end = slice.start + group.duration;
-    for (uint64_t i = 0, counters = op_cursor_uleb(in); i < counters && !in->failed; i++) {
-        uint64_t amount = op_cursor_uleb(in);
-        if (i < OP_COUNTER_COUNT)
-            reader->counters[i] += amount;
-    }
+    stored.slice.end = stored.slice.start + group.duration;
+    reader->last_slice = group;
+    read_counters(reader, frame);
     int status = 0;
     while (!status && op_cursor_left(in))
-        status = read_group(reader, in, group, slice);
+        status = read_group(reader, in, group, stored);
     return status;
 }

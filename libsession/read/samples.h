@@ -11,6 +11,7 @@ struct op_sample_reader {
     uint64_t *counters; /* added to */
     struct op_error *error;
 
+    bool met_unknown_state;                  /* in this segment: samples were skipped for it */
     OP_ARRAY(struct op_stored_count) stored; /* of one group */
     OP_ARRAY(struct op_profile_count) counts;
     OP_ARRAY(struct op_stack_total) totals; /* by the segment's stack */
@@ -18,11 +19,14 @@ struct op_sample_reader {
     OP_ARRAY(struct op_bucket) buckets;
     size_t timed_count;                   /* in all buckets */
     OP_ARRAY(struct op_profile_sum) sums; /* not yet delivered */
+    OP_ARRAY(struct op_heap_total) heap;  /* for a visitor of the live heap */
+    struct op_table heap_index;           /* (thread and event, stack) -> index plus one */
+    struct op_profile_group last_slice;   /* only its time and duration */
 };
 
 /* These return 0, the visitor's result, or -ENOMEM with the error set. */
 int op_samples_start(struct op_sample_reader *reader); /* after the resolver's start */
-/* Takes a frame with a plain payload, whose cursor it fails if it makes no sense. */
+/* Takes a frame with a plain payload, and fails its cursor if the frame is malformed. */
 int op_samples_read(struct op_sample_reader *reader, struct op_frame *frame);
 int op_samples_finish(struct op_sample_reader *reader);
 void op_samples_free(struct op_sample_reader *reader);

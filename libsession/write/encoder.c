@@ -3,24 +3,32 @@
 #include <errno.h>
 
 #include "libsession/format/frame.h"
+#include "libsession/format/summary.h"
 #include "libsession/write/slice.h"
 #include "libsession/write/stack_table.h"
+#include "libutil/intern.h"
 
 struct section {
     struct op_buffer bytes;
-    uint32_t written, defined; /* the last id that is in a frame, and the last one given out */
+    uint32_t written, defined; /* the last id that is in a frame, and the last one in use */
 };
 
-/* The payload of a ranges or repeats frame, and the operation that the next is a change from. */
+/* The payload of a ranges or repeats frame, and the values that its next deltas start from. */
 struct operations {
     struct op_buffer bytes;
     uint64_t time, serial, start, birth;
 };
 
+struct event {
+    uint64_t period;
+    const char *unlisted_name; /* NULL once the event is in the summary */
+};
+
 struct op_encoder {
     int64_t wall_offset;
-    char *boot_id;
-    OP_ARRAY(uint64_t) periods;
+    struct op_intern texts; /* the boot id, the events' names and the cgroups */
+    const char *boot_id;
+    OP_ARRAY(struct event) events;
     struct op_buffer run; /* emptied by the first slice */
 
     struct section sections[OP_SECTION_COUNT];
@@ -30,6 +38,9 @@ struct op_encoder {
 
     struct operations ranges, repeats;
     struct op_slice slice;
+    struct op_buffer names;
+    struct op_buffer summary; /* the entries that are new in this slice */
+    struct op_table listed;   /* (kind of entry, pid or text) -> its earliest time plus one */
 };
 
 static void encode_run(struct op_buffer *out, const struct op_run_info *run)
@@ -50,6 +61,7 @@ static void encode_run(struct op_buffer *out, const struct op_run_info *run)
         op_buffer_uleb(out, event->period);
         op_buffer_uleb(out, event->frequency);
         op_buffer_uleb(out, event->unit_mask);
+        op_frame_put_empty_extension(out);
     }
     op_buffer_uleb(out, run->label_count);
     for (size_t i = 0; i < run->label_count; i++) {
@@ -64,17 +76,22 @@ struct op_encoder *op_encoder_create(const struct op_run_info *run, int64_t wall
     if (!encoder)
         return NULL;
     encoder->wall_offset = wall_offset;
-    encoder->boot_id = strdup(run->boot_id ? run->boot_id : "");
+    encoder->boot_id = op_intern_string(&encoder->texts, run->boot_id ? run->boot_id : "");
     encode_run(&encoder->run, run);
     op_buffer_zigzag(&encoder->run, wall_offset);
-    if (!encoder->boot_id || encoder->run.failed ||
-        OP_ARRAY_RESERVE(&encoder->periods, run->event_count)) {
-        op_encoder_destroy(encoder);
-        return NULL;
+    bool failed = !encoder->boot_id || encoder->run.failed ||
+                  OP_ARRAY_RESERVE(&encoder->events, run->event_count);
+    for (size_t i = 0; !failed && i < run->event_count; i++) {
+        const char *name =
+            op_intern_string(&encoder->texts, run->events[i].name ? run->events[i].name : "");
+        encoder->events.items[encoder->events.count++] =
+            (struct event){run->events[i].period, name};
+        failed = !name;
     }
-    for (size_t i = 0; i < run->event_count; i++)
-        encoder->periods.items[encoder->periods.count++] = run->events[i].period;
-    return encoder;
+    if (!failed)
+        return encoder;
+    op_encoder_destroy(encoder);
+    return NULL;
 }
 
 void op_encoder_destroy(struct op_encoder *encoder)
@@ -83,8 +100,11 @@ void op_encoder_destroy(struct op_encoder *encoder)
         return;
     for (size_t i = 0; i < OP_SECTION_COUNT; i++)
         op_buffer_free(&encoder->sections[i].bytes);
-    free(encoder->boot_id);
-    OP_ARRAY_FREE(&encoder->periods);
+    op_intern_free(&encoder->texts);
+    op_table_free(&encoder->listed);
+    op_buffer_free(&encoder->names);
+    op_buffer_free(&encoder->summary);
+    OP_ARRAY_FREE(&encoder->events);
     OP_ARRAY_FREE(&encoder->mapping_starts);
     op_buffer_free(&encoder->run);
     op_buffer_free(&encoder->ranges.bytes);
@@ -94,10 +114,26 @@ void op_encoder_destroy(struct op_encoder *encoder)
     free(encoder);
 }
 
-/* Gives an id to what was just appended to a section. */
+/* Adds an entry to the summary, unless it is there already with this time or an earlier one. */
+static void summarize(struct op_encoder *encoder, struct op_summary_entry entry)
+{
+    const char *text = entry.text ? op_intern_string(&encoder->texts, entry.text) : NULL;
+    uint64_t key = text ? (uintptr_t)text : entry.pid;
+    uint64_t listed = op_table_get(&encoder->listed, entry.kind, key);
+    if (listed && listed - 1 <= entry.time)
+        return;
+    op_summary_put(&encoder->summary, entry);
+    /* Without memory for the table, the entry is only repeated. */
+    if ((text || !entry.text) && entry.time < UINT64_MAX)
+        op_table_put(&encoder->listed, entry.kind, key, entry.time + 1);
+}
+
+/* Ends the entry that was just appended to a section, and gives it an id. */
 static uint32_t define(struct op_encoder *encoder, enum op_section kind)
 {
     struct section *section = &encoder->sections[kind];
+    if (kind != OP_SECTION_LOCATIONS && kind != OP_SECTION_STACKS)
+        op_frame_put_empty_extension(&section->bytes);
     section->bytes.failed |= section->defined + 1 >= OP_SEGMENT_ID_LIMIT;
     return section->bytes.failed ? 0 : ++section->defined;
 }
@@ -112,7 +148,10 @@ uint32_t op_encoder_process(struct op_encoder *encoder, const struct op_process_
     for (uint32_t i = 0; i < process->ancestor_count; i++) {
         op_buffer_uleb(out, process->ancestors[i].pid);
         op_buffer_uleb(out, process->ancestors[i].birth);
+        summarize(encoder,
+                  (struct op_summary_entry){OP_SUMMARY_PROCESS, .pid = process->ancestors[i].pid});
     }
+    summarize(encoder, (struct op_summary_entry){OP_SUMMARY_PROCESS, .pid = process->key.pid});
     return define(encoder, OP_SECTION_PROCESSES);
 }
 
@@ -124,6 +163,7 @@ uint32_t op_encoder_thread(struct op_encoder *encoder, uint32_t process, uint32_
     op_buffer_uleb(out, tid);
     op_buffer_string(out, command);
     op_buffer_string(out, cgroup);
+    summarize(encoder, (struct op_summary_entry){OP_SUMMARY_CGROUP, .text = cgroup});
     return define(encoder, OP_SECTION_THREADS);
 }
 
@@ -169,15 +209,15 @@ void op_encoder_process_mapping(struct op_encoder *encoder, uint32_t process, ui
 
 static uint32_t define_stack(struct op_encoder *encoder, struct op_stack_key key, bool *is_new)
 {
-    if (!key.mapping || key.mapping > encoder->mapping_starts.count)
+    uint32_t mapping = key.mapping % OP_SEGMENT_ID_LIMIT; /* without its marks */
+    if (!mapping || mapping > encoder->mapping_starts.count)
         return 0;
     struct section *locations = &encoder->sections[OP_SECTION_LOCATIONS];
     struct section *stacks = &encoder->sections[OP_SECTION_STACKS];
     uint32_t location = op_stack_table_add(&encoder->stacks, key);
     if (location > locations->defined) {
         op_buffer_uleb(&locations->bytes, key.mapping);
-        op_buffer_uleb(&locations->bytes,
-                       key.address - encoder->mapping_starts.items[key.mapping - 1]);
+        op_buffer_uleb(&locations->bytes, key.address - encoder->mapping_starts.items[mapping - 1]);
         location = define(encoder, OP_SECTION_LOCATIONS);
         *is_new = true;
     }
@@ -205,9 +245,16 @@ void op_encoder_expect(const struct op_encoder *encoder, uint32_t mapping, uint6
 
 int op_encoder_sample(struct op_encoder *encoder, const struct op_encoder_sample *sample)
 {
-    uint64_t period =
-        sample->event < encoder->periods.count ? encoder->periods.items[sample->event] : 0;
-    return op_slice_add(&encoder->slice, sample, period);
+    if (sample->event >= encoder->events.count)
+        return op_slice_add(&encoder->slice, sample, true);
+    struct event *event = &encoder->events.items[sample->event];
+    if (event->unlisted_name) {
+        summarize(encoder,
+                  (struct op_summary_entry){OP_SUMMARY_EVENT, .text = event->unlisted_name});
+        event->unlisted_name = NULL;
+    }
+    bool is_scaled = sample->weight > event->period * OP_MAX(sample->count, 1);
+    return op_slice_add(&encoder->slice, sample, !event->period || is_scaled);
 }
 
 void op_encoder_add_counter(struct op_encoder *encoder, enum op_counter counter, uint64_t amount)
@@ -215,7 +262,22 @@ void op_encoder_add_counter(struct op_encoder *encoder, enum op_counter counter,
     encoder->slice.counters[counter] += amount;
 }
 
-static void put_change(struct op_buffer *out, uint64_t *last, uint64_t value)
+void op_encoder_add_event_counter(struct op_encoder *encoder, uint32_t event,
+                                  enum op_counter counter, uint64_t amount)
+{
+    if (!amount)
+        return;
+    op_buffer_uleb(&encoder->slice.event_counters, event);
+    op_buffer_uleb(&encoder->slice.event_counters, counter);
+    op_buffer_uleb(&encoder->slice.event_counters, amount);
+}
+
+struct op_buffer *op_encoder_names(struct op_encoder *encoder)
+{
+    return &encoder->names;
+}
+
+static void put_delta(struct op_buffer *out, uint64_t *last, uint64_t value)
 {
     op_buffer_zigzag(out, (int64_t)(value - *last));
     *last = value;
@@ -225,6 +287,15 @@ static void put_bytes(struct op_buffer *out, struct op_bytes bytes)
 {
     op_buffer_uleb(out, bytes.size);
     op_buffer_put(out, bytes.data, bytes.size);
+}
+
+/* An add that is not exact also names earlier samples, back to the birth of its process. */
+static void summarize_range(struct op_encoder *encoder, const struct op_range_op *op,
+                            struct op_process_key process)
+{
+    bool names_earlier = op->verb == OP_RANGE_ADD && !(op->label.flags & OP_RANGE_EXACT);
+    uint64_t reach = names_earlier ? OP_MIN(process.birth, op->time) : op->time;
+    summarize(encoder, (struct op_summary_entry){OP_SUMMARY_RANGES, process.pid, reach, NULL});
 }
 
 void op_encoder_range(struct op_encoder *encoder, const struct op_range_op *op,
@@ -239,23 +310,27 @@ void op_encoder_range(struct op_encoder *encoder, const struct op_range_op *op,
     op_buffer_uleb(out, op->scope);
     if (op->scope == OP_SCOPE_PROCESS) {
         op_buffer_uleb(out, process.pid);
-        put_change(out, &last->birth, process.birth);
+        put_delta(out, &last->birth, process.birth);
     }
-    put_change(out, &last->time, op->time);
-    put_change(out, &last->serial, serial);
-    put_change(out, &last->start, op->start);
+    put_delta(out, &last->time, op->time);
+    put_delta(out, &last->serial, serial);
+    put_delta(out, &last->start, op->start);
     op_buffer_uleb(out, op->end - op->start);
-    if (op->verb != OP_RANGE_ADD)
-        return;
-    op_buffer_uleb(out, op->start - origin);
-    op_buffer_uleb(out, origin + size - op->end);
-    op_buffer_uleb(out, op->label.flags);
-    op_buffer_string(out, op->label.name);
-    op_buffer_string(out, op->label.image);
-    op_buffer_string(out, op->label.file);
-    op_buffer_uleb(out, op->label.line);
-    put_bytes(out, op->details.lines);
-    put_bytes(out, op->details.code);
+    if (op->verb == OP_RANGE_ADD) {
+        op_buffer_uleb(out, op->start - origin);
+        op_buffer_uleb(out, origin + size - op->end);
+        op_buffer_uleb(out, op->label.flags);
+        op_buffer_string(out, op->label.name);
+        op_buffer_string(out, op->label.image);
+        op_buffer_string(out, op->label.file);
+        op_buffer_uleb(out, op->label.line);
+        put_bytes(out, op->details.lines);
+        put_bytes(out, op->details.code);
+    }
+    op_frame_put_empty_extension(out);
+    if (!op->repeated)
+        summarize_range(encoder, op,
+                        op->scope == OP_SCOPE_PROCESS ? process : (struct op_process_key){0});
 }
 
 static void encode_definitions(struct op_encoder *encoder, struct op_buffer *payload)
@@ -288,7 +363,7 @@ int op_encoder_end_slice(struct op_encoder *encoder, uint64_t start, uint64_t en
 {
     struct op_buffer payload = {0};
     if (encoder->run.size) {
-        /* Twice, because the whole segment depends on it. */
+        /* The run is stored twice, because no sample can be interpreted if it is damaged. */
         op_buffer_put(&payload, encoder->run.data, encoder->run.size);
         op_frame_stage(frames, OP_FRAME_RUN, 0, &payload);
         op_frame_stage(frames, OP_FRAME_RUN, 0, &encoder->run);
@@ -304,6 +379,9 @@ int op_encoder_end_slice(struct op_encoder *encoder, uint64_t start, uint64_t en
         op_frame_stage(frames, OP_FRAME_SAMPLES,
                        start + (end - start) / 2 + (uint64_t)encoder->wall_offset, &payload);
     }
+    op_names_frame(&encoder->names, frames);
+    if (encoder->summary.size || encoder->summary.failed)
+        op_frame_stage(frames, OP_FRAME_SUMMARY, 0, &encoder->summary);
     op_slice_clear(&encoder->slice);
     op_buffer_free(&payload);
     return frames->failed ? -ENOMEM : 0;
@@ -312,6 +390,7 @@ int op_encoder_end_slice(struct op_encoder *encoder, uint64_t start, uint64_t en
 size_t op_encoder_table_bytes(const struct op_encoder *encoder)
 {
     return op_stack_table_bytes(&encoder->stacks) +
+           encoder->listed.capacity * sizeof(struct op_table_entry) +
            (encoder->mapping_starts.count + encoder->sections[OP_SECTION_THREADS].defined +
             encoder->sections[OP_SECTION_PROCESS_MAPPINGS].defined) *
                sizeof(uint64_t);
@@ -319,57 +398,9 @@ size_t op_encoder_table_bytes(const struct op_encoder *encoder)
 
 size_t op_encoder_pending_bytes(const struct op_encoder *encoder)
 {
-    size_t bytes = encoder->ranges.bytes.size + encoder->repeats.bytes.size + encoder->slice.bytes;
+    size_t bytes = encoder->ranges.bytes.size + encoder->repeats.bytes.size + encoder->slice.bytes +
+                   encoder->names.size;
     for (size_t i = 0; i < OP_SECTION_COUNT; i++)
         bytes += encoder->sections[i].bytes.size;
     return bytes;
-}
-
-/* Each record has its size, so that later versions can add kinds and fields. */
-static void put_names_record(struct op_buffer *names, enum op_names_record kind, uint32_t image,
-                             struct op_buffer *record)
-{
-    op_buffer_uleb(names, kind);
-    op_buffer_uleb(names, image);
-    op_frame_put_block(names, record);
-    op_buffer_free(record);
-}
-
-void op_names_image(struct op_buffer *names, uint32_t image, const struct op_image_facts *facts)
-{
-    struct op_buffer record = {0};
-    op_buffer_string(&record, facts->build_id);
-    op_buffer_uleb(&record, facts->file_size);
-    op_buffer_uleb(&record, facts->modified);
-    op_buffer_uleb(&record, facts->segment_count);
-    for (size_t i = 0; i < facts->segment_count; i++) {
-        op_buffer_uleb(&record, facts->segments[i].offset);
-        op_buffer_uleb(&record, facts->segments[i].size);
-        op_buffer_uleb(&record, facts->segments[i].address);
-    }
-    put_names_record(names, OP_NAMES_IMAGE, image, &record);
-}
-
-void op_names_symbol(struct op_buffer *names, uint32_t image, const struct op_symbol_def *symbol)
-{
-    struct op_buffer record = {0};
-    op_buffer_uleb(&record, symbol->offset);
-    op_buffer_uleb(&record, symbol->size);
-    op_buffer_uleb(&record, symbol->offset - symbol->entry);
-    op_buffer_string(&record, symbol->name);
-    op_buffer_string(&record, symbol->file);
-    op_buffer_uleb(&record, symbol->line);
-    put_names_record(names, OP_NAMES_SYMBOL, image, &record);
-}
-
-void op_names_twin(struct op_buffer *names, uint32_t image, uint32_t earlier)
-{
-    struct op_buffer record = {0};
-    op_buffer_uleb(&record, earlier);
-    put_names_record(names, OP_NAMES_TWIN, image, &record);
-}
-
-int op_names_frame(struct op_buffer *names, struct op_buffer *frames)
-{
-    return names->size || names->failed ? op_frame_stage(frames, OP_FRAME_NAMES, 0, names) : 0;
 }

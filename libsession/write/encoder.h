@@ -6,8 +6,8 @@
 #ifndef LIBSESSION_WRITE_ENCODER_H
 #define LIBSESSION_WRITE_ENCODER_H
 
-#include "libsession/format/model.h"
-#include "libutil/buffer.h"
+#include "libsession/write/names.h"
+#include "libsession/write/slice.h"
 #include "libutil/range_op.h"
 
 struct op_encoder;
@@ -16,7 +16,10 @@ struct op_encoder;
 struct op_encoder *op_encoder_create(const struct op_run_info *run, int64_t wall_offset);
 void op_encoder_destroy(struct op_encoder *encoder);
 
-/* These four define a new thing with every call, so the caller remembers the id. */
+/*
+ * Each call of these four defines a new entry, so the caller remembers the id. A thread that is
+ * renamed, or moved to another cgroup, is defined again.
+ */
 uint32_t op_encoder_process(struct op_encoder *encoder, const struct op_process_def *process);
 uint32_t op_encoder_thread(struct op_encoder *encoder, uint32_t process, uint32_t tid,
                            const char *command, const char *cgroup);
@@ -33,22 +36,21 @@ void op_encoder_process_mapping(struct op_encoder *encoder, uint32_t process, ui
 /*
  * Interns one frame on top of the stack `caller` (0 for the root). `address` is a run-time one, and
  * for a caller lies inside the call instruction. `*is_new` is set if the address is new in this
- * mapping, and so needs a name.
+ * mapping, and so needs a name. `mapping` may have values of enum op_frame_mark OR-ed into it.
  */
 uint32_t op_encoder_stack(struct op_encoder *encoder, uint32_t caller, uint32_t mapping,
                           uint64_t address, bool *is_new);
 /* Only a hint, that op_encoder_stack() will soon be asked for this frame without a caller. */
 void op_encoder_expect(const struct op_encoder *encoder, uint32_t mapping, uint64_t address);
 
-struct op_encoder_sample {
-    uint32_t thread, cpu, event, stack; /* `event` indexes the run's events */
-    uint64_t weight;                    /* ignored if the event has a period */
-    uint64_t time; /* 0 to only count it; otherwise the exact time, kept to resolve ranges by */
-};
-
 /* Returns 0 or -ENOMEM. */
 int op_encoder_sample(struct op_encoder *encoder, const struct op_encoder_sample *sample);
+/* Adds to a counter of the current slice: one for all events, or one of a single event. */
 void op_encoder_add_counter(struct op_encoder *encoder, enum op_counter counter, uint64_t amount);
+void op_encoder_add_event_counter(struct op_encoder *encoder, uint32_t event,
+                                  enum op_counter counter, uint64_t amount);
+/* A buffer for the functions of names.h, which is stored when the current slice ends. */
+struct op_buffer *op_encoder_names(struct op_encoder *encoder);
 
 /*
  * Records an add or a remove; a move is one of each. `process` matters for OP_SCOPE_PROCESS.
@@ -59,22 +61,14 @@ void op_encoder_range(struct op_encoder *encoder, const struct op_range_op *op,
                       struct op_process_key process, uint64_t serial, uint64_t origin,
                       uint64_t size);
 
-/* Appends everything since the last call, as the slice [start, end). Returns 0 or -ENOMEM. */
+/*
+ * Appends everything since the last call, as the slice [start, end). Slices may have any length,
+ * and may overlap or come out of order. Returns 0 or -ENOMEM.
+ */
 int op_encoder_end_slice(struct op_encoder *encoder, uint64_t start, uint64_t end,
                          struct op_buffer *frames);
 /* Roughly the bytes in the encoder's tables, and those waiting for the end of the slice. */
 size_t op_encoder_table_bytes(const struct op_encoder *encoder);
 size_t op_encoder_pending_bytes(const struct op_encoder *encoder);
-
-/*
- * Names are found later than counts and on another thread, so they need no encoder: collect them in
- * a buffer, then wrap it with op_names_frame(). Offsets are the image's, as in a mapping.
- */
-void op_names_image(struct op_buffer *names, uint32_t image, const struct op_image_facts *facts);
-void op_names_symbol(struct op_buffer *names, uint32_t image, const struct op_symbol_def *symbol);
-/* Says that `image` is the same file as an earlier one, whose facts and symbols serve both. */
-void op_names_twin(struct op_buffer *names, uint32_t image, uint32_t earlier);
-/* Moves the names into `frames`. Returns 0 or -ENOMEM. */
-int op_names_frame(struct op_buffer *names, struct op_buffer *frames);
 
 #endif

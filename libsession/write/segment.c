@@ -16,9 +16,9 @@ struct op_segment {
     bool failed;
     ZSTD_CCtx *zstd;
     struct op_buffer packed;
-    /* For the index. */
-    uint64_t first_time, last_time;
-    struct op_buffer range_offsets, repeat_offsets;
+    /* These are written when the segment is closed. */
+    struct op_time_span span;
+    struct op_buffer range_offsets, repeat_offsets, summary;
 };
 
 static void destroy(struct op_segment *segment)
@@ -28,6 +28,7 @@ static void destroy(struct op_segment *segment)
     op_buffer_free(&segment->packed);
     op_buffer_free(&segment->range_offsets);
     op_buffer_free(&segment->repeat_offsets);
+    op_buffer_free(&segment->summary);
     free(segment);
 }
 
@@ -36,7 +37,7 @@ static int write_packed(struct op_segment *segment, struct op_error *error)
     struct op_buffer *packed = &segment->packed;
     int status = packed->failed ? -ENOMEM : op_write_all(segment->fd, packed->data, packed->size);
     if (status) {
-        /* Half a frame would read as damage. If even this fails, it does. */
+        /* A partly written frame would be reported as damage, so it is cut off if possible. */
         segment->failed = true;
         (void)!ftruncate(segment->fd, (off_t)segment->size);
         return op_fail(error, status, "cannot write segment %s: %m", segment->name.text);
@@ -59,13 +60,13 @@ static int create_file(int folder, struct op_segment *segment)
         return status;
     do {
         segment->name = op_segment_name(++number);
-        segment->fd =
-            openat(folder, segment->name.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+        segment->fd = openat(folder, segment->name.text,
+                             O_WRONLY | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     } while (segment->fd < 0 && errno == EEXIST);
     if (segment->fd < 0)
         return -errno;
 
-    /* Readers only test this lock: it tells a frame in the making from a file that was cut. */
+    /* Readers test this lock to tell a frame that is being written from a file that was cut. */
     struct flock writing = {.l_type = F_WRLCK};
     fcntl(segment->fd, F_OFD_SETLK, &writing);
     if (!fchown(segment->fd, (uid_t)-1, owner.st_gid))
@@ -108,15 +109,12 @@ int op_segment_append(struct op_segment *segment, const struct op_buffer *frames
             op_buffer_uleb(&segment->range_offsets, segment->size + segment->packed.size);
         if (frame.type == OP_FRAME_REPEATS)
             op_buffer_uleb(&segment->repeat_offsets, segment->size + segment->packed.size);
-        if (frame.type == OP_FRAME_SAMPLES) {
-            struct op_cursor payload = frame.payload;
-            uint64_t duration = op_cursor_uleb(&payload);
-            uint64_t start = frame.time - duration / 2;
-            if (!segment->last_time || start < segment->first_time)
-                segment->first_time = start;
-            segment->last_time = OP_MAX(segment->last_time, start + duration);
-        }
-        op_frame_pack(&segment->packed, &frame, segment->zstd);
+        if (frame.type == OP_FRAME_SAMPLES)
+            op_time_span_add_slice(&segment->span, &frame);
+        if (frame.type == OP_FRAME_SUMMARY)
+            op_buffer_put(&segment->summary, frame.payload.next, op_cursor_left(&frame.payload));
+        else
+            op_frame_pack(&segment->packed, &frame, segment->zstd);
     }
     return write_packed(segment, error);
 }
@@ -136,28 +134,44 @@ uint64_t op_segment_size(const struct op_segment *segment)
 bool op_segment_is_gone(const struct op_segment *segment)
 {
     struct stat file;
-    return !fstat(segment->fd, &file) && !file.st_nlink;
+    return !fstat(segment->fd, &file) && (!file.st_nlink || (uint64_t)file.st_size < segment->size);
+}
+
+static void pack(struct op_segment *segment, enum op_frame_type type,
+                 const struct op_buffer *payload, ZSTD_CCtx *zstd)
+{
+    struct op_frame frame = {.type = type,
+                             .version = OP_FORMAT_VERSION,
+                             .payload = op_cursor_over(payload->data, payload->size)};
+    segment->packed.failed |= payload->failed;
+    op_frame_pack(&segment->packed, &frame, zstd);
+}
+
+static int write_summary_and_index(struct op_segment *segment, struct op_error *error)
+{
+    bool has_summary = segment->summary.size && segment->summary.size <= OP_FRAME_SIZE_LIMIT;
+    if (has_summary)
+        pack(segment, OP_FRAME_SUMMARY, &segment->summary, segment->zstd);
+    struct op_buffer index = {0};
+    op_buffer_u64(&index, segment->span.first);
+    op_buffer_u64(&index, segment->span.last);
+    op_frame_put_block(&index, &segment->range_offsets);
+    op_frame_put_block(&index, &segment->repeat_offsets);
+    op_buffer_uleb(&index, has_summary ? segment->size : 0);
+    op_buffer_u64(&index, segment->size + segment->packed.size);
+    pack(segment, OP_FRAME_INDEX, &index, NULL);
+    op_buffer_free(&index);
+    return write_packed(segment, error);
 }
 
 int op_segment_close(struct op_segment *segment, struct op_error *error)
 {
-    int status = 0;
-    if (segment && !segment->failed) {
-        struct op_buffer index = {0};
-        op_buffer_u64(&index, segment->first_time);
-        op_buffer_u64(&index, segment->last_time);
-        op_frame_put_block(&index, &segment->range_offsets);
-        op_frame_put_block(&index, &segment->repeat_offsets);
-        op_buffer_u64(&index, segment->size);
-        struct op_frame frame = {.type = OP_FRAME_INDEX,
-                                 .payload = op_cursor_over(index.data, index.size)};
-        segment->packed.failed |= index.failed;
-        op_frame_pack(&segment->packed, &frame, NULL);
-        op_buffer_free(&index);
-        status = write_packed(segment, error);
-    }
-    if (segment)
-        destroy(segment);
+    if (!segment)
+        return 0;
+    int status = segment->failed || op_segment_is_gone(segment)
+                     ? 0
+                     : write_summary_and_index(segment, error);
+    destroy(segment);
     return status;
 }
 
@@ -166,7 +180,8 @@ int op_segments_prune(int folder, uint64_t max_bytes, uint64_t max_age, struct o
     struct op_segment_numbers numbers = {0};
     int status = op_segments_list(folder, &numbers), deleted = 0;
     uint64_t now = op_clock_read(CLOCK_REALTIME), total = 0;
-    bool too_old = false; /* then so are those before it, though a step of the clock hides it */
+    /* Once a segment is too old, so are all earlier ones, even if the clock has been set back. */
+    bool too_old = false;
     for (size_t i = numbers.count; !status && i--;) {
         struct op_segment_name name = op_segment_name(numbers.items[i]);
         struct stat file;

@@ -16,9 +16,9 @@ int op_segment_append(struct op_segment *segment, const struct op_buffer *frames
                       struct op_error *error);
 int op_segment_sync(struct op_segment *segment, struct op_error *error);
 uint64_t op_segment_size(const struct op_segment *segment);
-/* True if the file has been deleted. */
+/* True if someone has deleted, emptied or shortened the file. */
 bool op_segment_is_gone(const struct op_segment *segment);
-/* Adds the index that lets readers skip the segment, and frees it whatever the result. */
+/* Adds the summary and index that let readers skip the segment. Always frees it; takes NULL. */
 int op_segment_close(struct op_segment *segment, struct op_error *error);
 
 /*

@@ -9,90 +9,115 @@
 #include <errno.h>
 
 #include "libsession/format/frame.h"
+#include "libutil/sort.h"
 
 enum {
+    /* A single sample of a smaller weight shares one word with its stack. Others go in `large`. */
     WEIGHT_BITS = 40,
-    FEW = 32, /* samples, for which a radix sort is not worth its tables */
-    SPARE_BYTES = 256
+    INSERTION_SORT_LIMIT = 32, /* samples, up to which a radix sort is not worth its tables */
+    SPARE_BYTES = 256 /* what a group may keep for the next slice, however little it used */
 };
 #define WEIGHT_MASK ((UINT64_C(1) << WEIGHT_BITS) - 1)
 
+struct stack_count {
+    uint64_t stack, samples, weight;
+};
+
 struct op_slice_group {
     uint32_t thread, cpu, event;
-    uint64_t period;
-    OP_ARRAY(uint64_t) counted; /* the stack above the weight */
-    struct op_buffer timed;     /* already encoded */
+    enum op_sample_state state;
+    bool has_weights;
+    OP_ARRAY(uint64_t) packed; /* single samples, each with its stack above its weight */
+    OP_ARRAY(struct stack_count) large;
+    struct op_buffer timed; /* already encoded */
     uint64_t last_time, last_gap;
 };
 
 static bool is_used(const struct op_slice_group *group)
 {
-    return group->counted.count || group->timed.size;
+    return group->packed.count || group->large.count || group->timed.size;
 }
 
-static uint64_t place_of(uint32_t cpu, uint32_t event)
+static uint64_t pair(uint32_t high, uint32_t low)
 {
-    return (uint64_t)cpu << 32 | event;
+    return (uint64_t)high << 32 | low;
 }
 
 static struct op_slice_group *find_group(struct op_slice *slice,
-                                         const struct op_encoder_sample *sample, uint64_t period)
+                                         const struct op_encoder_sample *sample, bool has_weight)
 {
-    uint64_t where = place_of(sample->cpu, sample->event);
-    struct op_slice_group *group =
-        op_table_get_pointer(&slice->group_by_key, sample->thread, where);
+    uint64_t who = pair(sample->state << 1 | has_weight, sample->thread),
+             where = pair(sample->cpu, sample->event);
+    struct op_slice_group *group = op_table_get_pointer(&slice->group_by_key, who, where);
     if (group)
         return group;
     if (OP_ARRAY_RESERVE(&slice->groups, slice->groups.count + 1) ||
         !(group = malloc(sizeof *group)))
         return NULL;
-    *group = (struct op_slice_group){
-        .thread = sample->thread, .cpu = sample->cpu, .event = sample->event, .period = period};
+    *group = (struct op_slice_group){sample->thread, sample->cpu, sample->event, sample->state,
+                                     .has_weights = has_weight};
     slice->groups.items[slice->groups.count++] = group;
-    return op_table_put(&slice->group_by_key, sample->thread, where, (uintptr_t)group) ? NULL
-                                                                                       : group;
+    return op_table_put(&slice->group_by_key, who, where, (uintptr_t)group) ? NULL : group;
 }
 
-int op_slice_add(struct op_slice *slice, const struct op_encoder_sample *sample, uint64_t period)
+static int add_timed(struct op_slice_group *group, const struct op_encoder_sample *sample)
+{
+    /* No stack has the id 0, so a 0 can announce a count. */
+    if (sample->count > 1 || !sample->stack) {
+        op_buffer_uleb(&group->timed, 0);
+        op_buffer_uleb(&group->timed, OP_MAX(sample->count, 1));
+    }
+    op_buffer_uleb(&group->timed, sample->stack);
+    /* Samples come at a steady rate, so the change of the gap is a small number. */
+    uint64_t gap = sample->time - group->last_time;
+    op_buffer_zigzag(&group->timed, (int64_t)(gap - group->last_gap));
+    if (group->has_weights)
+        op_buffer_uleb(&group->timed, sample->weight);
+    group->last_gap = group->last_time ? gap : 0;
+    group->last_time = sample->time;
+    return group->timed.failed ? -ENOMEM : 0;
+}
+
+int op_slice_add(struct op_slice *slice, const struct op_encoder_sample *sample, bool has_weight)
 {
     struct op_slice_group **recent = &slice->recent[sample->cpu % OP_COUNT_OF(slice->recent)];
     struct op_slice_group *group = *recent;
     if (!group || group->thread != sample->thread || group->cpu != sample->cpu ||
-        group->event != sample->event) {
-        if (!(group = *recent = find_group(slice, sample, period)))
+        group->event != sample->event || group->state != sample->state ||
+        group->has_weights != has_weight) {
+        if (!(group = *recent = find_group(slice, sample, has_weight)))
             return -ENOMEM;
         slice->bytes += is_used(group) ? 0 : 2 * sizeof *group;
     }
     slice->bytes += sizeof(uint64_t);
+    if (sample->time)
+        return add_timed(group, sample);
 
-    if (sample->time) {
-        /* Samples come at a steady rate, so the change of the gap is a small number. */
-        uint64_t gap = sample->time - group->last_time;
-        op_buffer_uleb(&group->timed, sample->stack);
-        op_buffer_zigzag(&group->timed, (int64_t)(gap - group->last_gap));
-        if (!period)
-            op_buffer_uleb(&group->timed, sample->weight);
-        group->last_gap = group->last_time ? gap : 0;
-        group->last_time = sample->time;
-        return group->timed.failed ? -ENOMEM : 0;
+    uint64_t weight = has_weight ? sample->weight : 0;
+    if (sample->count > 1 || weight > WEIGHT_MASK) {
+        struct stack_count *large = OP_ARRAY_PUSH(&group->large);
+        if (large)
+            *large = (struct stack_count){sample->stack, OP_MAX(sample->count, 1), weight};
+        slice->bytes += sizeof *large;
+        return large ? 0 : -ENOMEM;
     }
-    uint64_t *item = OP_ARRAY_PUSH(&group->counted);
-    if (!item)
-        return -ENOMEM;
-    *item = (uint64_t)sample->stack << WEIGHT_BITS | OP_MIN(sample->weight, WEIGHT_MASK);
-    return 0;
+    uint64_t *packed = OP_ARRAY_PUSH(&group->packed);
+    if (packed)
+        *packed = (uint64_t)sample->stack << WEIGHT_BITS | weight;
+    return packed ? 0 : -ENOMEM;
 }
 
 bool op_slice_is_empty(const struct op_slice *slice)
 {
     static const uint64_t none[OP_COUNTER_COUNT];
-    return !slice->bytes && !memcmp(slice->counters, none, sizeof none);
+    return !slice->bytes && !slice->event_counters.size && !slice->event_counters.failed &&
+           !memcmp(slice->counters, none, sizeof none);
 }
 
 /* Sorts by stack, and returns whichever of the two arrays holds the result. */
 static const uint64_t *sort_by_stack(uint64_t *items, uint64_t *spare, size_t count)
 {
-    if (count <= FEW) {
+    if (count <= INSERTION_SORT_LIMIT) {
         for (size_t i = 0; i < count; i++) {
             size_t at = i;
             for (; at && spare[at - 1] > items[i]; at--)
@@ -119,22 +144,34 @@ static const uint64_t *sort_by_stack(uint64_t *items, uint64_t *spare, size_t co
     return items;
 }
 
-static void encode_counted(const struct op_slice_group *group, uint64_t *spare,
-                           struct op_buffer *out)
+/* Merges the two sorted lists, with one entry for each stack unless its sums would overflow. */
+static void encode_counts(struct op_slice_group *group, uint64_t *spare, struct op_buffer *out)
 {
-    size_t count = group->counted.count;
-    const uint64_t *items = sort_by_stack(group->counted.items, spare, count);
+    const uint64_t *packed = sort_by_stack(group->packed.items, spare, group->packed.count);
+    out->failed |= group->large.count && OP_SORT_BY_ADDRESS(&group->large);
+    const struct stack_count *large = group->large.items;
+    size_t packed_count = group->packed.count, large_count = group->large.count;
     uint64_t previous = 0;
-    for (size_t i = 0; i < count;) {
-        uint64_t stack = items[i] >> WEIGHT_BITS, samples = 0, weight = 0;
-        for (; i < count && items[i] >> WEIGHT_BITS == stack; i++, samples++)
-            weight += items[i] & WEIGHT_MASK;
-        op_buffer_uleb(out, (stack - previous) << 1 | (samples > 1));
-        if (samples > 1)
-            op_buffer_uleb(out, samples);
-        if (!group->period)
-            op_buffer_uleb(out, weight);
-        previous = stack;
+    for (size_t i = 0, j = 0; i < packed_count || j < large_count;) {
+        struct stack_count sum = {.stack =
+                                      i < packed_count ? packed[i] >> WEIGHT_BITS : UINT64_MAX};
+        if (j < large_count)
+            sum.stack = OP_MIN(sum.stack, large[j].stack);
+        for (; i < packed_count && packed[i] >> WEIGHT_BITS == sum.stack; i++, sum.samples++)
+            sum.weight += packed[i] & WEIGHT_MASK;
+        for (; j < large_count && large[j].stack == sum.stack &&
+               large[j].weight <= UINT64_MAX - sum.weight &&
+               large[j].samples <= UINT64_MAX - sum.samples;
+             j++) {
+            sum.samples += large[j].samples;
+            sum.weight += large[j].weight;
+        }
+        op_buffer_uleb(out, (sum.stack - previous) << 1 | (sum.samples > 1));
+        if (sum.samples > 1)
+            op_buffer_uleb(out, sum.samples);
+        if (group->has_weights)
+            op_buffer_uleb(out, sum.weight);
+        previous = sum.stack;
     }
 }
 
@@ -149,42 +186,47 @@ void op_slice_encode(struct op_slice *slice, uint64_t start, uint64_t end,
     op_buffer_uleb(payload, counters);
     for (size_t i = 0; i < counters; i++)
         op_buffer_uleb(payload, slice->counters[i]);
+    op_frame_put_block(payload, &slice->event_counters);
 
     OP_ARRAY(uint64_t) spare = {0};
-    struct op_buffer counted = {0};
+    struct op_buffer block = {0};
     for (size_t i = 0; i < slice->groups.count; i++) {
-        const struct op_slice_group *group = slice->groups.items[i];
+        struct op_slice_group *group = slice->groups.items[i];
         if (!is_used(group))
             continue;
-        if (OP_ARRAY_RESERVE(&spare, group->counted.count + 1)) {
+        if (OP_ARRAY_RESERVE(&spare, group->packed.count + 1)) {
             payload->failed = true;
             break;
         }
-        op_buffer_clear(&counted);
-        encode_counted(group, spare.items, &counted);
         op_buffer_uleb(payload, group->thread);
         op_buffer_uleb(payload, group->cpu);
-        op_buffer_uleb(payload, group->event);
-        op_buffer_uleb(payload, group->period);
-        op_frame_put_block(payload, &counted);
+        op_buffer_uleb(payload, (uint64_t)group->event << 1 | group->has_weights);
+        op_buffer_clear(&block);
+        encode_counts(group, spare.items, &block);
+        op_frame_put_block(payload, &block);
         op_frame_put_block(payload, &group->timed);
+        op_buffer_clear(&block);
+        if (group->state)
+            op_buffer_uleb(&block, group->state);
+        op_frame_put_block(payload, &block);
     }
-    op_buffer_free(&counted);
+    op_buffer_free(&block);
     OP_ARRAY_FREE(&spare);
 }
 
 static void free_group(struct op_slice_group *group)
 {
-    OP_ARRAY_FREE(&group->counted);
+    OP_ARRAY_FREE(&group->packed);
+    OP_ARRAY_FREE(&group->large);
     op_buffer_free(&group->timed);
     free(group);
 }
 
-/* What is kept stays in proportion to the last slice, whatever came before it. */
+/* A group keeps its memory only if the last slice used a fair part of it. */
 static bool is_worth_keeping(const struct op_slice_group *group)
 {
-    size_t used = group->counted.count * sizeof(uint64_t) + group->timed.size;
-    size_t held = group->counted.capacity * sizeof(uint64_t) + group->timed.capacity;
+    size_t used = group->packed.count * sizeof(uint64_t) + group->timed.size;
+    size_t held = group->packed.capacity * sizeof(uint64_t) + group->timed.capacity;
     return used && held <= 4 * used + SPARE_BYTES;
 }
 
@@ -194,17 +236,20 @@ void op_slice_clear(struct op_slice *slice)
     for (size_t i = 0; i < slice->groups.count; i++) {
         struct op_slice_group *group = slice->groups.items[i];
         if (!is_worth_keeping(group)) {
-            op_table_remove(&slice->group_by_key, group->thread,
-                            place_of(group->cpu, group->event));
+            op_table_remove(&slice->group_by_key,
+                            pair(group->state << 1 | group->has_weights, group->thread),
+                            pair(group->cpu, group->event));
             free_group(group);
             continue;
         }
-        group->counted.count = group->last_time = group->last_gap = 0;
+        group->packed.count = group->last_time = group->last_gap = 0;
+        OP_ARRAY_FREE(&group->large);
         op_buffer_clear(&group->timed);
         slice->groups.items[kept++] = group;
     }
     slice->groups.count = kept;
     slice->bytes = 0;
+    op_buffer_clear(&slice->event_counters);
     memset(slice->recent, 0, sizeof slice->recent);
     memset(slice->counters, 0, sizeof slice->counters);
 }
@@ -215,5 +260,6 @@ void op_slice_free(struct op_slice *slice)
         free_group(slice->groups.items[i]);
     OP_ARRAY_FREE(&slice->groups);
     op_table_free(&slice->group_by_key);
+    op_buffer_free(&slice->event_counters);
     *slice = (struct op_slice){0};
 }

@@ -190,17 +190,24 @@ sample 1 0x9009 0x9100
 """
 
 
-def segments(scratch):
-    output(BUILD / "tests/make-session", scratch, given=SESSION)
-    stored, frames = next(scratch.glob("*.opseg")).read_bytes()[16:], []
+def plain_frames(path):
+    stored, frames = path.read_bytes()[16:], []
     while stored:
-        kind, codec, size = unpack_from("<HHI", stored, 4)
+        kind, codec, later_version, size = unpack_from("<HBBI", stored, 4)
         payload = stored[32 : 32 + size]
         payload = output("zstd", "-dc", given=payload) if codec else payload
-        frames.append(bytes([kind]) + stored[16:24] + payload)
+        frames.append(bytes([kind if later_version else kind | 0x80]) + stored[16:24] + payload)
         stored = stored[32 + size :]
-    segment = b"FRAME".join(frames)
-    return [b"\x41" + segment, b"\xa2" + segment, b"\x1d" + segment + b"SEGMENT" + segment]
+    return b"FRAME".join(frames)
+
+
+def segments(scratch):
+    output(BUILD / "tests/make-session", scratch, given=SESSION)
+    made = plain_frames(next(scratch.glob("*.opseg")))
+    fixtures = HERE.parent / "fixtures/sessions"
+    stored = [plain_frames(path) for path in sorted(fixtures.glob("v?/samples/current/*1.opseg"))]
+    seeds = [b"\x41\0" + made, b"\xa2\0" + made, b"\x1d\0" + made + b"SEGMENT" + made]
+    return seeds + [options + each for each in stored for options in (b"\1\5", b"\2\x0a")]
 
 
 def vmprof_profiles(scratch):

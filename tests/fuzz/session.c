@@ -56,6 +56,7 @@ static int check_group(void *context, const struct op_profile_group *group)
 {
     const struct op_profile *profile = context;
     REQUIRE(group->thread < profile->threads.count && group->event < profile->events.count);
+    REQUIRE(group->state <= OP_STATE_ALLOCATED);
     for (size_t i = 0; i < group->count; i++)
         REQUIRE(group->counts[i].stack && group->counts[i].stack < profile->stacks.count);
     return 0;
@@ -65,6 +66,21 @@ static void check_warning(void *context, const char *text)
 {
     (void)context;
     REQUIRE(*text);
+}
+
+static void check_notice(void *context, uint32_t pid, const char *text)
+{
+    (void)context;
+    (void)pid;
+    fuzz_read_string(text);
+}
+
+static void check_event_counter(void *context, uint32_t event, enum op_counter counter,
+                                uint64_t amount)
+{
+    (void)amount;
+    REQUIRE(event < ((const struct op_profile *)context)->events.count &&
+            counter < OP_COUNTER_COUNT);
 }
 
 static void check_mapping(void *context, uint32_t pid, const struct op_profile_mapping *mapping)
@@ -103,13 +119,13 @@ static void check_tables(const struct op_profile *profile)
     for (size_t i = 0; i < profile->threads.count; i++) {
         const struct op_profile_thread *thread = &profile->threads.items[i];
         REQUIRE(thread->run < profile->runs.count);
-        REQUIRE(thread->app && thread->command && thread->cgroup);
+        REQUIRE(thread->app && thread->command && thread->cgroup && thread->container);
         fuzz_read_string(thread->app);
     }
 }
 
 /* "FRAME" parts the frames. Each is a type and a time, or a 0 for bytes to be stored as they are.
- */
+ * A type's top bit makes the frame one of format 1. */
 static void write_segment(uint64_t number, struct op_cursor frames, ZSTD_CCtx *zstd)
 {
     struct op_buffer file = {0};
@@ -118,7 +134,10 @@ static void write_segment(uint64_t number, struct op_cursor frames, ZSTD_CCtx *z
     op_buffer_u32(&file, ~(uint32_t)OP_FORMAT_VERSION);
     while (op_cursor_left(&frames)) {
         struct op_frame frame = {.payload = fuzz_take_until(&frames, "FRAME")};
-        if ((frame.type = op_cursor_u8(&frame.payload))) {
+        uint8_t type = op_cursor_u8(&frame.payload);
+        if (type) {
+            frame.type = type & 0x7f;
+            frame.version = type & 0x80 ? 1 : OP_FORMAT_VERSION;
             frame.time = op_cursor_u64(&frame.payload);
             op_frame_pack(&file, &frame, zstd);
         } else {
@@ -157,14 +176,14 @@ static void query_folder(enum op_profile_detail detail)
 }
 
 /*
- * A mutated file would fail its checksums, so the input is plain frames, which are packed here. A
- * byte of options comes first, and "SEGMENT" parts the two files.
+ * A mutated file would fail its checksums, so the input is plain frames, which are packed here. Two
+ * bytes of options come first, and "SEGMENT" parts the two files.
  */
 FUZZ_TARGET(segments)
 {
     static ZSTD_CCtx *zstd;
     zstd = zstd ? zstd : ZSTD_createCCtx();
-    uint8_t options = op_cursor_u8(&input);
+    uint16_t options = op_cursor_u16(&input);
     write_segment(1, fuzz_take_until(&input, "SEGMENT"), options & 0x80 ? zstd : NULL);
     write_segment(2, input, NULL);
 
@@ -177,6 +196,11 @@ FUZZ_TARGET(segments)
     struct op_profile_visitor visitor = {.since = options & 4 ? 1700000002 * OP_SECOND : 0,
                                          .until = options & 8 ? 1700000004 * OP_SECOND : 0,
                                          .leaves_only = options & 16,
+                                         .frames = OP_MIN(options >> 8 & 3, OP_FRAMES_NATIVE),
+                                         .inlined_frames = options & 0x400,
+                                         .live_heap = options & 0x800,
+                                         .notice = check_notice,
+                                         .event_counter = check_event_counter,
                                          .context = profile,
                                          .group = check_group,
                                          .warning = check_warning,

@@ -93,7 +93,7 @@ void code_open(struct code *code, struct annotation *annotation, const struct ro
         code->missing = open_vdso(code, image);
     else if (image->type == OP_IMAGE_RANGE)
         code->missing = open_range(code, image);
-    else if (image->type == OP_IMAGE_INTERPRETED)
+    else if (image->type == OP_IMAGE_IMPORTED)
         code->missing = "is interpreted; use --source";
     else
         code->missing = "is code that nobody announced; opreport says how to name it";

@@ -56,7 +56,7 @@ static uint64_t put(struct op_table *table, uint64_t a, uint64_t b, uint64_t val
 
 static struct made_up_image make_up_image(struct import *import, const char *path)
 {
-    uint32_t image = checked(op_encoder_image(import->encoder, OP_IMAGE_INTERPRETED, path));
+    uint32_t image = checked(op_encoder_image(import->encoder, OP_IMAGE_IMPORTED, path));
     return (struct made_up_image){
         image, checked(op_encoder_mapping(import->encoder, image, 0, UINT64_MAX, 0))};
 }
