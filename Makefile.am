@@ -64,6 +64,7 @@ include daemon/feeds/kernel/local.mk
 include daemon/sample/local.mk
 include daemon/main/local.mk
 include libquery/local.mk
+include libexport/local.mk
 include cli/report/local.mk
 include tools/opreport/local.mk
 include tools/opannotate/local.mk

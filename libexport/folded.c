@@ -1,8 +1,7 @@
 /* --format=folded: "APP;root;...;leaf COUNT", sorted; for a difference, "... OLD NEW". */
 #include <inttypes.h>
 
-#include "cli/cli.h"
-#include "libexport/report.h"
+#include "libexport/views.h"
 #include "libquery/tree.h"
 #include "libutil/text.h"
 
@@ -11,8 +10,6 @@ static void push_frame(struct op_buffer *path, const char *name)
     op_buffer_u8(path, ';');
     size_t start = path->size;
     op_text_printable(path, name, strlen(name));
-    if (path->failed)
-        op_die("out of memory");
     for (size_t i = start; i < path->size; i++)
         if (path->data[i] == ';')
             path->data[i] = ':';
@@ -23,21 +20,23 @@ static void pop_frame(struct op_buffer *path)
     path->size = (size_t)((uint8_t *)memrchr(path->data, ';', path->size) - path->data);
 }
 
-void view_folded(struct report *report)
+int op_write_folded(const struct op_report *report, FILE *output)
 {
     struct op_tree tree = {0};
-    if (op_tree_build(&tree, report->query, &report->selection, report->rows_options.old))
-        op_die("out of memory");
+    int status = op_tree_build(&tree, report->query, &report->selection, report->rows_options.old);
     const struct op_tree_node *nodes = tree.nodes.items;
     struct op_buffer path = {0};
-    for (uint32_t id = nodes[0].first_child; id;) {
+    for (uint32_t id = status ? 0 : nodes[0].first_child; id;) {
         push_frame(&path, nodes[id].name);
+        if (path.failed) {
+            status = -ENOMEM;
+            break;
+        }
         if (nodes[id].weight || nodes[id].old_weight) {
-            fwrite(path.data + 1, 1, path.size - 1, report->output);
+            fwrite(path.data + 1, 1, path.size - 1, output);
             if (report->differential)
-                fprintf(report->output, " %" PRIu64,
-                        op_event_count(tree.old_event, nodes[id].old_weight));
-            fprintf(report->output, " %" PRIu64 "\n", op_event_count(tree.event, nodes[id].weight));
+                fprintf(output, " %" PRIu64, op_event_count(tree.old_event, nodes[id].old_weight));
+            fprintf(output, " %" PRIu64 "\n", op_event_count(tree.event, nodes[id].weight));
         }
         uint32_t next = nodes[id].first_child;
         for (; !next && id; id = nodes[id].parent) {
@@ -48,4 +47,5 @@ void view_folded(struct report *report)
     }
     op_buffer_free(&path);
     op_tree_free(&tree);
+    return status;
 }

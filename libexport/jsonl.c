@@ -8,9 +8,7 @@
  */
 #include <inttypes.h>
 
-#include "cli/cli.h"
-#include "cli/json.h"
-#include "libexport/report.h"
+#include "libexport/views.h"
 #include "libutil/clock.h"
 
 #define MICROSECOND (OP_MILLISECOND / 1000)
@@ -30,33 +28,39 @@ struct row {
 };
 
 struct writer {
-    const struct report *report;
+    const struct op_report *report;
+    FILE *output;
     uint64_t time, duration;
     uint64_t printed;
     OP_ARRAY(struct row) rows;
     struct op_table row_ids;
     struct op_table pieces; /* (piece, id) to its text */
     OP_ARRAY(uint32_t) path;
-    struct op_buffer line;
+    struct op_buffer line; /* its `failed` stands for any lack of memory */
 };
 
 static json_t *describe_thread(const struct op_profile *profile, uint32_t id)
 {
     const struct op_profile_thread *thread = &profile->threads.items[id];
     const struct op_run_info *run = &profile->runs.items[thread->run];
-    json_t *labels = op_must(json_object());
+    json_t *labels = json_object();
     for (size_t i = 0; i < run->label_count; i++) {
-        json_t *key = op_json_text(run->labels[i].key);
-        if (json_object_set_new(labels, json_string_value(key), op_json_text(run->labels[i].value)))
-            op_die("out of memory");
+        json_t *key = op_export_json_text(run->labels[i].key);
+        int status = json_object_set_new(labels, json_string_value(key),
+                                         op_export_json_text(run->labels[i].value));
         json_decref(key);
+        if (status) {
+            json_decref(labels);
+            return NULL;
+        }
     }
-    return json_pack("{sosososIsIsososo}", "host", op_json_text(*run->host ? run->host : NULL),
-                     "boot_id", op_json_text(*run->boot_id ? run->boot_id : NULL), "labels", labels,
+    return json_pack("{sosososIsIsososo}", "host",
+                     op_export_json_text(*run->host ? run->host : NULL), "boot_id",
+                     op_export_json_text(*run->boot_id ? run->boot_id : NULL), "labels", labels,
                      "pid", (json_int_t)thread->pid, "tid", (json_int_t)thread->tid, "comm",
-                     op_json_text(thread->command), "cgroup",
-                     op_json_text(*thread->cgroup ? thread->cgroup : NULL), "app",
-                     op_json_text(thread->app));
+                     op_export_json_text(thread->command), "cgroup",
+                     op_export_json_text(*thread->cgroup ? thread->cgroup : NULL), "app",
+                     op_export_json_text(thread->app));
 }
 
 static json_t *describe_leaf(const struct op_query *query, uint32_t frame)
@@ -66,9 +70,9 @@ static json_t *describe_leaf(const struct op_query *query, uint32_t frame)
         &profile->images.items[profile->symbols.items[profile->frames.items[frame].symbol].image];
     const struct op_function *function =
         &query->functions.items[query->frame_functions.items[frame]];
-    return json_pack("{sososo ss}", "image", op_json_text(image->path), "build_id",
-                     op_json_text(image->build_id), "symbol", op_json_text(function->name), "kind",
-                     op_code_kind_name(image->kind));
+    return json_pack("{sososo ss}", "image", op_export_json_text(image->path), "build_id",
+                     op_export_json_text(image->build_id), "symbol",
+                     op_export_json_text(function->name), "kind", op_code_kind_name(image->kind));
 }
 
 static json_t *number_or_null(uint64_t number)
@@ -78,8 +82,8 @@ static json_t *number_or_null(uint64_t number)
 
 static json_t *describe_event(const struct op_event_info *event)
 {
-    return json_pack("{sosososo sI}", "event", op_json_text(event->name), "unit",
-                     op_json_text(event->unit), "period", number_or_null(event->period),
+    return json_pack("{sosososo sI}", "event", op_export_json_text(event->name), "unit",
+                     op_export_json_text(event->unit), "period", number_or_null(event->period),
                      "frequency", number_or_null(event->frequency), "unit_mask",
                      (json_int_t)event->unit_mask);
 }
@@ -93,7 +97,7 @@ static json_t *describe(const struct op_query *query, enum piece piece, uint32_t
     if (piece == PIECE_EVENT)
         return describe_event(&query->profile->events.items[id]);
     const struct op_function *function = &query->functions.items[id];
-    return op_json_text(piece == PIECE_NAME ? function->name : function->image);
+    return op_export_json_text(piece == PIECE_NAME ? function->name : function->image);
 }
 
 /* Appends a value, or an object's members, and a comma. */
@@ -101,11 +105,14 @@ static void put_piece(struct writer *writer, enum piece piece, uint32_t id)
 {
     char *text = op_table_get_pointer(&writer->pieces, piece, id);
     if (!text) {
-        json_t *value = op_must(describe(writer->report->query, piece, id));
-        text = op_must(json_dumps(value, JSON_ENCODE_ANY | JSON_EMBED | JSON_COMPACT));
+        json_t *value = describe(writer->report->query, piece, id);
+        text = value ? json_dumps(value, JSON_ENCODE_ANY | JSON_EMBED | JSON_COMPACT) : NULL;
         json_decref(value);
-        if (op_table_put(&writer->pieces, piece, id, (uintptr_t)text))
-            op_die("out of memory");
+        if (!text || op_table_put(&writer->pieces, piece, id, (uintptr_t)text)) {
+            free(text);
+            writer->line.failed = true;
+            return;
+        }
     }
     op_buffer_put(&writer->line, text, strlen(text));
     op_buffer_u8(&writer->line, ',');
@@ -117,9 +124,7 @@ static void put_path(struct writer *writer, const char *key, enum piece piece)
     op_buffer_printf(&writer->line, "\"%s\":[", key);
     for (size_t i = writer->path.count; i--;)
         put_piece(writer, piece, writer->path.items[i]);
-    if (writer->line.failed)
-        op_die("out of memory");
-    writer->line.size--;
+    writer->line.size -= !writer->line.failed; /* the last comma */
     op_buffer_put(&writer->line, "],", 2);
 }
 
@@ -137,7 +142,7 @@ static void print_row(struct writer *writer, const struct row *row)
                      row->weight);
     writer->path.count = 0;
     for (uint32_t stack = row->stack; stack; stack = stacks[stack].caller)
-        *(uint32_t *)op_must(OP_ARRAY_PUSH(&writer->path)) = op_query_leaf(query, stack);
+        line->failed |= OP_ARRAY_APPEND(&writer->path, op_query_leaf(query, stack)) != 0;
     put_path(writer, "stack", PIECE_NAME);
     put_path(writer, "stack_images", PIECE_IMAGE);
     op_buffer_printf(line,
@@ -145,9 +150,8 @@ static void print_row(struct writer *writer, const struct row *row)
                      ",\"row\":%" PRIu64 "}\n",
                      row->first, row->last, writer->report->spec.now / MICROSECOND,
                      ++writer->printed);
-    if (line->failed)
-        op_die("out of memory");
-    fwrite(line->data, 1, line->size, writer->report->output);
+    if (!line->failed)
+        fwrite(line->data, 1, line->size, writer->output);
 }
 
 static void print_slice(struct writer *writer)
@@ -156,7 +160,7 @@ static void print_slice(struct writer *writer)
     struct tm date;
     char text[32];
     strftime(text, sizeof text, "%FT%T", gmtime_r(&seconds, &date));
-    op_buffer_clear(&writer->line);
+    writer->line.size = 0;
     op_buffer_printf(&writer->line, "{\"time\":\"%s.%03" PRIu64 "Z\",\"duration_ns\":%" PRIu64 ",",
                      text, writer->time % OP_SECOND / OP_MILLISECOND, writer->duration);
     size_t shared = writer->line.size;
@@ -168,12 +172,13 @@ static void print_slice(struct writer *writer)
     op_table_clear(&writer->row_ids);
 }
 
-static int add_group(void *context, const struct op_profile_group *group)
+static int add_group(void *context, const struct op_profile_group *group, uint32_t event)
 {
+    (void)event; /* a row has the event as its own run sampled it */
     struct writer *writer = context;
-    uint64_t slice = writer->report->slice;
+    uint64_t slice = writer->report->grouping.slice;
     uint64_t middle = group->time + group->duration / 2;
-    uint64_t time = slice ? middle / slice * slice : group->time;
+    uint64_t time = op_slice_start(group, slice);
     if (time != writer->time)
         print_slice(writer);
     writer->time = time;
@@ -186,12 +191,11 @@ static int add_group(void *context, const struct op_profile_group *group)
         uint64_t place = (uint64_t)cpu << 32 | count->stack;
         uint64_t id = op_table_get(&writer->row_ids, source, place);
         if (!id) {
-            struct row *row = op_must(OP_ARRAY_PUSH(&writer->rows));
-            *row =
-                (struct row){group->thread, group->event, cpu, count->stack, .first = UINT64_MAX};
-            id = writer->rows.count;
-            if (op_table_put(&writer->row_ids, source, place, id))
-                op_die("out of memory");
+            struct row row = {group->thread, group->event, cpu, count->stack, .first = UINT64_MAX};
+            id = writer->rows.count + 1;
+            if (OP_ARRAY_APPEND(&writer->rows, row) ||
+                op_table_put(&writer->row_ids, source, place, id))
+                return -ENOMEM;
         }
         struct row *row = &writer->rows.items[id - 1];
         row->samples += count->samples;
@@ -199,23 +203,29 @@ static int add_group(void *context, const struct op_profile_group *group)
         row->first = OP_MIN(row->first, middle / MICROSECOND);
         row->last = OP_MAX(row->last, middle / MICROSECOND);
     }
-    return ferror(writer->report->output) ? -EIO : 0;
+    if (writer->line.failed)
+        return -ENOMEM;
+    return ferror(writer->output) ? -EIO : 0;
 }
 
-void view_jsonl(struct report *report)
+int op_stream_jsonl(struct op_report *report, FILE *output, struct op_error *error)
 {
-    struct writer writer = {.report = report};
-    struct op_error error;
-    if (op_query_scan(report->query, &report->spec, add_group, &writer, &error) &&
-        !ferror(report->output))
-        op_die("%s", error.text);
-    print_slice(&writer);
-    struct op_table_entry *piece;
-    for (size_t position = 0; (piece = op_table_next(&writer.pieces, &position));)
-        free((void *)(uintptr_t)piece->value);
+    struct writer writer = {.report = report, .output = output};
+    struct op_grouping grouping = {
+        .keys = report->grouping.keys, .visit = add_group, .context = &writer};
+    int status =
+        op_query_select(report->query, &report->spec, &grouping, &report->selection, error);
+    if (!status)
+        print_slice(&writer);
+    if (writer.line.failed)
+        status = -ENOMEM;
+    char *piece;
+    for (size_t position = 0; (piece = op_table_next_pointer(&writer.pieces, &position));)
+        free(piece);
     op_table_free(&writer.pieces);
     op_table_free(&writer.row_ids);
     OP_ARRAY_FREE(&writer.rows);
     OP_ARRAY_FREE(&writer.path);
     op_buffer_free(&writer.line);
+    return status;
 }

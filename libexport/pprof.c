@@ -4,25 +4,18 @@
  * and the whole is never in memory.
  */
 #include <inttypes.h>
-#include <unistd.h>
 #define ZLIB_CONST
 #include <zlib.h>
 
-#include "cli/cli.h"
 #include "libexport/pprof.pb-c.h"
+#include "libexport/views.h"
 #include "libquery/binaries.h"
 #include "libutil/intern.h"
 #include "libutil/text.h"
-#include "tools/opreport/visual.h"
 
 enum {
     CHUNK = 1 << 16,
     GZIP_WINDOW = 16 + MAX_WBITS,
-};
-
-struct row {
-    uint32_t thread, event, cpu, stack;
-    uint64_t samples, weight;
 };
 
 struct mapping {
@@ -31,19 +24,21 @@ struct mapping {
 };
 
 struct writer {
-    const struct report *report;
+    const struct op_report *report;
     struct op_query *query;
+    FILE *output;
+    bool failed; /* for lack of memory */
     z_stream gzip;
     struct op_buffer packed, scratch;
-    OP_ARRAY(struct row) rows;
     struct op_intern texts;
     OP_ARRAY(struct mapping) mappings;
-    struct op_table row_ids, mapping_ids, function_ids;
-    bool *located; /* by frame; a location's id is its frame plus one */
+    struct op_table mapping_ids, function_ids;
+    uint32_t *location_ids; /* by frame; 0 until it has been written */
+    uint32_t location_count;
     OP_ARRAY(uint64_t) path;
     OP_ARRAY(Pprof__Label) labels; /* of `labelled` */
     OP_ARRAY(Pprof__Label *) label_pointers;
-    const struct row *labelled;
+    const struct op_count *labelled;
 };
 
 static void drain(struct writer *writer, int flush)
@@ -55,14 +50,17 @@ static void drain(struct writer *writer, int flush)
         writer->gzip.next_out = chunk;
         writer->gzip.avail_out = sizeof chunk;
         deflate(&writer->gzip, flush);
-        fwrite(chunk, 1, sizeof chunk - writer->gzip.avail_out, writer->report->output);
+        fwrite(chunk, 1, sizeof chunk - writer->gzip.avail_out, writer->output);
     } while (!writer->gzip.avail_out);
     op_buffer_clear(&writer->packed);
 }
 
 static void emit(struct writer *writer, const Pprof__Profile *part)
 {
-    uint8_t *room = op_must(op_buffer_room(&writer->packed, pprof__profile__get_packed_size(part)));
+    uint8_t *room = op_buffer_room(&writer->packed, pprof__profile__get_packed_size(part));
+    writer->failed |= !room;
+    if (writer->failed)
+        return;
     writer->packed.size += pprof__profile__pack(part, room);
     if (writer->packed.size >= CHUNK)
         drain(writer, Z_NO_FLUSH);
@@ -87,46 +85,18 @@ static int64_t text_id(struct writer *writer, const char *text)
     const char *safe = op_buffer_text(&writer->scratch);
     size_t known = writer->texts.copies.count;
     int64_t id = op_intern_id(&writer->texts, safe, strlen(safe));
-    if (id < 0 || writer->scratch.failed)
-        op_die("out of memory");
+    writer->failed |= id < 0 || writer->scratch.failed;
     if ((size_t)id == known)
         EMIT(writer, texts, (char *)safe);
     return id;
 }
 
-static int add_group(void *context, const struct op_profile_group *group)
+/* Samples of one thread and column follow each other, so that they can share their labels. */
+static int compare_counts(const void *left, const void *right)
 {
-    struct writer *writer = context;
-    int event = report_find_event(writer->report, &writer->report->selection, group);
-    if (event < 0)
-        return 0;
-    uint32_t cpu = writer->query->options.split == OP_SPLIT_CPU ? group->cpu : 0;
-    uint64_t source = (uint64_t)group->thread << 32 | (uint32_t)event;
-    for (size_t i = 0; i < group->count; i++) {
-        const struct op_profile_count *count = &group->counts[i];
-        uint64_t place = (uint64_t)cpu << 32 | count->stack;
-        uint64_t id = op_table_get(&writer->row_ids, source, place);
-        if (!id) {
-            struct row *row = op_must(OP_ARRAY_PUSH(&writer->rows));
-            *row = (struct row){group->thread, (uint32_t)event, cpu, count->stack, 0, 0};
-            id = writer->rows.count;
-            if (op_table_put(&writer->row_ids, source, place, id))
-                op_die("out of memory");
-        }
-        writer->rows.items[id - 1].samples += count->samples;
-        writer->rows.items[id - 1].weight += count->weight;
-    }
-    return 0;
-}
-
-static int compare_rows(const void *left, const void *right)
-{
-    const struct row *a = left, *b = right;
-    if (a->thread != b->thread)
-        return OP_COMPARE(a->thread, b->thread);
-    if (a->cpu != b->cpu)
-        return OP_COMPARE(a->cpu, b->cpu);
-    return a->stack != b->stack ? OP_COMPARE(a->stack, b->stack) : OP_COMPARE(a->event, b->event);
+    const struct op_count *a = *(const struct op_count *const *)left,
+                          *b = *(const struct op_count *const *)right;
+    return OP_COMPARE(a->group->thread, b->group->thread) ?: OP_COMPARE(a->column, b->column) ?: OP_COMPARE(a->stack, b->stack);
 }
 
 /* An event's name, with its place added if an earlier one has the same. */
@@ -142,6 +112,7 @@ static int64_t measure_name(struct writer *writer, size_t event, const char *suf
         }
     op_buffer_printf(&name, "%s", suffix);
     int64_t id = text_id(writer, op_buffer_text(&name));
+    writer->failed |= name.failed;
     op_buffer_free(&name);
     return id;
 }
@@ -163,13 +134,13 @@ static void emit_header(struct writer *writer)
         weight.unit = timed ? text_id(writer, "nanoseconds") : samples.unit;
         EMIT(writer, measures, &samples);
         EMIT(writer, measures, &weight);
-        if (event == report_event(writer->report, 0))
+        if (event == op_report_event(writer->report, 0))
             first = weight;
     }
     header.start_time = (int64_t)selection->first_time;
     header.duration = (int64_t)(selection->last_time - selection->first_time);
     header.period_measure = &first;
-    header.period = (int64_t)report_event(writer->report, 0)->count_weight;
+    header.period = (int64_t)op_report_event(writer->report, 0)->count_weight;
     header.default_measure = first.name;
     emit(writer, &header);
 
@@ -181,14 +152,17 @@ static void emit_header(struct writer *writer)
     }
 }
 
-/* Generated code has no mapping, so each of its images gets one that spans what was sampled. */
+/* Generated code has no mapping, so each of its images gets one that spans what was sampled.
+ * Returns NULL for lack of memory. */
 static Pprof__Mapping *find_mapping(struct writer *writer, const struct op_profile_frame *frame)
 {
     const struct op_profile *profile = writer->query->profile;
     uint32_t image = profile->symbols.items[frame->symbol].image;
     uint64_t id = op_table_get(&writer->mapping_ids, image, frame->mapping);
     if (!id) {
-        struct mapping *added = op_must(OP_ARRAY_PUSH(&writer->mappings));
+        struct mapping *added = OP_ARRAY_PUSH(&writer->mappings);
+        if (!added)
+            return NULL;
         const struct op_profile_mapping *real = &profile->mappings.items[frame->mapping];
         *added = (struct mapping){image, PPROF__MAPPING__INIT};
         added->message.id = id = writer->mappings.count;
@@ -199,7 +173,7 @@ static Pprof__Mapping *find_mapping(struct writer *writer, const struct op_profi
         added->message.build_id = text_id(writer, profile->images.items[image].build_id);
         added->message.has_functions = true; /* so that pprof names nothing from a newer file */
         if (op_table_put(&writer->mapping_ids, image, frame->mapping, id))
-            op_die("out of memory");
+            return NULL;
     }
     Pprof__Mapping *mapping = &writer->mappings.items[id - 1].message;
     if (!frame->mapping) {
@@ -224,8 +198,8 @@ static uint64_t function_id(struct writer *writer, uint32_t owner, const struct 
         return function.id;
 
     function.id = writer->function_ids.count + 1;
-    if (op_table_put(&writer->function_ids, names, (uint64_t)function.file, function.id))
-        op_die("out of memory");
+    writer->failed |=
+        op_table_put(&writer->function_ids, names, (uint64_t)function.file, function.id) != 0;
     if (!place->function && place->file)
         function.first_line = op_query_locate_function(writer->query, owner).line;
     EMIT(writer, functions, &function);
@@ -238,6 +212,9 @@ static void emit_location(struct writer *writer, uint32_t id)
     struct op_location chain[OP_INLINE_LIMIT + 1];
     size_t count = op_query_locate(writer->query, frame->symbol, frame->address, chain);
     Pprof__Mapping *mapping = find_mapping(writer, frame);
+    writer->failed |= !mapping;
+    if (!mapping)
+        return;
     if (count)
         mapping->has_files = mapping->has_lines = mapping->has_inlines = true;
     if (!count || chain[count - 1].function)
@@ -251,34 +228,30 @@ static void emit_location(struct writer *writer, uint32_t id)
         lines[i].number = chain[i].line;
     }
     Pprof__Location location = PPROF__LOCATION__INIT;
-    location.id = id + 1;
+    location.id = writer->location_ids[id] = ++writer->location_count;
     location.mapping = mapping->id;
     location.address = frame->runtime_address;
     location.n_lines = count;
     location.lines = pointers;
     EMIT(writer, locations, &location);
-    writer->located[id] = true;
-}
-
-static Pprof__Label *add_label(struct writer *writer, const char *key)
-{
-    Pprof__Label *label = op_must(OP_ARRAY_PUSH(&writer->labels));
-    pprof__label__init(label);
-    label->key = text_id(writer, key);
-    return label;
 }
 
 static void add_word(struct writer *writer, const char *key, const char *word)
 {
-    if (*word)
-        add_label(writer, key)->word = text_id(writer, word);
+    if (!*word)
+        return;
+    Pprof__Label label = PPROF__LABEL__INIT;
+    label.key = text_id(writer, key);
+    label.word = text_id(writer, word);
+    writer->failed |= OP_ARRAY_APPEND(&writer->labels, label) != 0;
 }
 
 static void add_number(struct writer *writer, const char *key, uint32_t number)
 {
-    Pprof__Label *label = add_label(writer, key);
-    label->number = number;
-    label->unit = label->key; /* pprof drops a 0 that has no unit */
+    Pprof__Label label = PPROF__LABEL__INIT;
+    label.key = label.unit = text_id(writer, key); /* pprof drops a 0 that has no unit */
+    label.number = number;
+    writer->failed |= OP_ARRAY_APPEND(&writer->labels, label) != 0;
 }
 
 static void add_user_label(struct writer *writer, const struct op_label *label)
@@ -294,12 +267,12 @@ static void add_user_label(struct writer *writer, const struct op_label *label)
     add_word(writer, label->key, label->value);
 }
 
-static void set_labels(struct writer *writer, const struct row *row)
+static void set_labels(struct writer *writer, const struct op_count *count)
 {
     const struct op_profile *profile = writer->query->profile;
-    const struct op_profile_thread *thread = &profile->threads.items[row->thread];
+    const struct op_profile_thread *thread = &profile->threads.items[count->group->thread];
     const struct op_run_info *run = &profile->runs.items[thread->run];
-    writer->labelled = row;
+    writer->labelled = count;
     writer->labels.count = writer->label_pointers.count = 0;
     add_word(writer, "app", thread->app);
     add_word(writer, "comm", thread->command);
@@ -308,31 +281,31 @@ static void set_labels(struct writer *writer, const struct row *row)
     add_number(writer, "pid", thread->pid);
     add_number(writer, "tid", thread->tid);
     if (writer->query->options.split == OP_SPLIT_CPU)
-        add_number(writer, "cpu", row->cpu);
+        add_number(writer, "cpu", writer->report->selection.columns.items[count->column].part);
     for (size_t i = 0; i < run->label_count; i++)
         add_user_label(writer, &run->labels[i]);
     for (size_t i = 0; i < writer->labels.count; i++)
-        *(Pprof__Label **)op_must(OP_ARRAY_PUSH(&writer->label_pointers)) =
-            &writer->labels.items[i];
+        writer->failed |= OP_ARRAY_APPEND(&writer->label_pointers, &writer->labels.items[i]) != 0;
 }
 
 /* `values` holds a zero for each measure, and is left so. */
-static void emit_sample(struct writer *writer, const struct row *row, int64_t *values)
+static void emit_sample(struct writer *writer, const struct op_count *count, int64_t *values)
 {
     const struct op_profile_stack *stacks = writer->query->profile->stacks.items;
     writer->path.count = 0;
-    for (uint32_t stack = row->stack; stack; stack = stacks[stack].caller) {
-        if (!writer->located[stacks[stack].frame])
-            emit_location(writer, stacks[stack].frame);
-        *(uint64_t *)op_must(OP_ARRAY_PUSH(&writer->path)) = stacks[stack].frame + 1;
+    for (uint32_t stack = count->stack; stack; stack = stacks[stack].caller) {
+        uint32_t frame = stacks[stack].frame;
+        if (!writer->location_ids[frame])
+            emit_location(writer, frame);
+        writer->failed |= OP_ARRAY_APPEND(&writer->path, writer->location_ids[frame]) != 0;
     }
-    const struct row *last = writer->labelled;
-    if (!last || last->thread != row->thread || last->cpu != row->cpu)
-        set_labels(writer, row);
+    const struct op_count *last = writer->labelled;
+    if (!last || last->group != count->group || last->column != count->column)
+        set_labels(writer, count);
 
-    int64_t *own = &values[2 * row->event];
-    own[0] = (int64_t)row->samples;
-    own[1] = (int64_t)row->weight;
+    int64_t *own = &values[2 * writer->report->selection.columns.items[count->column].event];
+    own[0] = (int64_t)count->samples;
+    own[1] = (int64_t)count->weight;
     Pprof__Sample sample = PPROF__SAMPLE__INIT;
     sample.n_locations = writer->path.count;
     sample.locations = writer->path.items;
@@ -344,8 +317,9 @@ static void emit_sample(struct writer *writer, const struct row *row, int64_t *v
     own[0] = own[1] = 0;
 }
 
-static const char *busiest_app(const struct op_selection *selection)
+static const char *busiest_app(struct writer *writer)
 {
+    const struct op_selection *selection = &writer->report->selection;
     struct op_table totals = {0};
     const char *busiest = "";
     uint64_t most = 0;
@@ -354,12 +328,12 @@ static const char *busiest_app(const struct op_selection *selection)
         if (selection->columns.items[count->column].event != selection->columns.items[0].event ||
             !count->weight)
             continue;
-        if (op_table_add(&totals, (uintptr_t)count->app, 0, count->weight))
-            op_die("out of memory");
-        uint64_t total = op_table_get(&totals, (uintptr_t)count->app, 0);
+        writer->failed |=
+            op_table_add(&totals, (uintptr_t)count->group->app, 0, count->weight) != 0;
+        uint64_t total = op_table_get(&totals, (uintptr_t)count->group->app, 0);
         if (total > most) {
             most = total;
-            busiest = count->app;
+            busiest = count->group->app;
         }
     }
     op_table_free(&totals);
@@ -369,7 +343,7 @@ static const char *busiest_app(const struct op_selection *selection)
 /* pprof takes the first mapping for the program. */
 static void emit_mappings(struct writer *writer)
 {
-    const char *app = busiest_app(&writer->report->selection);
+    const char *app = busiest_app(writer);
     const struct op_profile_image *images = writer->query->profile->images.items;
     for (int round = 0; round < 2; round++)
         for (size_t i = 0; i < writer->mappings.count; i++) {
@@ -379,39 +353,40 @@ static void emit_mappings(struct writer *writer)
         }
 }
 
-void view_pprof(struct report *report)
+int op_write_pprof(const struct op_report *report, FILE *output)
 {
-    if (isatty(fileno(report->output)))
-        op_die("a pprof profile is binary; add -o profile.pb.gz, or pipe it");
-    struct writer writer = {.report = report, .query = report->query};
-    struct op_error error;
-    if (op_query_scan(report->query, &report->spec, add_group, &writer, &error))
-        op_die("%s", error.text);
-    op_table_free(&writer.row_ids);
-    OP_ARRAY_SORT(&writer.rows, compare_rows);
-
-    if (deflateInit2(&writer.gzip, 4, Z_DEFLATED, GZIP_WINDOW, 8, Z_DEFAULT_STRATEGY) != Z_OK)
-        op_die("out of memory");
-    writer.located = op_must(calloc(report->query->profile->frames.count, sizeof(bool)));
-    int64_t *values = op_must(calloc(2 * report->selection.events.count, sizeof *values));
-    text_id(&writer, "");
-    emit_header(&writer);
-    for (size_t i = 0; i < writer.rows.count; i++)
-        emit_sample(&writer, &writer.rows.items[i], values);
-    emit_mappings(&writer);
-    drain(&writer, Z_FINISH);
-
-    deflateEnd(&writer.gzip);
+    struct writer writer = {.report = report, .query = report->query, .output = output};
+    size_t count = report->selection.counts.count;
+    const struct op_count **sorted = calloc(count, sizeof(struct op_count *));
+    int64_t *values = calloc(2 * report->selection.events.count, sizeof *values);
+    writer.location_ids = calloc(report->query->profile->frames.count, sizeof(uint32_t));
+    if (!sorted || !values || !writer.location_ids ||
+        deflateInit2(&writer.gzip, 4, Z_DEFLATED, GZIP_WINDOW, 8, Z_DEFAULT_STRATEGY) != Z_OK) {
+        writer.failed = true;
+    } else {
+        for (size_t i = 0; i < count; i++)
+            sorted[i] = &report->selection.counts.items[i];
+        qsort(sorted, count, sizeof(struct op_count *), compare_counts);
+        text_id(&writer, "");
+        emit_header(&writer);
+        for (size_t i = 0; i < count && !writer.failed && !ferror(output); i++)
+            emit_sample(&writer, sorted[i], values);
+        emit_mappings(&writer);
+        if (!writer.failed)
+            drain(&writer, Z_FINISH);
+        deflateEnd(&writer.gzip);
+    }
+    free(sorted);
     free(values);
-    free(writer.located);
+    free(writer.location_ids);
     op_buffer_free(&writer.packed);
     op_buffer_free(&writer.scratch);
     op_intern_free(&writer.texts);
     op_table_free(&writer.mapping_ids);
     op_table_free(&writer.function_ids);
-    OP_ARRAY_FREE(&writer.rows);
     OP_ARRAY_FREE(&writer.mappings);
     OP_ARRAY_FREE(&writer.path);
     OP_ARRAY_FREE(&writer.labels);
     OP_ARRAY_FREE(&writer.label_pointers);
+    return writer.failed ? -ENOMEM : 0;
 }

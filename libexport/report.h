@@ -1,52 +1,92 @@
-/* What main hands to a view: the user's flags, and the samples that they select. */
+/*
+ * A report is what a user asked for, and the samples that answer it. Fill in the first part of a
+ * zeroed report, call op_report_select(), and write it with op_export() of export.h.
+ */
 #ifndef LIBEXPORT_REPORT_H
 #define LIBEXPORT_REPORT_H
 
 #include <stdio.h>
 
-#include "cli/report/layout.h"
+#include "libexport/layout.h"
+#include "libquery/notices.h"
 #include "libquery/rows.h"
-#include "tools/opreport/views.h"
+#include "libquery/timeline.h"
 
-struct report {
-    const struct view *view;
-    const char **argv;
-    /* Flags; popt wants ints. */
-    int symbols, details, callgraph, debug_info, inclusive;
-    int long_names, no_header, show_address, accumulated, global_percent, verbose;
-    double threshold; /* percent */
-    uint64_t slice;   /* nanoseconds; 0 for the slices as they are stored */
-    char *output_path;
-    bool implied_split; /* by a list such as cpu:0,1, and not by --split */
-    struct op_query_options query_options;
-    struct op_rows_options rows_options;
-    struct op_spec spec, old_spec;
-    bool differential;
-
-    /* Not set for a view with VIEW_READS_ITSELF. */
-    struct op_query *query;
-    struct op_selection selection;
-    struct op_selection old; /* if differential */
-    FILE *output;
+enum op_view_trait {
+    /* What a view can be combined with. Anything else is refused. */
+    OP_VIEW_DETAILS = 1 << 0,
+    OP_VIEW_CALLGRAPH = 1 << 1,
+    OP_VIEW_DIFFERENCE = 1 << 2,
+    OP_VIEW_SPLIT = 1 << 3,
+    OP_VIEW_INCLUSIVE = 1 << 4,
+    OP_VIEW_THRESHOLD = 1 << 5,
+    OP_VIEW_SLICE = 1 << 6,
+    /* What a view needs. */
+    OP_VIEW_STACKS = 1 << 7,      /* symbols and whole stacks, with or without -l and -c */
+    OP_VIEW_MAPPINGS = 1 << 8,    /* a profile with OP_KEEP_MAPPINGS, grouped by thread */
+    OP_VIEW_PLAIN_NAMES = 1 << 9, /* no parameter lists, unless -D is given */
+    OP_VIEW_ONE_EVENT = 1 << 10,  /* it shows the first event, and a notice says so */
+    OP_VIEW_COLUMNS = 1 << 11,    /* a list such as cpu:0,1 splits it */
+    OP_VIEW_TIMELINE = 1 << 12,
+    OP_VIEW_ADDRESSES = 1 << 13, /* symbols, told apart by their addresses */
 };
 
-/* Dies on a bad command line. */
-void report_parse(struct report *report, int argc, const char **argv);
-/* Tells stderr what the reader of this report should know. */
-void report_notices(const struct report *report);
+struct op_report;
 
-/* Builds rows as the flags ask, or dies. */
-void report_rows(const struct report *report, enum op_row_level level, struct op_rows *rows);
+/* An output format. It has one of the two functions, and a failed write shows in ferror(). */
+struct op_view {
+    const char *name; /* for --format */
+    unsigned traits;
+    /* Writes what op_report_select() found. Returns 0 or -ENOMEM. */
+    int (*write)(const struct op_report *report, FILE *output);
+    /* Makes the selection itself and writes as it reads, because the result is too large to keep.
+     */
+    int (*stream)(struct op_report *report, FILE *output, struct op_error *error);
+    const char *not_for_terminals; /* the reason and the remedy, or NULL */
+};
+
+struct op_report {
+    const struct op_view *view;
+    const char **argv; /* XML has the command line as its title */
+    /* opreport's flags. They are ints so that popt can set them. */
+    int symbols, details, callgraph, debug_info, inclusive;
+    int long_names, no_header, show_address, accumulated, global_percent;
+    double threshold;   /* percent */
+    bool implied_split; /* by a list such as cpu:0,1, and not by --split */
+    bool differential;
+    struct op_query_options query_options;
+    struct op_grouping grouping;
+    struct op_rows_options rows_options;
+    struct op_spec spec, old_spec;
+
+    /* The result. */
+    struct op_query *query;
+    struct op_selection selection;
+    struct op_selection old;     /* if differential */
+    struct op_timeline timeline; /* with OP_VIEW_TIMELINE */
+};
+
+/* Reads the sessions. For a view that streams it only prepares the query. */
+int op_report_select(struct op_report *report, struct op_error *error);
+/* Frees the result and the specifications, whatever op_report_select() returned. */
+void op_report_free(struct op_report *report);
+/* Adds what the reader should know. For a view that streams, call it after the export. */
+void op_report_notices(const struct op_report *report, struct op_notices *notices);
+
+/* The rest is for the views. */
+
+/* Fills zeroed rows as the flags ask. They are to be freed whatever the result: 0 or -ENOMEM. */
+int op_report_rows(const struct op_report *report, enum op_row_level level, struct op_rows *rows);
 /* Whether the row reaches --threshold in some column, and passes -i and -e where they pick rows. */
-bool report_shows(const struct report *report, const struct op_rows *rows,
-                  const struct op_row *row);
+bool op_report_shows(const struct op_report *report, const struct op_rows *rows,
+                     const struct op_row *row);
 /* The older selection's weight in the counterpart of a column. */
-uint64_t report_old_total(const struct report *report, size_t column);
+uint64_t op_report_old_total(const struct op_report *report, size_t column);
 
-static inline const struct op_selected_event *report_event(const struct report *report,
-                                                           size_t column)
+static inline const struct op_selected_event *op_report_event(const struct op_report *report,
+                                                              size_t column)
 {
-    return &report->selection.events.items[report->selection.columns.items[column].event];
+    return op_column_event(&report->selection, column);
 }
 
 #endif

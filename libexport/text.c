@@ -2,12 +2,12 @@
 
 #include <inttypes.h>
 
-#include "cli/cli.h"
+#include "libexport/views.h"
 #include "libquery/binaries.h"
 #include "libquery/filter.h"
 #include "libutil/text.h"
 
-/* With the blank that follows. */
+/* Each width includes the blank that follows the cell. */
 enum {
     ADDRESS_WIDTH = 9,
     SAMPLES_WIDTH = 9,
@@ -19,12 +19,6 @@ enum {
     LOCATION_WIDTH = 28,
     NAME_WIDTH = 25,
 };
-
-void text_preamble(const struct report *report)
-{
-    if (!report->no_header)
-        op_print_preamble(report->output, "", report->query, &report->selection);
-}
 
 /* The relative change of a share. */
 static const char *change(uint64_t now, uint64_t whole, uint64_t old, uint64_t old_whole,
@@ -41,12 +35,12 @@ static const char *change(uint64_t now, uint64_t whole, uint64_t old, uint64_t o
     return text;
 }
 
-const char *text_path(const struct report *report, const char *path)
+const char *op_text_path(const struct op_report *report, const char *path)
 {
     return report->long_names ? path : op_short_name(path);
 }
 
-uint64_t text_detail_address(const struct report *report, const struct op_detail *detail)
+uint64_t op_text_detail_address(const struct op_report *report, const struct op_detail *detail)
 {
     const struct op_profile *profile = report->query->profile;
     uint32_t symbol = profile->frames.items[detail->frame].symbol;
@@ -57,13 +51,16 @@ uint64_t text_detail_address(const struct report *report, const struct op_detail
 }
 
 /* A cell is never cut, and the last one is not padded. */
-static void put_joined(struct text_table *table, const char *text, const char *suffix, size_t width)
+static void put_joined(struct op_text_table *table, const char *text, const char *suffix,
+                       size_t width)
 {
     struct op_buffer *line = &table->line;
     size_t length = 0;
     while (text[length] >= ' ' && text[length] <= '~')
         length++;
-    uint8_t *room = op_must(op_buffer_room(line, table->padding + length + 1));
+    uint8_t *room = op_buffer_room(line, table->padding + length + 1);
+    if (!room)
+        return;
     memset(room, ' ', table->padding);
     memcpy(room + table->padding, text, length);
     line->size += table->padding + length;
@@ -78,12 +75,12 @@ static void put_joined(struct text_table *table, const char *text, const char *s
     table->padding = length < width ? width - length : 1;
 }
 
-static void put(struct text_table *table, const char *text, size_t width)
+static void put(struct op_text_table *table, const char *text, size_t width)
 {
     put_joined(table, text, "", width);
 }
 
-static void put_number(struct text_table *table, uint64_t number, size_t width)
+static void put_number(struct op_text_table *table, uint64_t number, size_t width)
 {
     char text[OP_NUMBER_TEXT] = "", *first = &text[OP_NUMBER_TEXT - 1];
     do
@@ -92,14 +89,14 @@ static void put_number(struct text_table *table, uint64_t number, size_t width)
     put(table, first, width);
 }
 
-static void put_address(struct text_table *table, uint64_t address)
+static void put_address(struct op_text_table *table, uint64_t address)
 {
     char text[OP_NUMBER_TEXT];
     snprintf(text, sizeof text, "%0*" PRIx64, table->address_digits, address);
     put(table, text, ADDRESS_WIDTH);
 }
 
-static void put_location(struct text_table *table, struct op_location location)
+static void put_location(struct op_text_table *table, struct op_location location)
 {
     char line[OP_NUMBER_TEXT];
     snprintf(line, sizeof line, ":%" PRIu32, location.line);
@@ -111,22 +108,21 @@ static void put_location(struct text_table *table, struct op_location location)
         put(table, "(no location information)", LOCATION_WIDTH);
 }
 
-static void end_line(struct text_table *table)
+static void end_line(struct op_text_table *table)
 {
     op_buffer_u8(&table->line, '\n');
-    if (table->line.failed)
-        op_die("out of memory");
-    fwrite(table->line.data, 1, table->line.size, table->report->output);
-    op_buffer_clear(&table->line);
+    if (!table->line.failed)
+        fwrite(table->line.data, 1, table->line.size, table->output);
+    table->line.size = 0;
     table->padding = 0;
 }
 
 /* `cell` is NULL for an indented line. */
-static void put_counts(struct text_table *table, size_t column, struct op_amount amount,
+static void put_counts(struct op_text_table *table, size_t column, struct op_amount amount,
                        const struct op_cell *cell)
 {
-    const struct report *report = table->report;
-    struct text_group *group = cell ? &table->main : &table->inner;
+    const struct op_report *report = table->report;
+    struct op_text_group *group = cell ? &table->main : &table->inner;
     uint64_t whole = group->whole[column];
     char text[OP_NUMBER_TEXT];
     op_amount_add(&group->so_far[column], amount.samples, amount.weight);
@@ -147,27 +143,27 @@ static void put_counts(struct text_table *table, size_t column, struct op_amount
         put(table,
             change(report->inclusive ? cell->inclusive.weight : amount.weight, whole,
                    report->inclusive ? cell->old_inclusive.weight : cell->old_self.weight,
-                   report_old_total(report, column), text),
+                   op_report_old_total(report, column), text),
             CHANGE_WIDTH);
 }
 
-static void put_names(struct text_table *table, const struct op_row *row, const char *suffix)
+static void put_names(struct op_text_table *table, const struct op_row *row, const char *suffix)
 {
-    const struct report *report = table->report;
+    const struct op_report *report = table->report;
     const struct op_function *function = op_row_function(table->rows, row);
     if (report->debug_info)
         put_location(table, op_query_locate_function(report->query, row->function));
     if (table->rows->foreign_images)
-        put(table, text_path(report, function->image), NAME_WIDTH);
+        put(table, op_text_path(report, function->image), NAME_WIDTH);
     if (table->rows->several_apps)
-        put(table, text_path(report, row->app), NAME_WIDTH);
+        put(table, op_text_path(report, row->group->app), NAME_WIDTH);
     put_joined(table, function->name, suffix, 0);
     end_line(table);
 }
 
-static void put_titles(struct text_table *table)
+static void put_titles(struct op_text_table *table)
 {
-    const struct report *report = table->report;
+    const struct op_report *report = table->report;
     if (report->show_address)
         put(table, "vma", ADDRESS_WIDTH);
     for (size_t i = 0; i < report->selection.columns.count; i++) {
@@ -194,27 +190,31 @@ static void put_titles(struct text_table *table)
     end_line(table);
 }
 
-void text_table_start(struct text_table *table, const struct report *report,
-                      const struct op_rows *rows)
+void op_text_table_start(struct op_text_table *table, const struct op_report *report,
+                         const struct op_rows *rows, FILE *output)
 {
-    *table = (struct text_table){.report = report, .rows = rows, .address_digits = 8};
+    *table = (struct op_text_table){
+        .report = report, .output = output, .rows = rows, .address_digits = 8};
     for (size_t i = 0; i < report->selection.columns.count; i++)
         table->main.whole[i] = report->selection.columns.items[i].weight;
     for (size_t i = 0; report->show_address && i < rows->rows.count; i++)
         if (op_row_function(rows, &rows->rows.items[i])->address > UINT32_MAX &&
-            report_shows(report, rows, &rows->rows.items[i]))
+            op_report_shows(report, rows, &rows->rows.items[i]))
             table->address_digits = 16;
-    text_preamble(report);
-    if (!report->no_header)
-        put_titles(table);
+    if (report->no_header)
+        return;
+    op_print_preamble(output, "", report->query, &report->selection);
+    put_titles(table);
 }
 
-void text_table_end(struct text_table *table)
+int op_text_table_end(struct op_text_table *table)
 {
+    int status = table->line.failed ? -ENOMEM : 0;
     op_buffer_free(&table->line);
+    return status;
 }
 
-void text_table_row(struct text_table *table, const struct op_row *row)
+void op_text_table_row(struct op_text_table *table, const struct op_row *row)
 {
     if (table->report->show_address)
         put_address(table, op_row_function(table->rows, row)->address);
@@ -223,7 +223,7 @@ void text_table_row(struct text_table *table, const struct op_row *row)
     put_names(table, row, "");
 }
 
-void text_table_group(struct text_table *table, const uint64_t *whole)
+void op_text_table_group(struct op_text_table *table, const uint64_t *whole)
 {
     for (size_t i = 0; i < table->report->selection.columns.count; i++) {
         table->inner.whole[i] = table->report->global_percent ? table->main.whole[i] : whole[i];
@@ -231,11 +231,11 @@ void text_table_group(struct text_table *table, const uint64_t *whole)
     }
 }
 
-void text_table_detail(struct text_table *table, const struct op_detail *detail)
+static void op_text_table_detail(struct op_text_table *table, const struct op_detail *detail)
 {
-    const struct report *report = table->report;
+    const struct op_report *report = table->report;
     table->padding = 2;
-    put_address(table, text_detail_address(report, detail));
+    put_address(table, op_text_detail_address(report, detail));
     for (size_t i = 0; i < report->selection.columns.count; i++)
         put_counts(table, i, op_detail_amounts(table->rows, detail)[i], NULL);
     if (report->debug_info)
@@ -243,8 +243,8 @@ void text_table_detail(struct text_table *table, const struct op_detail *detail)
     end_line(table);
 }
 
-void text_table_neighbour(struct text_table *table, const struct op_row *row,
-                          const struct op_amount *amounts, const char *suffix)
+void op_text_table_neighbour(struct op_text_table *table, const struct op_row *row,
+                             const struct op_amount *amounts, const char *suffix)
 {
     table->padding = 2;
     if (table->report->show_address)
@@ -252,4 +252,36 @@ void text_table_neighbour(struct text_table *table, const struct op_row *row,
     for (size_t i = 0; i < table->report->selection.columns.count; i++)
         put_counts(table, i, amounts[i], NULL);
     put_names(table, row, suffix);
+}
+
+static void print_details(struct op_text_table *table, const struct op_row *row)
+{
+    uint64_t whole[OP_COLUMN_LIMIT];
+    for (size_t i = 0; i < table->report->selection.columns.count; i++)
+        whole[i] = row->cells[i].self.weight;
+    op_text_table_group(table, whole);
+    for (size_t i = 0; i < row->detail_count; i++)
+        op_text_table_detail(table, &row->details[i]);
+}
+
+/* opreport -l and -d: a line for each function, and under it one for each address. */
+int op_write_symbols(const struct op_report *report, FILE *output)
+{
+    struct op_rows rows = {0};
+    int status = op_report_rows(report, OP_ROWS_FUNCTION, &rows);
+    if (!status) {
+        struct op_text_table table;
+        op_text_table_start(&table, report, &rows, output);
+        for (size_t i = 0; i < rows.rows.count; i++) {
+            const struct op_row *row = &rows.rows.items[i];
+            if (!op_report_shows(report, &rows, row))
+                continue;
+            op_text_table_row(&table, row);
+            if (row->detail_count)
+                print_details(&table, row);
+        }
+        status = op_text_table_end(&table);
+    }
+    op_rows_free(&rows);
+    return status;
 }

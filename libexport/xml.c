@@ -1,34 +1,33 @@
 /* opreport -X: OProfile's schema 3.1, down to its spacing, since not every reader is a parser. */
 #include <inttypes.h>
 
-#include "cli/cli.h"
 #include "libexport/text.h"
+#include "libexport/views.h"
 #include "libquery/binaries.h"
 #include "libquery/graph.h"
-#include "libutil/text.h"
 
+/* The bytes of a larger function are left out of the table of code. */
 enum {
     CODE_LIMIT = 1 << 20
 };
 
 struct writer {
-    const struct report *report;
+    const struct op_report *report;
     FILE *out;
     struct op_rows rows;
     struct op_graph graph;
     uint32_t *order;    /* the places of the rows, by id */
     uint32_t *ids;      /* by place */
+    uint32_t *listed;   /* the ids in the order of the symbol table */
     bool *mentioned;    /* by id */
     size_t first, last; /* the columns being written */
     bool by_task;       /* a process or thread has an element, where an event or CPU has a class */
+    bool failed;        /* for lack of memory */
 };
 
-static void print_attribute(FILE *out, const char *name, const char *text)
+static int put_entities(const char *text, FILE *out)
 {
-    struct op_buffer safe = {0};
-    op_text_printable(&safe, text, strlen(text));
-    fprintf(out, " %s=\"", name);
-    for (const char *at = op_buffer_text(&safe); *at; at++) {
+    for (const char *at = text; *at; at++) {
         if (strchr("<>&\"", *at))
             fputs(*at == '<' ? "&lt;" : *at == '>' ? "&gt;" : *at == '&' ? "&amp;" : "&quot;", out);
         else if (strncmp(at, "\xef\xbf\xbe", 3) == 0 || strncmp(at, "\xef\xbf\xbf", 3) == 0)
@@ -36,8 +35,14 @@ static void print_attribute(FILE *out, const char *name, const char *text)
         else
             fputc(*at, out);
     }
+    return 0;
+}
+
+static void print_attribute(FILE *out, const char *name, const char *text)
+{
+    fprintf(out, " %s=\"", name);
+    op_print_text_with(out, text, put_entities);
     fputc('"', out);
-    op_buffer_free(&safe);
 }
 
 static void open_named(FILE *out, const char *element, const char *name)
@@ -80,7 +85,7 @@ static void print_counts(const struct writer *writer, const struct op_amount *am
         if (has_classes(writer))
             print_class_name(writer, "class", i);
         fprintf(writer->out, ">\n%" PRIu64 "</count>\n",
-                op_event_count(report_event(writer->report, i), amounts[i].weight));
+                op_event_count(op_report_event(writer->report, i), amounts[i].weight));
     }
 }
 
@@ -92,9 +97,9 @@ static void print_cells(const struct writer *writer, const struct op_cell *cells
     print_counts(writer, amounts);
 }
 
-static void print_setup(const struct writer *writer)
+static void print_setup(struct writer *writer)
 {
-    const struct report *report = writer->report;
+    const struct op_report *report = writer->report;
     const struct op_selection *selection = &report->selection;
     const struct op_run_info *run = &report->query->profile->runs.items[selection->run];
     FILE *out = writer->out;
@@ -108,6 +113,7 @@ static void print_setup(const struct writer *writer)
     print_attribute(out, "processor", run->cpu_model);
     fprintf(out, "\n mhz=\"%" PRIu32 ".00\"\n", run->cpu_mhz);
     print_attribute(out, "title", op_buffer_text(&title));
+    writer->failed |= title.failed;
     op_buffer_free(&title);
     fprintf(out, ">\n<options %s%s/>\n<setup>\n", report->debug_info ? " debuginfo=\"true\"" : "",
             report->details ? " details=\"true\"" : "");
@@ -144,7 +150,7 @@ static void print_neighbour(struct writer *writer, size_t place, const struct op
     if (!any)
         return;
     writer->mentioned[writer->ids[place]] = true;
-    if (image != row->app)
+    if (image != row->group->app)
         open_named(writer->out, "module", image);
     fprintf(writer->out, "<symbol  idref=\"%" PRIu32 "\"%s>\n", writer->ids[place],
             amounts ? "" : " self=\"true\"");
@@ -152,7 +158,7 @@ static void print_neighbour(struct writer *writer, size_t place, const struct op
         print_counts(writer, amounts);
     else
         print_cells(writer, row->cells);
-    fputs(image != row->app ? "</symbol>\n</module>\n" : "</symbol>\n", writer->out);
+    fputs(image != row->group->app ? "</symbol>\n</module>\n" : "</symbol>\n", writer->out);
 }
 
 static void print_symbol(struct writer *writer, size_t id)
@@ -193,11 +199,11 @@ static bool is_present(const struct writer *writer, size_t id)
 /* Writes the image whose rows begin at `id`, and returns the id after them. */
 static size_t print_image(struct writer *writer, size_t id)
 {
-    const char *app = row_by_id(writer, id)->app, *image = function_by_id(writer, id)->image;
+    const char *app = row_by_id(writer, id)->group->app, *image = function_by_id(writer, id)->image;
     struct op_amount amounts[OP_COLUMN_LIMIT] = {{0}};
     bool present = false;
     size_t end = id;
-    for (; end < writer->rows.rows.count && row_by_id(writer, end)->app == app &&
+    for (; end < writer->rows.rows.count && row_by_id(writer, end)->group->app == app &&
            function_by_id(writer, end)->image == image;
          end++) {
         present |= is_present(writer, end);
@@ -211,7 +217,7 @@ static size_t print_image(struct writer *writer, size_t id)
     print_counts(writer, amounts);
     for (; id < end; id++)
         if (is_present(writer, id) &&
-            report_shows(writer->report, &writer->rows, row_by_id(writer, id)))
+            op_report_shows(writer->report, &writer->rows, row_by_id(writer, id)))
             print_symbol(writer, id);
     if (is_module)
         fputs("</module>\n", writer->out);
@@ -221,16 +227,17 @@ static size_t print_image(struct writer *writer, size_t id)
 static void print_binaries(struct writer *writer)
 {
     for (size_t id = 0; id < writer->rows.rows.count;) {
-        const char *app = row_by_id(writer, id)->app;
+        const char *app = row_by_id(writer, id)->group->app;
         open_named(writer->out, "binary", app);
-        while (id < writer->rows.rows.count && row_by_id(writer, id)->app == app)
+        while (id < writer->rows.rows.count && row_by_id(writer, id)->group->app == app)
             id = print_image(writer, id);
         fputs("</binary>\n", writer->out);
     }
 }
 
 /* The last thread of the column, so that a process has the name of what it finally ran. */
-static const struct op_profile_thread *thread_of_column(const struct report *report, size_t column)
+static const struct op_profile_thread *thread_of_column(const struct op_report *report,
+                                                        size_t column)
 {
     const struct op_profile *profile = report->query->profile;
     const struct op_profile_thread *thread = &profile->threads.items[profile->threads.count - 1];
@@ -243,7 +250,7 @@ static const struct op_profile_thread *thread_of_column(const struct report *rep
 
 static void print_processes(struct writer *writer)
 {
-    const struct report *report = writer->report;
+    const struct op_report *report = writer->report;
     size_t count = report->selection.columns.count;
     const struct op_profile_thread *threads[OP_COLUMN_LIMIT];
     for (size_t i = 0; i < count; i++)
@@ -260,7 +267,7 @@ static void print_processes(struct writer *writer)
                 continue;
             const struct op_column *column = &report->selection.columns.items[j];
             fprintf(writer->out, "<thread  tid=\"%" PRIu32 "\">\n<count>\n%" PRIu64 "</count>\n",
-                    column->part, op_event_count(report_event(report, j), column->weight));
+                    column->part, op_event_count(op_report_event(report, j), column->weight));
             writer->first = j;
             writer->last = j + 1;
             for (size_t id = 0; id < writer->rows.rows.count;)
@@ -290,9 +297,9 @@ static int compare_places(const void *left, const void *right, void *context)
     const struct op_row *a = &rows->rows.items[*(const uint32_t *)left];
     const struct op_row *b = &rows->rows.items[*(const uint32_t *)right];
     const struct op_function *f = op_row_function(rows, a), *g = op_row_function(rows, b);
-    if (a->app != b->app)
-        return strcmp(a->app, b->app);
-    int own_first = OP_COMPARE(f->image != a->app, g->image != b->app);
+    if (a->group->app != b->group->app)
+        return strcmp(a->group->app, b->group->app);
+    int own_first = OP_COMPARE(f->image != a->group->app, g->image != b->group->app);
     return own_first ? own_first : compare_functions(f, g);
 }
 
@@ -312,7 +319,7 @@ static struct op_location start_of(const struct writer *writer, size_t id)
 
 static void print_symbol_table(struct writer *writer)
 {
-    uint32_t *ids = op_must(calloc(writer->rows.rows.count, sizeof *ids));
+    uint32_t *ids = writer->listed;
     size_t count = 0;
     for (uint32_t id = 0; id < writer->rows.rows.count; id++)
         if (writer->mentioned[id])
@@ -331,7 +338,6 @@ static void print_symbol_table(struct writer *writer)
         fprintf(writer->out, "  startingaddr=\"%08" PRIx64 "\"/>\n", function->address);
     }
     fputs("</symboltable>\n", writer->out);
-    free(ids);
 }
 
 /* The table of details serves all threads, so their columns are summed. */
@@ -345,12 +351,12 @@ static void print_detail_counts(const struct writer *writer, const struct op_amo
     for (size_t i = writer->first; i < writer->last; i++)
         weight += amounts[i].weight;
     fprintf(writer->out, "<count  class=\"\">\n%" PRIu64 "</count>\n",
-            op_event_count(report_event(writer->report, 0), weight));
+            op_event_count(op_report_event(writer->report, 0), weight));
 }
 
-static void print_details(const struct writer *writer, size_t id)
+static void print_details(struct writer *writer, size_t id)
 {
-    const struct report *report = writer->report;
+    const struct op_report *report = writer->report;
     const struct op_row *row = row_by_id(writer, id);
     const char *own_file = start_of(writer, id).file;
     fprintf(writer->out, "<symboldetails  id=\"%zu\">\n", id);
@@ -360,7 +366,7 @@ static void print_details(const struct writer *writer, size_t id)
                                        ? op_query_locate_frame(report->query, detail->frame)
                                        : (struct op_location){0};
         fprintf(writer->out, "<detaildata  id=\"%zu\"  vmaoffset=\"%08" PRIx64 "\"", i,
-                text_detail_address(report, detail));
+                op_text_detail_address(report, detail));
         if (place.file && (!own_file || strcmp(place.file, own_file) != 0))
             print_attribute(writer->out, "file", place.file);
         if (place.file)
@@ -372,7 +378,7 @@ static void print_details(const struct writer *writer, size_t id)
     fputs("</symboldetails>\n", writer->out);
 }
 
-static void print_code(const struct writer *writer, size_t id)
+static void print_code(struct writer *writer, size_t id)
 {
     struct op_query *query = writer->report->query;
     const struct op_function *function = function_by_id(writer, id);
@@ -383,8 +389,9 @@ static void print_code(const struct writer *writer, size_t id)
     uint64_t offset;
     if (binary && binary->elf && function->size && function->size <= CODE_LIMIT &&
         op_elf_offset_of(binary->elf, function->address, &offset)) {
-        copy = op_must(malloc(function->size));
-        if (op_elf_read(binary->elf, offset, copy, function->size))
+        copy = malloc(function->size);
+        writer->failed |= !copy;
+        if (copy && op_elf_read(binary->elf, offset, copy, function->size))
             code = (struct op_bytes){copy, function->size};
     }
     if (code.size) {
@@ -396,8 +403,8 @@ static void print_code(const struct writer *writer, size_t id)
     free(copy);
 }
 
-static void print_table(const struct writer *writer, const char *element,
-                        void (*print)(const struct writer *writer, size_t id))
+static void print_table(struct writer *writer, const char *element,
+                        void (*print)(struct writer *writer, size_t id))
 {
     fprintf(writer->out, "<%s>\n", element);
     for (size_t id = 0; id < writer->rows.rows.count; id++)
@@ -406,41 +413,52 @@ static void print_table(const struct writer *writer, const char *element,
     fprintf(writer->out, "</%s>\n", element);
 }
 
-void view_xml(struct report *report)
+static void print_profile(struct writer *writer)
+{
+    size_t count = writer->rows.rows.count;
+    for (uint32_t i = 0; i < count; i++)
+        writer->order[i] = i;
+    qsort_r(writer->order, count, sizeof *writer->order, compare_places, &writer->rows);
+    for (uint32_t i = 0; i < count; i++)
+        writer->ids[writer->order[i]] = i;
+
+    print_setup(writer);
+    if (writer->by_task)
+        print_processes(writer);
+    else
+        print_binaries(writer);
+    print_symbol_table(writer);
+    if (writer->report->details) {
+        print_table(writer, "detailtable", print_details);
+        print_table(writer, "bytestable", print_code);
+    }
+    fputs("</profile>\n", writer->out);
+}
+
+int op_write_xml(const struct op_report *report, FILE *output)
 {
     struct writer writer = {
         .report = report,
-        .out = report->output,
+        .out = output,
         .last = report->selection.columns.count,
         .by_task = report->query_options.split >= OP_SPLIT_TGID,
     };
-    report_rows(report, OP_ROWS_FUNCTION, &writer.rows);
-    if (report->callgraph && op_graph_build(&writer.graph, &writer.rows))
-        op_die("out of memory");
-    size_t count = writer.rows.rows.count;
-    writer.order = op_must(calloc(count, sizeof *writer.order));
-    writer.ids = op_must(calloc(count, sizeof *writer.ids));
-    writer.mentioned = op_must(calloc(count, sizeof *writer.mentioned));
-    for (uint32_t i = 0; i < count; i++)
-        writer.order[i] = i;
-    qsort_r(writer.order, count, sizeof *writer.order, compare_places, &writer.rows);
-    for (uint32_t i = 0; i < count; i++)
-        writer.ids[writer.order[i]] = i;
-
-    print_setup(&writer);
-    if (writer.by_task)
-        print_processes(&writer);
+    writer.failed = op_report_rows(report, OP_ROWS_FUNCTION, &writer.rows) ||
+                    (report->callgraph && op_graph_build(&writer.graph, &writer.rows));
+    size_t count = writer.rows.rows.count + 1;
+    writer.order = calloc(count, sizeof *writer.order);
+    writer.ids = calloc(count, sizeof *writer.ids);
+    writer.listed = calloc(count, sizeof *writer.listed);
+    writer.mentioned = calloc(count, sizeof *writer.mentioned);
+    if (writer.failed || !writer.order || !writer.ids || !writer.listed || !writer.mentioned)
+        writer.failed = true;
     else
-        print_binaries(&writer);
-    print_symbol_table(&writer);
-    if (report->details) {
-        print_table(&writer, "detailtable", print_details);
-        print_table(&writer, "bytestable", print_code);
-    }
-    fputs("</profile>\n", writer.out);
+        print_profile(&writer);
     free(writer.order);
     free(writer.ids);
+    free(writer.listed);
     free(writer.mentioned);
     op_graph_free(&writer.graph);
     op_rows_free(&writer.rows);
+    return writer.failed ? -ENOMEM : 0;
 }

@@ -6,7 +6,6 @@
 #include <sys/stat.h>
 
 #include "libquery/filter.h"
-#include "libquery/naming.h"
 #include "libutil/clock.h"
 #include "libutil/cursor.h"
 #include "libutil/io.h"
@@ -17,7 +16,7 @@ struct entry {
     bool warned;
 };
 
-/* A real shift is a whole number of pages. */
+/* The kernel is moved at boot by a whole number of pages, so NO_SHIFT cannot be a real shift. */
 enum {
     PAGE = 4096,
     NO_SHIFT = 2
@@ -27,8 +26,9 @@ struct paths {
     OP_ARRAY(const char *) list; /* the query's strings */
 };
 
-/* Where the last answer began in a line table: a listing asks for one address after another. */
-struct bookmark {
+/* Where the last lookup ended in a line table. A listing asks for ascending addresses, so the next
+ * lookup resumes there. */
+struct last_lookup {
     const void *table;
     uint64_t offset; /* in the code */
     size_t position;
@@ -37,7 +37,7 @@ struct bookmark {
 struct op_binaries {
     struct paths roots, folders;
     struct op_table entries; /* by image */
-    struct bookmark bookmark;
+    struct last_lookup last_lookup;
     struct op_table shifts; /* (the kernel's symbol) to its shift plus one, or NO_SHIFT */
     struct op_table starts; /* (function) to its start's file, and (function, 1) to line plus one */
 };
@@ -73,7 +73,7 @@ static int add_paths(struct op_query *query, struct paths *paths, const struct o
                      enum op_spec_key key)
 {
     for (size_t i = 0; i < spec->values[key].count; i++) {
-        const char *path = op_naming_string(query, spec->values[key].items[i].text);
+        const char *path = op_query_string(query, spec->values[key].items[i].text);
         if (!path || OP_ARRAY_RESERVE(&paths->list, paths->list.count + 1))
             return -ENOMEM;
         size_t at = 0;
@@ -226,7 +226,7 @@ bool op_query_link_shift(struct op_query *query, uint32_t symbol_id, uint64_t *s
 static void warn_of_file(struct op_query *query, const struct op_profile_image *image,
                          struct entry *entry)
 {
-    if (entry->warned || image->type != OP_IMAGE_FILE || !query->options.warning)
+    if (entry->warned || image->type != OP_IMAGE_FILE)
         return;
     entry->warned = true;
     struct op_error problem;
@@ -234,14 +234,14 @@ static void warn_of_file(struct op_query *query, const struct op_profile_image *
                     "%s %s, so it has no source lines; give the sampled file's folder with -p",
                     image->path,
                     entry->binary.replaced ? "has changed since it was sampled" : "cannot be read");
-    query->options.warning(query->options.context, problem.text);
+    op_query_warn(query, problem.text);
 }
 
-static const char *readable(struct op_query *query, const char *raw)
+const char *op_query_readable(struct op_query *query, const char *raw)
 {
     enum op_demangling style = query->options.demangling;
     char *demangled = raw && style != OP_DEMANGLE_NONE ? op_demangle(raw, style) : NULL;
-    const char *name = demangled ? op_naming_string(query, demangled) : NULL;
+    const char *name = demangled ? op_query_string(query, demangled) : NULL;
     free(demangled);
     return name ? name : raw;
 }
@@ -251,7 +251,7 @@ static size_t locate_announced(struct op_query *query, const struct op_profile_s
 {
     struct op_cursor table = op_cursor_over(symbol->lines.data, symbol->lines.size);
     struct op_range_line row;
-    struct bookmark *mark = &query->binaries->bookmark;
+    struct last_lookup *mark = &query->binaries->last_lookup;
     uint64_t offset = address - symbol->address;
     if (mark->table == symbol->lines.data && mark->offset <= offset)
         op_cursor_bytes(&table, mark->position);
@@ -260,13 +260,13 @@ static size_t locate_announced(struct op_query *query, const struct op_profile_s
          op_range_line_next(&table, &row) && row.offset <= offset; left = op_cursor_left(&table)) {
         if (!row.depth) {
             count = 0;
-            *mark = (struct bookmark){symbol->lines.data, offset, symbol->lines.size - left};
+            *mark = (struct last_lookup){symbol->lines.data, offset, symbol->lines.size - left};
         }
         if (count < OP_INLINE_LIMIT)
             chain[count++] = (struct op_location){row.function, row.file, row.line, NULL};
     }
     for (size_t i = 0; i < count; i++)
-        chain[i].function = readable(query, chain[i].function);
+        chain[i].function = op_query_readable(query, chain[i].function);
     if (!count && symbol->file)
         chain[count++] = (struct op_location){NULL, symbol->file, symbol->line, NULL};
     return count;
@@ -294,8 +294,8 @@ size_t op_query_locate(struct op_query *query, uint32_t symbol_id, uint64_t addr
     for (size_t i = 0; i < count; i++) {
         bool own = i + 1 == count;
         const struct op_source_frame *frame = &frames[own ? (size_t)found - 1 : i];
-        chain[i] = (struct op_location){own ? NULL : readable(query, frame->function), frame->file,
-                                        frame->line, frame->file_md5};
+        chain[i] = (struct op_location){own ? NULL : op_query_readable(query, frame->function),
+                                        frame->file, frame->line, frame->file_md5};
     }
     return count;
 }

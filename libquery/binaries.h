@@ -9,7 +9,8 @@
 
 #include "libimage/dwarf/source.h"
 #include "libimage/elf/elf.h"
-#include "libquery/query.h"
+#include "libquery/spec.h"
+#include "libquery/store.h"
 
 struct op_binary {
     char *path;               /* where the file was found: in an archive, --root, -p or in place */
@@ -54,6 +55,8 @@ struct op_location op_announced_start(const struct op_profile_symbol *symbol);
 struct op_location op_query_locate_function(struct op_query *query, uint32_t id);
 
 /* The rest is private to the query layer. */
+/* Demangles as the options ask. Returns `raw` if there is nothing to do, or no memory. */
+const char *op_query_readable(struct op_query *query, const char *raw);
 struct op_binaries *op_binaries_create(void);
 void op_binaries_destroy(struct op_binaries *binaries);
 /* Adds the specification's archives, root and image paths to the search. Returns 0 or -ENOMEM. */

@@ -1,14 +1,14 @@
 #include "libquery/graph.h"
 
-/* A stack's arc from its caller, or a frame's row, for the application that last had it. */
+/* A stack's arc from its caller, or a frame's row, for the group that last had it. */
 struct memo {
-    const char *app;
+    const struct op_group *group;
     uint32_t id;
 };
 
 struct found_arc {
     struct op_arc arc;
-    size_t stamp; /* the last count that it was credited with, plus one */
+    size_t stamp; /* the last count added, plus one, so recursion adds it once */
 };
 
 struct builder {
@@ -20,13 +20,13 @@ struct builder {
     struct op_table ids;
 };
 
-static uint32_t place_of_leaf(struct builder *builder, const char *app, uint32_t stack)
+static uint32_t place_of_leaf(struct builder *builder, const struct op_group *group, uint32_t stack)
 {
     const struct op_rows *rows = builder->rows;
     struct memo *memo = &builder->frame_places[rows->query->profile->stacks.items[stack].frame];
-    if (memo->app != app) {
-        const struct op_row *row = op_rows_find(rows, app, op_query_leaf(rows->query, stack));
-        *memo = (struct memo){app, (uint32_t)(row - rows->rows.items)};
+    if (memo->group != group) {
+        const struct op_row *row = op_rows_find(rows, group, op_query_leaf(rows->query, stack));
+        *memo = (struct memo){group, (uint32_t)(row - rows->rows.items)};
     }
     return memo->id;
 }
@@ -55,15 +55,15 @@ static int64_t find_arc(struct builder *builder, uint32_t caller, uint32_t calle
     return (int64_t)id - 1;
 }
 
-static int64_t arc_of_stack(struct builder *builder, const char *app, uint32_t stack)
+static int64_t arc_of_stack(struct builder *builder, const struct op_group *group, uint32_t stack)
 {
-    if (builder->stack_arcs[stack].app == app)
+    if (builder->stack_arcs[stack].group == group)
         return builder->stack_arcs[stack].id;
     uint32_t below = builder->rows->query->profile->stacks.items[stack].caller;
-    int64_t id =
-        find_arc(builder, place_of_leaf(builder, app, below), place_of_leaf(builder, app, stack));
+    int64_t id = find_arc(builder, place_of_leaf(builder, group, below),
+                          place_of_leaf(builder, group, stack));
     if (id >= 0)
-        builder->stack_arcs[stack] = (struct memo){app, (uint32_t)id};
+        builder->stack_arcs[stack] = (struct memo){group, (uint32_t)id};
     return id;
 }
 
@@ -76,7 +76,7 @@ static int add_counts(struct builder *builder)
         const struct op_count count = selection->counts.items[i];
         uint64_t rank = columns[count.column].event == columns[0].event ? count.weight : 0;
         for (uint32_t stack = count.stack; stacks[stack].caller; stack = stacks[stack].caller) {
-            int64_t id = arc_of_stack(builder, count.app, stack);
+            int64_t id = arc_of_stack(builder, count.group, stack);
             if (id < 0)
                 return -ENOMEM;
             struct found_arc *found = &builder->found.items[id];
@@ -91,7 +91,7 @@ static int add_counts(struct builder *builder)
     return 0;
 }
 
-/* Within a list one end is the same. */
+/* The heaviest arc comes first. Ties go by the row at the end that differs within a list. */
 static int compare_arcs(const void *left, const void *right)
 {
     const struct op_arc *a = left, *b = right;

@@ -6,11 +6,14 @@ libquery_libquery_la_SOURCES = \
 	libquery/folders.c libquery/folders.h \
 	libquery/graph.c libquery/graph.h \
 	libquery/naming.c libquery/naming.h \
+	libquery/notices.c libquery/notices.h \
 	libquery/query.c libquery/query.h \
 	libquery/reading.c libquery/reading.h \
 	libquery/rows.c libquery/rows.h \
-	libquery/select.c \
+	libquery/selection.c libquery/selection.h \
 	libquery/spec.c libquery/spec.h \
+	libquery/store.h \
+	libquery/timeline.c libquery/timeline.h \
 	libquery/times.c libquery/times.h \
 	libquery/tree.c libquery/tree.h
 

@@ -5,16 +5,14 @@
 #include "libquery/binaries.h"
 #include "libquery/filter.h"
 #include "libruntime/js/js.h"
-#include "libutil/intern.h"
 
 struct op_naming {
-    struct op_intern strings;
     struct op_table apps;         /* (base name) to path */
     OP_ARRAY(const char *) paths; /* by the profile's image; NULL until it is needed */
     OP_ARRAY(uint32_t) by_symbol; /* the profile's; these four yield a function plus one */
     struct op_table by_address;   /* (the profile's image, address) */
     struct op_table by_name;      /* (image, name), for the first of each name */
-    struct op_table namesakes;    /* (that first one, rank) */
+    struct op_table nth_of_name;  /* (that first one, rank) */
     struct op_table ranks;        /* (that first one, the profile's image) to how many were met */
 };
 
@@ -27,43 +25,28 @@ void op_naming_destroy(struct op_naming *naming)
 {
     if (!naming)
         return;
-    op_intern_free(&naming->strings);
     op_table_free(&naming->apps);
     OP_ARRAY_FREE(&naming->paths);
     OP_ARRAY_FREE(&naming->by_symbol);
     op_table_free(&naming->by_address);
     op_table_free(&naming->by_name);
-    op_table_free(&naming->namesakes);
+    op_table_free(&naming->nth_of_name);
     op_table_free(&naming->ranks);
     free(naming);
 }
 
-const char *op_naming_string(struct op_query *query, const char *text)
-{
-    return op_intern_string(&query->naming->strings, text);
-}
-
 const char *op_naming_app(struct op_query *query, const char *path)
 {
-    path = op_naming_string(query, path);
+    path = op_query_string(query, path);
     if (!path || query->options.identity != OP_SAME_NAME)
         return path;
-    const char *base = op_naming_string(query, op_short_name(path));
+    const char *base = op_query_string(query, op_short_name(path));
     if (!base)
         return NULL;
     const char *first = op_table_get_pointer(&query->naming->apps, (uintptr_t)base, 0);
     if (first)
         return first;
     return op_table_put(&query->naming->apps, (uintptr_t)base, 0, (uintptr_t)path) ? NULL : path;
-}
-
-/* `raw` is one of the naming's strings. */
-static const char *demangled(struct op_query *query, const char *raw, enum op_demangling style)
-{
-    char *readable = style == OP_DEMANGLE_NONE ? NULL : op_demangle(raw, style);
-    const char *name = readable ? op_naming_string(query, readable) : raw;
-    free(readable);
-    return name;
 }
 
 /* All compilations of a JavaScript function are one row, so their names lose the tier's mark. */
@@ -75,7 +58,7 @@ static const char *without_tier(struct op_query *query, const char *name)
     char *joined;
     if (asprintf(&joined, "%.*s%s", (int)offset, name, name + offset + marks) < 0)
         return NULL;
-    name = op_naming_string(query, joined);
+    name = op_query_string(query, joined);
     free(joined);
     return name;
 }
@@ -98,7 +81,7 @@ static uint64_t find_by_name(struct op_query *query, const struct op_function *f
                              const char *name)
 {
     const char *image = query->options.identity == OP_SAME_NAME
-                            ? op_naming_string(query, op_short_name(function->image))
+                            ? op_query_string(query, op_short_name(function->image))
                             : function->image;
     if (!image || !name)
         return 0;
@@ -114,8 +97,10 @@ static uint64_t find_generated(struct op_query *query, const struct op_function 
     if (!id)
         return 0;
     struct op_function *first = &query->functions.items[id - 1];
-    if (first->name != function->name)
+    /* The mark stays only as long as all sampled compilations have the same one. */
+    if (first->name != function->name || query->options.no_tier_marks)
         first->name = common;
+    /* A compilation that has source lines represents the function better than one without. */
     const struct op_profile_symbol *symbols = query->profile->symbols.items;
     const struct op_profile_symbol *known = &symbols[first->symbol];
     const struct op_profile_symbol *met = &symbols[function->symbol];
@@ -127,16 +112,17 @@ static uint64_t find_generated(struct op_query *query, const struct op_function 
     return id;
 }
 
-/* The nth function of a name in one version of a file is the nth in every other. */
-static uint64_t find_namesake(struct op_query *query, const struct op_function *function,
-                              uint32_t image)
+/* Static functions of one file may share a name. They stay apart, and the nth that is met in one
+ * version of the file is taken to be the nth in every other version. */
+static uint64_t find_nth_of_name(struct op_query *query, const struct op_function *function,
+                                 uint32_t image)
 {
     struct op_naming *naming = query->naming;
     uint64_t first = find_by_name(query, function, function->raw_name);
     uint64_t rank = op_table_get(&naming->ranks, first, image);
     if (!first || op_table_put(&naming->ranks, first, image, rank + 1))
         return 0;
-    return rank ? find_or_add(query, &naming->namesakes, first, rank, function) : first;
+    return rank ? find_or_add(query, &naming->nth_of_name, first, rank, function) : first;
 }
 
 static uint64_t find_function(struct op_query *query, struct op_function function)
@@ -151,13 +137,13 @@ static uint64_t find_function(struct op_query *query, struct op_function functio
 
     function.kind = image->kind;
     if (!naming->paths.items[image_id])
-        naming->paths.items[image_id] = op_naming_string(query, image->path);
+        naming->paths.items[image_id] = op_query_string(query, image->path);
     function.image = naming->paths.items[image_id];
-    function.raw_name = op_naming_string(query, function.raw_name);
+    function.raw_name = op_query_string(query, function.raw_name);
     if (!function.image || !function.raw_name)
         return 0;
-    function.name = function.named ? demangled(query, function.raw_name, query->options.demangling)
-                                   : function.raw_name;
+    function.name =
+        function.named ? op_query_readable(query, function.raw_name) : function.raw_name;
     if (!function.name)
         return 0;
 
@@ -169,7 +155,7 @@ static uint64_t find_function(struct op_query *query, struct op_function functio
     if (query->options.identity == OP_SAME_ADDRESS)
         return find_or_add(query, &naming->by_address, image_id, function.address, &function);
     id = query->options.identity == OP_SAME_NAME ? find_by_name(query, &function, function.name)
-                                                 : find_namesake(query, &function, image_id);
+                                                 : find_nth_of_name(query, &function, image_id);
     return !id || op_table_put(&naming->by_address, image_id, function.address, id) ? 0 : id;
 }
 
@@ -183,7 +169,7 @@ static uint64_t function_of_frame(struct op_query *query, const struct op_profil
         .address = symbol->address,
         .size = symbol->size,
     };
-    /* The daemon reads no debug files, so one may know what it did not. */
+    /* The daemon reads no debug files, so a debug file may name what the daemon could not. */
     struct op_elf_function better;
     uint64_t address = frame->address ? frame->address : symbol->address;
     if (!symbol->named && address && op_binaries_name(query, symbol->image, address, &better)) {

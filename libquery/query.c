@@ -2,7 +2,6 @@
 
 #include "libquery/binaries.h"
 #include "libquery/naming.h"
-#include "libquery/reading.h"
 
 struct op_query *op_query_create(const struct op_query_options *options)
 {
@@ -29,6 +28,8 @@ void op_query_destroy(struct op_query *query)
         op_profile_destroy(query->profile);
     OP_ARRAY_FREE(&query->functions);
     OP_ARRAY_FREE(&query->frame_functions);
+    op_intern_free(&query->strings);
+    op_intern_free(&query->groups);
     free(query);
 }
 
@@ -47,43 +48,4 @@ const char *op_split_name(enum op_split split)
     static const char *const names[] = {
         [OP_SPLIT_CPU] = "cpu", [OP_SPLIT_TGID] = "tgid", [OP_SPLIT_TID] = "tid"};
     return names[split];
-}
-
-struct scan {
-    struct op_reading reading;
-    op_scan_visitor *visit;
-    void *context;
-    OP_ARRAY(struct op_profile_count) kept;
-    struct op_error *error;
-};
-
-static int scan_group(void *context, const struct op_profile_group *group)
-{
-    struct scan *scan = context;
-    struct op_query *query = scan->reading.query;
-    if (op_naming_catch_up(query) || OP_ARRAY_RESERVE(&scan->kept, group->count))
-        return op_fail_memory(scan->error);
-    const char *app = query->profile->threads.items[group->thread].app;
-    struct op_profile_group kept = *group;
-    kept.counts = scan->kept.items;
-    kept.count = 0;
-    for (size_t i = 0; i < group->count; i++)
-        if (op_reading_keeps(&scan->reading, app, group->counts[i].stack))
-            scan->kept.items[kept.count++] = group->counts[i];
-    return kept.count ? scan->visit(scan->context, &kept) : 0;
-}
-
-int op_query_scan(struct op_query *query, const struct op_spec *spec, op_scan_visitor *visit,
-                  void *context, struct op_error *error)
-{
-    struct scan scan = {
-        .reading = {.query = query, .spec = spec, .visit = scan_group, .context = &scan},
-        .visit = visit,
-        .context = context,
-        .error = error,
-    };
-    int status = op_reading_run(&scan.reading, error);
-    op_reading_free(&scan.reading);
-    OP_ARRAY_FREE(&scan.kept);
-    return status;
 }

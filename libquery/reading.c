@@ -8,26 +8,26 @@
 #include "libquery/times.h"
 #include "libutil/clock.h"
 
-static bool note_verdict(struct op_reading *reading, enum op_spec_key key)
+static bool passes(struct op_reading *reading, enum op_spec_key key)
 {
     if (key != OP_PASSES)
         reading->last_refusal = OP_MAX(reading->last_refusal, (int)key);
     return key == OP_PASSES;
 }
 
-static enum op_spec_key judge_thread(struct op_reading *reading, uint32_t id)
+static enum op_spec_key filter_thread(struct op_reading *reading, uint32_t id)
 {
-    if (id < reading->verdicts.count && reading->verdicts.items[id])
-        return reading->verdicts.items[id] - 1;
+    if (id < reading->thread_results.count && reading->thread_results.items[id])
+        return reading->thread_results.items[id] - 1;
     const struct op_profile *profile = reading->query->profile;
     const struct op_profile_thread *thread = &profile->threads.items[id];
     enum op_spec_key key =
         op_filter_thread(reading->spec, &profile->runs.items[thread->run], thread);
-    /* Without memory, the thread is only judged again. */
-    while (reading->verdicts.count <= id)
-        if (!OP_ARRAY_PUSH(&reading->verdicts))
+    /* Without memory, the filters merely run again the next time. */
+    while (reading->thread_results.count <= id)
+        if (!OP_ARRAY_PUSH(&reading->thread_results))
             return key;
-    reading->verdicts.items[id] = (uint8_t)(key + 1);
+    reading->thread_results.items[id] = (uint8_t)(key + 1);
     return key;
 }
 
@@ -35,38 +35,14 @@ static bool wants(void *context, const struct op_profile_group *group)
 {
     struct op_reading *reading = context;
     const struct op_event_info *event = &reading->query->profile->events.items[group->event];
-    return note_verdict(reading, judge_thread(reading, group->thread)) &&
-           note_verdict(reading, op_filter_event(reading->spec, event)) &&
-           note_verdict(reading, op_filter_cpu(reading->spec, group->cpu));
-}
-
-static int visit_group(void *context, const struct op_profile_group *group)
-{
-    struct op_reading *reading = context;
-    int status = reading->visit(reading->context, group);
-    reading->visitor_failed = status != 0;
-    return status;
-}
-
-static uint32_t find_bucket(void *context, const struct op_profile_group *group)
-{
-    struct op_reading *reading = context;
-    return reading->bucket(reading->context, group);
-}
-
-static int visit_sums(void *context, const struct op_profile_sum *sums, size_t count)
-{
-    struct op_reading *reading = context;
-    int status = reading->sums(reading->context, sums, count);
-    reading->visitor_failed = status != 0;
-    return status;
+    return passes(reading, filter_thread(reading, group->thread)) &&
+           passes(reading, op_filter_event(reading->spec, event)) &&
+           passes(reading, op_filter_cpu(reading->spec, group->cpu));
 }
 
 static void warn(void *context, const char *text)
 {
-    const struct op_query_options *options = &((struct op_reading *)context)->query->options;
-    if (options->warning)
-        options->warning(options->context, text);
+    op_query_warn(((struct op_reading *)context)->query, text);
 }
 
 static void show_progress(void *context, size_t segments_done, size_t segments)
@@ -86,19 +62,14 @@ static void add_summary(struct op_profile_summary *all, const struct op_profile_
         all->counters[i] += one->counters[i];
 }
 
-int op_reading_run(struct op_reading *reading, struct op_error *error)
+int op_reading_run(struct op_reading *reading, struct op_profile_visitor visitor,
+                   struct op_error *error)
 {
     struct op_query *query = reading->query;
-    struct op_profile_visitor visitor = {
-        .leaves_only = !query->options.stacks,
-        .context = reading,
-        .wants = wants,
-        .group = visit_group,
-        .bucket = find_bucket,
-        .sums = reading->sums ? visit_sums : NULL,
-        .warning = reading->first_pass ? warn : NULL,
-        .progress = show_progress,
-    };
+    visitor.context = reading;
+    visitor.wants = wants;
+    visitor.warning = warn;
+    visitor.progress = show_progress;
     reading->last_refusal = -1;
     for (int key = OP_SPEC_IMAGE; key < OP_SPEC_FILTERS; key++)
         reading->filters_leaves |= op_spec_has(reading->spec, key);
@@ -110,16 +81,14 @@ int op_reading_run(struct op_reading *reading, struct op_error *error)
         status = op_fail_memory(error);
     bool long_past =
         visitor.until && visitor.until + 60 * OP_SECOND < op_clock_read(CLOCK_REALTIME);
-    bool flush = reading->first_pass && !query->options.no_flush && !long_past;
+    bool flush = !query->options.no_flush && !long_past;
     for (size_t i = 0; i < reading->folders.list.count && !status; i++) {
         const struct op_folder *folder = &reading->folders.list.items[i];
         struct op_profile_summary summary = {0};
         struct op_error problem;
         if (flush && op_folder_flush(folder, &problem))
             warn(reading, problem.text);
-        status = op_profile_read(query->profile, folder->path, &visitor, &summary, &problem);
-        if (status && !reading->visitor_failed)
-            op_error_format(error, status, "%s", problem.text);
+        status = op_profile_read(query->profile, folder->path, &visitor, &summary, error);
         add_summary(&reading->summary, &summary);
     }
     if (!status && op_naming_catch_up(query))
@@ -130,8 +99,8 @@ int op_reading_run(struct op_reading *reading, struct op_error *error)
 void op_reading_free(struct op_reading *reading)
 {
     op_folders_free(&reading->folders);
-    OP_ARRAY_FREE(&reading->verdicts);
-    op_table_free(&reading->leaf_verdicts);
+    OP_ARRAY_FREE(&reading->thread_results);
+    op_table_free(&reading->leaf_results);
 }
 
 bool op_reading_keeps(struct op_reading *reading, const char *app, uint32_t stack)
@@ -142,7 +111,7 @@ bool op_reading_keeps(struct op_reading *reading, const char *app, uint32_t stac
     uint32_t id = op_query_leaf(reading->query, stack);
     uint32_t symbol = profile->frames.items[profile->stacks.items[stack].frame].symbol;
     uint64_t leaf = (uint64_t)id << 32 | symbol;
-    uint64_t known = op_table_get(&reading->leaf_verdicts, (uintptr_t)app, leaf);
+    uint64_t known = op_table_get(&reading->leaf_results, (uintptr_t)app, leaf);
     if (known)
         return known - 1 == OP_PASSES;
 
@@ -151,8 +120,8 @@ bool op_reading_keeps(struct op_reading *reading, const char *app, uint32_t stac
     enum op_spec_key key = op_filter_image(reading->spec, app, image);
     if (key == OP_PASSES)
         key = op_filter_symbol(reading->spec, function->name, function->raw_name);
-    (void)op_table_put(&reading->leaf_verdicts, (uintptr_t)app, leaf, key + 1);
-    return note_verdict(reading, key);
+    (void)op_table_put(&reading->leaf_results, (uintptr_t)app, leaf, key + 1);
+    return passes(reading, key);
 }
 
 int op_reading_explain_nothing(const struct op_reading *reading, struct op_error *error)

@@ -1,32 +1,30 @@
-/* Private to the query layer: one filtered pass over the folders of a specification. */
+/* Private to libquery: one pass over the folders of a specification, and its filters. */
 #ifndef LIBQUERY_READING_H
 #define LIBQUERY_READING_H
 
 #include "libquery/folders.h"
-#include "libquery/query.h"
-#include "libutil/table.h"
+#include "libquery/store.h"
 
+/* Set the first two members and zero the rest. */
 struct op_reading {
     struct op_query *query;
     const struct op_spec *spec;
-    bool first_pass; /* asks for a flush and tells of damage, which a later pass need not */
-    /* For the groups that pass: `visit`, or the other two, as in a profile's visitor. */
-    op_scan_visitor *visit;
-    uint32_t (*bucket)(void *context, const struct op_profile_group *group);
-    int (*sums)(void *context, const struct op_profile_sum *sums, size_t count);
-    void *context;
 
     struct op_folders folders;
     struct op_profile_summary summary; /* of all folders */
     bool filters_leaves;
-    bool visitor_failed;
-    int last_refusal;           /* the furthest filter that refused a sample, or -1 */
-    OP_ARRAY(uint8_t) verdicts; /* by thread: the refusing key plus one, or 0 if not yet known */
-    struct op_table leaf_verdicts;
+    int last_refusal; /* the latest filter in their order that refused a sample, or -1 */
+    /* Earlier results of the filters: the key that refused, or OP_PASSES, plus one. */
+    OP_ARRAY(uint8_t) thread_results;
+    struct op_table leaf_results;
 };
 
-/* Set the fields up to `context` and zero the rest. */
-int op_reading_run(struct op_reading *reading, struct op_error *error);
+/*
+ * Shows the visitor the groups that pass the filters on thread, event and CPU. The caller sets its
+ * callbacks for samples, which get the reading as their context.
+ */
+int op_reading_run(struct op_reading *reading, struct op_profile_visitor visitor,
+                   struct op_error *error);
 void op_reading_free(struct op_reading *reading);
 /* Applies the image and symbol filters. The functions must be up to date. */
 bool op_reading_keeps(struct op_reading *reading, const char *app, uint32_t stack);

@@ -3,23 +3,30 @@
 #include "libquery/binaries.h"
 #include "libquery/filter.h"
 
-/* Remembers a frame's row for the application that last had it, which spares most lookups. */
+/* Remembers a frame's row for the group that last had it, which spares most lookups. */
 struct memo {
-    const char *app;
+    const struct op_group *group;
     uint32_t row;
 };
 
 struct builder {
     struct op_rows *rows;
     struct memo *memos;        /* by frame */
-    OP_ARRAY(uint64_t) stamps; /* by row: the last count that it was credited with */
+    OP_ARRAY(uint64_t) stamps; /* by row: the last count added, so recursion adds it once */
     uint64_t stamp;
     struct op_table detail_ids;
 };
 
-static const char *app_of(const struct op_rows *rows, const char *app, uint32_t function)
+/* With `merge_apps`, the function's image takes the application's place. NULL for lack of memory.
+ */
+static const struct op_group *group_of(const struct op_rows *rows, const struct op_group *group,
+                                       uint32_t function)
 {
-    return rows->options.merge_apps ? rows->query->functions.items[function].image : app;
+    if (!rows->options.merge_apps)
+        return group;
+    struct op_group merged = *group;
+    merged.app = rows->query->functions.items[function].image;
+    return op_intern_bytes(&rows->query->groups, &merged, sizeof merged);
 }
 
 static uint64_t key_of(const struct op_rows *rows, uint32_t function)
@@ -32,11 +39,13 @@ static uint64_t key_of(const struct op_rows *rows, uint32_t function)
 }
 
 /* Returns the row's id, or -ENOMEM. */
-static int64_t add_row(struct builder *builder, const char *app, uint32_t function)
+static int64_t add_row(struct builder *builder, const struct op_group *group, uint32_t function)
 {
     struct op_rows *rows = builder->rows;
-    app = app_of(rows, app, function);
-    uint64_t known = op_table_get(&rows->ids, (uintptr_t)app, key_of(rows, function));
+    group = group_of(rows, group, function);
+    if (!group)
+        return -ENOMEM;
+    uint64_t known = op_table_get(&rows->ids, (uintptr_t)group, key_of(rows, function));
     if (known)
         return (int64_t)known - 1;
     for (size_t i = 0; i < rows->selection->columns.count; i++)
@@ -44,22 +53,23 @@ static int64_t add_row(struct builder *builder, const char *app, uint32_t functi
             return -ENOMEM;
     struct op_row *row = OP_ARRAY_PUSH(&rows->rows);
     if (!row || !OP_ARRAY_PUSH(&builder->stamps) ||
-        op_table_put(&rows->ids, (uintptr_t)app, key_of(rows, function), rows->rows.count))
+        op_table_put(&rows->ids, (uintptr_t)group, key_of(rows, function), rows->rows.count))
         return -ENOMEM;
-    *row = (struct op_row){.app = app, .function = function, .id = (uint32_t)rows->rows.count - 1};
-    rows->several_apps |= app != rows->rows.items[0].app;
-    rows->foreign_images |= app != rows->query->functions.items[function].image;
+    *row =
+        (struct op_row){.group = group, .function = function, .id = (uint32_t)rows->rows.count - 1};
+    rows->several_apps |= group->app != rows->rows.items[0].group->app;
+    rows->foreign_images |= group->app != rows->query->functions.items[function].image;
     return row->id;
 }
 
-static int64_t row_of_frame(struct builder *builder, const char *app, uint32_t frame)
+static int64_t row_of_frame(struct builder *builder, const struct op_group *group, uint32_t frame)
 {
     struct memo *memo = &builder->memos[frame];
-    if (memo->app == app)
+    if (memo->group == group)
         return memo->row;
-    int64_t row = add_row(builder, app, builder->rows->query->frame_functions.items[frame]);
+    int64_t row = add_row(builder, group, builder->rows->query->frame_functions.items[frame]);
     if (row >= 0)
-        *memo = (struct memo){app, (uint32_t)row};
+        *memo = (struct memo){group, (uint32_t)row};
     return row;
 }
 
@@ -73,11 +83,11 @@ static int add_detail(struct builder *builder, uint32_t row, uint32_t frame,
         for (size_t i = 0; i < rows->selection->columns.count; i++)
             if (!OP_ARRAY_PUSH(&rows->detail_amounts))
                 return -ENOMEM;
-        struct op_detail *detail = OP_ARRAY_PUSH(&rows->details);
-        if (!detail || op_table_put(&builder->detail_ids, row, frame, first))
+        struct op_detail detail = {row, frame, (uint32_t)first - 1,
+                                   rows->query->profile->frames.items[frame].address};
+        if (OP_ARRAY_APPEND(&rows->details, detail) ||
+            op_table_put(&builder->detail_ids, row, frame, first))
             return -ENOMEM;
-        *detail = (struct op_detail){row, frame, (uint32_t)first - 1,
-                                     rows->query->profile->frames.items[frame].address};
     }
     op_amount_add(&rows->detail_amounts.items[first - 1 + count->column], count->samples,
                   count->weight);
@@ -90,7 +100,7 @@ static int add_count(struct builder *builder, const struct op_count *count, size
     const struct op_profile_stack *stacks = rows->query->profile->stacks.items;
     builder->stamp++;
     for (uint32_t stack = count->stack; stack; stack = stacks[stack].caller) {
-        int64_t row = row_of_frame(builder, count->app, stacks[stack].frame);
+        int64_t row = row_of_frame(builder, count->group, stacks[stack].frame);
         if (row < 0)
             return -ENOMEM;
         struct op_cell *cell = &rows->cells.items[row * rows->selection->columns.count + column];
@@ -161,7 +171,7 @@ static int compare_paths(const void *left, const void *right, void *context)
     return order ? order : strcmp(a, b);
 }
 
-/* Most rows tie on their samples, and the few paths that break those ties are sorted only once. */
+/* Most rows tie on their weight and are then ordered by path, so the few paths are ranked once. */
 static int order_paths(struct op_rows *rows)
 {
     OP_ARRAY(const char *) paths = {0};
@@ -169,12 +179,10 @@ static int order_paths(struct op_rows *rows)
     int status = 0;
     for (size_t i = 0; i < 2 * rows->rows.count && !status; i++) {
         const struct op_row *row = &rows->rows.items[i / 2];
-        const char *path = i % 2 ? row->app : op_row_function(rows, row)->image;
+        const char *path = i % 2 ? row->group->app : op_row_function(rows, row)->image;
         if (op_table_get(&orders, (uintptr_t)path, 0))
             continue;
-        status = OP_ARRAY_PUSH(&paths) ? op_table_put(&orders, (uintptr_t)path, 0, 1) : -ENOMEM;
-        if (!status)
-            paths.items[paths.count - 1] = path;
+        status = OP_ARRAY_APPEND(&paths, path) ?: op_table_put(&orders, (uintptr_t)path, 0, 1);
     }
     if (paths.count && !status)
         qsort_r(paths.items, paths.count, sizeof *paths.items, compare_paths, rows);
@@ -182,7 +190,7 @@ static int order_paths(struct op_rows *rows)
         status = op_table_put(&orders, (uintptr_t)paths.items[i], 0, i + 1);
     for (size_t i = 0; i < rows->rows.count; i++) {
         struct op_row *row = &rows->rows.items[i];
-        row->app_order = op_table_get(&orders, (uintptr_t)row->app, 0);
+        row->app_order = op_table_get(&orders, (uintptr_t)row->group->app, 0);
         row->image_order = op_table_get(&orders, (uintptr_t)op_row_function(rows, row)->image, 0);
     }
     OP_ARRAY_FREE(&paths);
@@ -213,7 +221,7 @@ static int compare_by(const struct op_rows *rows, enum op_sort_key key, const st
                    ? OP_COMPARE(b->cells[0].old_self.weight, a->cells[0].old_self.weight)
                    : 0;
     }
-    if (key == OP_SORT_APP || rows->options.level == OP_ROWS_APP)
+    if (key == OP_SORT_APP || rows->options.level == OP_ROWS_GROUP)
         return OP_COMPARE(a->app_order, b->app_order);
     if (key == OP_SORT_IMAGE || rows->options.level == OP_ROWS_IMAGE)
         return OP_COMPARE(a->image_order, b->image_order);
@@ -238,7 +246,8 @@ static int compare_rows(const void *left, const void *right, void *context)
     return rows->options.reverse ? -order : order;
 }
 
-/* What decides most comparisons in the usual order, so that they touch neither row nor function. */
+/* A compact copy of what decides the default order, which keeps the sort in the cache. For any
+ * other order all but `id` is 0, and the rows themselves are compared. */
 struct sort_key {
     uint64_t rank, own_weight;
     uint32_t image_order, app_order;
@@ -337,9 +346,10 @@ void op_rows_free(struct op_rows *rows)
     *rows = (struct op_rows){0};
 }
 
-const struct op_row *op_rows_find(const struct op_rows *rows, const char *app, uint32_t function)
+const struct op_row *op_rows_find(const struct op_rows *rows, const struct op_group *group,
+                                  uint32_t function)
 {
-    uint64_t id =
-        op_table_get(&rows->ids, (uintptr_t)app_of(rows, app, function), key_of(rows, function));
+    uint64_t id = op_table_get(&rows->ids, (uintptr_t)group_of(rows, group, function),
+                               key_of(rows, function));
     return id ? &rows->rows.items[rows->places.items[id - 1]] : NULL;
 }

@@ -1,4 +1,4 @@
-/* A selection as a flat table: one row for each function, image or application. */
+/* A selection as a flat table: a row for each group, or for each image or function in it. */
 #ifndef LIBQUERY_ROWS_H
 #define LIBQUERY_ROWS_H
 
@@ -6,9 +6,9 @@
 #include "libutil/table.h"
 
 enum op_row_level {
-    OP_ROWS_APP,
-    OP_ROWS_IMAGE,   /* of each application */
-    OP_ROWS_FUNCTION /* likewise */
+    OP_ROWS_GROUP,
+    OP_ROWS_IMAGE,
+    OP_ROWS_FUNCTION
 };
 
 enum op_sort_key {
@@ -51,7 +51,7 @@ struct op_detail {
 };
 
 struct op_row {
-    const char *app;
+    const struct op_group *group;
     uint32_t function;               /* above OP_ROWS_FUNCTION, any one of the row's */
     uint32_t id;                     /* its number before sorting */
     uint64_t rank;                   /* what "sample" sorts by: the first event's weight */
@@ -71,7 +71,7 @@ struct op_rows {
     struct op_query *query;
     const struct op_selection *selection;
     struct op_rows_options options;
-    struct op_table ids;       /* (app, function or image) to id plus one */
+    struct op_table ids;       /* (group, function or image) to id plus one */
     OP_ARRAY(uint32_t) places; /* by id */
     OP_ARRAY(struct op_cell) cells;
     OP_ARRAY(struct op_amount) detail_amounts;
@@ -82,8 +82,9 @@ struct op_rows {
 int op_rows_build(struct op_rows *rows, struct op_query *query,
                   const struct op_selection *selection, const struct op_rows_options *options);
 void op_rows_free(struct op_rows *rows);
-/* The row that holds an application's function, or NULL. */
-const struct op_row *op_rows_find(const struct op_rows *rows, const char *app, uint32_t function);
+/* Returns the row that holds a function of one of the selection's groups, or NULL. */
+const struct op_row *op_rows_find(const struct op_rows *rows, const struct op_group *group,
+                                  uint32_t function);
 
 static inline const struct op_function *op_row_function(const struct op_rows *rows,
                                                         const struct op_row *row)

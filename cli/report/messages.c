@@ -65,36 +65,21 @@ void op_tell_of_session(const struct op_spec *spec, const struct op_selection *s
                   op_time_format(selection->last_time, last));
 }
 
-void op_list_causes(const uint64_t *counters, const struct op_cause *causes, size_t count,
-                    struct op_buffer *text)
+void op_print_notices(struct op_notices *notices)
 {
-    for (size_t i = 0; i < count; i++)
-        if (counters[causes[i].counter])
-            op_buffer_printf(text, "%s%" PRIu64 " %s", text->size ? "; " : "",
-                             counters[causes[i].counter], causes[i].text);
-}
-
-void op_tell_of_loss(const uint64_t *counters, const char *side)
-{
-    static const struct op_cause causes[] = {
-        {OP_COUNTER_LOST_RING, "did not fit the kernel's buffer (sample at a lower --frequency)"},
-        {OP_COUNTER_LOST_MEMORY, "met a memory limit (see the session's log)"},
-        {OP_COUNTER_LOST_WRITE, "could not be written (is the disk full?)"},
-    };
-    struct op_buffer text = {0};
-    op_list_causes(counters, causes, OP_COUNT_OF(causes), &text);
-    if (text.size)
-        op_notice("%s%" PRIu64 " samples were lost: %s", side, op_samples_lost(counters),
-                  op_buffer_text(&text));
-    op_buffer_free(&text);
-    if (counters[OP_COUNTER_LOST_RECORDS])
-        op_notice("%s%" PRIu64 " records of processes and mappings were lost, so some samples "
-                  "may lack a name",
-                  side, counters[OP_COUNTER_LOST_RECORDS]);
-    if (counters[OP_COUNTER_THROTTLED])
-        op_notice("%sthe kernel throttled sampling %" PRIu64 " times, so busy moments count too "
-                  "little; lower --frequency or raise kernel.perf_event_max_sample_rate",
-                  side, counters[OP_COUNTER_THROTTLED]);
+    if (notices->failed)
+        op_die("out of memory");
+    for (size_t i = 0; i < notices->lines.count; i++) {
+        const struct op_notice_line *line = &notices->lines.items[i];
+        if (!line->is_command) {
+            op_notice("%s", line->text);
+            continue;
+        }
+        fputs("    ", stderr);
+        op_output_text(stderr, line->text);
+        fputc('\n', stderr);
+    }
+    op_notices_free(notices);
 }
 
 static void end_quietly(int signal_number)

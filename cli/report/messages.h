@@ -2,14 +2,14 @@
 #ifndef CLI_REPORT_MESSAGES_H
 #define CLI_REPORT_MESSAGES_H
 
-#include "libquery/query.h"
+#include "libquery/notices.h"
 #include "libutil/intern.h"
 
 /* Shows a query's progress on a terminal, and each of its warnings once. */
 struct op_messages {
-    uint64_t next; /* a quick read shows no progress */
+    uint64_t next; /* when progress is next shown, so that a quick read shows none */
     bool showing;
-    struct op_intern warnings; /* a session may be read more than once */
+    struct op_intern warnings; /* those shown; both sides of a difference may give the same */
 };
 
 /* Sets the callbacks of `options`. The messages must outlive the query. */
@@ -20,17 +20,8 @@ void op_messages_end(struct op_messages *messages);
 /* Names the session if the user did not; if `verbose`, always, and what was selected too. */
 void op_tell_of_session(const struct op_spec *spec, const struct op_selection *selection,
                         bool verbose);
-/* Lost samples and records, and throttling. Each notice begins with `side`. */
-void op_tell_of_loss(const uint64_t *counters, const char *side);
-
-struct op_cause {
-    enum op_counter counter;
-    const char *text;
-};
-
-/* Appends "3 TEXT; 5 TEXT" for the causes that occurred. */
-void op_list_causes(const uint64_t *counters, const struct op_cause *causes, size_t count,
-                    struct op_buffer *text);
+/* Prints the notices on stderr, and frees them. */
+void op_print_notices(struct op_notices *notices);
 
 /* From now on, a reader that has seen enough ends the process with status 0. */
 void op_end_with_reader(void);

@@ -1,4 +1,4 @@
-// The profile, in the layout that view_html.c describes. It has millions of nodes, so a node is an
+// The profile, in the layout that libexport/html.c describes. It has millions of nodes, so a node is an
 // index into typed arrays. Node 0 is the root, a parent comes before its children, and as a link 0
 // means none.
 
@@ -61,11 +61,12 @@ class Profile {
     this.activity = Array.from({ length: this.info.buckets + 1 }, () => KINDS.map(() => 0));
     while (reader.at < reader.bytes.length) {
       const bucket = reader.number();
+      const scale = reader.number() / this.info.periods[bucket < this.info.buckets ? 0 : 1];
       const nodes = new Uint32Array(reader.number());
       const counts = new Float64Array(nodes.length);
       for (let i = 0, node = 0; i < nodes.length; i++) {
         nodes[i] = node += reader.number();
-        counts[i] = reader.number();
+        counts[i] = reader.number() * scale;
         this.activity[bucket][kinds[this.frame[node]]] += counts[i];
       }
       this.runs.push({ bucket, nodes, counts });

@@ -151,8 +151,8 @@ static void write_segment(uint64_t number, struct op_cursor frames, ZSTD_CCtx *z
 /* What every view stands on. With stored names alone, it opens none of the input's paths. */
 static void query_folder(enum op_profile_detail detail)
 {
-    struct op_query *query = op_query_create(&(struct op_query_options){
-        .detail = detail, .stacks = true, .stored_names = true, .no_flush = true});
+    struct op_query *query = op_query_create(
+        &(struct op_query_options){.detail = detail, .stored_names = true, .no_flush = true});
     struct op_spec spec = {0};
     struct op_selection selection = {0};
     struct op_rows rows = {0};
@@ -160,7 +160,8 @@ static void query_folder(enum op_profile_detail detail)
     struct op_tree tree = {0};
     struct op_error error = {0};
     REQUIRE(!op_spec_add(&spec, OP_SPEC_SESSION, fuzz_folder_path(), NULL));
-    if (!fuzz_explained(op_query_select(query, &spec, &selection, &error), &error)) {
+    struct op_grouping grouping = {.keys = OP_BY_APP | OP_BY_STACK};
+    if (!fuzz_explained(op_query_select(query, &spec, &grouping, &selection, &error), &error)) {
         struct op_rows_options options = {
             .level = OP_ROWS_FUNCTION, .inclusive = true, .details = detail != OP_KEEP_SYMBOLS};
         REQUIRE(!op_rows_build(&rows, query, &selection, &options));

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "libquery/binaries.h"
+#include "libquery/query.h"
 #include "libutil/intern.h"
 #include "libutil/table.h"
 #include "tools/opannotate/options.h"

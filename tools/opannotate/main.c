@@ -31,7 +31,8 @@ int main(int argc, const char **argv)
     struct annotation annotation = {.options = &options,
                                     .query = op_must(op_query_create(&options.query))};
     struct op_error error;
-    int status = op_query_select(annotation.query, &options.spec, &annotation.selection, &error);
+    int status =
+        op_query_select(annotation.query, &options.spec, NULL, &annotation.selection, &error);
     op_messages_clear_progress(&messages);
     if (status)
         op_die("%s", error.text);
@@ -39,7 +40,9 @@ int main(int argc, const char **argv)
     refuse_empty_view(&annotation);
 
     op_tell_of_session(&options.spec, &annotation.selection, options.verbose);
-    op_tell_of_loss(annotation.selection.counters, "");
+    struct op_notices notices = {0};
+    op_notices_of_recording(&notices, annotation.query, &annotation.selection, "");
+    op_print_notices(&notices);
     bool complete = write_view(&annotation);
     tell_of_gaps(&annotation);
 

@@ -81,7 +81,7 @@ static struct routine *find_routine(struct annotation *annotation, struct op_tab
         .symbol = symbol_id,
         .address = in_file ? function->address : symbol->address,
         .size = in_file ? function->size : symbol->size,
-        .app = count->app,
+        .app = count->group->app,
         .samples = new_counter(annotation),
     };
     *(struct routine **)op_must(OP_ARRAY_PUSH(&annotation->routines)) = routine;

@@ -1,7 +1,7 @@
 /* --format=json: one object, written a function and a file at a time. */
 #include "cli/cli.h"
 #include "cli/json.h"
-#include "cli/report/layout.h"
+#include "libexport/layout.h"
 #include "libutil/text.h"
 #include "tools/opannotate/listing.h"
 
@@ -117,24 +117,30 @@ static json_t *column(const struct annotation *annotation, const struct op_colum
                      (json_int_t)shown->samples);
 }
 
+static void print_item(FILE *output, size_t place, json_t *item)
+{
+    if (op_print_json_item(output, place, item))
+        op_die("out of memory");
+}
+
 void view_json(struct annotation *annotation, FILE *output)
 {
     const struct options *options = annotation->options;
-    op_print_json_start(output, &annotation->selection);
+    if (op_print_json_start(output, &annotation->selection))
+        op_die("out of memory");
     fputs("\n], \"columns\": [", output);
     for (size_t i = 0; i < annotation->selection.columns.count; i++)
-        op_print_json_item(output, i, column(annotation, &annotation->selection.columns.items[i]));
+        print_item(output, i, column(annotation, &annotation->selection.columns.items[i]));
     fputs("\n], \"functions\": [", output);
     for (size_t i = 0, place = 0; i < annotation->routines.count; i++)
         if (annotation_shows_routine(annotation, annotation->routines.items[i]))
-            op_print_json_item(output, place++,
-                               function(annotation, annotation->routines.items[i]));
+            print_item(output, place++, function(annotation, annotation->routines.items[i]));
     fputs("\n], \"files\": [", output);
     /* Every file that an instruction quotes is there, so that its state is. */
     for (size_t i = 0, place = 0; i < annotation->files.count && options->source; i++) {
         struct file *file = annotation->files.items[i];
         if (file->sought || annotation_shows_file(annotation, file))
-            op_print_json_item(output, place++, source_file(annotation, file));
+            print_item(output, place++, source_file(annotation, file));
     }
     fputs("\n]}\n", output);
 }

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "cli/cli.h"
-#include "cli/report/layout.h"
+#include "libexport/layout.h"
 #include "libutil/text.h"
 #include "tools/opannotate/listing.h"
 #include "tools/opannotate/output_tree.h"

@@ -11,6 +11,7 @@
 #include "libquery/binaries.h"
 #include "libquery/filter.h"
 #include "libquery/folders.h"
+#include "libquery/query.h"
 #include "libutil/io.h"
 #include "libutil/table.h"
 
@@ -277,14 +278,15 @@ int main(int argc, const char **argv)
     parse(&archive, argc, argv);
     op_raise_descriptor_limit();
     signal(SIGPIPE, SIG_IGN);
-    struct op_query_options options = {
-        .stacks = !op_spec_has(&archive.spec, OP_SPEC_EXCLUDE_DEPENDENT), .warning = show_warning};
+    struct op_query_options options = {.warning = show_warning};
     archive.query = op_must(op_query_create(&options));
     if (op_folders_find(&archive.spec, &archive.folders, &error))
         op_die("%s", error.text);
     if (!archive.list_only)
         check_room(&archive);
-    if (op_query_select(archive.query, &archive.spec, &archive.selection, &error))
+    bool own_code_only = op_spec_has(&archive.spec, OP_SPEC_EXCLUDE_DEPENDENT);
+    struct op_grouping grouping = {.keys = own_code_only ? OP_BY_LEAF : OP_BY_STACK};
+    if (op_query_select(archive.query, &archive.spec, &grouping, &archive.selection, &error))
         op_die("%s", error.text);
 
     add_images(&archive);

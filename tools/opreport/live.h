@@ -1,6 +1,6 @@
 /*
  * The parts of --live: snapshots of a session (live_snapshot.c), the pages that list one
- * (live_page.c), their drawing (live_screen.c), and the loop that takes keys (view_live.c).
+ * (live_page.c), their drawing (live_screen.c), and the loop that takes keys (live_keys.c).
  */
 #ifndef TOOLS_OPREPORT_LIVE_H
 #define TOOLS_OPREPORT_LIVE_H
@@ -26,7 +26,7 @@ struct live_snapshot {
     struct op_graph graph;
 
     /* Private. */
-    const struct report *report;
+    const struct op_report *report;
     bool first;
     pthread_t reader;
 };
@@ -35,7 +35,8 @@ struct live_snapshot {
  * Begins to read on another thread; touch the snapshot only once live_snapshot_is_done(). If
  * nothing records, the first snapshot holds the whole session and later ones are `unchanged`.
  */
-struct live_snapshot *live_snapshot_start(const struct report *report, uint64_t window, bool first);
+struct live_snapshot *live_snapshot_start(const struct op_report *report, uint64_t window,
+                                          bool first);
 bool live_snapshot_is_done(struct live_snapshot *snapshot, bool wait);
 void live_snapshot_free(struct live_snapshot *snapshot);
 
@@ -92,7 +93,7 @@ struct live_page {
 };
 
 struct live {
-    const struct report *report;
+    const struct op_report *report;
     struct live_snapshot *snapshot;
     struct live_page pages[LIVE_DEPTH_LIMIT], *page;
     struct op_intern kept; /* the strings of the pages, and the event */
@@ -103,10 +104,12 @@ struct live {
     /* The current page's list. */
     size_t column;
     OP_ARRAY(struct live_entry) entries;
-    struct live_entry subject; /* of LIVE_ONE_FUNCTION */
-    struct op_intern made;     /* the strings that only the list has */
+    struct live_entry function;  /* the sums of LIVE_ONE_FUNCTION */
+    struct op_intern line_names; /* the names of the entries for source lines */
 };
 
+/* Shows the report's selection on the terminal until the user quits. */
+void live_run(const struct op_report *report);
 /* Lists the current page of the snapshot, and finds the cursor's row again. */
 void live_list(struct live *live);
 void live_draw(struct live *live);

@@ -24,7 +24,7 @@ static struct live_entry describe_row(const struct lister *lister, const struct 
     const struct op_function *function = op_row_function(lister->rows, row);
     const struct op_cell *cell = &row->cells[lister->live->column];
     return (struct live_entry){LIVE_MAIN,
-                               {row->app, function->image, function->name},
+                               {row->group->app, function->image, function->name},
                                function->kind,
                                cell->self,
                                cell->inclusive.weight};
@@ -32,16 +32,16 @@ static struct live_entry describe_row(const struct lister *lister, const struct 
 
 static void append(struct lister *lister, struct live_entry entry)
 {
-    if (entry.self.samples || entry.total)
-        *(struct live_entry *)op_must(OP_ARRAY_PUSH(&lister->live->entries)) = entry;
+    if ((entry.self.samples || entry.total) && OP_ARRAY_APPEND(&lister->live->entries, entry))
+        op_die("out of memory");
 }
 
-/* `sum` is a string of which there is one copy; entries with the same one become one. */
-static void accumulate(struct lister *lister, const char *sum, struct live_entry entry)
+/* Merges the entries that have the same `key`, an interned string. */
+static void accumulate(struct lister *lister, const char *key, struct live_entry entry)
 {
     if (!entry.self.samples)
         return;
-    uint64_t place = op_table_get(&lister->places, (uintptr_t)sum, 0);
+    uint64_t place = op_table_get(&lister->places, (uintptr_t)key, 0);
     entry.total = 0;
     if (place) {
         op_amount_add(&lister->live->entries.items[place - 1].self, entry.self.samples,
@@ -49,7 +49,7 @@ static void accumulate(struct lister *lister, const char *sum, struct live_entry
         return;
     }
     append(lister, entry);
-    if (op_table_put(&lister->places, (uintptr_t)sum, 0, lister->live->entries.count))
+    if (op_table_put(&lister->places, (uintptr_t)key, 0, lister->live->entries.count))
         op_die("out of memory");
 }
 
@@ -83,7 +83,7 @@ static void list_lines(struct lister *lister, const struct op_row *row)
             snprintf(text, sizeof text, "0x%" PRIx64, detail->address);
         struct live_entry entry = {
             .section = LIVE_LINES,
-            .key.name = op_must((void *)op_intern_string(&live->made, text)),
+            .key.name = op_must((void *)op_intern_string(&live->line_names, text)),
             .self = op_detail_amounts(lister->rows, detail)[live->column],
         };
         accumulate(lister, entry.key.name, entry);
@@ -111,8 +111,8 @@ static void list_row(struct lister *lister, size_t place)
         accumulate(lister, entry.key.app, entry);
         break;
     case LIVE_ONE_FUNCTION:
-        op_amount_add(&live->subject.self, entry.self.samples, entry.self.weight);
-        live->subject.total += entry.total;
+        op_amount_add(&live->function.self, entry.self.samples, entry.self.weight);
+        live->function.total += entry.total;
         list_arcs(lister, place, LIVE_CALLERS);
         list_arcs(lister, place, LIVE_CALLEES);
         list_lines(lister, row);
@@ -187,9 +187,9 @@ void live_list(struct live *live)
 {
     const struct live_snapshot *snapshot = live->snapshot;
     live->entries.count = 0;
-    live->subject = (struct live_entry){.key = live->page->scope};
-    op_intern_free(&live->made);
-    live->made = (struct op_intern){0};
+    live->function = (struct live_entry){.key = live->page->scope};
+    op_intern_free(&live->line_names);
+    live->line_names = (struct op_intern){0};
     if (snapshot->status)
         return;
     int column = live->event ? op_selection_find_column(&snapshot->selection, live->event, 0) : 0;

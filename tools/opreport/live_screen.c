@@ -131,9 +131,9 @@ static void draw_place(const struct live *live)
     const struct live_page *page = live->page;
     struct op_buffer text = {0};
     if (page->level == LIVE_ONE_FUNCTION) {
-        op_buffer_printf(&text, "Self %.2f%%", percent_of(live, live->subject.self.weight));
+        op_buffer_printf(&text, "Self %.2f%%", percent_of(live, live->function.self.weight));
         if (live->snapshot->selection.has_stacks)
-            op_buffer_printf(&text, ", total %.2f%%", percent_of(live, live->subject.total));
+            op_buffer_printf(&text, ", total %.2f%%", percent_of(live, live->function.total));
         op_buffer_printf(&text, ": %s in %s", page->scope.name, op_short_name(page->scope.image));
     } else {
         op_buffer_printf(&text, "%s", levels[page->level]);

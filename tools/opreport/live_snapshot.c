@@ -41,13 +41,14 @@ static int select_window(struct live_snapshot *snapshot)
         borrowed.values[OP_SPEC_SINCE].items = &since;
         borrowed.values[OP_SPEC_SINCE].count = 1;
     }
-    return op_query_select(snapshot->query, &borrowed, &snapshot->selection, &snapshot->error);
+    struct op_grouping grouping = {.keys = OP_BY_APP | OP_BY_STACK};
+    return op_query_select(snapshot->query, &borrowed, &grouping, &snapshot->selection,
+                           &snapshot->error);
 }
 
 static int read_rows(struct live_snapshot *snapshot)
 {
     struct op_query_options options = snapshot->report->query_options;
-    options.stacks = true;
     options.detail = OP_KEEP_ADDRESSES;
     /* The recorder writes every second anyway, and each flush would cost it a sync. */
     options.no_flush = !snapshot->first;
@@ -78,7 +79,8 @@ static void *read_snapshot(void *context)
     return NULL;
 }
 
-struct live_snapshot *live_snapshot_start(const struct report *report, uint64_t window, bool first)
+struct live_snapshot *live_snapshot_start(const struct op_report *report, uint64_t window,
+                                          bool first)
 {
     struct live_snapshot *snapshot = op_must(calloc(1, sizeof *snapshot));
     snapshot->report = report;

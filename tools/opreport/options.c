@@ -1,7 +1,8 @@
-/* opreport's command line. */
+#include "tools/opreport/options.h"
+
 #include "cli/cli.h"
 #include "cli/report/flags.h"
-#include "libexport/report.h"
+#include "libexport/export.h"
 #include "libutil/clock.h"
 #include "libutil/text.h"
 
@@ -16,18 +17,22 @@ enum {
     FLAG_SPLIT,
     FLAG_SLICE,
     FLAG_VERBOSE,
-    FLAG_VIEW = 0x200, /* plus an index */
-    VIEW_LIMIT = 16,
+    FLAG_LIVE,
 };
 
+/* The live view draws the screen itself, so only its traits are used. */
+static const struct op_view live_view = {.name = "live",
+                                         .traits = OP_VIEW_CALLGRAPH | OP_VIEW_INCLUSIVE};
+
 struct parser {
-    struct report *report;
+    struct options *options;
+    struct op_report *report;
     unsigned merged;
     bool demangling_given;
     struct op_buffer formats; /* "text|json|..." */
 };
 
-static void set_view(struct report *report, const struct view *view)
+static void set_view(struct op_report *report, const struct op_view *view)
 {
     if (report->view && report->view != view)
         op_die("the %s and %s views cannot be combined; choose one", report->view->name,
@@ -38,10 +43,7 @@ static void set_view(struct report *report, const struct view *view)
 static void set_format(struct parser *parser, const char *word)
 {
     int place = op_flag_choose("--format", word, op_buffer_text(&parser->formats));
-    const struct view *view = report_views;
-    while (view->flag_help || place--)
-        view++;
-    set_view(parser->report, view);
+    set_view(parser->report, &op_views[place]);
 }
 
 static void add_sort_keys(struct op_rows_options *options, char *list)
@@ -59,7 +61,7 @@ static void add_sort_keys(struct op_rows_options *options, char *list)
 
 static void take_flag(struct parser *parser, int flag, char *value)
 {
-    struct report *report = parser->report;
+    struct op_report *report = parser->report;
     struct op_error error;
     switch (flag) {
     case FLAG_FORMAT:
@@ -67,8 +69,8 @@ static void take_flag(struct parser *parser, int flag, char *value)
         set_format(parser, flag == FLAG_XML ? "xml" : value);
         break;
     case FLAG_OUTPUT:
-        free(report->output_path);
-        report->output_path = op_must(strdup(value));
+        free(parser->options->output_path);
+        parser->options->output_path = op_must(strdup(value));
         break;
     case OP_FLAG_THRESHOLD:
         report->threshold = op_flag_threshold(value);
@@ -91,28 +93,31 @@ static void take_flag(struct parser *parser, int flag, char *value)
             OP_SPLIT_CPU + op_flag_choose("--split", value, "cpu|tgid|tid");
         break;
     case FLAG_SLICE:
-        if (!op_parse_duration(value, &report->slice) || report->slice < OP_SECOND)
+        if (!op_parse_duration(value, &report->grouping.slice) ||
+            report->grouping.slice < OP_SECOND)
             op_die("--slice takes a duration of a second or more, such as 5m, not '%s'", value);
         break;
     case FLAG_VERBOSE:
-        report->verbose = 1;
+        parser->options->verbose = true;
+        break;
+    case FLAG_LIVE:
+        set_view(report, &live_view);
+        parser->options->live = true;
         break;
     default:
-        if (flag >= FLAG_VIEW)
-            set_view(report, &report_views[flag - FLAG_VIEW]);
-        else if (op_spec_add(&report->spec, flag - OP_FLAG_SPEC, value ? value : "", &error))
+        if (op_spec_add(&report->spec, flag - OP_FLAG_SPEC, value ? value : "", &error))
             op_die("%s", error.text);
     }
 }
 
-static void refuse_unless(const struct report *report, bool given, enum view_trait trait,
+static void refuse_unless(const struct op_report *report, bool given, enum op_view_trait trait,
                           const char *what)
 {
     if (!given || (report->view->traits & trait))
         return;
     struct op_buffer takers = {0};
-    for (const struct view *view = report_views; view->name; view++)
-        if ((view->traits & trait) && !view->flag_help)
+    for (const struct op_view *view = op_views; view->name; view++)
+        if (view->traits & trait)
             op_buffer_printf(&takers, "%s%s", takers.size ? "|" : "", view->name);
     op_die("the %s view does not take %s; drop it, or use --format=%s", report->view->name, what,
            op_buffer_text(&takers));
@@ -133,17 +138,18 @@ static void check_output_name(const char *path)
                       path, endings[i].format);
 }
 
-static void check_combination(const struct report *report)
+static void check_combination(const struct op_report *report)
 {
     const struct op_spec *spec = &report->spec;
-    refuse_unless(report, report->details, VIEW_DETAILS, "--details");
-    refuse_unless(report, report->callgraph, VIEW_CALLGRAPH, "--callgraph");
-    refuse_unless(report, report->differential, VIEW_DIFFERENCE, "{ OLD } { NEW }");
-    refuse_unless(report, report->query_options.split, VIEW_SPLIT, "--split");
-    refuse_unless(report, report->inclusive, VIEW_INCLUSIVE, "--inclusive");
-    refuse_unless(report, report->threshold > 0, VIEW_THRESHOLD, "--threshold");
-    refuse_unless(report, report->slice, VIEW_SLICE, "--slice");
-    if (report->view->write == view_xml && (report->accumulated || report->global_percent))
+    refuse_unless(report, report->details, OP_VIEW_DETAILS, "--details");
+    refuse_unless(report, report->callgraph, OP_VIEW_CALLGRAPH, "--callgraph");
+    refuse_unless(report, report->differential, OP_VIEW_DIFFERENCE, "{ OLD } { NEW }");
+    refuse_unless(report, report->query_options.split, OP_VIEW_SPLIT, "--split");
+    refuse_unless(report, report->inclusive, OP_VIEW_INCLUSIVE, "--inclusive");
+    refuse_unless(report, report->threshold > 0, OP_VIEW_THRESHOLD, "--threshold");
+    refuse_unless(report, report->grouping.slice, OP_VIEW_SLICE, "--slice");
+    if ((report->view->traits & OP_VIEW_ADDRESSES) &&
+        (report->accumulated || report->global_percent))
         op_die("XML holds no percentages; drop --accumulated and --global-percent");
     if (report->callgraph && report->details)
         op_die("--callgraph and --details cannot be combined; choose one");
@@ -169,24 +175,28 @@ static void check_combination(const struct report *report)
 
 static void derive_options(const struct parser *parser)
 {
-    struct report *report = parser->report;
+    struct op_report *report = parser->report;
     struct op_query_options *query = &report->query_options;
     struct op_rows_options *rows = &report->rows_options;
     unsigned traits = report->view->traits;
 
-    query->stacks = report->callgraph || report->inclusive || (traits & VIEW_STACKS);
+    bool stacks = report->callgraph || report->inclusive || (traits & OP_VIEW_STACKS);
+    report->grouping.keys = OP_BY_APP | (stacks ? OP_BY_STACK : OP_BY_LEAF) |
+                            (traits & OP_VIEW_MAPPINGS ? OP_BY_THREAD : 0);
+    /* A row that is written at once cannot wait to see which other tiers are sampled. */
+    query->no_tier_marks = report->view->stream != NULL;
     query->detail = report->details ? OP_KEEP_ADDRESSES : OP_KEEP_SYMBOLS;
-    if (traits & VIEW_MAPPINGS)
+    if (traits & OP_VIEW_MAPPINGS)
         query->detail = OP_KEEP_MAPPINGS;
     if (!parser->demangling_given)
-        query->demangling = traits & VIEW_PLAIN_NAMES ? OP_DEMANGLE_PLAIN : OP_DEMANGLE_NORMAL;
+        query->demangling = traits & OP_VIEW_PLAIN_NAMES ? OP_DEMANGLE_PLAIN : OP_DEMANGLE_NORMAL;
     if (report->differential)
         query->identity = OP_SAME_NAME;
-    else if (report->show_address || report->view->write == view_xml)
+    else if (report->show_address || (traits & OP_VIEW_ADDRESSES))
         query->identity = OP_SAME_ADDRESS;
     query->stored_names = !report->symbols;
     query->merge_unit_masks = parser->merged & 1U << OP_MERGE_UNIT_MASK;
-    if (!query->split && (traits & VIEW_COLUMNS) && !report->differential) {
+    if (!query->split && (traits & OP_VIEW_COLUMNS) && !report->differential) {
         query->split = op_implied_split(&report->spec, parser->merged);
         report->implied_split = query->split != OP_SPLIT_NONE;
     }
@@ -214,18 +224,12 @@ static const char example[] =
     "  opreport -c comm:nginx                  callers and callees\n"
     "  opreport -l { session:before } { }      what changed since opcontrol --save before\n";
 
-void report_parse(struct report *report, int argc, const char **argv)
+void options_parse(struct options *parsed, int argc, const char **argv)
 {
-    struct parser parser = {.report = report};
-    struct poptOption view_flags[VIEW_LIMIT + 1] = {{0}}, *next = view_flags;
-    for (int i = 0; i < VIEW_LIMIT && report_views[i].name; i++) {
-        const struct view *view = &report_views[i];
-        if (view->flag_help)
-            *next++ =
-                (struct poptOption)OP_FLAG(view->name, 0, FLAG_VIEW + i, NULL, view->flag_help);
-        else
-            op_buffer_printf(&parser.formats, "%s%s", i ? "|" : "", view->name);
-    }
+    struct op_report *report = &parsed->report;
+    struct parser parser = {.options = parsed, .report = report};
+    for (size_t i = 0; op_views[i].name; i++)
+        op_buffer_printf(&parser.formats, "%s%s", i ? "|" : "", op_views[i].name);
     const struct poptOption viewing[] = {
         SWITCH("symbols", 'l', symbols, "list functions"),
         SWITCH("details", 'd', details, "list each function's addresses"),
@@ -234,7 +238,7 @@ void report_parse(struct report *report, int argc, const char **argv)
         SWITCH("debug-info", 'g', debug_info, "add source files and lines"),
         OP_FLAG("format", 0, FLAG_FORMAT, "FORMAT", op_buffer_text(&parser.formats)),
         OP_FLAG("xml", 'X', FLAG_XML, NULL, "the same as --format=xml"),
-        OP_FLAG_GROUP(view_flags, NULL),
+        OP_FLAG("live", 0, FLAG_LIVE, NULL, "watch the running profiler, as top would"),
         OP_FLAG("output-file", 'o', FLAG_OUTPUT, "FILE", "write here"),
         POPT_TABLEEND};
     const struct poptOption arranging[] = {
@@ -275,13 +279,12 @@ void report_parse(struct report *report, int argc, const char **argv)
     report->argv = argv;
     report->differential = status == 1;
     if (!report->view) {
-        report->view = report_views;
-        check_output_name(report->output_path);
+        report->view = op_views;
+        check_output_name(parsed->output_path);
     }
     report->show_address |= report->details;
-    report->symbols |= report->details || report->callgraph || report->inclusive ||
-                       (report->view->traits & (VIEW_STACKS | VIEW_READS_ITSELF)) ||
-                       report->view->write == view_xml;
+    report->symbols |= report->details || report->callgraph || report->inclusive || parsed->live ||
+                       (report->view->traits & (OP_VIEW_STACKS | OP_VIEW_ADDRESSES));
     check_combination(report);
     derive_options(&parser);
 }

@@ -188,7 +188,7 @@ static void check_rows(const struct op_rows *rows, const struct truth *truth)
     assert_int_equal(rows->rows.count, APPS * FUNCTIONS);
     for (size_t i = 0; i < rows->rows.count; i++) {
         const struct op_row *row = &rows->rows.items[i];
-        int app = *row->app - '0', function = number_of(rows, i);
+        int app = *row->group->app - '0', function = number_of(rows, i);
         assert_true(!i || row[-1].rank >= row->rank);
         assert_int_equal(row->cells[0].self.samples, truth->own[app][function]);
         assert_int_equal(row->cells[0].inclusive.samples, truth->inclusive[app][function]);
@@ -230,15 +230,17 @@ static void rows_graph_and_tree_agree_with_counting_by_hand(void **state)
     write_random_session(path, &truth);
 
     for (enum op_profile_detail detail = OP_KEEP_SYMBOLS; detail <= OP_KEEP_MAPPINGS; detail++) {
-        struct op_query *query =
-            op_query_create(&(struct op_query_options){.detail = detail, .stacks = true});
+        struct op_query *query = op_query_create(&(struct op_query_options){.detail = detail});
         struct op_spec spec = {0};
         struct op_selection selection = {0};
         struct op_rows rows = {0};
         struct op_tree tree = {0};
         struct op_rows_options options = {.level = OP_ROWS_FUNCTION, .inclusive = true};
         assert_int_equal(op_spec_add(&spec, OP_SPEC_SESSION, path, NULL), 0);
-        assert_int_equal(op_query_select(query, &spec, &selection, NULL), 0);
+        assert_int_equal(op_query_select(query, &spec,
+                                         &(struct op_grouping){.keys = OP_BY_APP | OP_BY_STACK},
+                                         &selection, NULL),
+                         0);
         assert_int_equal(selection.samples, SAMPLES);
         assert_int_equal(op_rows_build(&rows, query, &selection, &options), 0);
         check_rows(&rows, &truth);

@@ -9,7 +9,6 @@
 #include "cli/cli.h"
 #include "libutil/clock.h"
 #include "tools/opreport/live.h"
-#include "tools/opreport/visual.h"
 
 enum {
     ESCAPE = 27,
@@ -24,7 +23,7 @@ static const unsigned window_seconds[] = {5, 10, 30, 60, 300, 900, 3600};
 struct loop {
     struct live live;
     size_t window;
-    struct live_snapshot *coming;
+    struct live_snapshot *pending; /* being read, or NULL */
     uint64_t due;
     bool done;
 };
@@ -239,7 +238,7 @@ static struct live_snapshot *start_reading(const struct loop *loop)
                                !loop->live.snapshot);
 }
 
-static void adopt(struct loop *loop, struct live_snapshot *snapshot)
+static void show_snapshot(struct loop *loop, struct live_snapshot *snapshot)
 {
     struct live *live = &loop->live;
     bool outdated =
@@ -266,9 +265,9 @@ static void run(struct loop *loop)
     for (bool changed = true; !loop->done && !has_hung_up();) {
         if (changed)
             live_draw(&loop->live);
-        if (!loop->coming && !loop->live.paused && op_now() >= loop->due)
-            loop->coming = start_reading(loop);
-        timeout(loop->coming        ? READING_POLL_MS
+        if (!loop->pending && !loop->live.paused && op_now() >= loop->due)
+            loop->pending = start_reading(loop);
+        timeout(loop->pending       ? READING_POLL_MS
                 : loop->live.paused ? -1
                                     : op_milliseconds_until(loop->due));
         wint_t key;
@@ -276,15 +275,15 @@ static void run(struct loop *loop)
         changed = kind != ERR;
         if (changed)
             take_key(loop, kind == KEY_CODE_YES, key);
-        if (loop->coming && live_snapshot_is_done(loop->coming, false)) {
-            adopt(loop, loop->coming);
-            loop->coming = NULL;
+        if (loop->pending && live_snapshot_is_done(loop->pending, false)) {
+            show_snapshot(loop, loop->pending);
+            loop->pending = NULL;
             changed = true;
         }
     }
 }
 
-/* For op_die(). */
+/* Leaves the terminal usable if the program exits while the screen is open. */
 static void restore_terminal(void)
 {
     if (stdscr && !isendwin())
@@ -307,10 +306,8 @@ static SCREEN *open_screen(void)
     return screen;
 }
 
-void view_live(struct report *report)
+void live_run(const struct op_report *report)
 {
-    if (report->output_path || !isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))
-        op_die("--live needs a terminal; for a file or a pipe, use -l --since -10s");
     struct loop loop = {.live.report = report, .window = DEFAULT_WINDOW};
     struct live *live = &loop.live;
     live->sort = report->inclusive ? LIVE_BY_TOTAL : LIVE_BY_SELF;
@@ -322,15 +319,15 @@ void view_live(struct report *report)
     if (first->status && !(first->status == -ENODATA && first->recording))
         op_die("%s", first->error.text);
     SCREEN *screen = open_screen();
-    adopt(&loop, first);
+    show_snapshot(&loop, first);
     run(&loop);
     endwin();
     /* A reading may take seconds, and it uses what main is about to free. */
-    if (loop.coming)
+    if (loop.pending)
         _exit(EXIT_SUCCESS);
     delscreen(screen);
     live_snapshot_free(live->snapshot);
     OP_ARRAY_FREE(&live->entries);
     op_intern_free(&live->kept);
-    op_intern_free(&live->made);
+    op_intern_free(&live->line_names);
 }

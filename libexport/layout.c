@@ -1,15 +1,39 @@
-#include "cli/report/layout.h"
+#include "libexport/layout.h"
 
 #include <inttypes.h>
 
-#include "cli/cli.h"
-#include "cli/json.h"
+#include "libutil/text.h"
+
+enum {
+    PIECE_SIZE = 256
+};
+
+/* Escaping piece by piece needs no heap, and so cannot fail. */
+void op_print_text_with(FILE *output, const char *text, int (*put)(const char *piece, FILE *output))
+{
+    uint8_t room[8 * PIECE_SIZE]; /* twice the longest result, so the buffer never grows */
+    while (*text) {
+        size_t length = strnlen(text, PIECE_SIZE);
+        while (length < PIECE_SIZE + 3 && (text[length] & 0xc0) == 0x80)
+            length++;
+        struct op_buffer piece = {.data = room, .capacity = sizeof room};
+        op_text_printable(&piece, text, length);
+        put(op_buffer_text(&piece), output);
+        text += length;
+    }
+}
+
+void op_print_text(FILE *output, const char *text)
+{
+    op_print_text_with(output, text, fputs);
+}
 
 const char *op_percent_text(double percent, char text[OP_NUMBER_TEXT])
 {
     if (percent == 0)
         return "      0";
-    /* printf is slow at this, and is needed only at the extremes and for a close call. */
+    /* printf is slow at this, and is needed only at the extremes and where the rounding is close.
+     */
     double scaled = percent * 10000 + 0.5;
     uint32_t digits = percent > 0.001 && percent < 99.999 ? (uint32_t)scaled : 0;
     if (digits && scaled - digits > 0.001 && scaled - digits < 0.999) {
@@ -27,9 +51,9 @@ const char *op_percent_text(double percent, char text[OP_NUMBER_TEXT])
 static void print_event(FILE *output, const char *prefix, const struct op_selected_event *event)
 {
     fprintf(output, "%sCounted ", prefix);
-    op_output_text(output, event->info.name);
+    op_print_text(output, event->info.name);
     fputs(" events (", output);
-    op_output_text(output, event->info.description);
+    op_print_text(output, event->info.description);
     fprintf(output, ") with a unit mask of 0x%02" PRIx64 " (%s) count ", event->info.unit_mask,
             event->info.unit_mask ? "As configured" : "No unit mask");
     if (event->period) {
@@ -37,7 +61,7 @@ static void print_event(FILE *output, const char *prefix, const struct op_select
         return;
     }
     fprintf(output, "varies; shares are of %" PRIu64 " ", event->weight);
-    op_output_text(output, event->info.unit);
+    op_print_text(output, event->info.unit);
     fputc('\n', output);
 }
 
@@ -51,7 +75,7 @@ void op_print_preamble(FILE *output, const char *prefix, const struct op_query *
     };
     const struct op_run_info *run = &query->profile->runs.items[selection->run];
     fprintf(output, "%sCPU: ", prefix);
-    op_output_text(output, *run->cpu_model ? run->cpu_model : "unknown");
+    op_print_text(output, *run->cpu_model ? run->cpu_model : "unknown");
     fprintf(output, ", speed %" PRIu32 " MHz (estimated)\n", run->cpu_mhz);
     for (size_t i = 0; i < selection->events.count; i++)
         if (selection->events.items[i].samples)
@@ -61,23 +85,37 @@ void op_print_preamble(FILE *output, const char *prefix, const struct op_query *
                 selection->columns.items[i].part);
 }
 
-void op_print_json_item(FILE *output, size_t place, json_t *item)
+json_t *op_export_json_text(const char *text)
 {
-    fputs(place ? ",\n  " : "\n  ", output);
-    json_dumpf(op_must(item), output, JSON_REAL_PRECISION(10));
-    json_decref(item);
+    if (!text)
+        return json_null();
+    struct op_buffer valid = {0};
+    op_text_utf8(&valid, text, strlen(text));
+    text = op_buffer_text(&valid);
+    json_t *value = valid.failed ? NULL : json_string_nocheck(text);
+    op_buffer_free(&valid);
+    return value;
 }
 
-void op_print_json_start(FILE *output, const struct op_selection *selection)
+int op_print_json_item(FILE *output, size_t place, json_t *item)
+{
+    fputs(place ? ",\n  " : "\n  ", output);
+    bool failed = !item || (json_dumpf(item, output, JSON_REAL_PRECISION(10)) && !ferror(output));
+    json_decref(item);
+    return failed ? -ENOMEM : 0;
+}
+
+int op_print_json_start(FILE *output, const struct op_selection *selection)
 {
     fprintf(output, "{\"samples\": %" PRIu64 ", \"lost\": %" PRIu64 ", \"events\": [",
             selection->samples, op_samples_lost(selection->counters));
-    for (size_t i = 0; i < selection->events.count; i++) {
+    int status = 0;
+    for (size_t i = 0; i < selection->events.count && !status; i++) {
         const struct op_selected_event *event = &selection->events.items[i];
-        op_print_json_item(output, i,
-                           json_pack("{sososIsI}", "name", op_json_text(event->info.name), "unit",
-                                     op_json_text(event->info.unit), "samples",
-                                     (json_int_t)event->samples, "weight",
-                                     (json_int_t)event->weight));
+        json_t *item = json_pack("{sososIsI}", "name", op_export_json_text(event->info.name),
+                                 "unit", op_export_json_text(event->info.unit), "samples",
+                                 (json_int_t)event->samples, "weight", (json_int_t)event->weight);
+        status = op_print_json_item(output, i, item);
     }
+    return status;
 }

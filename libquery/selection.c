@@ -1,0 +1,412 @@
+/*
+ * A day of recording yields tens of millions of sums, so the inner loop hashes nothing. A bucket is
+ * a group within a column. Nearly every stack is only ever seen in one bucket, so the sum for a
+ * stack's first bucket lies in an array indexed by stack, and only other buckets use a hash table.
+ * The image and symbol filters run at the end, when there are far fewer counts to test.
+ */
+#include "libquery/selection.h"
+
+#include "libquery/filter.h"
+#include "libquery/naming.h"
+#include "libquery/reading.h"
+#include "libutil/sort.h"
+
+/* How many sums ahead the inner loop prefetches. */
+enum {
+    LOOKAHEAD = 24
+};
+
+struct bucket {
+    const struct op_group *group;
+    const char *app; /* the image filters need it, whether or not it is a key */
+    uint32_t event, part;
+};
+
+/* Until the end of the pass, a count's `column` holds its bucket's id plus one. */
+struct selector {
+    struct op_reading reading; /* first, because the callbacks get it as their context */
+    struct op_grouping grouping;
+    struct op_selection *selection; /* its counts begin as the array indexed by stack */
+    struct op_error *error;
+    struct op_intern buckets;
+    uint64_t time;                  /* of the slice that is being read, with OP_BY_TIME */
+    struct op_table recent_buckets; /* (thread and CPU, event and part) in that slice */
+    OP_ARRAY(struct op_count) others;
+    struct op_table other_ids;              /* (bucket, stack) */
+    OP_ARRAY(struct op_profile_count) kept; /* what the grouping's visitor is shown */
+};
+
+static const struct bucket *bucket_at(const struct selector *selector, uint32_t id_plus_one)
+{
+    return selector->buckets.copies.items[id_plus_one - 1];
+}
+
+static bool is_same_event(const struct selector *selector, const struct op_event_info *a,
+                          const struct op_event_info *b)
+{
+    return strcmp(a->name, b->name) == 0 &&
+           (a->unit_mask == b->unit_mask || selector->reading.query->options.merge_unit_masks);
+}
+
+static bool has_same_rate(const struct op_event_info *a, const struct op_event_info *b)
+{
+    return a->period == b->period && a->frequency == b->frequency;
+}
+
+/* One run may sample an event at two rates. Those stay apart, and the nth of one run is merged with
+ * the nth of another. */
+static size_t rank_among_same_events(const struct selector *selector, const struct op_run_info *run,
+                                     const struct op_event_info *event)
+{
+    size_t rank = 0;
+    for (size_t i = 0; i < run->event_count; i++) {
+        if (!is_same_event(selector, &run->events[i], event))
+            continue;
+        if (has_same_rate(&run->events[i], event))
+            return rank;
+        rank++;
+    }
+    return 0;
+}
+
+static int find_event(struct selector *selector, const struct op_run_info *run,
+                      const struct op_event_info *event)
+{
+    struct op_selection *selection = selector->selection;
+    size_t rank = rank_among_same_events(selector, run, event);
+    for (size_t i = 0; i < selection->events.count; i++) {
+        struct op_selected_event *known = &selection->events.items[i];
+        if (is_same_event(selector, &known->info, event) &&
+            (has_same_rate(&known->info, event) || !rank--)) {
+            known->mixed_rates |= !has_same_rate(&known->info, event);
+            known->count_weight = OP_MIN(known->count_weight, event->period);
+            return (int)i;
+        }
+    }
+    struct op_selected_event *added = OP_ARRAY_PUSH(&selection->events);
+    if (!added)
+        return -ENOMEM;
+    added->info = *event;
+    added->count_weight = event->period;
+    return (int)selection->events.count - 1;
+}
+
+static const char *label_value(const struct op_run_info *run, const char *key)
+{
+    for (size_t i = 0; i < run->label_count; i++)
+        if (strcmp(run->labels[i].key, key) == 0)
+            return run->labels[i].value;
+    return "";
+}
+
+/* Returns NULL for lack of memory. The profile has one copy of each string, so bytes compare. */
+static const struct op_group *find_group(struct selector *selector,
+                                         const struct op_profile_group *samples)
+{
+    static const char none[] = "";
+    struct op_query *query = selector->reading.query;
+    const struct op_profile_thread *thread = &query->profile->threads.items[samples->thread];
+    const struct op_run_info *run = &query->profile->runs.items[thread->run];
+    unsigned keys = selector->grouping.keys;
+    struct op_group group = {
+        .app = keys & OP_BY_APP ? op_naming_app(query, thread->app) : none,
+        .comm = keys & OP_BY_COMM ? thread->command : none,
+        .cgroup = keys & OP_BY_CGROUP ? thread->cgroup : none,
+        .host = keys & OP_BY_HOST ? run->host : none,
+        .label = keys & OP_BY_LABEL
+                     ? op_query_string(query, label_value(run, selector->grouping.label))
+                     : none,
+        .time = selector->time,
+        .tgid = keys & OP_BY_TGID ? thread->pid : 0,
+        .tid = keys & OP_BY_TID ? thread->tid : 0,
+        .cpu = keys & OP_BY_CPU ? samples->cpu : 0,
+        .thread = keys & OP_BY_THREAD ? samples->thread : 0,
+    };
+    return group.app && group.label ? op_intern_bytes(&query->groups, &group, sizeof group) : NULL;
+}
+
+/* Returns the bucket plus one, or 0 for lack of memory. */
+static uint32_t add_bucket(struct selector *selector, const struct op_profile_group *group,
+                           uint32_t part)
+{
+    struct op_selection *selection = selector->selection;
+    const struct op_profile *profile = selector->reading.query->profile;
+    const struct op_profile_thread *thread = &profile->threads.items[group->thread];
+    const struct op_run_info *run = &profile->runs.items[thread->run];
+    if (!selection->events.count)
+        selection->run = thread->run;
+    selection->has_stacks |= run->has_stacks;
+    /* All of the run's events are added at once, so that they keep the recorder's order. */
+    for (size_t i = 0; i < run->event_count; i++)
+        if (op_filter_event(selector->reading.spec, &run->events[i]) == OP_PASSES &&
+            find_event(selector, run, &run->events[i]) < 0)
+            return 0;
+    int event = find_event(selector, run, &profile->events.items[group->event]);
+    struct bucket bucket = {find_group(selector, group), thread->app, (uint32_t)event, part};
+    if (event < 0 || !bucket.group)
+        return 0;
+    int64_t id = op_intern_id(&selector->buckets, &bucket, sizeof bucket);
+    return id < 0 ? 0 : (uint32_t)id + 1;
+}
+
+static uint32_t find_bucket(void *context, const struct op_profile_group *group)
+{
+    struct selector *selector = context;
+    struct op_selection *selection = selector->selection;
+    if (!selection->first_time || group->time < selection->first_time)
+        selection->first_time = group->time;
+    selection->last_time = OP_MAX(selection->last_time, group->time + group->duration);
+
+    const struct op_query *query = selector->reading.query;
+    const struct op_profile_thread *thread = &query->profile->threads.items[group->thread];
+    uint32_t parts[] = {
+        [OP_SPLIT_CPU] = group->cpu, [OP_SPLIT_TGID] = thread->pid, [OP_SPLIT_TID] = thread->tid};
+    uint32_t part = parts[query->options.split];
+    uint64_t time =
+        selector->grouping.keys & OP_BY_TIME ? op_slice_start(group, selector->grouping.slice) : 0;
+    if (time != selector->time)
+        op_table_clear(&selector->recent_buckets);
+    selector->time = time;
+    uint64_t source =
+        (uint64_t)group->thread << 32 | (selector->grouping.keys & OP_BY_CPU ? group->cpu : 0);
+    uint64_t column = (uint64_t)group->event << 32 | part;
+    uint32_t id = (uint32_t)op_table_get(&selector->recent_buckets, source, column);
+    if (id)
+        return id;
+    id = add_bucket(selector, group, part);
+    return !id || op_table_put(&selector->recent_buckets, source, column, id) ? 0 : id;
+}
+
+/* Adds a sum to the hashed count of its bucket and `key`. Returns 0 or -ENOMEM. */
+static int add_other(struct selector *selector, const struct op_profile_sum *sum, uint32_t key)
+{
+    uint64_t id = op_table_get(&selector->other_ids, sum->bucket, key);
+    if (!id) {
+        id = selector->others.count + 1;
+        if (OP_ARRAY_APPEND(&selector->others,
+                            (struct op_count){.column = sum->bucket, .stack = sum->stack}) ||
+            op_table_put(&selector->other_ids, sum->bucket, key, id))
+            return -ENOMEM;
+    }
+    selector->others.items[id - 1].samples += sum->samples;
+    selector->others.items[id - 1].weight += sum->weight;
+    return 0;
+}
+
+/* Without a key for code, a bucket is one count. Its stacks are merged, so the filters run first.
+ */
+static int add_to_buckets(struct selector *selector, const struct op_profile_sum *sums,
+                          size_t count)
+{
+    int status = op_naming_catch_up(selector->reading.query);
+    for (size_t i = 0; i < count && !status; i++)
+        if (op_reading_keeps(&selector->reading, bucket_at(selector, sums[i].bucket)->app,
+                             sums[i].stack))
+            status = add_other(selector, &sums[i], 0);
+    return status ? op_fail_memory(selector->error) : 0;
+}
+
+static int add_sums(void *context, const struct op_profile_sum *sums, size_t sum_count)
+{
+    struct selector *selector = context;
+    struct op_selection *selection = selector->selection;
+    if (!(selector->grouping.keys & (OP_BY_LEAF | OP_BY_STACK)))
+        return add_to_buckets(selector, sums, sum_count);
+    while (selection->counts.count < selector->reading.query->profile->stacks.count)
+        if (!OP_ARRAY_PUSH(&selection->counts))
+            return op_fail_memory(selector->error);
+    for (size_t i = 0; i < sum_count; i++) {
+        if (i + LOOKAHEAD < sum_count)
+            __builtin_prefetch(&selection->counts.items[sums[i + LOOKAHEAD].stack], 1);
+        const struct op_profile_sum *sum = &sums[i];
+        struct op_count *count = &selection->counts.items[sum->stack];
+        if (!count->column || count->column == sum->bucket) {
+            count->column = sum->bucket;
+            count->stack = sum->stack;
+            count->samples += sum->samples;
+            count->weight += sum->weight;
+        } else if (add_other(selector, sum, sum->stack)) {
+            return op_fail_memory(selector->error);
+        }
+    }
+    return 0;
+}
+
+/* The slower way through the pass, which keeps the slices apart for the grouping's visitor. */
+static int visit_slice(void *context, const struct op_profile_group *group)
+{
+    struct selector *selector = context;
+    uint32_t id = find_bucket(selector, group);
+    if (!id || op_naming_catch_up(selector->reading.query) ||
+        OP_ARRAY_RESERVE(&selector->kept, group->count))
+        return op_fail_memory(selector->error);
+    const struct bucket *bucket = bucket_at(selector, id);
+    struct op_profile_group kept = *group;
+    kept.counts = selector->kept.items;
+    kept.count = 0;
+    for (size_t i = 0; i < group->count; i++) {
+        const struct op_profile_count *count = &group->counts[i];
+        struct op_profile_sum sum = {.bucket = id,
+                                     .stack = count->stack,
+                                     .samples = count->samples,
+                                     .weight = count->weight};
+        if (!op_reading_keeps(&selector->reading, bucket->app, count->stack))
+            continue;
+        if (add_sums(selector, &sum, 1))
+            return -ENOMEM;
+        selector->kept.items[kept.count++] = *count;
+    }
+    return kept.count ? selector->grouping.visit(selector->grouping.context, &kept, bucket->event)
+                      : 0;
+}
+
+static bool is_selected(struct selector *selector, const struct op_count *count)
+{
+    return count->samples &&
+           op_reading_keeps(&selector->reading, bucket_at(selector, count->column)->app,
+                            count->stack);
+}
+
+/* Joins the two stores of counts, without those that are empty or that a filter refuses. */
+static int gather_counts(struct selector *selector)
+{
+    struct op_selection *selection = selector->selection;
+    op_table_free(&selector->other_ids);
+    size_t kept = 0;
+    for (size_t i = 0; i < selection->counts.count; i++)
+        if (is_selected(selector, &selection->counts.items[i]))
+            selection->counts.items[kept++] = selection->counts.items[i];
+    selection->counts.count = kept;
+    for (size_t i = 0; i < selector->others.count; i++)
+        if (is_selected(selector, &selector->others.items[i]) &&
+            OP_ARRAY_APPEND(&selection->counts, selector->others.items[i]))
+            return -ENOMEM;
+    OP_ARRAY_TRIM(&selection->counts);
+    return 0;
+}
+
+static int compare_columns(const void *left, const void *right)
+{
+    const struct op_column *a = left, *b = right;
+    return a->event != b->event ? OP_COMPARE(a->event, b->event) : OP_COMPARE(a->part, b->part);
+}
+
+static struct op_column *find_column(struct op_selection *selection, const struct bucket *bucket)
+{
+    struct op_column key = {.event = bucket->event, .part = bucket->part};
+    if (!selection->columns.count)
+        return NULL;
+    return bsearch(&key, selection->columns.items, selection->columns.count, sizeof key,
+                   compare_columns);
+}
+
+static int make_columns(struct selector *selector)
+{
+    struct op_selection *selection = selector->selection;
+    for (size_t i = 0; i < selection->counts.count; i++) {
+        const struct bucket *bucket = bucket_at(selector, selection->counts.items[i].column);
+        if (find_column(selection, bucket))
+            continue;
+        if (selection->columns.count == OP_COLUMN_LIMIT)
+            return op_fail(selector->error, -E2BIG,
+                           "that makes more than %d columns; choose some with cpu:, tgid: or tid:",
+                           OP_COLUMN_LIMIT);
+        if (OP_ARRAY_APPEND(&selection->columns,
+                            (struct op_column){.event = bucket->event, .part = bucket->part}))
+            return op_fail_memory(selector->error);
+        OP_ARRAY_SORT(&selection->columns, compare_columns);
+    }
+    return 0;
+}
+
+/* So far, `count_weight` is the shortest period that a run asked for. */
+static void find_period(struct op_selected_event *event)
+{
+    bool is_fixed = !event->mixed_rates && event->weight == event->samples * event->info.period;
+    bool is_clock = strcmp(event->info.unit, "nanoseconds") == 0;
+    event->period = is_fixed ? event->info.period : 0;
+    if (is_clock && !event->count_weight && event->samples)
+        event->count_weight = event->weight / event->samples;
+    if (!event->count_weight || !(is_fixed || is_clock))
+        event->count_weight = 1;
+}
+
+static int add_totals(struct selector *selector)
+{
+    struct op_selection *selection = selector->selection;
+    for (size_t i = 0; i < selection->counts.count; i++) {
+        struct op_count *count = &selection->counts.items[i];
+        const struct bucket *bucket = bucket_at(selector, count->column);
+        struct op_column *column = find_column(selection, bucket);
+        count->group = bucket->group;
+        count->column = (uint32_t)(column - selection->columns.items);
+        column->samples += count->samples;
+        column->weight += count->weight;
+        selection->events.items[bucket->event].samples += count->samples;
+        selection->events.items[bucket->event].weight += count->weight;
+        selection->samples += count->samples;
+    }
+    for (size_t i = 0; i < selection->events.count; i++)
+        find_period(&selection->events.items[i]);
+    return 0;
+}
+
+static int finish(struct selector *selector)
+{
+    struct op_selection *selection = selector->selection;
+    const char *session_dir = selector->reading.folders.list.items[0].session_dir;
+    memcpy(selection->counters, selector->reading.summary.counters, sizeof selection->counters);
+    selection->session_dir = session_dir ? strdup(session_dir) : NULL;
+    if ((session_dir && !selection->session_dir) || gather_counts(selector))
+        return op_fail_memory(selector->error);
+    if (!selection->counts.count)
+        return op_reading_explain_nothing(&selector->reading, selector->error);
+    int status = make_columns(selector);
+    return status ? status : add_totals(selector);
+}
+
+int op_query_select(struct op_query *query, const struct op_spec *spec,
+                    const struct op_grouping *grouping, struct op_selection *selection,
+                    struct op_error *error)
+{
+    struct selector selector = {
+        .reading = {.query = query, .spec = spec},
+        .grouping = grouping ? *grouping : (struct op_grouping){.keys = OP_BY_APP | OP_BY_LEAF},
+        .selection = selection,
+        .error = error,
+    };
+    struct op_profile_visitor visitor = {.leaves_only = !(selector.grouping.keys & OP_BY_STACK),
+                                         .group = visit_slice,
+                                         .bucket = find_bucket,
+                                         .sums = selector.grouping.visit ? NULL : add_sums};
+    int status = op_reading_run(&selector.reading, visitor, error);
+    if (!status)
+        status = finish(&selector);
+    if (status)
+        selection->counts.count = 0;
+    op_reading_free(&selector.reading);
+    op_intern_free(&selector.buckets);
+    OP_ARRAY_FREE(&selector.kept);
+    OP_ARRAY_FREE(&selector.others);
+    op_table_free(&selector.recent_buckets);
+    op_table_free(&selector.other_ids);
+    return status;
+}
+
+void op_selection_free(struct op_selection *selection)
+{
+    OP_ARRAY_FREE(&selection->events);
+    OP_ARRAY_FREE(&selection->columns);
+    OP_ARRAY_FREE(&selection->counts);
+    free(selection->session_dir);
+    *selection = (struct op_selection){0};
+}
+
+int op_selection_find_column(const struct op_selection *selection, const char *event, uint32_t part)
+{
+    for (size_t i = 0; i < selection->columns.count; i++)
+        if (selection->columns.items[i].part == part &&
+            strcmp(op_column_event(selection, i)->info.name, event) == 0)
+            return (int)i;
+    return -1;
+}
