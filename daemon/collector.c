@@ -333,6 +333,7 @@ static int start_parts(struct op_collector *collector, struct op_error *error)
         .source = options->source,
         .pids = options->pids,
         .pid_count = options->pid_count,
+        .cgroup = options->cgroup,
         .observers = &collector->observers,
         .process_listener = op_store_process_listener(&collector->store),
         .range_listener = op_range_store_init(&collector->range_store, &collector->store),

@@ -8,6 +8,7 @@
 #include "daemon/model/inbox.h"
 #include "daemon/model/observer.h"
 #include "libkernel/perf/sampler.h"
+#include "libproc/cgroup.h"
 #include "libsession/format/model.h"
 #include "libutil/error.h"
 #include "libutil/log.h"
@@ -31,6 +32,7 @@ struct op_collector_options {
     int root; /* a descriptor of "/", under which proc/ is read; -1 to know only the records */
     const uint32_t *pids; /* the processes of --pid; none for all */
     size_t pid_count;
+    const struct op_cgroup_path *cgroup; /* of --cgroup, or NULL */
     const char *const *images; /* keep only samples in these files or programs; all if none */
     size_t image_count;
     enum op_callgraph callgraph;

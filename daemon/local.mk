@@ -15,6 +15,7 @@ daemon_libcollector_la_SOURCES = \
 	daemon/model/processes.c daemon/model/processes.h \
 	daemon/model/ranges.c daemon/model/ranges.h \
 	daemon/model/scan.c daemon/model/scan.h \
+	daemon/model/scope.c daemon/model/scope.h \
 	daemon/store/ids.c daemon/store/ids.h \
 	daemon/store/range_store.c daemon/store/range_store.h \
 	daemon/store/store.c daemon/store/store.h \
@@ -24,4 +25,7 @@ check_PROGRAMS += tests/unit/daemon/collector_test tests/unit/daemon/quota_test 
 tests_unit_daemon_quota_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
 tests_unit_daemon_collector_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
 tests_unit_daemon_writer_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
+check_PROGRAMS += tests/unit/daemon/range_history_test tests/unit/daemon/scope_test
+tests_unit_daemon_range_history_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
+tests_unit_daemon_scope_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
 EXTRA_DIST += tests/unit/collector_script.h

@@ -8,6 +8,7 @@
 #include <mntent.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -72,6 +73,84 @@ int op_cgroup_open(const char *name, struct op_error *error)
         return op_fail(error, fd, "cannot open cgroup %s: %m; name a folder under %s", name,
                        hierarchy);
     return fd;
+}
+
+/* Returns the rest of `path` if it is `folder` or lies below it, and otherwise NULL. */
+static const char *path_below(const char *path, const char *folder)
+{
+    size_t length = strcmp(folder, "/") ? strlen(folder) : 0;
+    bool is_below = !strncmp(path, folder, length) && (!path[length] || path[length] == '/');
+    return is_below ? path + length : NULL;
+}
+
+/* In mountinfo, a blank or a backslash is written as a backslash and three octal digits. */
+static char *unescape(char *text)
+{
+    for (char *at = text; (at = strchr(at, '\\')) && strspn(at + 1, "01234567") >= 3; at++) {
+        *at = (char)((at[1] - '0') << 6 | (at[2] - '0') << 3 | (at[3] - '0'));
+        memmove(at + 1, at + 4, strlen(at + 4) + 1);
+    }
+    return text;
+}
+
+struct mount_search {
+    char folder[PATH_MAX];
+    struct op_cgroup_path *path;
+    bool found;
+};
+
+/* A container may have only a part of the hierarchy mounted. The last mount hides earlier ones. */
+static int visit_mount(void *context, char *line)
+{
+    struct mount_search *search = context;
+    bool is_version_1 = strstr(line, " - cgroup ");
+    if (!is_version_1 && !strstr(line, " - cgroup2 "))
+        return 0;
+    for (int column = 0; column < 3; column++)
+        op_take_word(&line);
+    const char *mounted = unescape(op_take_word(&line));
+    const char *rest = path_below(search->folder, unescape(op_take_word(&line)));
+    if (rest) {
+        search->found = true;
+        search->path->is_version_1 = is_version_1;
+        snprintf(search->path->text, sizeof search->path->text, "%s%s",
+                 strcmp(mounted, "/") ? mounted : "", rest);
+    }
+    return 0;
+}
+
+int op_cgroup_find_path(const char *name, struct op_cgroup_path *path, struct op_error *error)
+{
+    int fd = op_cgroup_open(name, error);
+    if (fd < 0)
+        return fd;
+    struct mount_search search = {.path = path};
+    char link[32];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    if (realpath(link, search.folder))
+        op_visit_lines(AT_FDCWD, "/proc/self/mountinfo", visit_mount, &search);
+    op_close(&fd);
+    return search.found
+               ? 0
+               : op_fail(error, -ENOENT,
+                         "cannot find the mount of cgroup %s in /proc/self/mountinfo", name);
+}
+
+static int visit_membership(void *context, char *line)
+{
+    const struct op_cgroup_path *cgroup = context;
+    strsep(&line, ":");
+    const char *controllers = strsep(&line, ":");
+    if (!line || (cgroup->is_version_1 ? !strstr(controllers, "perf_event") : *controllers))
+        return 0;
+    return path_below(line, cgroup->text) != NULL;
+}
+
+int op_cgroup_has_process(const struct op_cgroup_path *cgroup, int root, uint32_t pid)
+{
+    char file[32];
+    snprintf(file, sizeof file, "proc/%u/cgroup", pid);
+    return op_visit_lines(root, file, visit_membership, (void *)cgroup);
 }
 
 /* Visits a line of /proc/self/cgroup. The one that begins with "0::" is the unified hierarchy's. */

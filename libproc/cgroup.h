@@ -2,6 +2,9 @@
 #ifndef LIBPROC_CGROUP_H
 #define LIBPROC_CGROUP_H
 
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 #include "libutil/error.h"
@@ -11,6 +14,17 @@
  * perf_event controller. Returns a descriptor or a negative errno.
  */
 int op_cgroup_open(const char *name, struct op_error *error);
+
+/* A cgroup as /proc/PID/cgroup spells it, except that the root is "". */
+struct op_cgroup_path {
+    bool is_version_1; /* it is in the hierarchy of the perf_event controller */
+    char text[PATH_MAX];
+};
+
+/* `name` is as for op_cgroup_open(). Returns 0 or a negative errno. */
+int op_cgroup_find_path(const char *name, struct op_cgroup_path *path, struct op_error *error);
+/* Returns 1 if the process is in the cgroup or below it, 0 if not, or a negative errno. */
+int op_cgroup_has_process(const struct op_cgroup_path *cgroup, int root, uint32_t pid);
 
 /*
  * A cgroup for one command, which lets the kernel tell that command's events from all others. It

@@ -218,7 +218,7 @@ int op_proc_exe(int root, uint32_t pid, struct op_buffer *path)
     return status == -ENOENT ? ask_other_threads(root, pid, ask_for_exe, path) : status;
 }
 
-/* A mixed system mounts the unified hierarchy but may leave everyone in its root. */
+/* Samples carry the unified cgroup, so a version 1 path is used only where there is no other. */
 static int visit_cgroup(void *context, char *line)
 {
     struct op_buffer *best = context;
@@ -227,7 +227,7 @@ static int visit_cgroup(void *context, char *line)
     if (!path)
         return 0;
     size_t length = strlen(++path);
-    bool unified = !strncmp(line, "0::", 3) && length > 1;
+    bool unified = !strncmp(line, "0::", 3);
     if (unified || length > best->size) {
         op_buffer_clear(best);
         op_buffer_put(best, path, length);

@@ -14,6 +14,7 @@
 
 struct op_proc_reader {
     int root;
+    const struct op_cgroup_path *cgroup;
     struct op_queue *asked, *answered;
     pthread_t thread;
 };
@@ -81,8 +82,16 @@ static void keep_mapping(void *context, const struct op_mmap *mapping)
     kept->path = path;
 }
 
-static void answer(int root, struct op_proc_query *query)
+static void answer(const struct op_proc_reader *reader, struct op_proc_query *query)
 {
+    int root = reader->root;
+    if (query->parts & OP_READ_SCOPE && reader->cgroup) {
+        int inside = op_cgroup_has_process(reader->cgroup, root, query->pid);
+        query->status = OP_MIN(inside, 0);
+        query->is_outside = !inside;
+        if (inside <= 0)
+            return;
+    }
     if (query->parts & OP_READ_PIDS)
         query->status = op_proc_pids(root, &query->pids);
     if (query->parts & OP_READ_THREADS && (query->status = read_threads(root, query)))
@@ -102,7 +111,7 @@ static void *run(void *context)
 {
     struct op_proc_reader *reader = context;
     for (struct op_proc_query *query; (query = op_queue_pop(reader->asked, true));) {
-        answer(reader->root, query);
+        answer(reader, query);
         op_queue_push(reader->answered, query, true);
     }
     return NULL;
@@ -115,12 +124,14 @@ static void destroy(struct op_proc_reader *reader)
     free(reader);
 }
 
-int op_proc_reader_start(int root, struct op_proc_reader **result)
+int op_proc_reader_start(int root, const struct op_cgroup_path *cgroup,
+                         struct op_proc_reader **result)
 {
     struct op_proc_reader *reader = malloc(sizeof *reader);
     if (!reader)
         return -ENOMEM;
     *reader = (struct op_proc_reader){.root = root,
+                                      .cgroup = cgroup,
                                       .asked = op_queue_create(OP_PROC_QUERY_LIMIT),
                                       .answered = op_queue_create(OP_PROC_QUERY_LIMIT)};
     int status = reader->asked && reader->answered

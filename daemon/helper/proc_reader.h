@@ -5,6 +5,7 @@
 #ifndef DAEMON_HELPER_PROC_READER_H
 #define DAEMON_HELPER_PROC_READER_H
 
+#include "libproc/cgroup.h"
 #include "libproc/proc.h"
 
 enum op_proc_part {
@@ -12,6 +13,7 @@ enum op_proc_part {
     OP_READ_CGROUP = 2,
     OP_READ_MAPS = 4,    /* the program and its executable mappings */
     OP_READ_THREADS = 8, /* the process's own stat, and its threads */
+    OP_READ_SCOPE = 16,  /* whether it is in the reader's cgroup; if not, nothing else is read */
 };
 
 struct op_proc_thread {
@@ -25,6 +27,7 @@ struct op_proc_query {
     unsigned parts;
 
     int status; /* a negative errno if the process is gone, or the list cannot be read */
+    bool is_outside;
     struct op_id_list pids;
     char *cgroup, *program; /* NULL if there is none */
     OP_ARRAY(struct op_mmap) mappings;
@@ -42,8 +45,10 @@ void op_proc_query_free(struct op_proc_query *query);
 
 struct op_proc_reader;
 
-/* Borrows `root`, a descriptor of "/". Returns 0 or a negative errno. */
-int op_proc_reader_start(int root, struct op_proc_reader **result);
+/* Borrows `root`, a descriptor of "/", and `cgroup`, which may be NULL. Returns 0 or a negative
+ * errno. */
+int op_proc_reader_start(int root, const struct op_cgroup_path *cgroup,
+                         struct op_proc_reader **result);
 /* Returns false if the thread hangs. Its queries must then never be freed. Takes NULL. */
 bool op_proc_reader_stop(struct op_proc_reader *reader);
 

@@ -140,8 +140,9 @@ static int create_collector(struct op_recorder *recorder, struct op_error *error
                                            .max_depth = flags->max_depth};
     if (describe_run(recorder, &options.run))
         return op_fail_memory(error);
-    int status = op_collector_create(&options, &recorder->collector, error);
-    if (status)
+    options.cgroup = flags->cgroup ? &recorder->cgroup : NULL;
+    int status = flags->cgroup ? op_cgroup_find_path(flags->cgroup, &recorder->cgroup, error) : 0;
+    if (status || (status = op_collector_create(&options, &recorder->collector, error)))
         return status;
     struct op_observer observer = {.context = recorder, .miss = note_miss};
     if (op_observers_add(op_collector_observers(recorder->collector), &observer) ||

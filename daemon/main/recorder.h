@@ -30,6 +30,7 @@ struct op_recorder {
     struct op_event_info *events;
     struct op_record_source *source;
     struct op_kernel *kernel;
+    struct op_cgroup_path cgroup;
     struct op_collector *collector;
     struct op_jit_follower *follower;
     struct op_ipc *ipc;

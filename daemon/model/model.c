@@ -1,5 +1,6 @@
 #include "daemon/model/model.h"
 
+#include "daemon/model/scope.h"
 #include "libutil/clock.h"
 
 #define PAGE 4096
@@ -15,8 +16,9 @@ static bool is_real_pid(uint32_t pid)
 static struct op_process *running_process(struct op_model *model, const struct op_record *record)
 {
     struct op_process *process = op_processes_running(&model->processes, record->pid);
-    if (!process)
-        process = op_scan_process(&model->scan, record->pid);
+    if (process || model->scan.cgroup) /* with --cgroup, an unknown process is an outsider */
+        return process;
+    process = op_scan_process(&model->scan, record->pid);
     if (!process || process->end)
         process = op_process_begin(&model->processes, record->pid, record->time, NULL);
     return process;
@@ -27,16 +29,20 @@ static void handle_fork(struct op_model *model, const struct op_record *record)
     struct op_processes *processes = &model->processes;
     uint32_t parent_pid = record->fork.parent_pid;
     bool is_thread = record->pid == parent_pid;
+    const struct op_process *parent = op_processes_running(processes, parent_pid);
+    if (!parent && model->scan.cgroup)
+        return;
     struct op_process *process =
         is_thread ? running_process(model, record)
-                  : op_process_begin(processes, record->pid, record->time,
-                                     op_processes_running(processes, parent_pid));
+                  : op_process_begin(processes, record->pid, record->time, parent);
     if (!process)
         return;
     const struct op_task *creator =
         op_processes_task(processes, parent_pid, record->fork.parent_tid);
     op_process_add_task(processes, process, record->tid, creator ? creator->command : "");
-    if (!is_thread)
+    if (!is_thread && process->scope == OP_UNDECIDED)
+        op_scan_scope(&model->scan, process);
+    else if (!is_thread && process->scope == OP_INSIDE)
         op_notify_process(
             processes->observers,
             (struct op_process_news){OP_PROCESS_FORK, record->pid, parent_pid, record->time});
@@ -52,8 +58,15 @@ static struct op_process *handle_exec(struct op_model *model, const struct op_re
         process->user = before->user;
         process->cgroup = op_shared_retain(before->cgroup);
     }
-    op_notify_process(processes->observers,
-                      (struct op_process_news){OP_PROCESS_EXEC, record->pid, 0, record->time});
+    if (!model->scan.cgroup) {
+        op_notify_process(processes->observers,
+                          (struct op_process_news){OP_PROCESS_EXEC, record->pid, 0, record->time});
+    } else if (process) {
+        if (before)
+            op_process_notify_exit(processes, before, record->time);
+        op_scope_doubt(processes, process);
+        op_scan_scope(&model->scan, process);
+    }
     return process;
 }
 
@@ -70,6 +83,10 @@ static void handle_comm(struct op_model *model, const struct op_record *record)
 static void handle_mmap(struct op_model *model, const struct op_record *record)
 {
     struct op_process *process = running_process(model, record);
+    if (process && process->scope != OP_INSIDE) {
+        op_scope_defer_mapping(process, record->time, &record->mmap);
+        return;
+    }
     struct op_range_change removal = {.verb = OP_RANGE_REMOVE,
                                       .scope = OP_SCOPE_PROCESS,
                                       .time = record->time,
@@ -148,11 +165,17 @@ void op_model_apply(struct op_model *model, const struct op_range_batch *batch)
         struct op_process *process = NULL;
         if (change->scope == OP_SCOPE_PROCESS) {
             process = op_processes_at(&model->processes, change->pid, change->time);
-            if (!process && change->pid != missing_pid)
-                process = op_scan_process(&model->scan, change->pid);
+            if (!process || process->scope != OP_INSIDE)
+                process = change->pid == missing_pid
+                              ? NULL
+                              : op_scan_process_in_scope(&model->scan, change->pid);
             if (!process) {
                 missing_pid = change->pid;
-                op_ranges_refuse(&model->ranges, change, "there is no such process");
+                bool has_scope = model->scan.cgroup || model->scan.pid_count;
+                op_ranges_refuse(&model->ranges, change,
+                                 has_scope
+                                     ? "there is no such process among those that are profiled"
+                                     : "there is no such process");
                 continue;
             }
             if (!may_name(model, author, process)) {
@@ -182,6 +205,13 @@ static struct op_task *make_up_task(struct op_model *model, const struct op_reco
 {
     struct op_processes *processes = &model->processes;
     struct op_process *process = op_processes_get(processes, sample->pid);
+    if (process && !process->retired && (process->scope != OP_INSIDE || process->lacks_mappings)) {
+        bool must_read = process->lacks_mappings && !process->end;
+        process->lacks_mappings = false;
+        op_scope_enter(processes, process); /* the kernel samples only what is inside */
+        if (must_read && op_scan_process(&model->scan, sample->pid))
+            process = op_processes_get(processes, sample->pid);
+    }
     if ((!process || process->retired) && !(process = make_up_process(model, sample)))
         return NULL;
     struct op_task *task = op_processes_task(processes, sample->pid, sample->tid);
@@ -202,7 +232,8 @@ static struct op_task *make_up_task(struct op_model *model, const struct op_reco
 struct op_task *op_model_task(struct op_model *model, const struct op_record *sample)
 {
     struct op_task *task = op_processes_task(&model->processes, sample->pid, sample->tid);
-    if (task && !task->process->end)
+    if (task && !task->process->end && task->process->scope == OP_INSIDE &&
+        !task->process->lacks_mappings)
         return task;
     return make_up_task(model, sample);
 }
@@ -269,7 +300,8 @@ int op_model_start(struct op_model *model, const struct op_model_options *option
     model->scan = (struct op_scan){.processes = &model->processes,
                                    .live = live,
                                    .pids = options->pids,
-                                   .pid_count = options->pid_count};
+                                   .pid_count = options->pid_count,
+                                   .cgroup = options->cgroup};
     int status = op_images_start(&model->images, &options->images);
     return status ? status : op_scan_start(&model->scan);
 }

@@ -16,6 +16,7 @@ struct op_model_options {
     struct op_record_source *source;
     const uint32_t *pids; /* the processes of --pid; none for all */
     size_t pid_count;
+    const struct op_cgroup_path *cgroup; /* of --cgroup, or NULL */
     const struct op_observers *observers;
     struct op_process_listener process_listener;
     struct op_range_listener range_listener;

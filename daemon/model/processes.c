@@ -91,6 +91,8 @@ void op_process_check_user(const struct op_processes *processes, struct op_proce
 static void release_space(struct op_process *process)
 {
     op_space_free(&process->space);
+    op_shared_release(process->deferred);
+    process->deferred = NULL;
     struct op_charge *charge = &process->range_entries;
     op_quota_return(charge->quota, charge->user, charge->bytes);
     charge->bytes = 0;
@@ -183,8 +185,16 @@ void op_process_end(struct op_processes *processes, struct op_process *process, 
         return;
     process->end = OP_MAX(time, UINT64_C(1));
     report(processes, process, OP_CHANGE_ENDED);
-    processes->running--;
+    processes->running -= process->scope == OP_INSIDE;
     append(&processes->lingering, process);
+}
+
+void op_process_notify_exit(const struct op_processes *processes, const struct op_process *process,
+                            uint64_t time)
+{
+    if (process->scope == OP_INSIDE)
+        op_notify_process(processes->observers,
+                          (struct op_process_news){OP_PROCESS_EXIT, process->key.pid, 0, time});
 }
 
 void op_task_end(struct op_processes *processes, struct op_task *task, uint64_t time)
@@ -196,8 +206,7 @@ void op_task_end(struct op_processes *processes, struct op_task *task, uint64_t 
     if (--process->live_tasks || process->end)
         return;
     op_process_end(processes, process, time);
-    op_notify_process(processes->observers,
-                      (struct op_process_news){OP_PROCESS_EXIT, process->key.pid, 0, time});
+    op_process_notify_exit(processes, process, time);
 }
 
 static void inherit(struct op_process *child, const struct op_process *parent)
@@ -207,6 +216,9 @@ static void inherit(struct op_process *child, const struct op_process *parent)
     child->cgroup = op_shared_retain(parent->cgroup);
     child->chosen = parent->chosen;
     child->user = parent->user;
+    child->scope = parent->scope;
+    child->deferred = op_shared_retain(parent->deferred);
+    child->lacks_mappings = parent->lacks_mappings;
     child->fork_depth = parent->fork_depth + 1;
     child->ancestors[0] = parent->key;
     memcpy(child->ancestors + 1, parent->ancestors,
@@ -232,7 +244,7 @@ struct op_process *op_process_begin(struct op_processes *processes, uint32_t pid
         inherit(process, forked_from);
         processes->listener.forked(processes->listener.context, process, forked_from);
     }
-    processes->running++;
+    processes->running += process->scope == OP_INSIDE;
     return process;
 }
 

@@ -64,6 +64,16 @@ struct op_process {
     struct op_charge range_entries;
     struct op_shared *store_data; /* the store attaches its own state here */
 
+    /* See daemon/model/scope.h. Without --cgroup, every process is inside. */
+    enum {
+        OP_INSIDE,
+        OP_UNDECIDED,
+        OP_OUTSIDE
+    } scope;
+    struct op_deferred_mapping *deferred;
+    bool lacks_mappings;       /* so they must be read from /proc when it enters */
+    uint64_t samples_at_check; /* its `samples` at the last periodic check of the scope */
+
     struct op_process *previous; /* an ended one with this pid */
     STAILQ_ENTRY(op_process) ended;
 };
@@ -115,7 +125,7 @@ struct op_processes {
     struct op_table by_pid; /* the newest process with each pid */
     struct op_table by_tid; /* by tid and pid */
     struct op_ended_list lingering, retired;
-    size_t running;
+    size_t running; /* inside the scope */
     uint64_t next_sweep;
 };
 
@@ -159,6 +169,9 @@ bool op_process_runs(const struct op_process *process, const char *path);
 /* Finds out which user the process belongs to now, unless it has ended. */
 void op_process_check_user(const struct op_processes *processes, struct op_process *process);
 void op_process_end(struct op_processes *processes, struct op_process *process, uint64_t time);
+/* Tells the observers, unless the process is outside the scope. */
+void op_process_notify_exit(const struct op_processes *processes, const struct op_process *process,
+                            uint64_t time);
 /* Ends the process too, and tells the observers, if this was its last thread. */
 void op_task_end(struct op_processes *processes, struct op_task *task, uint64_t time);
 

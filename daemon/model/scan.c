@@ -7,6 +7,7 @@
  */
 #include "daemon/model/scan.h"
 
+#include "daemon/model/scope.h"
 #include "libutil/clock.h"
 
 /* How long the collector waits for /proc. After that it goes on without the answer, and does not
@@ -18,12 +19,16 @@
 #define SCAN_DUTY 5
 /* /proc counts in ticks, and a fork's record is stamped only when the copying is done. */
 #define START_TOLERANCE (500 * OP_MILLISECOND)
+/* With --cgroup, a process that had no sample in one such interval may have been moved out, and is
+ * checked. It is therefore let go within two intervals of a move. */
+#define SCOPE_CHECK_INTERVAL (2 * OP_SECOND)
 
 #define WHOLE_PROCESS (OP_READ_MAPS | OP_READ_THREADS)
 
 struct op_scan_read {
     struct op_proc_query query;
     TAILQ_ENTRY(op_scan_read) link;
+    uint64_t birth; /* of the process that had the pid when the question was asked */
     bool is_answered;
     bool is_stale;    /* a record of the process was handled after the question */
     bool was_awaited; /* so it is not asked again */
@@ -57,8 +62,8 @@ static struct op_process *add_process(struct op_processes *processes,
                                       uint64_t birth)
 {
     const struct op_process *parent = op_processes_running(processes, query->stat.parent_pid);
-    bool is_fork =
-        parent && query->has_parents_layout && program && op_process_runs(parent, program);
+    bool is_fork = parent && parent->scope == OP_INSIDE && query->has_parents_layout && program &&
+                   op_process_runs(parent, program);
     struct op_process *process =
         op_process_begin(processes, query->pid, birth, is_fork ? parent : NULL);
     if (!process)
@@ -79,6 +84,8 @@ static struct op_process *update_process(struct op_scan *scan, const struct op_p
     const char *program =
         query->stat.kernel_thread ? processes->images->kernel_text->image->path : query->program;
     struct op_process *process = op_processes_running(processes, query->pid);
+    if (process && query->started <= process->started + START_TOLERANCE)
+        op_scope_enter(processes, process);
     if (!process || query->started > process->started + START_TOLERANCE) {
         process = add_process(processes, query, program, query->started);
     } else if (program && process->app && !op_process_runs(process, program)) {
@@ -88,7 +95,10 @@ static struct op_process *update_process(struct op_scan *scan, const struct op_p
     }
     if (!process)
         return NULL;
+    if (program && !process->app)
+        op_process_set_app(processes, process, program);
     add_mappings(processes, process, query);
+    process->lacks_mappings = false;
     for (size_t i = 0; i < query->threads.count; i++) {
         const struct op_proc_thread *thread = &query->threads.items[i];
         op_process_add_task(processes, process, thread->tid, thread->stat.command);
@@ -99,8 +109,9 @@ static struct op_process *update_process(struct op_scan *scan, const struct op_p
 }
 
 /* Returns the process that the answer is about, or NULL. */
-static struct op_process *apply(struct op_scan *scan, struct op_proc_query *query)
+static struct op_process *apply(struct op_scan *scan, struct op_scan_read *read)
 {
+    struct op_proc_query *query = &read->query;
     if (query->parts == OP_READ_PIDS) {
         scan->status = query->status;
         scan->has_gaps |= query->status != 0;
@@ -110,13 +121,23 @@ static struct op_process *apply(struct op_scan *scan, struct op_proc_query *quer
     }
     if (query->status)
         return NULL;
-    if (query->parts & OP_READ_THREADS)
+    if (query->parts & OP_READ_THREADS && !query->is_outside)
         return update_process(scan, query);
     struct op_process *process = op_processes_running(scan->processes, query->pid);
-    if (process && query->cgroup)
+    if (!process || process->key.birth != read->birth)
+        return NULL;
+    if (query->is_outside) {
+        /* /proc shows the first thread's cgroup, but a sample proves that some thread is inside. */
+        if (process->samples == process->samples_at_check)
+            op_scope_leave(scan->processes, process);
+        return NULL;
+    }
+    if (query->parts == OP_READ_SCOPE)
+        op_scope_enter(scan->processes, process);
+    if (query->cgroup)
         op_shared_text_set(&process->cgroup, query->cgroup, strlen(query->cgroup));
     /* /proc is ahead of the records, and may already show the next program. */
-    if (process && query->program && op_process_runs(process, query->program))
+    if (query->program && op_process_runs(process, query->program))
         add_mappings(scan->processes, process, query);
     return process;
 }
@@ -130,7 +151,9 @@ static struct op_scan_read *ask(struct op_scan *scan, uint32_t pid, unsigned par
         scan->has_gaps = true;
         return NULL;
     }
-    *read = (struct op_scan_read){.query = {.pid = pid, .parts = parts}};
+    const struct op_process *process = op_processes_running(scan->processes, pid);
+    *read = (struct op_scan_read){.query = {.pid = pid, .parts = parts},
+                                  .birth = process ? process->key.birth : 0};
     TAILQ_INSERT_TAIL(&scan->reads, read, link);
     scan->read_count++;
     op_proc_reader_ask(scan->reader, &read->query);
@@ -175,7 +198,7 @@ static struct op_process *read_now(struct op_scan *scan, uint32_t pid, unsigned 
     read->was_awaited = true;
     if (!await(scan, read, patience_deadline(scan)))
         return NULL;
-    struct op_process *process = apply(scan, &read->query);
+    struct op_process *process = apply(scan, read);
     discard(scan, read);
     return process;
 }
@@ -216,40 +239,58 @@ static void end_scan(struct op_scan *scan)
     }
     uint64_t pause = scan->live && scan->repaired_loss ? SCAN_DUTY * (op_now() - scan->began) : 0;
     scan->next_scan = scan->repaired_loss ? processes->now + OP_MAX(pause, OP_SECOND) : 0;
-    OP_ARRAY_FREE(&scan->to_read);
-    scan->next_to_read = 0;
     scan->is_running = false;
     scan->repaired_loss = 0;
 }
 
+static void begin_scope_check(struct op_scan *scan)
+{
+    struct op_processes *processes = scan->processes;
+    scan->next_scope_check = processes->now + SCOPE_CHECK_INTERVAL;
+    size_t position = 0;
+    for (struct op_process *process;
+         (process = op_table_next_pointer(&processes->by_pid, &position));) {
+        if (!process->end && process->scope != OP_OUTSIDE &&
+            process->samples == process->samples_at_check)
+            op_id_list_add(&scan->to_read, process->key.pid);
+        process->samples_at_check = process->samples;
+    }
+}
+
 static void work_until(struct op_scan *scan, uint64_t deadline)
 {
+    unsigned parts = OP_READ_SCOPE | (scan->is_running ? WHOLE_PROCESS : 0);
     for (;;) {
         while (scan->next_to_read < scan->to_read.count && scan->read_count < SCAN_WINDOW)
-            ask(scan, scan->to_read.items[scan->next_to_read++], WHOLE_PROCESS);
+            ask(scan, scan->to_read.items[scan->next_to_read++], parts);
         struct op_scan_read *read = TAILQ_FIRST(&scan->reads);
         if (!read)
             break;
         if (!await(scan, read, deadline))
             return;
         if (!read->is_stale)
-            apply(scan, &read->query);
+            apply(scan, read);
         else if (!read->was_awaited)
             read_now(scan, read->query.pid, read->query.parts);
         else
             scan->has_gaps = true;
         discard(scan, read);
     }
+    OP_ARRAY_FREE(&scan->to_read);
+    scan->next_to_read = 0;
     if (scan->is_running)
         end_scan(scan);
 }
 
 void op_scan_poll(struct op_scan *scan, bool wait)
 {
-    if (scan->reader && scan->unrepaired_loss && !scan->is_running &&
-        scan->processes->now >= scan->next_scan)
+    uint64_t now = scan->processes->now;
+    bool is_idle = scan->reader && !scan->is_running && !scan->to_read.count;
+    if (is_idle && scan->unrepaired_loss && now >= scan->next_scan)
         begin_scan(scan, false);
-    if (scan->read_count || scan->is_running)
+    else if (is_idle && scan->cgroup && now >= scan->next_scope_check)
+        begin_scope_check(scan);
+    if (scan->read_count || scan->is_running || scan->to_read.count)
         work_until(scan, wait || !scan->live ? patience_deadline(scan) : 0);
 }
 
@@ -273,6 +314,20 @@ void op_scan_note_loss(struct op_scan *scan, uint64_t time)
 struct op_process *op_scan_process(struct op_scan *scan, uint32_t pid)
 {
     return read_now(scan, pid, WHOLE_PROCESS);
+}
+
+struct op_process *op_scan_process_in_scope(struct op_scan *scan, uint32_t pid)
+{
+    /* With --pid, every process in scope has records, so one that is unknown is an outsider. */
+    return scan->pid_count ? NULL : read_now(scan, pid, OP_READ_SCOPE | WHOLE_PROCESS);
+}
+
+void op_scan_scope(struct op_scan *scan, const struct op_process *process)
+{
+    if (scan->live)
+        ask(scan, process->key.pid, OP_READ_SCOPE);
+    else
+        read_now(scan, process->key.pid, OP_READ_SCOPE);
 }
 
 void op_scan_mappings(struct op_scan *scan, struct op_process *process)
@@ -300,7 +355,7 @@ int op_scan_start(struct op_scan *scan)
 {
     TAILQ_INIT(&scan->reads);
     int root = scan->processes->root;
-    return root < 0 ? 0 : op_proc_reader_start(root, &scan->reader);
+    return root < 0 ? 0 : op_proc_reader_start(root, scan->cgroup, &scan->reader);
 }
 
 int op_scan_all(struct op_scan *scan)

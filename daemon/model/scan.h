@@ -14,15 +14,19 @@ struct op_scan {
     bool live;            /* if not, every read is waited for, so that results are exact */
     const uint32_t *pids; /* the processes of --pid; none for all */
     size_t pid_count;
+    const struct op_cgroup_path *cgroup; /* of --cgroup, or NULL */
 
     struct op_proc_reader *reader;    /* NULL without a root, and then nothing is ever read */
     TAILQ_HEAD(, op_scan_read) reads; /* in the order of asking */
     size_t read_count;
     bool reader_is_slow; /* a wait has run out, and no answer has come since */
 
-    /* The scan of all processes. */
+    /* The processes to read next: for a scan if one is running, and else for a check of scope. */
     struct op_id_list to_read;
     size_t next_to_read;
+    uint64_t next_scope_check;
+
+    /* The scan of all processes. */
     bool is_running, has_gaps;
     int status;
     uint64_t began, next_scan;
@@ -51,8 +55,14 @@ int op_scan_fd(const struct op_scan *scan);
 
 /* The rest may be called while a record is handled. They change no other process. */
 
-/* Adds a process or brings it up to date. Returns NULL if it is gone, or the answer is late. */
+/*
+ * Both add a process or bring it up to date, and return NULL if it is gone or the answer is late.
+ * The first is for a process that is known to be in scope. The second returns NULL if it is not.
+ */
 struct op_process *op_scan_process(struct op_scan *scan, uint32_t pid);
+struct op_process *op_scan_process_in_scope(struct op_scan *scan, uint32_t pid);
+/* Asks whether an undecided process is in the cgroup, and does not wait. */
+void op_scan_scope(struct op_scan *scan, const struct op_process *process);
 /* These two refresh a process's mappings and its cgroup, each at most once a second. */
 void op_scan_mappings(struct op_scan *scan, struct op_process *process);
 void op_scan_cgroup(struct op_scan *scan, struct op_process *process);

@@ -83,10 +83,10 @@ static void on_fork(void *context, struct op_process *child, const struct op_pro
 {
     (void)context;
     const struct op_stored_process *from = (const struct op_stored_process *)parent->store_data;
-    struct op_stored_process *to =
-        from && from->unstored_removal.time ? op_stored_process(child) : NULL;
+    bool has_removals = from && (from->removals.missing.time || from->removals.newest.time);
+    struct op_stored_process *to = has_removals ? op_stored_process(child) : NULL;
     if (to)
-        to->unstored_removal = from->unstored_removal;
+        to->removals = from->removals;
 }
 
 static void on_change(void *context, struct op_process *process, enum op_process_change change)

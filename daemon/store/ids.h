@@ -20,10 +20,14 @@ struct op_stored_process {
     uint64_t files_listed; /* the process's `files_mapped` when its memory map was stored */
 
     /* These belong to store/ranges.c. */
-    struct op_table sampled;                /* the blocks outside files in which it was sampled */
-    struct op_range_order unstored_removal; /* the newest one; its time is 0 if there is none */
-    uint64_t late_ranges;                   /* stored for earlier samples, past the allowance */
-    bool has_lost_details, has_lost_names;  /* the log has said so */
+    struct op_table sampled; /* the blocks outside files in which it was sampled */
+    struct op_removals {
+        struct op_range_order missing; /* the newest that this segment lacks; or all zeroes */
+        struct op_range_order newest;  /* of a forked process */
+        uint32_t newest_segment;
+    } removals;
+    uint64_t late_ranges;                  /* stored for earlier samples, past the allowance */
+    bool has_lost_details, has_lost_names; /* the log has said so */
 };
 
 /* Creates it at the first call. Returns NULL if memory runs out. */

@@ -166,19 +166,44 @@ static void on_add(struct op_range_store *ranges, const struct op_range_news *ne
     stored_range(news->range)->is_whole_on_disk = true;
 }
 
-static void on_change(void *context, const struct op_range_news *news)
+static void keep_newer(struct op_range_order *kept, struct op_range_order order)
 {
-    struct op_range_store *ranges = context;
-    if (news->range) {
-        on_add(ranges, news);
-    } else if (may_store_now(ranges, news)) {
+    if (op_range_order_compare(&order, kept) > 0)
+        *kept = order;
+}
+
+/*
+ * A segment may repeat a parent's range that its child removed in an earlier segment. Once that one
+ * is deleted, the reader would let the child inherit the range, so the removal counts as missing.
+ */
+static void age_removals(struct op_removals *removals, uint32_t segment)
+{
+    if (removals->newest_segment != segment)
+        keep_newer(&removals->missing, removals->newest);
+    removals->newest_segment = segment;
+}
+
+static void on_remove(struct op_range_store *ranges, const struct op_range_news *news)
+{
+    bool is_stored = may_store_now(ranges, news);
+    if (is_stored) {
         take_disk(ranges, news->author, OPERATION_BYTES);
         store_removal(ranges, news);
-    } else {
-        struct op_stored_process *stored = op_stored_process(news->process);
-        if (stored && news->order.time >= stored->unstored_removal.time)
-            stored->unstored_removal = news->order;
     }
+    bool matters_later = news->process && (!is_stored || news->process->fork_depth);
+    struct op_stored_process *stored = matters_later ? op_stored_process(news->process) : NULL;
+    if (!stored)
+        return;
+    age_removals(&stored->removals, ranges->store->segment);
+    keep_newer(is_stored ? &stored->removals.newest : &stored->removals.missing, news->order);
+}
+
+static void on_change(void *ranges, const struct op_range_news *news)
+{
+    if (news->range)
+        on_add(ranges, news);
+    else
+        on_remove(ranges, news);
 }
 
 struct op_range_listener op_range_store_init(struct op_range_store *ranges, struct op_store *store)
@@ -213,14 +238,19 @@ static bool is_first_in_segment(struct op_range_store *ranges, uint64_t serial,
 }
 
 /*
- * No range is live at the address, but a removal was left out, so the reader may still find a range
- * there. A removal of this one byte prevents that wrong name. It gets the time of the removal that
- * was left out, because with the sample's time it could end a range whose name is still on its way.
+ * The process has no range at the address, but if a removal is missing, the reader may still find
+ * one there. A removal of this one byte prevents that wrong name. It gets the time of the missing
+ * removal, because with the sample's time it could end a range whose name is still on its way.
  */
 static void hide_removed_range(struct op_range_store *ranges, struct op_process *process,
-                               struct op_range_order removal, uint64_t address)
+                               uint64_t address)
 {
-    if (is_first_in_segment(ranges, removal.serial, process, address))
+    struct op_stored_process *stored = (struct op_stored_process *)process->store_data;
+    if (!stored || process->retired)
+        return;
+    age_removals(&stored->removals, ranges->store->segment);
+    struct op_range_order removal = stored->removals.missing;
+    if (removal.time && is_first_in_segment(ranges, removal.serial, process, address))
         store_removal(ranges, &(struct op_range_news){.process = process,
                                                       .scope = OP_SCOPE_PROCESS,
                                                       .order = removal,
@@ -236,11 +266,10 @@ void op_range_store_hit(struct op_range_store *ranges, struct op_process *proces
     struct op_stored_process *own = is_own && !process->retired ? op_stored_process(process) : NULL;
     if (own && own->sampled.count < SAMPLED_BLOCK_LIMIT)
         op_table_add(&own->sampled, address >> BLOCK_BITS, 0, 1);
-    if (!range) {
-        if (own && own->unstored_removal.time)
-            hide_removed_range(ranges, process, own->unstored_removal, address);
+    if (!range || !is_own)
+        hide_removed_range(ranges, process, address);
+    if (!range)
         return;
-    }
     const struct stored_range *stored = stored_range(range);
     uint32_t segment = ranges->store->segment;
     bool needs_details = range->has_details && stored->details_segment != segment;

@@ -20,10 +20,12 @@ struct step {
     enum {
         STEP_RECORD,
         STEP_RANGE,
-        STEP_REOPEN
+        STEP_REOPEN,
+        STEP_CALL
     } kind;
     struct op_record record;
     struct op_range_op op;
+    void (*call)(void *context);
 };
 
 struct script {
@@ -36,6 +38,10 @@ struct script {
     struct op_collector *collector;
     struct op_collector_counters counters;
     unsigned misses;
+    /* A test may set these. */
+    struct op_collector_options options; /* the scope */
+    struct op_observer observer;
+    void *context; /* for calls */
 };
 
 /* Pauses after each message, which the collector then reads before it drains again. */
@@ -48,6 +54,9 @@ static inline int script_drain(struct op_record_source *source, uint64_t horizon
         const struct step *step = &script->steps.items[script->next++];
         if (step->kind == STEP_RECORD) {
             handle(context, &step->record);
+        } else if (step->kind == STEP_CALL) {
+            step->call(script->context);
+            return 0;
         } else if (step->kind == STEP_REOPEN) {
             return op_inbox_request(op_collector_inbox(script->collector), OP_REQUEST_REOPEN, NULL,
                                     NULL);
@@ -102,6 +111,9 @@ static inline int script_play(struct script *script)
         .open_folder = script_folder,
         .folder_context = script,
         .root = script->root,
+        .pids = script->options.pids,
+        .pid_count = script->options.pid_count,
+        .cgroup = script->options.cgroup,
         .wall_offset = WALL};
     script->next = 0;
     script->collector = NULL;
@@ -110,6 +122,7 @@ static inline int script_play(struct script *script)
         return status;
     op_observers_add(op_collector_observers(script->collector),
                      &(struct op_observer){.context = script, .miss = script_miss});
+    op_observers_add(op_collector_observers(script->collector), &script->observer);
     if (!(status = op_collector_start(script->collector, false, NULL)))
         status = op_collector_run(script->collector, NULL, NULL, NULL);
     op_collector_counters(script->collector, &script->counters);
@@ -193,6 +206,12 @@ static inline struct op_range_op *say_range(struct script *script, uint32_t pid,
 static inline void say_reopen(struct script *script)
 {
     add_step(script)->kind = STEP_REOPEN;
+}
+
+/* The drain ends after the call. */
+static inline void say_call(struct script *script, void (*call)(void *context))
+{
+    *add_step(script) = (struct step){.kind = STEP_CALL, .call = call};
 }
 
 #endif

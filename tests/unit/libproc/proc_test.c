@@ -77,11 +77,12 @@ static void assert_cgroup(const struct fake_root *root, const char *file, const 
     op_buffer_free(&path);
 }
 
-static void the_cgroup_is_the_most_telling_one(void **state)
+static void the_cgroup_is_the_unified_one_if_there_is_one(void **state)
 {
     assert_cgroup(*state, "0::/\n", "/");
     assert_cgroup(*state, "4:memory:/a/long/one\n0::/a:b\n", "/a:b");
-    assert_cgroup(*state, "5:cpu:/\n4:memory:/docker/1\n0::/\n", "/docker/1");
+    assert_cgroup(*state, "5:cpu:/\n4:memory:/docker/1\n0::/\n", "/");
+    assert_cgroup(*state, "5:cpu:/\n4:memory:/docker/1\n", "/docker/1");
 }
 
 static void the_owner_has_file_system_ids_and_the_inner_pid(void **state)
@@ -159,7 +160,7 @@ int main(void)
         FAKE_ROOT_TEST(an_overlong_line_costs_only_itself),
         FAKE_ROOT_TEST(maps_outlive_the_first_thread),
         FAKE_ROOT_TEST(a_command_may_look_like_the_rest_of_stat),
-        FAKE_ROOT_TEST(the_cgroup_is_the_most_telling_one),
+        FAKE_ROOT_TEST(the_cgroup_is_the_unified_one_if_there_is_one),
         FAKE_ROOT_TEST(the_owner_has_file_system_ids_and_the_inner_pid),
         cmocka_unit_test(the_real_proc_shows_this_process),
         cmocka_unit_test(cpu_lists_may_be_sparse),
