@@ -38,13 +38,9 @@ class Settings:
     min_score: float  # standard errors
 
     @property
-    def measure(self) -> str:
-        """Samples that were taken at different rates compare only by their weights."""
-        return "weight" if self.merge_rates else "samples"
-
-    @property
     def amount(self) -> Column:
-        return F.col(f"inclusive_{self.measure}" if self.inclusive else self.measure)
+        """The kernel varies the period, so samples are ranked and compared by their weight."""
+        return F.col("inclusive_weight" if self.inclusive else "weight")
 
 
 def matches(name: Column, glob: str) -> Column:
@@ -142,12 +138,12 @@ def profiles(rows: DataFrame, side: Column, settings: Settings) -> Iterator[Prof
         .localCheckpoint()
     )
     keys = EVENT[:3] if settings.merge_rates else EVENT
-    amount = F.col(settings.measure).cast("double")
+    amount = F.col("weight").cast("double")
     sums = [F.sum("samples").alias("samples"), F.sum("weight").alias("weight")]
     squares = F.sum(amount * amount / F.col("samples")).alias("squares")
     events: dict[tuple[object, ...], list[Json]] = {}
     for row in stacks.groupBy(*keys, "side", "host").agg(*sums, squares).collect():
-        if row[settings.measure]:
+        if row["weight"]:
             events.setdefault(tuple(row[key] for key in keys), []).append(row.asDict())
 
     def order(event: tuple[object, ...]) -> tuple[int, str]:
@@ -162,9 +158,9 @@ def profiles(rows: DataFrame, side: Column, settings: Settings) -> Iterator[Prof
             {
                 "side": host["side"],
                 "host": host["host"],
-                "total": float(host[settings.measure]),
+                "total": float(host["weight"]),
                 # Samples of unequal weight tell as much as fewer of equal weight.
-                "effective_samples": host[settings.measure] ** 2 / host["squares"],
+                "effective_samples": host["weight"] ** 2 / host["squares"],
             }
             for host in hosts
         ]
@@ -205,10 +201,10 @@ def top(rows: DataFrame, settings: Settings) -> list[Json]:
         if not settings.inclusive and settings.symbol is None:
             functions = functions.where(settings.amount > 0)
         found = first_rows(functions, [settings.amount.desc()], settings)
-        total = profile.sides[""][settings.measure]
+        total = profile.sides[""]["weight"]
         for row in found:
             for prefix in ("", "inclusive_"):
-                row[f"{prefix}percent"] = round(100 * row[prefix + settings.measure] / total, 4)
+                row[f"{prefix}percent"] = round(100 * row[prefix + "weight"] / total, 4)
                 if settings.merge_rates:
                     row[f"{prefix}samples"] = None
         answers.append(profile.heading | profile.sides[""] | {"rows": found})

@@ -217,6 +217,20 @@ EOF
     assert_equal "$(jq -c '.events[] | [.hosts, .rows]' <<<"$output")" '[3,[]]'
 }
 
+@test "all three questions go by weight where the period varies" {
+    # Three hosts have the same samples, but on the third those of memcpy weigh six times as much.
+    zcat "$FLEET/rows/a1.gz" | jq -c 'select(.event == "cycles") | .period = null | .frequency = 1000 |
+        .host = ("h1", "h2", "h3") | if .host != "h3" then . else
+        .labels.release = "42" | .weight *= if .stack[-1] == "memcpy" then 6 else 1 end end' >"$OWN/rows"
+    opfleet import "$OWN/store" "$OWN/rows"
+    first() {
+        checked opfleet "$2" "$OWN/store" "${@:3}" --format=json | jq -c ".events[0].rows[0] | [.symbol, $1]"
+    }
+    assert_equal "$(first '.samples, .percent' top --host h3)" '["memcpy",400,60]'
+    assert_equal "$(first '.old_percent, .new_percent' regressions release=41 release=42)" '["memcpy",20,60]'
+    assert_equal "$(first '.host, .percent, .median_percent' outliers)" '["memcpy","h3",60,20]'
+}
+
 @test "importing the same rows again changes nothing" {
     local before
     before=$(find "$STORE" -type f | sort)
