@@ -214,6 +214,22 @@ states() {
     done
 }
 
+@test "shares, order, threshold and notices go by weight where the period varies" {
+    record
+    SESSION=$PWD/weighted
+    # The inlined line has a tenth of the samples, and they stand for most of the events.
+    printf '%s\n' "event faults 0" "$(file_image "$PWD/app")" "thread 10 10 $PWD/app" | cat - src/script |
+        sed '/^count 1/,$d; s/^sample 10 .*/weight 79\n&\nweight 1/; s/^sample 6 .*/weight 21\n&/;
+            s/^sample 60/weight 1\n&/' | make_session "$SESSION"
+    run -0 --separate-stderr annotate -d src
+    grep -q '^    10 79.0000 :.*the inlined line' <<<"$output"
+    grep -q '^    60  6.0000 :.*the hot line' <<<"$output"
+    assert_contains "$stderr" "12.6% of the samples have no source line"
+    assert_equal "$(ask '[.files[] | [.file, .samples[0], .weight[0]]]')" \
+        '[["/gone/src/hot.h",10,790],["/gone/src/hot.c",84,84]]'
+    assert_equal "$(ask '[.columns[0].weight, .functions[].symbol]' -a -t 10)" '[1000,"work","sys_read"]'
+}
+
 @test "a sample behind data is on its own instruction, and code without bounds has its sampled ones" {
     printf '%s\n' .text 'f: jmp 1f' '.byte 0x48, 0xb8' '1: kmovd %k1, %eax' 'vpcmpeqb 64(%rdi), %zmm16, %k1' 'ret' \
         '.fill 9, 1, 0x90' 'g: hlt' | clang --target=x86_64-linux -x assembler -shared -nostdlib -fuse-ld=lld -o app -

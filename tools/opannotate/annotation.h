@@ -11,22 +11,22 @@
 #include "tools/opannotate/options.h"
 #include "tools/opannotate/source_text.h"
 
-/* Each `samples` below has a number for each of the selection's columns. */
+/* Each `amounts` below has an entry for each of the selection's columns. */
 
 struct spot {
     uint64_t address;
-    uint64_t *samples;
+    struct op_amount *amounts;
 };
 
 struct line {
     uint64_t number;
-    uint64_t *samples; /* NULL on a line that is only where functions begin */
+    struct op_amount *amounts; /* NULL on a line that is only where functions begin */
     OP_ARRAY(const struct routine *) routines;
 };
 
 struct file {
     struct source_claim claim;
-    uint64_t *samples;
+    struct op_amount *amounts;
     OP_ARRAY(struct line) lines; /* by number */
     bool sought;
     struct source_text text; /* see annotation_text() */
@@ -39,8 +39,8 @@ struct routine {
     uint32_t symbol;        /* the profile's */
     uint64_t address, size; /* the size is 0 if the bounds are unknown */
     const char *app;        /* one of those that ran it */
-    uint64_t *samples;
-    uint64_t unplaced;           /* samples without a source line, of all columns */
+    struct op_amount *amounts;
+    struct op_amount *unplaced;  /* the part without a source line, or NULL */
     OP_ARRAY(struct spot) spots; /* by address */
     struct file *file;           /* where it begins, or NULL */
     uint32_t line;
@@ -58,7 +58,7 @@ struct annotation {
     struct op_intern strings;
     struct op_table files_by_path;
     struct op_table generated; /* (app, start) to a name; "" if there were several */
-    OP_ARRAY(uint64_t *) counters;
+    OP_ARRAY(struct op_amount *) allocated;
 };
 
 /* Fills all that follows the selection. */
@@ -86,8 +86,8 @@ const struct source_text *annotation_text(const struct annotation *annotation, s
 /* Whether it passes --threshold and the file filters. */
 bool annotation_shows_file(const struct annotation *annotation, const struct file *file);
 bool annotation_shows_routine(const struct annotation *annotation, const struct routine *routine);
-/* Of all columns. */
-uint64_t annotation_sum(const struct annotation *annotation, const uint64_t *samples);
+/* Returns the share of the whole selection. Events of different units count by their samples. */
+double annotation_percent(const struct annotation *annotation, const struct op_amount *amounts);
 
 static inline const struct op_profile_symbol *routine_symbol(const struct annotation *annotation,
                                                              const struct routine *routine)

@@ -59,7 +59,7 @@ bool listing_next(struct listing *listing, struct row *row)
         return false;
     *row = (struct row){.address = in_body ? next : spot->address};
     if (spot && spot->address == row->address) {
-        row->samples = spot->samples;
+        row->amounts = spot->amounts;
         listing->spot++;
     }
     if (in_body) {

@@ -11,8 +11,8 @@
 /* Its pointers last until the next row. */
 struct row {
     uint64_t address;
-    const uint64_t *samples; /* NULL if it has none */
-    const uint8_t *bytes;    /* NULL, and the instruction empty, if the code is unknown */
+    const struct op_amount *amounts; /* NULL if it has none */
+    const uint8_t *bytes;            /* NULL, and the instruction empty, if the code is unknown */
     struct instruction instruction;
     const char *target_name; /* or NULL */
     struct place place;

@@ -10,7 +10,7 @@ enum {
 /* The samples of one image that lack something for one reason. */
 struct gap {
     const char *image, *reason;
-    uint64_t samples;
+    double percent;
 };
 
 typedef OP_ARRAY(struct gap) gap_list;
@@ -42,7 +42,7 @@ static void add_gap(gap_list *gaps, struct gap gap)
 {
     for (size_t i = 0; i < gaps->count; i++)
         if (gaps->items[i].image == gap.image && gaps->items[i].reason == gap.reason) {
-            gaps->items[i].samples += gap.samples;
+            gaps->items[i].percent += gap.percent;
             return;
         }
     *(struct gap *)op_must(OP_ARRAY_PUSH(gaps)) = gap;
@@ -51,7 +51,7 @@ static void add_gap(gap_list *gaps, struct gap gap)
 static int compare_gaps(const void *left, const void *right)
 {
     const struct gap *a = left, *b = right;
-    return OP_COMPARE(b->samples, a->samples) ?: strcmp(a->image, b->image);
+    return OP_COMPARE(b->percent, a->percent) ?: strcmp(a->image, b->image);
 }
 
 /* The largest first. What lacks code is not counted again for its lines. */
@@ -65,10 +65,10 @@ static gap_list find_gaps(const struct annotation *annotation, bool of_code)
             continue;
         if (of_code && routine->no_code)
             add_gap(&gaps, (struct gap){image, routine->no_code,
-                                        annotation_sum(annotation, routine->samples)});
+                                        annotation_percent(annotation, routine->amounts)});
         else if (!of_code && !routine->no_code && routine->unplaced)
-            add_gap(&gaps,
-                    (struct gap){image, why_no_lines(annotation, routine), routine->unplaced});
+            add_gap(&gaps, (struct gap){image, why_no_lines(annotation, routine),
+                                        annotation_percent(annotation, routine->unplaced)});
     }
     OP_ARRAY_SORT(&gaps, compare_gaps);
     return gaps;
@@ -78,20 +78,17 @@ static void tell_of_images(const struct annotation *annotation, bool of_code)
 {
     const char *lack = of_code ? "instruction" : "source line";
     gap_list gaps = find_gaps(annotation, of_code);
-    uint64_t rest = 0;
+    double rest = 0;
     for (size_t i = 0; i < gaps.count; i++) {
         const struct gap *gap = &gaps.items[i];
-        bool matters = op_percent(gap->samples, annotation->selection.samples) >= 1;
-        if (!i || (i < NOTICE_LIMIT && matters) || annotation->options->verbose)
-            op_notice("%.3g%% of the samples have no %s: %s %s",
-                      op_percent(gap->samples, annotation->selection.samples), lack, gap->image,
+        if (!i || (i < NOTICE_LIMIT && gap->percent >= 1) || annotation->options->verbose)
+            op_notice("%.3g%% of the samples have no %s: %s %s", gap->percent, lack, gap->image,
                       gap->reason);
         else
-            rest += gap->samples;
+            rest += gap->percent;
     }
-    if (rest)
-        op_notice("another %.3g%% have no %s; --verbose=all says why",
-                  op_percent(rest, annotation->selection.samples), lack);
+    if (rest > 0)
+        op_notice("another %.3g%% have no %s; --verbose=all says why", rest, lack);
     OP_ARRAY_FREE(&gaps);
 }
 

@@ -2,25 +2,31 @@
 #include "cli/cli.h"
 #include "tools/opannotate/annotation.h"
 
-static uint64_t *new_counter(struct annotation *annotation)
+static struct op_amount *new_amounts(struct annotation *annotation)
 {
-    uint64_t **slot = op_must(OP_ARRAY_PUSH(&annotation->counters));
+    struct op_amount **slot = op_must(OP_ARRAY_PUSH(&annotation->allocated));
     *slot = op_must(calloc(annotation->selection.columns.count, sizeof **slot));
     return *slot;
 }
 
-static void add_samples(const struct annotation *annotation, uint64_t *sum, const uint64_t *samples)
+/* Creates `*sum` if it is NULL. */
+static void add_amounts(struct annotation *annotation, struct op_amount **sum,
+                        const struct op_amount *amounts)
 {
+    *sum = *sum ?: new_amounts(annotation);
     for (size_t i = 0; i < annotation->selection.columns.count; i++)
-        sum[i] += samples[i];
+        op_amount_add(&(*sum)[i], amounts[i].samples, amounts[i].weight);
 }
 
-uint64_t annotation_sum(const struct annotation *annotation, const uint64_t *samples)
+double annotation_percent(const struct annotation *annotation, const struct op_amount *amounts)
 {
-    uint64_t sum = 0;
-    for (size_t i = 0; i < annotation->selection.columns.count; i++)
-        sum += samples[i];
-    return sum;
+    const struct op_selection *selection = &annotation->selection;
+    double sum = 0;
+    for (size_t i = 0; i < selection->columns.count; i++) {
+        const struct op_column *column = &selection->columns.items[i];
+        sum += op_percent(amounts[i].weight, column->weight) * (double)column->samples;
+    }
+    return sum / (double)selection->samples;
 }
 
 static void remember(struct op_table *table, uint64_t a, uint64_t b, uint64_t value)
@@ -82,7 +88,7 @@ static struct routine *find_routine(struct annotation *annotation, struct op_tab
         .address = in_file ? function->address : symbol->address,
         .size = in_file ? function->size : symbol->size,
         .app = count->group->app,
-        .samples = new_counter(annotation),
+        .amounts = new_amounts(annotation),
     };
     *(struct routine **)op_must(OP_ARRAY_PUSH(&annotation->routines)) = routine;
     remember(known, function_id, body, (uintptr_t)routine);
@@ -100,15 +106,16 @@ static void count_spots(struct annotation *annotation)
         const struct op_profile_frame *frame =
             &profile->frames.items[profile->stacks.items[count->stack].frame];
         struct routine *routine = find_routine(annotation, &routines, count, frame->symbol);
-        uint64_t *samples = op_table_get_pointer(&spots, (uintptr_t)routine, frame->address);
-        if (!samples) {
-            samples = new_counter(annotation);
+        struct op_amount *amounts =
+            op_table_get_pointer(&spots, (uintptr_t)routine, frame->address);
+        if (!amounts) {
+            amounts = new_amounts(annotation);
             *(struct spot *)op_must(OP_ARRAY_PUSH(&routine->spots)) =
-                (struct spot){frame->address, samples};
-            remember(&spots, (uintptr_t)routine, frame->address, (uintptr_t)samples);
+                (struct spot){frame->address, amounts};
+            remember(&spots, (uintptr_t)routine, frame->address, (uintptr_t)amounts);
         }
-        samples[count->column] += count->samples;
-        routine->samples[count->column] += count->samples;
+        op_amount_add(&amounts[count->column], count->samples, count->weight);
+        op_amount_add(&routine->amounts[count->column], count->samples, count->weight);
     }
     op_table_free(&routines);
     op_table_free(&spots);
@@ -130,7 +137,7 @@ static struct file *find_file(struct annotation *annotation, const char *spellin
         file->claim.path = strstr(spelling, "://") ? spelling : key;
         file->claim.spelling = spelling;
         file->claim.made = UINT64_MAX;
-        file->samples = new_counter(annotation);
+        file->amounts = new_amounts(annotation);
         *(struct file **)op_must(OP_ARRAY_PUSH(&annotation->files)) = file;
         remember(&annotation->files_by_path, (uintptr_t)key, 1, (uintptr_t)file);
     }
@@ -221,14 +228,11 @@ static void count_lines(struct annotation *annotation, struct op_table *known,
         const struct spot *spot = &routine->spots.items[i];
         struct place place = annotation_place(annotation, routine, spot->address);
         if (!place.file) {
-            routine->unplaced += annotation_sum(annotation, spot->samples);
+            add_amounts(annotation, &routine->unplaced, spot->amounts);
             continue;
         }
-        struct line *line = find_line(known, place);
-        if (!line->samples)
-            line->samples = new_counter(annotation);
-        add_samples(annotation, line->samples, spot->samples);
-        add_samples(annotation, place.file->samples, spot->samples);
+        add_amounts(annotation, &find_line(known, place)->amounts, spot->amounts);
+        add_amounts(annotation, &place.file->amounts, spot->amounts);
         place.file->claim.last_line = OP_MAX(place.file->claim.last_line, place.line);
     }
 }
@@ -239,27 +243,27 @@ static int compare_keys(const void *left, const void *right)
     return OP_COMPARE(*(const uint64_t *)left, *(const uint64_t *)right);
 }
 
-/* Hottest first: by the columns of the first event together, then by each column. */
-static int compare_samples(const struct annotation *annotation, const uint64_t *a,
-                           const uint64_t *b)
+/* Puts the heaviest first: by the columns of the first event together, then by each column. */
+static int compare_weights(const struct annotation *annotation, const struct op_amount *a,
+                           const struct op_amount *b)
 {
     const struct op_column *columns = annotation->selection.columns.items;
     size_t count = annotation->selection.columns.count;
     uint64_t first_a = 0, first_b = 0;
     for (size_t i = 0; i < count && columns[i].event == columns[0].event; i++) {
-        first_a += a[i];
-        first_b += b[i];
+        first_a += a[i].weight;
+        first_b += b[i].weight;
     }
     int order = OP_COMPARE(first_b, first_a);
     for (size_t i = 0; i < count && !order; i++)
-        order = OP_COMPARE(b[i], a[i]);
+        order = OP_COMPARE(b[i].weight, a[i].weight);
     return order;
 }
 
 static int compare_routines(const void *left, const void *right, void *annotation)
 {
     const struct routine *a = *(struct routine *const *)left, *b = *(struct routine *const *)right;
-    return compare_samples(annotation, a->samples, b->samples)
+    return compare_weights(annotation, a->amounts, b->amounts)
                ?: strcmp(a->name, b->name)
                ?: OP_COMPARE(a->address, b->address) ?: OP_COMPARE(a->symbol, b->symbol);
 }
@@ -267,7 +271,7 @@ static int compare_routines(const void *left, const void *right, void *annotatio
 static int compare_files(const void *left, const void *right, void *annotation)
 {
     const struct file *a = *(struct file *const *)left, *b = *(struct file *const *)right;
-    return compare_samples(annotation, a->samples, b->samples)
+    return compare_weights(annotation, a->amounts, b->amounts)
                ?: strcmp(a->claim.path, b->claim.path);
 }
 
@@ -303,9 +307,9 @@ void annotation_free(struct annotation *annotation)
         source_text_free(&file->text);
         free(file);
     }
-    for (size_t i = 0; i < annotation->counters.count; i++)
-        free(annotation->counters.items[i]);
-    OP_ARRAY_FREE(&annotation->counters);
+    for (size_t i = 0; i < annotation->allocated.count; i++)
+        free(annotation->allocated.items[i]);
+    OP_ARRAY_FREE(&annotation->allocated);
     OP_ARRAY_FREE(&annotation->routines);
     OP_ARRAY_FREE(&annotation->files);
     op_table_free(&annotation->files_by_path);
@@ -323,11 +327,12 @@ const struct source_text *annotation_text(const struct annotation *annotation, s
     return &file->text;
 }
 
-static bool reaches_threshold(const struct annotation *annotation, const uint64_t *samples)
+static bool reaches_threshold(const struct annotation *annotation, const struct op_amount *amounts)
 {
     for (size_t i = 0; i < annotation->selection.columns.count; i++)
-        if (samples[i] && op_percent(samples[i], annotation->selection.columns.items[i].samples) >=
-                              annotation->options->threshold)
+        if (amounts[i].samples &&
+            op_percent(amounts[i].weight, annotation->selection.columns.items[i].weight) >=
+                annotation->options->threshold)
             return true;
     return false;
 }
@@ -335,17 +340,17 @@ static bool reaches_threshold(const struct annotation *annotation, const uint64_
 /* A function whose samples are all in code inlined from elsewhere still has its total shown. */
 bool annotation_shows_file(const struct annotation *annotation, const struct file *file)
 {
-    bool hot = reaches_threshold(annotation, file->samples);
+    bool hot = reaches_threshold(annotation, file->amounts);
     for (size_t i = 0; i < file->lines.count && !hot; i++) {
         const struct line *line = &file->lines.items[i];
         hot =
-            line->routines.count && reaches_threshold(annotation, line->routines.items[0]->samples);
+            line->routines.count && reaches_threshold(annotation, line->routines.items[0]->amounts);
     }
     return hot && options_want_file(annotation->options, file->claim.path);
 }
 
 bool annotation_shows_routine(const struct annotation *annotation, const struct routine *routine)
 {
-    return reaches_threshold(annotation, routine->samples) &&
+    return reaches_threshold(annotation, routine->amounts) &&
            options_want_file(annotation->options, routine->file ? routine->file->claim.path : NULL);
 }

@@ -11,12 +11,19 @@ static void append(json_t *array, json_t *item)
         op_die("out of memory");
 }
 
-static json_t *counts(const struct annotation *annotation, const uint64_t *samples)
+/* Adds "samples" and "weight" to an object, each with a number for each column. */
+static json_t *with_amounts(const struct annotation *annotation, const struct op_amount *amounts,
+                            json_t *object)
 {
-    json_t *array = json_array();
-    for (size_t i = 0; i < annotation->selection.columns.count; i++)
-        append(array, json_integer(samples ? (json_int_t)samples[i] : 0));
-    return array;
+    json_t *samples = json_array(), *weights = json_array();
+    for (size_t i = 0; i < annotation->selection.columns.count; i++) {
+        append(samples, json_integer(amounts ? (json_int_t)amounts[i].samples : 0));
+        append(weights, json_integer(amounts ? (json_int_t)amounts[i].weight : 0));
+    }
+    if (json_object_set_new(object, "samples", samples) ||
+        json_object_set_new(object, "weight", weights))
+        op_die("out of memory");
+    return object;
 }
 
 static json_t *line_number(uint64_t number)
@@ -52,8 +59,7 @@ static json_t *instruction(const struct annotation *annotation, const struct row
         op_buffer_printf(&hex, "%02x", row->bytes[i]);
     bool has_target = row->instruction.branches || row->instruction.refers;
     json_t *item =
-        json_pack("{so so so so so so so so so so}", "address", op_json_address(row->address),
-                  "samples", counts(annotation, row->samples), "bytes",
+        json_pack("{so so so so so so so so so}", "address", op_json_address(row->address), "bytes",
                   op_json_text(row->bytes ? op_buffer_text(&hex) : NULL), "text",
                   op_json_text(row->bytes ? row->instruction.text : NULL), "target",
                   has_target ? op_json_address(row->instruction.target) : json_null(),
@@ -61,7 +67,7 @@ static json_t *instruction(const struct annotation *annotation, const struct row
                   "line", line_number(row->place.line), "inlined", op_json_text(row->place.inlined),
                   "source", line_text(annotation, row->place.file, row->place.line));
     op_buffer_free(&hex);
-    return item;
+    return with_amounts(annotation, row->amounts, item);
 }
 
 static json_t *instructions(struct annotation *annotation, struct routine *routine)
@@ -81,14 +87,15 @@ static json_t *function(struct annotation *annotation, struct routine *routine)
 {
     const struct op_profile_image *image = routine_image(annotation, routine);
     json_t *listed = instructions(annotation, routine);
-    return json_pack("{so so ss so so so so so so so so}", "symbol", op_json_text(routine->name),
-                     "image", op_json_text(image->path), "kind", op_code_kind_name(image->kind),
-                     "address", routine->size ? op_json_address(routine->address) : json_null(),
-                     "size", line_number(routine->size), "file", file_path(routine->file), "line",
-                     line_number(routine->line), "samples", counts(annotation, routine->samples),
-                     "no_lines",
-                     op_json_text(routine->unplaced ? why_no_lines(annotation, routine) : NULL),
-                     "no_code", op_json_text(routine->no_code), "instructions", listed);
+    json_t *item =
+        json_pack("{so so ss so so so so so so so}", "symbol", op_json_text(routine->name), "image",
+                  op_json_text(image->path), "kind", op_code_kind_name(image->kind), "address",
+                  routine->size ? op_json_address(routine->address) : json_null(), "size",
+                  line_number(routine->size), "file", file_path(routine->file), "line",
+                  line_number(routine->line), "no_lines",
+                  op_json_text(routine->unplaced ? why_no_lines(annotation, routine) : NULL),
+                  "no_code", op_json_text(routine->no_code), "instructions", listed);
+    return with_amounts(annotation, routine->amounts, item);
 }
 
 static json_t *source_file(const struct annotation *annotation, struct file *file)
@@ -97,24 +104,26 @@ static json_t *source_file(const struct annotation *annotation, struct file *fil
     json_t *lines = json_array();
     for (size_t i = 0; i < file->lines.count; i++) {
         const struct line *line = &file->lines.items[i];
-        if (line->samples)
-            append(lines, json_pack("{so so so}", "line", line_number(line->number), "samples",
-                                    counts(annotation, line->samples), "source",
-                                    line_text(annotation, file, line->number)));
+        if (line->amounts)
+            append(lines,
+                   with_amounts(annotation, line->amounts,
+                                json_pack("{so so}", "line", line_number(line->number), "source",
+                                          line_text(annotation, file, line->number))));
     }
-    return json_pack("{so so ss so so}", "file", file_path(file), "found", op_json_text(text->path),
-                     "state", source_state_name(text->state), "samples",
-                     counts(annotation, file->samples), "lines", lines);
+    json_t *item =
+        json_pack("{so so ss so}", "file", file_path(file), "found", op_json_text(text->path),
+                  "state", source_state_name(text->state), "lines", lines);
+    return with_amounts(annotation, file->amounts, item);
 }
 
 static json_t *column(const struct annotation *annotation, const struct op_column *shown)
 {
     const char *split = op_split_name(annotation->query->options.split);
-    return json_pack("{so so so sI}", "event",
+    return json_pack("{so so so sI sI}", "event",
                      op_json_text(annotation->selection.events.items[shown->event].info.name),
                      "split", op_json_text(split), "part",
                      split ? json_integer(shown->part) : json_null(), "samples",
-                     (json_int_t)shown->samples);
+                     (json_int_t)shown->samples, "weight", (json_int_t)shown->weight);
 }
 
 static void print_item(FILE *output, size_t place, json_t *item)

@@ -31,26 +31,26 @@ static struct page start_page(struct annotation *annotation, FILE *output)
     return page;
 }
 
-static void print_counts(const struct page *page, const uint64_t *samples)
+static void print_counts(const struct page *page, const struct op_amount *amounts)
 {
     const struct op_selection *selection = &page->annotation->selection;
     for (size_t i = 0; i < selection->columns.count; i++) {
         char text[OP_NUMBER_TEXT];
-        double percent = op_percent(samples[i], selection->columns.items[i].samples);
+        double percent = op_percent(amounts[i].weight, selection->columns.items[i].weight);
         bool marked = page->colour && percent >= 0.5;
         const char *colour = percent >= 5 ? "\033[1;31m" : "\033[33m";
         fprintf(page->output, "%s%s%*" PRIu64 " %s%s", i ? " " : "", marked ? colour : "",
-                page->count_width, samples[i], op_percent_text(percent, text),
+                page->count_width, amounts[i].samples, op_percent_text(percent, text),
                 marked ? "\033[m" : "");
     }
 }
 
-static void print_margin(const struct page *page, const uint64_t *samples)
+static void print_margin(const struct page *page, const struct op_amount *amounts)
 {
     int width = (page->count_width + 9) * (int)page->annotation->selection.columns.count;
-    if (samples)
-        print_counts(page, samples);
-    fprintf(page->output, "%*s:", samples ? 1 : width, "");
+    if (amounts)
+        print_counts(page, amounts);
+    fprintf(page->output, "%*s:", amounts ? 1 : width, "");
 }
 
 static void print_between(const struct page *page, const char *before, const char *text,
@@ -107,10 +107,10 @@ static void print_header(const struct page *page)
     fputs(" */\n", page->output);
 }
 
-static void print_total(const struct page *page, const char *name, const uint64_t *samples)
+static void print_total(const struct page *page, const char *name, const struct op_amount *amounts)
 {
     print_between(page, " /* ", name, " total: ");
-    print_counts(page, samples);
+    print_counts(page, amounts);
     fputs(" */", page->output);
 }
 
@@ -121,16 +121,17 @@ static void print_totals(const struct page *page, const struct line *line)
     size_t columns = annotation->selection.columns.count;
     for (size_t i = 0; i < line->routines.count; i++) {
         uint32_t function = line->routines.items[i]->function;
-        uint64_t samples[OP_COLUMN_LIMIT] = {0};
+        struct op_amount amounts[OP_COLUMN_LIMIT] = {0};
         bool is_first = true;
         for (size_t other = 0; other < line->routines.count && is_first; other++) {
             const struct routine *routine = line->routines.items[other];
             is_first = other >= i || routine->function != function;
             for (size_t column = 0; column < columns && routine->function == function; column++)
-                samples[column] += routine->samples[column];
+                op_amount_add(&amounts[column], routine->amounts[column].samples,
+                              routine->amounts[column].weight);
         }
         if (is_first)
-            print_total(page, annotation->query->functions.items[function].name, samples);
+            print_total(page, annotation->query->functions.items[function].name, amounts);
     }
 }
 
@@ -156,7 +157,7 @@ static void print_provenance(const struct page *page, struct file *file, const c
 static void print_line(const struct page *page, struct file *file, uint32_t number,
                        const struct line *line)
 {
-    print_margin(page, line ? line->samples : NULL);
+    print_margin(page, line ? line->amounts : NULL);
     if (!print_source(page, file, number))
         fprintf(page->output, "/* line %" PRIu32 " */", number);
     if (line)
@@ -169,7 +170,7 @@ static void print_file(const struct page *page, struct file *file)
     print_between(page, "/* \n * Total samples for file : \"", file->claim.path, "\"\n");
     print_provenance(page, file, " * ", "\n", false);
     fputs(" * \n * ", page->output);
-    print_counts(page, file->samples);
+    print_counts(page, file->amounts);
     fputs("\n */\n\n\n", page->output);
 
     size_t count = source_text_lines(annotation_text(page->annotation, file)), next = 0;
@@ -202,7 +203,7 @@ static void print_place(const struct page *page, struct place place)
 
 static void print_row(const struct page *page, const struct routine *routine, const struct row *row)
 {
-    print_margin(page, row->samples);
+    print_margin(page, row->amounts);
     fprintf(page->output, "%8" PRIx64 ":%s%s", row->address, row->bytes ? "\t" : "",
             row->instruction.text);
     if (row->instruction.refers)
@@ -252,7 +253,7 @@ static void print_routines(const struct page *page)
         print_margin(page, NULL);
         fprintf(page->output, "\n%016" PRIx64, routine->address);
         print_between(page, " <", routine->name, ">:");
-        print_total(page, routine->name, routine->samples);
+        print_total(page, routine->name, routine->amounts);
         fputc('\n', page->output);
         struct place place = {0};
         for (struct row row; listing_next(&listing, &row); place = row.place) {
