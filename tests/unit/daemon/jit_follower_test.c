@@ -69,13 +69,13 @@ void op_range_batch_set_author(struct op_range_batch *batch, uint32_t user)
     (void)batch, (void)user;
 }
 
-int op_inbox_submit(struct op_inbox *collector, struct op_range_batch *batch)
+int op_inbox_submit(struct op_inbox *inbox, struct op_range_batch *batch)
 {
-    pthread_mutex_lock(&collector->lock);
-    op_buffer_put(&collector->names, batch->text.data, batch->text.size);
-    collector->count += batch->count;
-    collector->last_time = batch->last_time;
-    pthread_mutex_unlock(&collector->lock);
+    pthread_mutex_lock(&inbox->lock);
+    op_buffer_put(&inbox->names, batch->text.data, batch->text.size);
+    inbox->count += batch->count;
+    inbox->last_time = batch->last_time;
+    pthread_mutex_unlock(&inbox->lock);
     op_range_batch_destroy(batch);
     return 0;
 }
