@@ -58,6 +58,7 @@ include cli/local.mk
 include sandbox/local.mk
 include daemon/local.mk
 include daemon/helper/local.mk
+include daemon/feeds/local.mk
 include daemon/feeds/pipe/local.mk
 include daemon/feeds/jit/local.mk
 include daemon/feeds/kernel/local.mk

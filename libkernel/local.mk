@@ -16,7 +16,7 @@ libkernel_libkernel_la_SOURCES = \
 	libkernel/perf/support.c libkernel/perf/support.h \
 	libkernel/symbols/modules.c libkernel/symbols/modules.h \
 	libkernel/perf/native_events.c libkernel/perf/native_events.h \
-	libkernel/perf/record.h \
+	libkernel/perf/options.h libkernel/perf/record.h \
 	libkernel/perf/ring.c libkernel/perf/ring.h \
 	libkernel/perf/sampler.c libkernel/perf/sampler.h \
 	libkernel/perf/fork_races.c libkernel/perf/fork_races.h \

@@ -9,7 +9,7 @@
 
 enum {
     KERNEL_GROUP = 1,
-    MESSAGES_AT_ONCE = 1024
+    MESSAGES_AT_ONCE = 1024 /* so that a flood cannot hold up the caller; the rest stay queued */
 };
 
 int op_uevent_open(void)

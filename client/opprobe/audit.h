@@ -3,7 +3,7 @@
 #define CLIENT_OPPROBE_AUDIT_H
 
 #define OP_AUDIT_MODULE "opprobe-audit.so"
-/* Holds the name of an abstract socket. Whoever connects may go on once opprobe hangs up. */
+/* It names an abstract socket. A loader connects, and waits until opprobe closes the connection. */
 #define OP_AUDIT_VARIABLE "OPPROBE_SOCKET"
 
 #endif

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "libimage/sdt/pattern.h"
+#include "libproc/launch.h"
 #include "libutil/cursor.h"
 #include "libutil/io.h"
 
@@ -17,23 +18,27 @@
 /* For systems without that cache. */
 #define LIBRARY_FOLDERS "/usr/local/lib:/usr/lib64:/usr/lib:/lib64:/lib"
 
-/* Opens only regular files: opening a FIFO or a device may block, or do something. */
-static int open_regular(const char *path)
+int op_probes_open_regular(const char *path)
 {
     struct stat status;
-    if (stat(path, &status))
-        return -errno;
-    if (!S_ISREG(status.st_mode))
-        return S_ISDIR(status.st_mode) ? -EISDIR : -ENOEXEC;
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-    return fd < 0 ? -errno : fd;
+    char same_file[32];
+    int handle = open(path, O_PATH | O_CLOEXEC), fd;
+    snprintf(same_file, sizeof same_file, "/proc/self/fd/%d", handle);
+    if (handle < 0 || fstat(handle, &status))
+        fd = -errno;
+    else if (!S_ISREG(status.st_mode))
+        fd = S_ISDIR(status.st_mode) ? -EISDIR : -ENOEXEC;
+    else if ((fd = open(same_file, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) < 0)
+        fd = -errno;
+    op_close(&handle);
+    return fd;
 }
 
-/* The real path of a candidate, if it is ELF; and of our own word size, if it is a library. */
+/* Returns the real path of a file that is ELF and, if it is a library, has our word size. */
 static char *accept_candidate(const char *path, bool library)
 {
     unsigned char start[EI_NIDENT];
-    int fd = open_regular(path);
+    int fd = op_probes_open_regular(path);
     bool good =
         fd >= 0 && op_pread_all(fd, start, sizeof start, 0) == sizeof start &&
         !memcmp(start, ELFMAG, SELFMAG) &&
@@ -64,18 +69,6 @@ static char *find_library_in(const char *folder, const char *name)
         if (strstr(entry->d_name, ".so") && op_sdt_names_file(name, entry->d_name))
             found = accept_in(folder, entry->d_name, true);
     closedir(listing);
-    return found;
-}
-
-static char *search(const char *folders, const char *name,
-                    char *(*find_in)(const char *folder, const char *name))
-{
-    char *copy = folders ? strdup(folders) : NULL, *found = NULL;
-    for (char *rest = copy; rest && !found;) {
-        const char *folder = strsep(&rest, ":");
-        found = find_in(*folder ? folder : ".", name);
-    }
-    free(copy);
     return found;
 }
 
@@ -114,19 +107,19 @@ static char *find_bare_name(const char *name)
 {
     char *found = accept_candidate(name, false);
     if (!found)
-        found = search(getenv("PATH"), name, find_program_in);
+        found = op_search_folders(getenv("PATH"), name, find_program_in);
     if (!found)
-        found = search(getenv("LD_LIBRARY_PATH"), name, find_library_in);
+        found = op_search_folders(getenv("LD_LIBRARY_PATH"), name, find_library_in);
     if (!found)
         found = find_in_cache(name);
-    return found ? found : search(LIBRARY_FOLDERS, name, find_library_in);
+    return found ? found : op_search_folders(LIBRARY_FOLDERS, name, find_library_in);
 }
 
 int op_probes_open_file(const char *name, char **path, struct op_error *error)
 {
     bool bare = !strchr(name, '/');
     *path = bare ? find_bare_name(name) : NULL;
-    int fd = open_regular(*path ? *path : name);
+    int fd = op_probes_open_regular(*path ? *path : name);
     if (fd >= 0) {
         /* Not realpath(): /proc/PID/root and /proc/PID/exe lead elsewhere than their text says. */
         char *folder = *path || name[0] == '/' ? NULL : getcwd(NULL, 0);

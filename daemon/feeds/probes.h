@@ -10,7 +10,7 @@
 #ifndef DAEMON_FEEDS_PROBES_H
 #define DAEMON_FEEDS_PROBES_H
 
-#include "libkernel/perf/sampler.h"
+#include "libkernel/perf/options.h"
 #include "libutil/array.h"
 
 /* All zeroes is ready for use. */
@@ -31,5 +31,8 @@ void op_probes_free(struct op_probes *probes);
  * which is absolute.
  */
 int op_probes_open_file(const char *name, char **path, struct op_error *error);
+
+/* Opens a path only if it is a regular file, since a FIFO or a device may block or react. */
+int op_probes_open_regular(const char *path);
 
 #endif

@@ -9,6 +9,7 @@
 #include "libutil/text.h"
 
 enum {
+    /* The most that --callgraph, --stack-size and --label take. More is refused. */
     DEPTH_LIMIT = 1 << 16,
     STACK_SIZE_LIMIT = 65528, /* the kernel's */
     LABEL_LIMIT = 64,
@@ -140,7 +141,7 @@ static uint64_t max_size(const char *value)
     return bytes;
 }
 
-/* Blanks and line ends separate too, for the sake of "$(pidof x)" and "$(pgrep x)". */
+/* Blanks and line ends separate pids too, so that "$(pidof x)" and "$(pgrep x)" work. */
 static void add_pids(struct op_flags *flags, char *list)
 {
     char *rest, *word = strtok_r(list, ", \t\r\n", &rest);

@@ -11,7 +11,8 @@
 #include "libutil/buffer.h"
 #include "libutil/intern.h"
 
-/* A main lists these in its own table where its letters or its help differ. */
+/* The values of the popt options. A command's own table may repeat one, with its own letter or
+ * help. */
 enum op_flag {
     OP_FLAG_SESSION_DIR = 1,
     OP_FLAG_EVENTS,

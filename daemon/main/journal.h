@@ -1,4 +1,4 @@
-/* What a recorder says: to its log file, and to stderr for as long as someone is watching. */
+/* A recorder's messages. They go to its log file, and also to stderr while `echo` is set. */
 #ifndef DAEMON_MAIN_JOURNAL_H
 #define DAEMON_MAIN_JOURNAL_H
 

@@ -4,7 +4,7 @@ daemon_main_librecorder_la_LIBADD = $(CAP_LIBS)
 daemon_main_librecorder_la_SOURCES = \
 	daemon/main/flags.c daemon/main/flags.h \
 	daemon/main/journal.c daemon/main/journal.h \
-	daemon/main/privileges.c daemon/main/privileges.h \
+	daemon/main/parts.h daemon/main/privileges.c daemon/main/privileges.h \
 	daemon/main/recorder.c daemon/main/recorder.h \
 	daemon/main/supervisor.c daemon/main/supervisor.h
 

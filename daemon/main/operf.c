@@ -95,7 +95,7 @@ static void parse_flags(int argc, const char **argv, struct request *request)
             op_flags_set(&request->flags, flag, value);
         }
     }
-    /* From the original words: the command may have a --callgraph of its own. */
+    /* The command is taken from argv, because op_flags_spell_out() may have changed its words. */
     size_t count;
     op_cli_words(&cli, &count);
     request->command = count ? argv + argc - count : NULL;

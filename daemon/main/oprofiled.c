@@ -81,7 +81,7 @@ static bool parse_flags(int argc, const char **argv, struct op_flags *flags,
     return !only_check;
 }
 
-/* Otherwise a file that we open could become stderr. */
+/* Opens /dev/null on any closed standard descriptor, so that no later file becomes stderr. */
 static void fill_standard_descriptors(void)
 {
     int fd;

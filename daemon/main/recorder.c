@@ -174,7 +174,7 @@ static int start_parts(struct op_recorder *recorder, struct op_error *error)
         op_log(recorder->journal.log, "%s", error->text);
     if (!status)
         status = op_supervisor_create(recorder, &recorder->supervisor, error);
-    /* What may be refused comes before the last profile is touched. */
+    /* The steps that can be refused come before the last profile is retired. */
     if (!status)
         status = open_source(recorder, error);
     if (!status)
@@ -224,7 +224,8 @@ int op_recorder_start(struct op_recorder *recorder, const struct op_recorder_opt
 {
     const struct op_flags *flags = options->flags;
     *recorder = (struct op_recorder){.options = *options};
-    /* Left alone, malloc raises its limit to the largest table so far, and then keeps each one. */
+    /* By default malloc raises its mmap threshold to the largest block freed so far, and from then
+     * on never returns such blocks to the system. */
     mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK);
     mallopt(M_TRIM_THRESHOLD, 2 * LARGE_BLOCK);
     op_supervisor_block_signals();

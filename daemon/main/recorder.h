@@ -1,50 +1,8 @@
-/* All that oprofiled and operf have in common: a session directory, a collector and its feeders. */
+/* What oprofiled and operf have in common: a session directory, a collector and its feeds. */
 #ifndef DAEMON_MAIN_RECORDER_H
 #define DAEMON_MAIN_RECORDER_H
 
-#include "daemon/collector.h"
-#include "daemon/feeds/batcher.h"
-#include "daemon/feeds/pipe/ipc.h"
-#include "daemon/main/flags.h"
-#include "daemon/main/journal.h"
-#include "libsession/control/host.h"
-
-struct op_recorder_options {
-    const char *program;
-    const struct op_flags *flags;
-    pid_t ends_with;      /* a child of ours whose end also ends the run, or 0 */
-    bool paused;          /* take no samples until told to */
-    bool from_exec;       /* the one pid is a child that waits to exec */
-    bool keep_current;    /* add to the current profile; otherwise it becomes the previous one */
-    bool keep_echoing;    /* log to stderr also after the start */
-    bool hangup_ends_run; /* otherwise SIGHUP only reopens the files */
-};
-
-/* Its parts, which the supervisor works with. */
-struct op_recorder {
-    struct op_recorder_options options;
-    int root;
-    struct op_session_dir dir;
-    struct op_journal journal;
-    struct op_host machine;
-    struct op_event_info *events;
-    struct op_record_source *source;
-    struct op_kernel *kernel;
-    struct op_cgroup_path cgroup;
-    struct op_collector *collector;
-    struct op_jit_follower *follower;
-    struct op_ipc *ipc;
-    struct op_batcher batcher; /* the pipe thread's */
-    struct op_supervisor *supervisor;
-};
-
-struct op_recorder_outcome {
-    int signal;         /* that ended the run, or 0 */
-    bool from_terminal; /* so that the whole process group has had it */
-    bool timed_out;     /* --duration ended the run */
-    uint64_t samples, counters[OP_COUNTER_COUNT];
-    bool has_frequency, has_count; /* some event is sampled at --frequency; some at a COUNT */
-};
+#include "daemon/main/parts.h"
 
 /*
  * On return, sampling runs and the pipe accepts input. Blocks the signals that it handles, so fork

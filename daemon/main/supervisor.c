@@ -18,13 +18,14 @@
 #include "libutil/queue.h"
 
 #define TICK OP_SECOND
-/* Replacing a file costs as much as a thousand samples, so mere progress is published seldom. */
+/* Replacing the status file costs as much as a thousand samples, so if only the counts of samples
+ * have changed it is done at this interval. */
 #define STATUS_INTERVAL (5 * OP_SECOND)
 #define TRIM_INTERVAL (30 * OP_SECOND)
 #define STATISTICS_INTERVAL (600 * OP_SECOND)
 
 enum {
-    DUMPS_IN_ONE_BLOCK = 48
+    DUMPS_IN_ONE_BLOCK = 48 /* the dump ids that the status file has room for on a full disk */
 };
 
 struct op_supervisor {
@@ -33,7 +34,7 @@ struct op_supervisor {
     int signal_fd, wake_fd;
     atomic_bool ending;
 
-    pthread_mutex_t lock; /* for these two */
+    pthread_mutex_t lock; /* guards the next two fields */
     bool dump_wanted;
     struct op_status wanted; /* only its list of dumps */
 
@@ -60,7 +61,7 @@ void op_supervisor_block_signals(void)
 {
     sigset_t set = handled_signals();
     pthread_sigmask(SIG_BLOCK, &set, NULL);
-    /* A closed stderr or a limit on file size is an error to cope with. */
+    /* A closed stderr or a limit on file size must give an error, and not end the process. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 }
@@ -94,7 +95,7 @@ static void publish_status(struct op_supervisor *supervisor)
     supervisor->next_status = op_now() + STATUS_INTERVAL;
     if (!op_session_dir_is_locked(&recorder->dir))
         return;
-    /* On a full disk the file could not grow. */
+    /* On a full disk the file cannot grow past its block, so older dumps are left out. */
     if (supervisor->disk_fails)
         op_status_keep_dumps(&supervisor->status, DUMPS_IN_ONE_BLOCK);
     errno = -op_status_write(recorder->dir.fd, &supervisor->status);
@@ -180,7 +181,7 @@ static void mark_dump_complete(const struct op_supervisor *supervisor)
         op_entry_publish(dir->fd, OP_COMPLETE_DUMP_NAME, "1\n", 2);
 }
 
-/* One flush answers all who have asked by now. */
+/* One flush answers every dump that has been asked for so far. */
 static void answer_dumps(struct op_supervisor *supervisor)
 {
     struct op_status asked;
@@ -223,7 +224,8 @@ static void handle_signals(struct op_supervisor *supervisor)
     }
 }
 
-/* Returns whether the directory is ours. The first tick without it leaves an rm -r time to end. */
+/* Recreates a removed session directory, and returns whether we hold its lock. It waits one tick
+ * first, so that a running rm -r can finish. */
 static bool keep_directory(struct op_supervisor *supervisor)
 {
     struct op_recorder *recorder = supervisor->recorder;
@@ -260,7 +262,7 @@ static void tick(struct op_supervisor *supervisor)
         publish_status(supervisor);
     if (now >= supervisor->next_statistics)
         log_statistics(supervisor);
-    /* What a burst of processes or ranges has left free lies in the midst of the heap. */
+    /* Memory that a burst has freed lies in the middle of the heap, where free() keeps it. */
     if (now >= supervisor->next_trim) {
         malloc_trim(0);
         supervisor->next_trim = now + TRIM_INTERVAL;

@@ -5,24 +5,25 @@
 #ifndef DAEMON_MAIN_SUPERVISOR_H
 #define DAEMON_MAIN_SUPERVISOR_H
 
-#include "daemon/main/recorder.h"
+#include "daemon/main/parts.h"
 
 struct op_supervisor;
 
-/* Before any thread starts. */
+/* Call it before any thread starts, so that every thread inherits the mask. */
 void op_supervisor_block_signals(void);
 
 int op_supervisor_create(struct op_recorder *recorder, struct op_supervisor **result,
                          struct op_error *error);
-/* Once all of the recorder's parts are there. Publishes the first status. */
+/* Call it once all of the recorder's parts exist. It publishes the first status. */
 int op_supervisor_start(struct op_supervisor *supervisor, struct op_error *error);
-/* After the collector's run. Publishes the last status. Fails if the directory was lost. */
+/* Call it after the collector's run. It publishes the last status, and fails if the directory was
+ * lost. */
 int op_supervisor_join(struct op_supervisor *supervisor, struct op_recorder_outcome *outcome,
                        struct op_error *error);
 /* Takes NULL. */
 void op_supervisor_destroy(struct op_supervisor *supervisor);
 
-/* For any thread; they do not wait. `id` may be NULL. */
+/* Any thread may call these, and they do not wait. `id` may be NULL. */
 void op_supervisor_want_dump(struct op_supervisor *supervisor, const char *id);
 void op_supervisor_want_end(struct op_supervisor *supervisor);
 

@@ -15,7 +15,7 @@
 static void guard_against_swap(struct op_streams *streams, uint32_t tid)
 {
     struct perf_event_attr attr = op_dummy_event();
-    if (streams->support->inherits_reads ||
+    if (streams->layout.support->inherits_reads ||
         OP_ARRAY_RESERVE(&streams->swap_guards, streams->swap_guards.count + 1))
         return;
     int fd = op_perf_event_open(&attr, (int)tid, -1, 0);

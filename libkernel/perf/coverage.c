@@ -20,15 +20,15 @@ static bool should_cover_cpu_time(const struct op_streams *streams, const struct
 {
     return stream->per_task && op_event_measures_time(&stream->attr) &&
            !stream->attr.exclude_user &&
-           (!stream->attr.exclude_kernel || !streams->support->may_sample_kernel);
+           (!stream->attr.exclude_kernel || !streams->layout.support->may_sample_kernel);
 }
 
 void op_coverage_init(struct op_coverage *coverage, const struct op_streams *streams)
 {
     *coverage = (struct op_coverage){.started_at = op_now(), .timed_event = OP_NO_EVENT};
-    for (size_t i = streams->count; i-- > 0;)
-        if (should_cover_cpu_time(streams, &streams->items[i]))
-            coverage->timed_event = streams->items[i].event_index;
+    for (size_t i = streams->layout.count; i-- > 0;)
+        if (should_cover_cpu_time(streams, &streams->layout.items[i]))
+            coverage->timed_event = streams->layout.items[i].event_index;
 }
 
 static bool has_cpu_time(const struct op_ring_reader *reader)
@@ -90,7 +90,7 @@ void op_coverage_measure(struct op_coverage *coverage, struct op_streams *stream
     for (size_t i = 0; i < merge->readers.count; i++) {
         struct op_ring_reader *reader = merge->readers.items[i];
         if (reader->stream->unused ||
-            !op_event_is_hardware(streams->support, &reader->stream->attr))
+            !op_event_is_hardware(streams->layout.support, &reader->stream->attr))
             continue;
         read_increase(reader);
         if (streams->sampling)

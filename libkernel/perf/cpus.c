@@ -11,7 +11,7 @@
 #include "libutil/text.h"
 
 enum {
-    CPU_LIMIT = 65536
+    CPU_LIMIT = 65536 /* above what any kernel supports; a list with more is malformed */
 };
 
 static bool take_cpu(const char **text, uint64_t *cpu)

@@ -7,15 +7,15 @@
 /* These replace the list. Return 0 or a negative errno. The text is like "0-3,8,10-11". */
 int op_cpus_parse(const char *text, struct op_id_list *cpus);
 int op_cpus_online(int root, struct op_id_list *cpus);
-/* Those that are online or could be brought online. */
+/* Lists the CPUs that are online or could be brought online. */
 int op_cpus_present(int root, struct op_id_list *cpus);
 
 /* The first CPU's clock, or 0 if it is unknown. */
 uint32_t op_cpu_mhz(int root);
-/* Its model name, or "unknown". */
+/* Stores the first CPU's model name, or "unknown". */
 void op_cpu_model(int root, char *model, size_t size);
 
-/* A hybrid machine has one for each kind of core; others have at most one. */
+/* The PMU of one kind of core. A hybrid machine has several, and any other at most one. */
 struct op_core_pmu {
     uint32_t type; /* for perf_event_attr */
     struct op_id_list cpus;

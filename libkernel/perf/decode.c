@@ -291,7 +291,7 @@ static __attribute__((noinline)) int decode_other(const struct op_decoder *decod
     return in.failed ? -EBADMSG : wanted;
 }
 
-/* What the sampler asks for without stacks. Read field by field, it would cost twice as much. */
+/* A sample without a stack. Reading it through this struct is twice as fast as field by field. */
 struct plain_sample {
     struct perf_event_header header;
     uint64_t ip;

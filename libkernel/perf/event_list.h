@@ -8,6 +8,7 @@
 
 #include "libutil/error.h"
 
+/* The events of one recording. A longer list is refused. */
 #define OP_EVENT_LIMIT 32
 
 struct op_event_spec {

@@ -9,8 +9,10 @@
 #include "libutil/text.h"
 
 #define SHORTEST_TIMER 10000 /* nanoseconds; the kernel silently rounds up to it */
-#define ASSUMED_MHZ 2500
-#define SITE_LIMIT 4096
+#define ASSUMED_MHZ 2500     /* turns a COUNT of cycles into time if the clock rate is unknown */
+#define SITE_LIMIT                                                                                 \
+    4096 /* each site takes a descriptor on each CPU; a probe with more is refused                 \
+          */
 
 struct planner {
     int root;
@@ -21,7 +23,7 @@ struct planner {
     bool left_out_kernel;
 };
 
-/* One event on its way from a spec to the plan. */
+/* The event that is being planned: what the user wrote, and its two entries in the plan. */
 struct draft {
     struct op_event_spec spec;
     struct op_planned_event *event;
@@ -69,7 +71,7 @@ static void choose_default(struct planner *planner, struct draft *draft)
     use_generic(draft, "cycles");
     if (op_event_interrupts(&cycles))
         return;
-    /* No PMU is the usual case and no news; one that is there but mute is. */
+    /* Having no PMU is usual and gets no notice, but a counter that never interrupts gets one. */
     if (draft->spec.count || !op_event_try(&cycles)) {
         draft->spec.name = "the default event";
         replace_cycles(planner, draft);
@@ -204,9 +206,6 @@ static int choose_probe(struct planner *planner, struct draft *draft)
     const char *name = draft->spec.name;
     if (!options->find_probe)
         return op_fail(planner->error, -ENOTSUP, "event %s: this command takes no probes", name);
-    if (planner->support->uprobe_type < 0)
-        return op_fail(planner->error, -ENOTSUP,
-                       "event %s needs a kernel built with CONFIG_UPROBE_EVENTS", name);
     const struct op_uprobe_site *sites;
     size_t count;
     int status = options->find_probe(options->find_probe_context, draft->spec.probe, &sites, &count,
@@ -224,13 +223,10 @@ static int choose_probe(struct planner *planner, struct draft *draft)
     for (; event->site_count < count; event->site_count++) {
         struct op_uprobe_site *site = &event->sites[event->site_count];
         *site = sites[event->site_count];
-        if (site->semaphore_offset &&
-            (!planner->support->has_semaphores || site->semaphore_offset > UINT32_MAX))
-            return op_fail(planner->error, -ENOTSUP,
-                           "event %s has a semaphore that this kernel cannot raise; use Linux 4.20 "
-                           "or later",
-                           name);
-        char *path = realpath(site->path, NULL); /* for a CPU that comes after a chdir */
+        status = op_uprobe_check_site(planner->support, site, name, planner->error);
+        if (status)
+            return status;
+        char *path = realpath(site->path, NULL); /* a CPU may come online after a chdir */
         site->path = op_intern_string(&planner->plan->strings, path ? path : site->path);
         free(path);
         if (!site->path)
@@ -423,7 +419,7 @@ int op_event_plan_make(int root, const struct op_perf_support *support,
     for (size_t i = 0; !status && i < list.count; i++)
         status = plan_event(&planner, &list.items[i]);
     op_event_list_free(&list);
-    /* A whole system or cgroup is refused next, with a message of its own. */
+    /* Without this right a whole system or cgroup is refused later, with a message of its own. */
     if (!status && planner.left_out_kernel && options->pid_count)
         op_log(options->notices, "sampling user code only; for the kernel too, run as root or set "
                                  "kernel.perf_event_paranoid to 1");

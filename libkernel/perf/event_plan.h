@@ -4,7 +4,7 @@
 
 #include "libkernel/perf/event_list.h"
 #include "libkernel/perf/native_events.h"
-#include "libkernel/perf/sampler.h"
+#include "libkernel/perf/options.h"
 #include "libkernel/perf/support.h"
 #include "libutil/intern.h"
 

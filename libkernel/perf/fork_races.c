@@ -1,20 +1,21 @@
 /*
- * A fork copies its parent's events early, and the new task shows only at the end. What is done to
- * the events in between passes the task by, for good, and its descendants with it:
+ * A fork copies its parent's events near its start, and the new task is listed only at its end. A
+ * change to the events in between never reaches that task or its descendants:
  *
- * - Events that are opened meanwhile are not copied. Such a task gets events of its own.
- * - Events that are switched on or off meanwhile are copied in their old state. The kernel trades
- *   equal sets of events between parent and child, so the stale set soon spreads to the parent's
- *   later children too. The switch is repeated, and again if that one may have been hit as well.
+ * - Events that are opened meanwhile are not copied. Such a task is given events of its own.
+ * - Events that are switched on or off meanwhile are copied in their old state. Where the kernel
+ *   swaps events between parent and child, that state soon spreads to the parent's later children
+ *   too. The switch is therefore repeated after each fork, until no fork can be affected any more.
  *
- * Nothing tells whether a fork was hit, and nothing holds forks off. But each ends with a record,
- * which wakes the reader, so those that end soon after are taken as hit.
+ * The kernel neither tells whether a fork was affected, nor offers a way to hold forks off. But
+ * each fork ends with a record, so every one that ends soon after a change is treated as affected.
  */
 #include "libkernel/perf/fork_races.h"
 
 #include "libkernel/perf/attach.h"
 #include "libutil/clock.h"
 
+/* A fork that ends later than this after a change is assumed to have begun after it. */
 #define LONGEST_FORK OP_SECOND
 
 void op_fork_races_after_attach(struct op_fork_races *races)

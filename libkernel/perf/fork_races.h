@@ -1,10 +1,10 @@
-/* Brings in the tasks that were being created while per-task events were opened or switched. */
+/* Repairs the tasks that were being created while per-task events were opened or switched. */
 #ifndef LIBKERNEL_PERF_FORK_RACES_H
 #define LIBKERNEL_PERF_FORK_RACES_H
 
 #include "libkernel/perf/streams.h"
 
-/* All zeroes expects none. */
+/* All zeroes is the state before any attach or switch. */
 struct op_fork_races {
     uint64_t attached_at;
     struct op_id_list suspects;   /* new tasks that may lack events */
@@ -15,7 +15,8 @@ struct op_fork_races {
 /* Call it once the streams are attached to running processes. */
 void op_fork_races_after_attach(struct op_fork_races *races);
 void op_fork_races_after_switch(struct op_fork_races *races);
-/* For each fork that a per-task stream reports. Its parent stops counting as busy. */
+/* Call it for each fork that a per-task stream reports. The parent then no longer counts as busy.
+ */
 void op_fork_races_note_fork(struct op_fork_races *races, struct op_streams *streams,
                              const struct op_record *fork);
 /*

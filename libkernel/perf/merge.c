@@ -7,12 +7,47 @@
 #include <unistd.h>
 
 #include "libkernel/perf/abi.h"
+#include "libutil/io.h"
 
 struct delivery {
     struct op_ring_merge *merge;
     op_record_handler *handle;
     void *context;
 };
+
+struct op_ring_reader *op_ring_merge_add(struct op_ring_merge *merge)
+{
+    size_t count = merge->readers.count + 1;
+    if (OP_ARRAY_RESERVE(&merge->readers, count) || OP_ARRAY_RESERVE(&merge->heap, count))
+        return NULL;
+    struct op_ring_reader *reader = calloc(1, sizeof *reader);
+    if (reader) {
+        reader->ring_fd = -1;
+        merge->readers.items[merge->readers.count++] = reader;
+    }
+    return reader;
+}
+
+void op_ring_merge_remove(struct op_ring_merge *merge, size_t index)
+{
+    struct op_ring_reader *reader = merge->readers.items[index];
+    merge->readers.items[index] = merge->readers.items[--merge->readers.count];
+    op_ring_unmap(&reader->ring);
+    for (size_t i = 0; i < reader->events.count; i++)
+        if (reader->events.items[i] != reader->ring_fd)
+            close(reader->events.items[i]);
+    op_close(&reader->ring_fd);
+    OP_ARRAY_FREE(&reader->events);
+    free(reader);
+}
+
+void op_ring_merge_free(struct op_ring_merge *merge)
+{
+    while (merge->readers.count)
+        op_ring_merge_remove(merge, merge->readers.count - 1);
+    OP_ARRAY_FREE(&merge->readers);
+    OP_ARRAY_FREE(&merge->heap);
+}
 
 struct op_event_totals op_ring_reader_totals(const struct op_ring_reader *reader)
 {
@@ -66,7 +101,11 @@ static void finish(const struct delivery *to, struct op_ring_reader *reader, uin
 static inline void deliver(const struct delivery *to, struct op_ring_reader *reader)
 {
     struct op_record record;
-    if (op_decode(&reader->decoder, reader->next, &record) <= 0)
+    const struct op_decoder *decoder = &reader->decoder;
+    if (reader->sample_decoders && reader->next->type == PERF_RECORD_SAMPLE)
+        decoder =
+            op_table_get_pointer(reader->sample_decoders, op_decode_id(decoder, reader->next), 0);
+    if (!decoder || op_decode(decoder, reader->next, &record) <= 0)
         return;
     if (record.type == OP_RECORD_LOST)
         report_loss(to, reader, reader->lost_in_records += record.lost.count, record.time);

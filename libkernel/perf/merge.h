@@ -5,6 +5,7 @@
 #include "libkernel/perf/decode.h"
 #include "libkernel/perf/ring.h"
 #include "libutil/array.h"
+#include "libutil/table.h"
 
 struct op_stream;
 
@@ -20,6 +21,8 @@ struct op_event_totals {
 struct op_ring_reader {
     struct op_ring ring;
     struct op_decoder decoder;
+    /* If not NULL, samples differ in form, and this maps (event id, 0) to the decoder of each. */
+    const struct op_table *sample_decoders;
     bool holds_samples;
     bool filtered;           /* the merge passes its records through `accept` */
     uint32_t largest_record; /* with less room than this, records may have been lost */
@@ -47,14 +50,20 @@ struct op_ring_merge_entry {
     struct op_ring_reader *reader;
 };
 
+/* All zeroes is a merge without readers. */
 struct op_ring_merge {
     OP_ARRAY(struct op_ring_reader *) readers;
-    OP_ARRAY(struct op_ring_merge_entry) heap; /* the owner keeps room for every reader */
+    OP_ARRAY(struct op_ring_merge_entry) heap; /* has room for every reader */
     /* Returns whether to deliver the record, which it may change. It is not asked about losses. */
     bool (*accept)(void *owner, const struct op_ring_reader *reader, struct op_record *record);
     void *owner;
 };
 
+/* Appends a reader that has no ring yet, or returns NULL for lack of memory. The merge owns it. */
+struct op_ring_reader *op_ring_merge_add(struct op_ring_merge *merge);
+/* Closes a reader with its ring and events. The last reader takes its index. */
+void op_ring_merge_remove(struct op_ring_merge *merge, size_t index);
+void op_ring_merge_free(struct op_ring_merge *merge);
 /*
  * Delivers the records up to `horizon`, and each loss once, as soon as it is known.
  * Returns whether a record that is not a sample was left for later.

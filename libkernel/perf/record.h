@@ -30,8 +30,7 @@ struct op_sample {
     /* The kernel's chain, leaf first, with its PERF_CONTEXT_ markers. */
     const uint64_t *chain;
     uint32_t chain_length;
-    /* User registers, one for each bit of the mask (PERF_REG_ numbers), and the stack from SP up.
-     */
+    /* The user registers, one for each PERF_REG_ bit of the mask, and the stack from SP up. */
     uint32_t register_abi; /* PERF_SAMPLE_REGS_ABI_; NONE if there are none */
     uint64_t register_mask;
     const uint64_t *registers;
@@ -65,7 +64,7 @@ struct op_record {
             uint32_t parent_pid, parent_tid;
         } fork;
         struct {
-            uint64_t count; /* 0 if nobody was listening, so that there may have been none */
+            uint64_t count; /* 0 if it is unknown, as on a CPU that just came online */
             bool samples;   /* false if they were other records, so that /proc must be read again */
         } lost;
         struct {
@@ -103,7 +102,8 @@ struct op_record_source {
      */
     const char *(*cgroup_path)(struct op_record_source *source, uint64_t id);
     void (*destroy)(struct op_record_source *source);
-    /* For poll(), and cleared by a drain: samples are piling up; another record is waiting. */
+    /* For poll(): the first is ready when a ring of samples is filling, the second when any other
+     * record waits. A drain clears both. */
     int samples_fd, changes_fd;
     /* False for a recording: both descriptors are -1, and the records' times are the clock. */
     bool live;

@@ -21,6 +21,7 @@
 #include "libutil/clock.h"
 #include "libutil/io.h"
 
+/* The online CPUs are checked at this interval, and a few times quickly after a hotplug uevent. */
 #define CPU_CHECK_INTERVAL OP_SECOND
 #define QUICK_CPU_CHECK_INTERVAL (20 * OP_MILLISECOND)
 #define QUICK_CPU_CHECKS 3
@@ -56,7 +57,7 @@ struct sampler {
     bool has_targets, has_probes;
     OP_ARRAY(struct target) targets; /* that have not ended */
     struct op_table tree;            /* the living threads of the targets and their children */
-    struct op_table chosen_events;   /* by thread and reader: the one event that is listened to */
+    struct op_table chosen_events;   /* by thread and reader: the event whose records count */
     uint32_t last_exit;
     bool saw_duplicates;
     struct op_fork_races races;
@@ -93,7 +94,7 @@ static bool is_duplicate(struct sampler *sampler, const struct op_ring_reader *r
     if (record->type == OP_RECORD_FORK && record->tid == sampler->last_exit)
         sampler->last_exit = 0;
     uint64_t id = op_decode_id(&reader->decoder, reader->next);
-    /* A fork is told by the parent's events, which the child may not have. */
+    /* A fork record is written by the parent's events, which the child may not have. */
     uint32_t writer = record->type == OP_RECORD_FORK ? record->fork.parent_tid : record->tid;
     uint64_t chosen = op_table_get(chosen_events, writer, (uintptr_t)reader);
     if (!chosen && id && chosen_events->count < THREAD_ENTRY_LIMIT)
@@ -237,7 +238,8 @@ static void add_cpu(struct sampler *sampler, uint32_t cpu, uint64_t time, op_rec
     if (sampler->has_targets)
         return;
     op_log(sampler->notices, "CPU %u came online, and is sampled", cpu);
-    /* Programs may have started on it before we listened. */
+    /* Programs may have started on that CPU before its events were opened, so /proc is read again.
+     */
     handle(context, &(struct op_record){.type = OP_RECORD_LOST, .cpu = cpu, .time = time});
 }
 
@@ -289,7 +291,7 @@ static int drain(struct op_record_source *source, uint64_t horizon, op_record_ha
     widen_for_short_threads(sampler);
     if (op_fork_races_repair(&sampler->races, &sampler->streams, sampler->notices))
         handle(context, &(struct op_record){.type = OP_RECORD_LOST, .time = horizon});
-    /* A check interrupts every silent CPU, which is rude when only some processes are sampled. */
+    /* A check interrupts every CPU without records, so it is avoided for per-task events. */
     bool needs_every_cpu = !sampler->has_targets || sampler->has_probes || sampler->widened_at;
     if (now >= sampler->next_cpu_check && (needs_every_cpu || sampler->quick_checks)) {
         check_cpus(sampler, horizon, handle, context);
@@ -306,7 +308,7 @@ static int set_sampling(struct op_record_source *source, bool on)
 {
     struct sampler *sampler = sampler_of(source);
     if (on && sampler->streams.sampling)
-        return 0; /* which also leaves events that wait for an exec waiting */
+        return 0; /* events that wait for an exec must not be enabled before it */
     op_coverage_measure(&sampler->coverage, &sampler->streams);
     int status = op_streams_set_sampling(&sampler->streams, on);
     op_fork_races_after_switch(&sampler->races);
@@ -338,7 +340,7 @@ static void destroy(struct op_record_source *source)
     free(sampler);
 }
 
-/* Each of these only hastens what the next drain would find anyway, so it may be missing. */
+/* Wakes the collector when `fd` is ready. It may be -1: the next drain finds the change anyway. */
 static void wake_on(struct sampler *sampler, int fd)
 {
     struct epoll_event interest = {.events = EPOLLIN | EPOLLET, .data.fd = fd};
@@ -358,8 +360,9 @@ static int follow_targets(struct sampler *sampler, const struct op_sampler_optio
         wake_on(sampler, target->fd);
     }
     const struct op_streams *streams = &sampler->streams;
-    for (size_t i = 0; i < streams->count; i++)
-        sampler->has_probes |= streams->items[i].narrowed && !streams->items[i].unused;
+    for (size_t i = 0; i < streams->layout.count; i++)
+        sampler->has_probes |=
+            streams->layout.items[i].narrowed && !streams->layout.items[i].unused;
     /* A child that waits to exec joins the tree with the record of its exec. */
     for (size_t i = 0; !options->from_exec && i < streams->threads.count; i++)
         if (op_table_put(&sampler->tree, streams->threads.items[i], 0, 1))

@@ -1,20 +1,20 @@
-/*
- * A ring for each event spares every sample its event id and CPU number, and keeps a flood of
- * samples from crowding out a mapping. Changes wake the reader at once, so that it can open a
- * short-lived program's file; samples wake it only when their ring is filling.
- */
+/* Each event has rings of its own. Samples then need no event id or CPU number, and a flood of them
+ * cannot crowd out a mapping. A change wakes the collector at once, so that it can open a
+ * short-lived program's file; samples wake it only when their ring is filling. */
 #include "libkernel/perf/stream_layout.h"
 
 #include <limits.h>
 #include <unistd.h>
 
 #include "libkernel/perf/abi.h"
+#include "libkernel/perf/merge.h"
 #include "libutil/clock.h"
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 
-/* Budgets are for the whole machine; on a large one the floors win. */
+/* A ring's size is its part of a budget for the whole machine, but never below the floor or above
+ * the ceiling. Records that find a ring full are lost, and counted. */
 #define CHANGES_BUDGET (2 * MIB)
 #define CHANGES_FLOOR (64 * KIB)
 #define CHANGES_CEILING (512 * KIB)
@@ -38,27 +38,27 @@ static size_t ring_size(uint64_t wanted, size_t floor, size_t ceiling)
     return size;
 }
 
-static struct op_stream *add_stream(struct op_streams *streams, const char *name,
+static struct op_stream *add_stream(struct op_stream_layout *layout, const char *name,
                                     struct perf_event_attr attr, bool per_task,
                                     const struct op_sampler_options *options)
 {
     attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
     if (per_task && !options->from_exec)
         attr.sample_type |= PERF_SAMPLE_ID; /* to tell a thread's doubled events apart */
-    attr.read_format = OP_READ_FORMAT | (streams->support->counts_losses ? OP_PERF_FORMAT_LOST : 0);
+    attr.read_format = OP_READ_FORMAT | (layout->support->counts_losses ? OP_PERF_FORMAT_LOST : 0);
     attr.inherit = per_task;
     attr.sample_id_all = attr.use_clockid = attr.watermark = 1;
     attr.clockid = CLOCK_MONOTONIC;
-    struct op_stream *stream = &streams->items[streams->count++];
+    struct op_stream *stream = &layout->items[layout->count++];
     *stream = (struct op_stream){.name = name, .attr = attr, .per_task = per_task};
     return stream;
 }
 
-static void add_changes(struct op_streams *streams, const struct op_sampler_options *options,
+static void add_changes(struct op_stream_layout *layout, const struct op_sampler_options *options,
                         size_t cpu_count)
 {
     bool per_task = options->pid_count;
-    struct op_stream *stream = add_stream(streams, "dummy", op_dummy_event(), per_task, options);
+    struct op_stream *stream = add_stream(layout, "dummy", op_dummy_event(), per_task, options);
     stream->attr.mmap = stream->attr.mmap2 = stream->attr.task = 1;
     stream->attr.comm = stream->attr.comm_exec = 1;
     /*
@@ -66,18 +66,18 @@ static void add_changes(struct op_streams *streams, const struct op_sampler_opti
      * events. A short child then ends with the parent's half-used period, again and again.
      * The kernel swaps no events of a thread that has one with this flag, even one without samples.
      */
-    if (per_task && streams->support->inherits_reads)
+    if (per_task && layout->support->inherits_reads)
         stream->attr.sample_type |= PERF_SAMPLE_READ;
     stream->ring_size =
         ring_size(CHANGES_BUDGET / cpu_count / (per_task ? 8 : 1), CHANGES_FLOOR, CHANGES_CEILING);
     /* A BPF program is unloaded by a kernel thread, which no per-task event sees. */
     if (per_task) {
-        stream = add_stream(streams, "dummy", op_dummy_event(), false, options);
+        stream = add_stream(layout, "dummy", op_dummy_event(), false, options);
         stream->optional = true;
         stream->ring_size = ring_size(0, 16 * KIB, 0);
     }
-    stream->attr.cgroup = streams->support->reports_cgroups;
-    stream->attr.ksymbol = streams->support->reports_ksymbols;
+    stream->attr.cgroup = layout->support->reports_cgroups;
+    stream->attr.ksymbol = layout->support->reports_ksymbols;
 }
 
 static uint64_t bytes_a_second(const struct perf_event_attr *attr)
@@ -90,13 +90,14 @@ static uint64_t bytes_a_second(const struct perf_event_attr *attr)
     return size * (op_event_is_timer(attr) ? OP_SECOND / attr->sample_period : UNKNOWN_RATE);
 }
 
-static struct op_stream *add_samples(struct op_streams *streams, const struct op_event_plan *plan,
-                                     uint32_t index, bool per_task,
-                                     const struct op_sampler_options *options, size_t cpu_count)
+static struct op_stream *add_samples(struct op_stream_layout *layout,
+                                     const struct op_event_plan *plan, uint32_t index,
+                                     bool per_task, const struct op_sampler_options *options,
+                                     size_t cpu_count)
 {
     const struct op_planned_event *event = &plan->events[index];
     struct op_stream *stream =
-        add_stream(streams, plan->shown[index].name, event->attr, per_task, options);
+        add_stream(layout, plan->shown[index].name, event->attr, per_task, options);
     stream->event = event;
     stream->event_index = index;
     stream->narrowed = options->pid_count && !per_task;
@@ -104,7 +105,7 @@ static struct op_stream *add_samples(struct op_streams *streams, const struct op
     struct perf_event_attr *attr = &stream->attr;
     attr->enable_on_exec = per_task && options->from_exec;
     attr->sample_type |= PERF_SAMPLE_IP | (attr->freq ? PERF_SAMPLE_PERIOD : 0);
-    if (streams->support->reports_cgroups)
+    if (layout->support->reports_cgroups)
         attr->sample_type |= PERF_SAMPLE_CGROUP;
     if (options->callgraph != OP_CALLGRAPH_NONE)
         attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
@@ -127,16 +128,16 @@ static struct op_stream *add_samples(struct op_streams *streams, const struct op
     return stream;
 }
 
-void op_streams_lay_out(struct op_streams *streams, const struct op_event_plan *plan,
+void op_streams_lay_out(struct op_stream_layout *layout, const struct op_event_plan *plan,
                         const struct op_sampler_options *options, size_t cpu_count)
 {
-    add_changes(streams, options, cpu_count);
+    add_changes(layout, options, cpu_count);
     for (uint32_t i = 0; i < plan->count; i++) {
         /* An inherited uprobe makes fork() fail, and one that is not inherited misses children. */
         bool per_task = options->pid_count && !plan->events[i].sites;
-        add_samples(streams, plan, i, per_task, options, cpu_count);
+        add_samples(layout, plan, i, per_task, options, cpu_count);
         if (per_task && op_event_measures_time(&plan->events[i].attr))
-            add_samples(streams, plan, i, false, options, cpu_count)->unused = true;
+            add_samples(layout, plan, i, false, options, cpu_count)->unused = true;
     }
 }
 
@@ -155,14 +156,14 @@ static bool can_shrink(const struct op_stream *stream)
            OP_MAX((size_t)op_stream_largest_record(stream), (size_t)getpagesize());
 }
 
-bool op_streams_shrink(struct op_streams *streams)
+bool op_streams_shrink(struct op_stream_layout *layout)
 {
     size_t largest = 0;
-    for (size_t i = 0; i < streams->count; i++)
-        if (can_shrink(&streams->items[i]))
-            largest = OP_MAX(largest, streams->items[i].ring_size);
-    for (size_t i = 0; i < streams->count; i++)
-        if (can_shrink(&streams->items[i]) && streams->items[i].ring_size == largest)
-            streams->items[i].ring_size /= 2;
+    for (size_t i = 0; i < layout->count; i++)
+        if (can_shrink(&layout->items[i]))
+            largest = OP_MAX(largest, layout->items[i].ring_size);
+    for (size_t i = 0; i < layout->count; i++)
+        if (can_shrink(&layout->items[i]) && layout->items[i].ring_size == largest)
+            layout->items[i].ring_size /= 2;
     return largest;
 }

@@ -5,8 +5,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "libkernel/perf/abi.h"
-#include "libkernel/perf/stream_layout.h"
 #include "libproc/cgroup.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
@@ -22,6 +20,7 @@ static bool raise_hard_descriptor_limit(void)
     return !setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+/* With an event for each thread and CPU, descriptors may run out. Root can then get more. */
 static int open_event(const struct perf_event_attr *attr, int pid, uint32_t cpu,
                       unsigned long flags)
 {
@@ -58,7 +57,7 @@ static int explain(const struct op_streams *streams, const struct op_stream *str
                        "sampling %s is forbidden while kernel.perf_event_paranoid is %lld: run as "
                        "root, or set it to 0",
                        streams->cgroup_fd >= 0 ? "a cgroup" : "the whole system",
-                       (long long)streams->support->paranoid);
+                       (long long)streams->layout.support->paranoid);
     if (streams->cgroup_fd >= 0 && stream->event && (status == -EBADF || status == -ENOENT))
         return op_fail(error, status,
                        "cannot sample that cgroup: name one in the hierarchy that has the "
@@ -66,17 +65,6 @@ static int explain(const struct op_streams *streams, const struct op_stream *str
     return op_fail(error, status,
                    "cannot open event %s on CPU %u: %m; ophelp lists what works here", stream->name,
                    cpu);
-}
-
-static void close_reader(struct op_ring_reader *reader)
-{
-    op_ring_unmap(&reader->ring);
-    for (size_t i = 0; i < reader->events.count; i++)
-        if (reader->events.items[i] != reader->ring_fd)
-            close(reader->events.items[i]);
-    op_close(&reader->ring_fd);
-    OP_ARRAY_FREE(&reader->events);
-    free(reader);
 }
 
 static int set_of(const struct op_streams *streams, const struct op_ring_reader *reader)
@@ -91,7 +79,8 @@ static int map_ring(struct op_streams *streams, struct op_ring_reader *reader, i
     int status = op_ring_map(&reader->ring, fd, reader->stream->ring_size);
     if (status)
         return status == -EPERM ? NO_ROOM : status;
-    /* By edge, since an event whose task has ended reports a hang-up for ever. */
+    /* The wait is edge-triggered, because an event whose task has ended reports a hang-up for ever.
+     */
     struct epoll_event interest = {.events = EPOLLIN | EPOLLET, .data.fd = fd};
     return epoll_ctl(set_of(streams, reader), EPOLL_CTL_ADD, fd, &interest) ? -errno : 0;
 }
@@ -109,14 +98,11 @@ static int add_event(struct op_streams *streams, struct op_ring_reader *reader, 
     struct perf_event_attr attr = stream->attr;
     uint32_t cpu = reader->decoder.cpu;
     if (stream->event)
-        op_planned_event_fit(stream->event, streams->support, cpu, &attr);
+        op_planned_event_fit(stream->event, streams->layout.support, cpu, &attr);
     attr.wakeup_watermark = watermark_of(stream);
     attr.disabled = stream->event && (attr.enable_on_exec || !streams->sampling);
-    if (site) {
-        attr.config = site->semaphore_offset << OP_PERF_SEMAPHORE_SHIFT;
-        attr.uprobe_path = (uintptr_t)site->path;
-        attr.probe_offset = site->offset;
-    }
+    if (site)
+        op_uprobe_set_site(&attr, site);
     if (OP_ARRAY_RESERVE(&reader->events, reader->events.count + 1))
         return -ENOMEM;
 
@@ -146,7 +132,8 @@ static int fill_reader(struct op_streams *streams, struct op_ring_reader *reader
 {
     const struct op_stream *stream = reader->stream;
     if (stream->per_task) {
-        /* The threads come and go, so an event on ourselves holds their ring. */
+        /* Any of the sampled threads may end, so a dummy event on our own thread holds their ring.
+         */
         struct perf_event_attr holder = op_dummy_event();
         holder.disabled = holder.watermark = 1;
         holder.wakeup_watermark = watermark_of(stream);
@@ -166,28 +153,23 @@ static int open_reader(struct op_streams *streams, const struct op_stream *strea
     struct op_ring_merge *merge = &streams->merge;
     struct perf_event_attr fitted = stream->attr;
     if (stream->unused ||
-        (stream->event && !op_planned_event_fit(stream->event, streams->support, cpu, &fitted)))
+        (stream->event &&
+         !op_planned_event_fit(stream->event, streams->layout.support, cpu, &fitted)))
         return 0;
-    if (OP_ARRAY_RESERVE(&merge->readers, merge->readers.count + 1) ||
-        OP_ARRAY_RESERVE(&merge->heap, merge->readers.count + 1))
-        return -ENOMEM;
-    struct op_ring_reader *reader = malloc(sizeof *reader);
+    struct op_ring_reader *reader = op_ring_merge_add(merge);
     if (!reader)
         return -ENOMEM;
-    *reader = (struct op_ring_reader){
-        .holds_samples = stream->event,
-        .filtered = stream->per_task || stream->narrowed || !stream->event ||
-                    stream->attr.type != PERF_TYPE_SOFTWARE || stream->drops_idle,
-        .largest_record = op_stream_largest_record(stream),
-        .ring_fd = -1,
-        .stream = stream};
+    reader->stream = stream;
+    reader->holds_samples = stream->event;
+    reader->largest_record = op_stream_largest_record(stream);
+    /* The samples of a software event on the whole system need no second look. */
+    reader->filtered = !stream->event || stream->per_task || stream->narrowed ||
+                       stream->drops_idle || stream->attr.type != PERF_TYPE_SOFTWARE;
     op_decoder_init(&reader->decoder, &stream->attr, stream->event_index);
     reader->decoder.cpu = cpu;
     int status = fill_reader(streams, reader);
     if (status)
-        close_reader(reader);
-    else
-        merge->readers.items[merge->readers.count++] = reader;
+        op_ring_merge_remove(merge, merge->readers.count - 1);
     return status;
 }
 
@@ -198,11 +180,9 @@ static bool is_on_whole_cpu(const struct op_ring_reader *reader, uint32_t cpu)
 
 static void remove_reader(struct op_streams *streams, size_t index)
 {
-    struct op_ring_merge *merge = &streams->merge;
-    struct op_ring_reader *reader = merge->readers.items[index];
-    merge->readers.items[index] = merge->readers.items[--merge->readers.count];
+    const struct op_ring_reader *reader = streams->merge.readers.items[index];
     epoll_ctl(set_of(streams, reader), EPOLL_CTL_DEL, reader->ring_fd, NULL);
-    close_reader(reader);
+    op_ring_merge_remove(&streams->merge, index);
 }
 
 void op_streams_remove_cpu(struct op_streams *streams, uint32_t cpu)
@@ -219,8 +199,8 @@ int op_streams_add_cpu(struct op_streams *streams, uint32_t cpu, struct op_error
 {
     if (op_id_list_add(&streams->cpus, cpu))
         return op_fail_memory(error);
-    for (size_t i = 0; i < streams->count; i++) {
-        const struct op_stream *stream = &streams->items[i];
+    for (size_t i = 0; i < streams->layout.count; i++) {
+        const struct op_stream *stream = &streams->layout.items[i];
         int status = stream->per_task ? 0 : open_reader(streams, stream, cpu);
         if (status && !(stream->optional && (status == -EACCES || status == -EPERM))) {
             op_streams_remove_cpu(streams, cpu);
@@ -237,7 +217,7 @@ bool op_streams_lack_cpu(const struct op_streams *streams, uint32_t cpu)
         const struct op_ring_reader *reader = streams->merge.readers.items[i];
         const struct op_stream *stream = reader->stream;
         if (stream->per_task && !stream->unused &&
-            op_event_is_hardware(streams->support, &stream->attr)) {
+            op_event_is_hardware(streams->layout.support, &stream->attr)) {
             wants_samples = true;
             has_samples |= reader->decoder.cpu == cpu;
         }
@@ -284,21 +264,14 @@ int op_streams_open_on_thread(struct op_streams *streams, uint32_t pid, uint32_t
     return 0;
 }
 
-static void close_readers(struct op_streams *streams)
-{
-    while (streams->merge.readers.count)
-        remove_reader(streams, 0);
-    streams->cpus.count = 0;
-}
-
 /* A per-task event can wait for a CPU that is offline; one for the whole CPU gives ENODEV. */
 static int open_readers(struct op_streams *streams, const struct op_id_list *cpus,
                         struct op_error *error)
 {
     for (size_t i = 0; i < cpus->count; i++) {
         uint32_t cpu = cpus->items[i];
-        for (size_t j = 0; j < streams->count; j++) {
-            const struct op_stream *stream = &streams->items[j];
+        for (size_t j = 0; j < streams->layout.count; j++) {
+            const struct op_stream *stream = &streams->layout.items[j];
             int status = stream->per_task ? open_reader(streams, stream, cpu) : 0;
             if (status && status != -ENODEV)
                 return explain(streams, stream, 0, cpu, status, error);
@@ -315,8 +288,9 @@ static int open_on_cpus(struct op_streams *streams, const struct op_id_list *cpu
 {
     int status, halvings = 0;
     for (; (status = open_readers(streams, cpus, error)) == NO_ROOM; halvings++) {
-        close_readers(streams);
-        if (!op_streams_shrink(streams))
+        op_ring_merge_free(&streams->merge);
+        streams->cpus.count = 0;
+        if (!op_streams_shrink(&streams->layout))
             break;
     }
     if (!status && halvings > 2)
@@ -329,7 +303,7 @@ int op_streams_open(struct op_streams *streams, int root, const struct op_perf_s
                     const struct op_event_plan *plan, const struct op_sampler_options *options,
                     struct op_error *error)
 {
-    *streams = (struct op_streams){.support = support,
+    *streams = (struct op_streams){.layout.support = support,
                                    .sampling = options->from_exec,
                                    .cgroup_fd = -1,
                                    .samples_fd = epoll_create1(EPOLL_CLOEXEC),
@@ -348,7 +322,7 @@ int op_streams_open(struct op_streams *streams, int root, const struct op_perf_s
         return op_fail(error, status ? status : -ENOENT,
                        "cannot list the CPUs in /sys/devices/system/cpu: %m; mount sysfs");
     }
-    op_streams_lay_out(streams, plan, options, cpus.count);
+    op_streams_lay_out(&streams->layout, plan, options, cpus.count);
     status = open_on_cpus(streams, &cpus, options, error);
     OP_ARRAY_FREE(&cpus);
     return status;
@@ -356,9 +330,7 @@ int op_streams_open(struct op_streams *streams, int root, const struct op_perf_s
 
 void op_streams_close(struct op_streams *streams)
 {
-    close_readers(streams);
-    OP_ARRAY_FREE(&streams->merge.readers);
-    OP_ARRAY_FREE(&streams->merge.heap);
+    op_ring_merge_free(&streams->merge);
     OP_ARRAY_FREE(&streams->cpus);
     OP_ARRAY_FREE(&streams->threads);
     OP_ARRAY_FREE(&streams->processes);
@@ -403,8 +375,8 @@ void op_streams_repeat_switch(struct op_streams *streams)
  */
 static void swap_used_streams(struct op_streams *streams)
 {
-    for (struct op_stream *stream = streams->items; stream < streams->items + streams->count;
-         stream++)
+    for (struct op_stream *stream = streams->layout.items;
+         stream < streams->layout.items + streams->layout.count; stream++)
         if (stream->event && op_event_measures_time(&stream->attr))
             stream->unused = !stream->unused;
 }
@@ -414,8 +386,8 @@ uint64_t op_streams_widen(struct op_streams *streams)
     size_t old_count = streams->merge.readers.count;
     int status = 0;
     swap_used_streams(streams);
-    for (const struct op_stream *stream = streams->items; stream < streams->items + streams->count;
-         stream++) {
+    for (const struct op_stream *stream = streams->layout.items;
+         stream < streams->layout.items + streams->layout.count; stream++) {
         bool is_new = stream->narrowed && op_event_measures_time(&stream->attr);
         for (size_t i = 0; is_new && (!status || status == -ENODEV) && i < streams->cpus.count; i++)
             status = open_reader(streams, stream, streams->cpus.items[i]);

@@ -3,27 +3,12 @@
 #ifndef LIBKERNEL_PERF_STREAMS_H
 #define LIBKERNEL_PERF_STREAMS_H
 
-#include "libkernel/perf/event_plan.h"
 #include "libkernel/perf/merge.h"
+#include "libkernel/perf/stream_layout.h"
 #include "libutil/table.h"
 
-struct op_stream {
-    const char *name;
-    struct perf_event_attr attr;
-    const struct op_planned_event *event; /* NULL for a stream of changes */
-    uint32_t event_index;
-    size_t ring_size;
-    bool per_task;   /* opened on each chosen thread, not on each CPU as a whole */
-    bool optional;   /* left out where it is forbidden */
-    bool narrowed;   /* sees every process, of which only the chosen ones are wanted */
-    bool unused;     /* not opened yet, or switched off for good: see op_streams_widen() */
-    bool drops_idle; /* its PMU cannot leave out the idle task */
-};
-
 struct op_streams {
-    const struct op_perf_support *support;
-    struct op_stream items[2 * OP_EVENT_LIMIT + 2];
-    size_t count;
+    struct op_stream_layout layout;
     struct op_ring_merge merge;
     struct op_id_list cpus;       /* that have readers of the streams that are not per task */
     struct op_id_list processes;  /* the chosen ones, then the descendants that they had at first */

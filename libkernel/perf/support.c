@@ -140,6 +140,32 @@ bool op_perf_support_fit_event(const struct op_perf_support *support, uint32_t c
     return !generic || pmus->count <= 1;
 }
 
+int op_uprobe_check_site(const struct op_perf_support *support, const struct op_uprobe_site *site,
+                         const char *name, struct op_error *error)
+{
+    if (support->uprobe_type < 0)
+        return op_fail(
+            error, -ENOTSUP,
+            "%s needs uprobes: mount /sys, and use a kernel built with CONFIG_UPROBE_EVENTS", name);
+    if (site->semaphore_offset > UINT32_MAX)
+        return op_fail(
+            error, -EFBIG,
+            "%s has its semaphore more than 4 GiB into the file, where the kernel cannot reach it",
+            name);
+    if (site->semaphore_offset && !support->has_semaphores)
+        return op_fail(error, -ENOTSUP,
+                       "%s has a semaphore that this kernel cannot raise; use Linux 4.20 or later",
+                       name);
+    return 0;
+}
+
+void op_uprobe_set_site(struct perf_event_attr *attr, const struct op_uprobe_site *site)
+{
+    attr->config = site->semaphore_offset << OP_PERF_SEMAPHORE_SHIFT;
+    attr->uprobe_path = (uintptr_t)site->path;
+    attr->probe_offset = site->offset;
+}
+
 static struct perf_event_attr trial_of(const struct perf_event_attr *what)
 {
     return (struct perf_event_attr){.type = what->type,
@@ -179,8 +205,8 @@ static bool interrupts_on(const struct perf_event_attr *what, int cpu)
 
 bool op_event_interrupts(const struct perf_event_attr *what)
 {
-    /* An event that is tied to no CPU counts on only one of a hybrid's kinds of core; one that is
-     * tied to this CPU counts nothing if the thread moves away. */
+    /* An event that is tied to no CPU counts on only one kind of a hybrid's cores, and one that is
+     * tied to this CPU counts nothing if the thread moves away. So both are tried. */
     return interrupts_on(what, sched_getcpu()) || interrupts_on(what, -1) ||
            interrupts_on(what, sched_getcpu());
 }

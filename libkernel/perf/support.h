@@ -28,6 +28,18 @@ void op_perf_support_free(struct op_perf_support *support);
 bool op_perf_support_fit_event(const struct op_perf_support *support, uint32_t cpu,
                                struct perf_event_attr *attr);
 
+/* A place in a file whose every execution is a sample. */
+struct op_uprobe_site {
+    const char *path;
+    uint64_t offset, semaphore_offset; /* file offsets; 0 for no semaphore */
+};
+
+/* Fails if this kernel cannot trace the site. `name` is the probe's, for the message. */
+int op_uprobe_check_site(const struct op_perf_support *support, const struct op_uprobe_site *site,
+                         const char *name, struct op_error *error);
+/* Points an event of `uprobe_type` at the site, whose path must last until the event is opened. */
+void op_uprobe_set_site(struct perf_event_attr *attr, const struct op_uprobe_site *site);
+
 /* Whether it is cpu-clock or task-clock, whose period is a time. */
 bool op_event_is_timer(const struct perf_event_attr *attr);
 /* Whether it needs one of the CPU's counters, which events may have to take turns at. */
@@ -39,8 +51,7 @@ bool op_event_measures_time(const struct perf_event_attr *attr);
 bool op_event_is_kernel_only(const struct perf_event_attr *attr);
 /* An event that counts nothing, on our clock, which any user may open. */
 struct perf_event_attr op_dummy_event(void);
-/* Whether the event that `what`'s type and configs name opens for sampling. 0 or a negative errno.
- */
+/* Returns 0 if the event with `what`'s type and configs opens for sampling, or a negative errno. */
 int op_event_try(const struct perf_event_attr *what);
 /* Whether it also interrupts a busy thread: some hypervisors offer counters that never do. */
 bool op_event_interrupts(const struct perf_event_attr *what);

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 enum {
-    FUNCTION_LIMIT = 256, /* the kernel's, for one program */
-    PROGRAM_LIMIT = 1 << 20,
+    FUNCTION_LIMIT = 256,    /* the kernel's, for one program */
+    PROGRAM_LIMIT = 1 << 20, /* ends the listing even if programs are loaded without pause */
 };
 
 static int bpf(enum bpf_cmd command, union bpf_attr *request)

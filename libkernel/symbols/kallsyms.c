@@ -10,8 +10,10 @@
 #include "libproc/lines.h"
 #include "libutil/buffer.h"
 #include "libutil/intern.h"
+#include "libutil/sort.h"
 
 enum {
+    /* The bytes of all names, and the modules. A file with more is refused with -EFBIG. */
     NAME_BYTES_LIMIT = 1 << 28,
     OWNER_LIMIT = UINT16_MAX,
     SMALLEST_PAGE = 4096,
@@ -55,6 +57,7 @@ static bool ends_with(const char *text, size_t length, const char *suffix)
            !memcmp(text + length - strlen(suffix), suffix, strlen(suffix));
 }
 
+/* Of the names at one address, a global one beats a local one, and then fewer underscores win. */
 static uint8_t rank_of(const char *name, size_t length, char type)
 {
     size_t underscores = 0;
@@ -209,15 +212,8 @@ bool op_kallsyms_text(const struct op_kallsyms *table, uint64_t *start, uint64_t
 /* The index of the first entry above `address`. */
 static size_t first_above(const struct op_kallsyms *table, uint64_t address)
 {
-    size_t low = 0, high = table->entries.count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (table->entries.items[middle].address <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return op_count_up_to(table->entries.items, table->entries.count, sizeof(struct entry),
+                          address);
 }
 
 static uint64_t end_of_unit(uint64_t address, uint64_t unit)
@@ -234,14 +230,14 @@ static uint64_t end_of(const struct op_kallsyms *table, const struct entry *entr
     if (entry->kind == OP_KSYMBOL_CORE) {
         bound = start >= table->text_start ? table->text_end : start;
     } else if (entry->kind == OP_KSYMBOL_MODULE) {
-        /* Past its last page may lie anyone's code. The size keeps out the module's own init
-         * text, which is allocated apart. */
+        /* Anyone's code may lie past the function's last page. The limit on the distance keeps a
+         * function from reaching to the module's init text, which is allocated elsewhere. */
         bool more_text = next && next->kind == entry->kind && next->owner == entry->owner &&
                          next->address - start <= 64 * SMALLEST_PAGE;
         bound = more_text ? next->address : end_of_unit(start, SMALLEST_PAGE);
     } else {
-        /* Nameless filters are packed in between these, so one of unknown length gets only the
-         * least that it can have been given. */
+        /* Filters without a name are packed between these functions, so one of unknown length is
+         * taken to fill only the smallest allocation that it can have. */
         uint64_t length = op_table_get(&table->bpf_lengths, start, 0);
         bound = length ? start + length
                        : end_of_unit(start,
@@ -330,7 +326,7 @@ void op_kallsyms_keep_core(struct op_kallsyms *table)
     }
     table->entries.items = shrink(table->entries.items, count * sizeof(struct entry));
     table->entries.count = table->entries.capacity = count;
-    /* The file lists the core first. */
+    /* The file lists the core first, so the core's names are at the start of the buffer. */
     size_t size = count ? last_name + strlen((const char *)table->names.data + last_name) + 1 : 0;
     table->names.data = shrink(table->names.data, size);
     table->names.size = table->names.capacity = size;

@@ -49,8 +49,7 @@ bool op_kallsyms_named(const struct op_kallsyms *table, const char *name,
                        struct op_ksymbol *symbol);
 /* Iterates over the functions in address order, from `*position` = 0 until false. */
 bool op_kallsyms_next(const struct op_kallsyms *table, size_t *position, struct op_ksymbol *symbol);
-/* The position from which op_kallsyms_next() gives the functions that start at or past `address`.
- */
+/* Returns the position at which op_kallsyms_next() begins with the functions from `address` on. */
 size_t op_kallsyms_seek(const struct op_kallsyms *table, uint64_t address);
 /* Frees all but the core's names. Strings that the table gave out are no longer valid. */
 void op_kallsyms_keep_core(struct op_kallsyms *table);

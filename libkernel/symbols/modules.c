@@ -7,7 +7,7 @@
 #include "libproc/lines.h"
 
 enum {
-    MODULE_LIMIT = 16384
+    MODULE_LIMIT = 16384 /* far more than any kernel loads; further ones are left out */
 };
 
 static int visit_module(void *context, char *line)

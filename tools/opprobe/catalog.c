@@ -3,24 +3,29 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <glob.h>
-#include <inttypes.h>
-#include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
 #include "daemon/feeds/probes.h"
-#include "libproc/proc.h"
+#include "libproc/mapped_file.h"
 #include "libutil/io.h"
 
+/* Each file with probes is held open. One past this many is left out, with a warning. */
 #define MAX_FILES 4096
+/* Entries in each table of files that need no second look. A full table is emptied. */
 #define MAX_REMEMBERED 65536
-#define DELETED " (deleted)"
 
 #define APPEND(array, item) (*(__typeof__((array)->items))op_must(OP_ARRAY_PUSH(array)) = (item))
 
+struct catalog catalog_create(struct op_log *warnings)
+{
+    return (struct catalog){.root = open("/", O_PATH | O_CLOEXEC), .warnings = warnings};
+}
+
 void catalog_free(struct catalog *catalog)
 {
+    op_close(&catalog->root);
     for (size_t i = 0; i < catalog->selectors.count; i++)
         op_sdt_pattern_free(&catalog->selectors.items[i].pattern);
     for (size_t i = 0; i < catalog->sites.count; i++)
@@ -90,7 +95,6 @@ static void select_sites(struct catalog *catalog, struct selector *selector,
         op_sdt_consider(&selector->pattern, &file->notes);
 }
 
-/* For sets that only save work, and so may forget. */
 static void remember(struct op_table *set, uint64_t a, uint64_t b)
 {
     if (set->count == MAX_REMEMBERED)
@@ -154,39 +158,11 @@ static void add_program_file(struct catalog *catalog, int fd, const char *path)
             select_sites(catalog, &catalog->selectors.items[i], file);
 }
 
-/* Looks before it opens, since the path is the traced program's choice. `inode` may be 0. */
-static int open_regular(const char *path, uint64_t inode)
-{
-    int handle = open(path, O_PATH | O_CLOEXEC), fd = -1;
-    struct stat status;
-    if (handle >= 0 && !fstat(handle, &status) && S_ISREG(status.st_mode) &&
-        (!inode || status.st_ino == inode)) {
-        char again[32];
-        snprintf(again, sizeof again, "/proc/self/fd/%d", handle);
-        fd = open(again, O_RDONLY | O_CLOEXEC);
-    }
-    op_close(&handle);
-    return fd;
-}
-
 void catalog_add_path(struct catalog *catalog, const char *path)
 {
-    int fd = open_regular(path, 0);
+    int fd = op_probes_open_regular(path);
     if (fd >= 0)
         add_program_file(catalog, fd, path);
-}
-
-/* map_files also reaches a file that was deleted, but needs privilege and a live mapping. */
-static int open_mapping(uint32_t pid, const struct op_mmap *mapping)
-{
-    char path[PATH_MAX + 32];
-    snprintf(path, sizeof path, "/proc/%u/map_files/%" PRIx64 "-%" PRIx64, pid, mapping->start,
-             mapping->end);
-    int fd = open_regular(path, 0);
-    snprintf(path, sizeof path, "/proc/%u/root%s", pid, mapping->path);
-    if (fd < 0)
-        fd = open_regular(path, mapping->inode);
-    return fd < 0 ? open_regular(mapping->path, mapping->inode) : fd;
 }
 
 void catalog_add_mapping(struct catalog *catalog, uint32_t pid, const struct op_mmap *mapping)
@@ -196,15 +172,13 @@ void catalog_add_mapping(struct catalog *catalog, uint32_t pid, const struct op_
     if (!mapping->inode || mapping->path[0] != '/' ||
         op_table_get(&catalog->seen_mappings, key, mapping->inode))
         return;
-    int fd = open_mapping(pid, mapping);
+    struct op_file_search search = op_file_search(catalog->root, pid, mapping);
+    int fd = op_file_search_open(&search);
     if (fd < 0)
         return;
     remember(&catalog->seen_mappings, key, mapping->inode);
 
-    char *path = op_must(strdup(mapping->path));
-    size_t length = strlen(path);
-    if (length > strlen(DELETED) && !strcmp(path + length - strlen(DELETED), DELETED))
-        path[length - strlen(DELETED)] = '\0';
+    char *path = op_must(strndup(mapping->path, op_mapped_path_length(mapping->path)));
     add_program_file(catalog, fd, path);
     free(path);
 }
@@ -222,9 +196,9 @@ static void visit_mapping(void *context, const struct op_mmap *mapping)
 
 int catalog_add_process(struct catalog *catalog, uint32_t pid, struct op_error *error)
 {
-    int root = open("/", O_PATH | O_CLOEXEC);
-    int status = op_proc_maps(root, pid, visit_mapping, &(struct process_visit){catalog, pid});
-    op_close(&root);
+    int status =
+        op_proc_maps(catalog->root, pid, visit_mapping, &(struct process_visit){catalog, pid});
+
     if (status == -ENOENT || status == -ESRCH)
         return op_fail(error, status, "there is no process %u", pid);
     if (status == -EACCES || status == -EPERM)

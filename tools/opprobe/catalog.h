@@ -35,8 +35,9 @@ struct selector {
     bool met_file, matched;
 };
 
-/* Start with {.warnings = LOG}. The lists only grow, and what they point to never moves. */
+/* The lists only grow, and what they point to never moves. */
 struct catalog {
+    int root; /* a descriptor of "/" */
     struct op_log *warnings;
     OP_ARRAY(struct selector) selectors;
     OP_ARRAY(struct probe_file *) files;
@@ -45,6 +46,7 @@ struct catalog {
     struct op_table by_inode, seen_mappings, without_probes;
 };
 
+struct catalog catalog_create(struct op_log *warnings);
 void catalog_free(struct catalog *catalog);
 /* Patterns come before any file. */
 int catalog_add_pattern(struct catalog *catalog, const char *text, struct op_error *error);

@@ -1,35 +1,25 @@
-/* The command that opprobe runs: forked first, and held back until its probes are attached. */
+/* The command that opprobe runs. It can be paused as it exits, so that its memory can be read. */
 #ifndef TOOLS_OPPROBE_COMMAND_H
 #define TOOLS_OPPROBE_COMMAND_H
 
-#include <signal.h>
 #include <stdbool.h>
 
-#include "libutil/error.h"
-#include "tools/opprobe/cgroup.h"
+#include "libproc/launch.h"
 
 struct command {
-    pid_t pid;   /* 0 before it is forked, and once it has been waited for */
-    int channel; /* open while it is held back */
-    int status;  /* as a shell would report it */
+    struct op_child child; /* its pid is 0 before the fork, and once it has been waited for */
+    int status;            /* as a shell would report it */
 };
 
-/* Searches $PATH as a shell does. The caller frees the result. Sets `status` if there is none. */
-char *command_find(struct command *command, const char *name, struct op_error *error);
-/* The command will run with `signal_mask`. */
-int command_fork(struct command *command, const char *path, const char **words,
-                 const sigset_t *signal_mask, struct cgroup *cgroup, struct op_error *error);
 /*
- * Lets it run, and returns once it has begun to or failed to. With `pause_at_exit` it will wait on
- * its way out, if ptrace allows, so that its memory can still be read.
+ * Lets the forked command run, and returns once its exec has succeeded or failed. With
+ * `pause_at_exit` it will stop as it exits, if ptrace is allowed.
  */
-int command_release(struct command *command, const char *path, bool pause_at_exit,
-                    struct op_error *error);
-/* Ends a command that is still held back. */
+int command_release(struct command *command, bool pause_at_exit, struct op_error *error);
+/* Ends a command that has not been released. */
 void command_abandon(struct command *command);
-
-/* To be called after SIGCHLD. Calls `exiting` during that pause. True once the command has ended.
- */
+/* Call it after SIGCHLD. It calls `exiting` during the pause, and returns true once the command has
+ * ended. */
 bool command_reap(struct command *command, void (*exiting)(void *context), void *context);
 
 #endif

@@ -14,26 +14,19 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "libkernel/perf/decode.h"
-#include "libkernel/perf/ring.h"
+#include "libkernel/perf/merge.h"
+#include "libkernel/perf/support.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
 #include "libutil/text.h"
 
-#define UPROBE_SOURCE "/sys/bus/event_source/devices/uprobe/"
-#define SEMAPHORE_SHIFT 32
-/* A tenth of a second of a thread that does nothing but hit; each takes 2 ms to set up. */
+/* A ring holds a tenth of a second of hits from a thread that does nothing else. Setting one up
+ * takes 2 ms, so on a machine with many CPUs they share ALL_RINGS. Hits past that are counted as
+ * lost. */
 #define LARGEST_RING (8 << 20)
 #define ALL_RINGS (64 << 20)
+/* The size of a ring that gets only forks and mappings, because the kernel counts the hits. */
 #define QUIET_RING (256 << 10)
-#define RECORDS_PER_RELEASE 256
-
-struct cpu {
-    int number;
-    int fd; /* the event that reports forks and mappings, and owns the ring */
-    struct op_ring ring;
-    uint64_t next_time; /* of its oldest record, during a drain */
-};
 
 struct attachment {
     const struct site *site;
@@ -44,13 +37,14 @@ struct attachment {
 
 struct events {
     struct events_options options;
-    uint32_t uprobe_type;
+    struct op_perf_support support;
     int epoll_fd;
-    struct op_decoder decoder; /* for what all records have in common */
-    OP_ARRAY(struct cpu) cpus;
+    struct op_ring_merge merge; /* each ring belongs to an event that reports forks and mappings */
     OP_ARRAY(struct attachment *) attachments;
-    struct op_table by_id;
+    struct op_table decoders; /* by event id; a sample's `event` is its attachment's index */
     uint64_t hits_delivered;
+    events_handler *handle; /* these two are set during a drain */
+    void *context;
 };
 
 static int fail_privilege(struct op_error *error, int code)
@@ -75,21 +69,7 @@ static struct perf_event_attr common_attr(const struct events *events)
 static int open_on(const struct events *events, const struct perf_event_attr *attr, int cpu)
 {
     return op_perf_event_open(attr, events->options.cgroup_fd, cpu,
-                              events_confined(events) ? PERF_FLAG_PID_CGROUP : 0);
-}
-
-static int read_uprobe_type(struct events *events, struct op_error *error)
-{
-    struct op_buffer text = {0};
-    uint64_t type = 0;
-    bool found = !op_read_file(AT_FDCWD, UPROBE_SOURCE "type", 32, &text) && text.size &&
-                 op_parse_decimal((const char *)text.data, text.size - 1, &type);
-    op_buffer_free(&text);
-    events->uprobe_type = (uint32_t)type;
-    return found ? 0
-                 : op_fail(error, -ENOSYS,
-                           "cannot read " UPROBE_SOURCE "type: mount /sys, "
-                           "and use a kernel with CONFIG_UPROBE_EVENTS");
+                              events_in_cgroup(events) ? PERF_FLAG_PID_CGROUP : 0);
 }
 
 static uint64_t choose_ring_size(const struct events *events, long cpu_count)
@@ -110,12 +90,11 @@ static int open_cpu(struct events *events, int number, long cpu_count, struct op
     attr.config = PERF_COUNT_SW_DUMMY;
     attr.task = attr.mmap = attr.mmap2 = attr.watermark = 1;
     attr.wakeup_watermark = (uint32_t)OP_MIN(size / 4, QUIET_RING);
-    op_decoder_init(&events->decoder, &attr, 0);
 
     int fd = open_on(events, &attr, number);
     if (fd == -ENODEV) /* offline */
         return 0;
-    if (fd < 0 && events_confined(events) && !events->cpus.count) {
+    if (fd < 0 && events_in_cgroup(events) && !events->merge.readers.count) {
         /* The perf_event controller may be missing, or bound to a version 1 hierarchy. */
         events->options.cgroup_fd = -1;
         events->options.wants_records = true;
@@ -126,8 +105,11 @@ static int open_cpu(struct events *events, int number, long cpu_count, struct op
     if (fd < 0)
         return op_fail(error, fd, "cannot open a perf event on CPU %d: %m", number);
 
-    struct cpu *cpu = op_must(OP_ARRAY_PUSH(&events->cpus));
-    *cpu = (struct cpu){.number = number, .fd = fd};
+    struct op_ring_reader *cpu = op_must(op_ring_merge_add(&events->merge));
+    cpu->ring_fd = fd;
+    cpu->sample_decoders = &events->decoders;
+    op_decoder_init(&cpu->decoder, &attr, 0);
+    cpu->decoder.cpu = (uint32_t)number;
     int status = op_ring_map(&cpu->ring, fd, size);
     while (status && !events->options.ring_size && size > QUIET_RING)
         status = op_ring_map(&cpu->ring, fd, size /= 2);
@@ -146,10 +128,12 @@ int events_open(const struct events_options *options, struct events **opened,
 {
     struct events *events = op_must(calloc(1, sizeof *events));
     events->options = *options;
-    events->options.wants_records |= !events_confined(events);
+    events->options.wants_records |= !events_in_cgroup(events);
     events->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     long cpu_count = OP_MAX(sysconf(_SC_NPROCESSORS_CONF), 1);
-    int status = read_uprobe_type(events, error);
+    int status = op_perf_support_probe(options->root, &events->support, error);
+    if (status == -EACCES || status == -EPERM)
+        status = fail_privilege(error, status);
     for (int cpu = 0; !status && cpu < cpu_count; cpu++)
         status = open_cpu(events, cpu, cpu_count, error);
     if (status)
@@ -158,11 +142,10 @@ int events_open(const struct events_options *options, struct events **opened,
     return status;
 }
 
-/*
- * Forks a process that shares our events and nothing else, and ends when the returned descriptor is
- * closed. Whoever closes an event last does the waiting.
+/* Forks a process that holds our events and nothing else, and ends when the returned descriptor is
+ * closed. Only the last close of an event waits for the kernel, so that process waits in our place.
  */
-static int fork_heir(void)
+static int fork_closer(void)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC))
@@ -185,36 +168,33 @@ static int fork_heir(void)
     _exit(read(ends[0], &id, 1) != 0);
 }
 
-bool events_close(struct events *events, uint64_t patience)
+bool events_close(struct events *events, uint64_t timeout)
 {
     if (!events)
         return true;
-    uint64_t deadline = op_now() + patience;
-    int heir = -1;
+    uint64_t deadline = op_now() + timeout;
+    int closer = -1;
     for (size_t i = 0; i < events->attachments.count; i++) {
         struct attachment *attachment = events->attachments.items[i];
         for (size_t j = 0; j < attachment->fd_count; j++) {
-            if (heir < 0 && op_now() > deadline)
-                heir = fork_heir();
+            if (closer < 0 && op_now() > deadline)
+                closer = fork_closer();
             close(attachment->fds[j]);
         }
         free(attachment);
     }
-    for (size_t i = 0; i < events->cpus.count; i++) {
-        op_ring_unmap(&events->cpus.items[i].ring);
-        close(events->cpus.items[i].fd);
-    }
+    op_ring_merge_free(&events->merge);
+    op_perf_support_free(&events->support);
     op_close(&events->epoll_fd);
     OP_ARRAY_FREE(&events->attachments);
-    OP_ARRAY_FREE(&events->cpus);
-    op_table_free(&events->by_id);
+    op_table_free(&events->decoders);
     free(events);
-    bool done = heir < 0;
-    op_close(&heir);
+    bool done = closer < 0;
+    op_close(&closer);
     return done;
 }
 
-bool events_confined(const struct events *events)
+bool events_in_cgroup(const struct events *events)
 {
     return events->options.cgroup_fd >= 0;
 }
@@ -253,16 +233,15 @@ int events_attach(struct events *events, const struct site *site, struct op_erro
     if (!runs_here(site->file->notes.machine))
         return op_fail(error, -ENOEXEC, "%s is for another kind of processor; trace it there",
                        site->file->path);
-    if (site->note->semaphore_offset > UINT32_MAX)
-        return fail_attach(site, -EFBIG, error);
-
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", site->file->fd);
+    struct op_uprobe_site place = {path, site->note->offset, site->note->semaphore_offset};
+    int status = op_uprobe_check_site(&events->support, &place, site->probe->name, error);
+    if (status)
+        return status;
     struct perf_event_attr attr = common_attr(events);
-    attr.type = events->uprobe_type;
-    attr.config = site->note->semaphore_offset << SEMAPHORE_SHIFT;
-    attr.uprobe_path = (uintptr_t)path;
-    attr.probe_offset = site->note->offset;
+    attr.type = (uint32_t)events->support.uprobe_type;
+    op_uprobe_set_site(&attr, &place);
     if (events->options.wants_records) {
         struct capture capture = plan_capture(site, events->options.values);
         attr.sample_period = 1;
@@ -276,82 +255,47 @@ int events_attach(struct events *events, const struct site *site, struct op_erro
     attr.disabled = 1;
 
     struct attachment *attachment =
-        op_must(calloc(1, sizeof *attachment + events->cpus.count * sizeof(int)));
+        op_must(calloc(1, sizeof *attachment + events->merge.readers.count * sizeof(int)));
     *(struct attachment **)op_must(OP_ARRAY_PUSH(&events->attachments)) = attachment;
     attachment->site = site;
-    op_decoder_init(&attachment->decoder, &attr, 0);
-    for (size_t i = 0; i < events->cpus.count; i++) {
-        const struct cpu *cpu = &events->cpus.items[i];
-        int fd = open_on(events, &attr, cpu->number);
+    op_decoder_init(&attachment->decoder, &attr, (uint32_t)events->attachments.count - 1);
+    for (size_t i = 0; i < events->merge.readers.count; i++) {
+        const struct op_ring_reader *cpu = events->merge.readers.items[i];
+        int fd = open_on(events, &attr, (int)cpu->decoder.cpu);
         if (fd < 0)
             return fail_attach(site, fd, error);
         attachment->fds[attachment->fd_count++] = fd;
         uint64_t id;
-        if (ioctl(fd, PERF_EVENT_IOC_ID, &id) || ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, cpu->fd) ||
+        if (ioctl(fd, PERF_EVENT_IOC_ID, &id) ||
+            ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, cpu->ring_fd) ||
             ioctl(fd, PERF_EVENT_IOC_ENABLE, 0))
             return fail_attach(site, -errno, error);
-        if (op_table_put(&events->by_id, id, 0, (uintptr_t)attachment))
+        if (op_table_put(&events->decoders, id, 0, (uintptr_t)&attachment->decoder))
             return op_fail_memory(error);
     }
     return 0;
 }
 
-static void note_next_time(const struct events *events, struct cpu *cpu)
+static void deliver(void *context, const struct op_record *record)
 {
-    const struct perf_event_header *header = op_ring_peek(&cpu->ring);
-    cpu->next_time = header ? op_decode_time(&events->decoder, header) : UINT64_MAX;
-}
-
-static void deliver(struct events *events, const struct perf_event_header *header,
-                    events_handler *handle, void *context)
-{
-    const struct attachment *attachment = NULL;
-    if (header->type == PERF_RECORD_SAMPLE) {
-        attachment =
-            op_table_get_pointer(&events->by_id, op_decode_id(&events->decoder, header), 0);
-        if (!attachment)
-            return;
-    }
-    struct op_record record;
-    if (op_decode(attachment ? &attachment->decoder : &events->decoder, header, &record) != 1)
-        return;
-    events->hits_delivered += attachment != NULL;
-    handle(context, attachment ? attachment->site : NULL, &record);
+    struct events *events = context;
+    bool is_hit = record->type == OP_RECORD_SAMPLE;
+    events->hits_delivered += is_hit;
+    events->handle(events->context,
+                   is_hit ? events->attachments.items[record->sample.event]->site : NULL, record);
 }
 
 uint64_t events_drain(struct events *events, events_handler *handle, void *context)
 {
-    /* With the time taken first, the cause of any record up to it is in some ring already. */
     struct epoll_event ready[64];
     while (epoll_wait(events->epoll_fd, ready, OP_COUNT_OF(ready), 0) == OP_COUNT_OF(ready))
         continue;
+    /* The clock is read first, so the cause of any record up to that time is already in a ring. */
     uint64_t horizon = op_now();
-    struct cpu *cpus = events->cpus.items, *end = cpus + events->cpus.count;
-    for (struct cpu *cpu = cpus; cpu < end; cpu++) {
-        op_ring_refresh(&cpu->ring);
-        note_next_time(events, cpu);
-    }
-    for (;;) {
-        struct cpu *oldest = NULL;
-        uint64_t limit = horizon;
-        for (struct cpu *cpu = cpus; cpu < end; cpu++) {
-            if (cpu->next_time > limit)
-                continue;
-            if (oldest)
-                limit = OP_MAX(cpu->next_time, oldest->next_time);
-            if (!oldest || cpu->next_time < oldest->next_time)
-                oldest = cpu;
-        }
-        if (!oldest)
-            return horizon;
-        for (int i = 0; i < RECORDS_PER_RELEASE && oldest->next_time <= limit; i++) {
-            const struct perf_event_header *header = op_ring_peek(&oldest->ring);
-            deliver(events, header, handle, context);
-            op_ring_skip(&oldest->ring, header);
-            note_next_time(events, oldest);
-        }
-        op_ring_release(&oldest->ring);
-    }
+    events->handle = handle;
+    events->context = context;
+    op_ring_merge_drain(&events->merge, horizon, deliver, events);
+    return horizon;
 }
 
 void events_stop(struct events *events)
@@ -359,13 +303,13 @@ void events_stop(struct events *events)
     for (size_t i = 0; i < events->attachments.count; i++)
         for (size_t j = 0; j < events->attachments.items[i]->fd_count; j++)
             ioctl(events->attachments.items[i]->fds[j], PERF_EVENT_IOC_DISABLE, 0);
-    for (size_t i = 0; i < events->cpus.count; i++)
-        ioctl(events->cpus.items[i].fd, PERF_EVENT_IOC_DISABLE, 0);
+    for (size_t i = 0; i < events->merge.readers.count; i++)
+        ioctl(events->merge.readers.items[i]->ring_fd, PERF_EVENT_IOC_DISABLE, 0);
 }
 
-uint64_t events_settle(struct events *events)
+uint64_t events_read_counts(struct events *events)
 {
-    /* The kernel reports a loss only with the next record that fits, so the counts say more. */
+    /* The kernel reports a loss only ahead of a later record, so the events' counts are used. */
     uint64_t total = 0;
     for (size_t i = 0; i < events->attachments.count; i++) {
         const struct attachment *attachment = events->attachments.items[i];

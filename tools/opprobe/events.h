@@ -7,6 +7,7 @@
 struct events;
 
 struct events_options {
+    int root;           /* a descriptor of "/" */
     int cgroup_fd;      /* of the processes to trace, or -1 for all */
     bool wants_records; /* of hits; they are also made if there turns out to be no cgroup */
     const struct wanted_values *values;
@@ -21,11 +22,11 @@ int events_open(const struct events_options *options, struct events **opened,
                 struct op_error *error);
 /*
  * Detaches, which takes the kernel some 50 ms for each site and CPU. Returns false if it has left
- * what remained after `patience` nanoseconds to a process in the background.
+ * what remained after `timeout` nanoseconds to a process in the background.
  */
-bool events_close(struct events *events, uint64_t patience);
+bool events_close(struct events *events, uint64_t timeout);
 /* False if records of all processes arrive, and the caller must pick its own. */
-bool events_confined(const struct events *events);
+bool events_in_cgroup(const struct events *events);
 /* For poll(): records are waiting. */
 int events_fd(const struct events *events);
 
@@ -35,10 +36,8 @@ int events_attach(struct events *events, const struct site *site, struct op_erro
 uint64_t events_drain(struct events *events, events_handler *handle, void *context);
 /* Stops counting and recording. */
 void events_stop(struct events *events);
-/*
- * After a stop and a drain. If hits made no records, adds the kernel's counts to the probes.
- * Returns how many hits should have made a record but did not.
- */
-uint64_t events_settle(struct events *events);
+/* Call it after a stop and a drain. If hits made no records, it adds the kernel's counts to the
+ * probes. Returns how many hits should have made a record but did not. */
+uint64_t events_read_counts(struct events *events);
 
 #endif

@@ -6,7 +6,7 @@
 #include "cli/cli.h"
 #include "libutil/array.h"
 
-/* Keeps the exponent of the smallest double above 0, so that a bucket's rank has its sign. */
+/* Added to an exponent, this makes it positive, so that a bucket's rank has the value's sign. */
 #define EXPONENT_BIAS 1100
 #define BAR_WIDTH 40
 /* Longer runs of empty buckets are left out. */
@@ -54,7 +54,7 @@ static int compare_buckets(const void *left, const void *right)
     return OP_COMPARE(((const struct bucket *)left)->rank, ((const struct bucket *)right)->rank);
 }
 
-/* Those that are not empty, in order. The caller frees them. */
+/* Returns the buckets that are not empty, in order. The caller frees them. */
 static struct bucket *sorted_buckets(const struct histogram *histogram)
 {
     struct bucket *buckets = op_must(calloc(histogram->buckets.count + 1, sizeof *buckets));

@@ -135,7 +135,7 @@ static void print_text(const struct catalog *catalog, const struct request *requ
 
 int run_list(struct request *request)
 {
-    struct catalog catalog = {.warnings = request->warnings};
+    struct catalog catalog = catalog_create(request->warnings);
     struct op_error error;
     int status = request->pid ? catalog_add_process(&catalog, request->pid, &error) : 0;
     for (size_t i = 0; !status && i < request->word_count; i++)

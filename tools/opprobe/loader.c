@@ -16,7 +16,7 @@
 #include "libutil/private_file.h"
 
 #define LISTING_LIMIT (4 << 20)
-/* For the programs that the command runs in turn; jemalloc takes 2.6 KB. */
+/* Thread-local storage for the libraries of programs that the command runs; jemalloc has 2.6 KB. */
 #define SPARE_TLS 4096
 
 /* The program that the kernel runs for `path`, with links resolved; NULL if there is none. */
@@ -60,7 +60,7 @@ static struct headers read_headers(const char *path)
     return headers;
 }
 
-/* As ldd does, and for the same reason: only the loader knows all of its search rules. */
+/* Runs the dynamic loader as ldd does, because only the loader knows all of its search rules. */
 static void ask_loader(const char *loader, const char *program, struct op_buffer *listing)
 {
     const char *words[] = {loader, "--list", program, NULL};

@@ -2,7 +2,6 @@ bin_PROGRAMS += bin/opprobe
 bin_opprobe_LDADD = $(PROBES_LIBS) $(KERNEL_LIBS) $(CLI_LIBS) -lm
 bin_opprobe_SOURCES = \
 	tools/opprobe/catalog.c tools/opprobe/catalog.h \
-	tools/opprobe/cgroup.c tools/opprobe/cgroup.h \
 	tools/opprobe/command.c tools/opprobe/command.h \
 	tools/opprobe/events.c tools/opprobe/events.h \
 	tools/opprobe/histogram.c tools/opprobe/histogram.h \

@@ -1,4 +1,4 @@
-/* One run of count or trace: finds the probes, attaches, follows the processes, and lets go. */
+/* One run of count or trace: it finds the probes, attaches, follows the processes and detaches. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -17,10 +17,9 @@
 
 /* The longest that a record waits: a hit to be printed, or a new library to be attached to. */
 #define TICK_MS 10
-/* At first, when programs load their libraries and a user waits to see something, it is 1 ms. */
-#define EAGER_TICKS 100
-/* How long we wait for the kernel to detach: longer if the traced program is still there to care.
- */
+/* The first ticks last 1 ms, because a program loads most of its libraries as it starts. */
+#define FAST_TICKS 100
+/* How long we wait for the kernel to detach. A process that runs on is slowed until then. */
 #define DETACH_WAIT_COMMAND (250 * OP_MILLISECOND)
 #define DETACH_WAIT_PROCESS (3 * OP_SECOND)
 
@@ -34,49 +33,38 @@ struct session {
 
     char *program;
     struct command command;
-    struct cgroup cgroup;
-    struct op_table family; /* the traced processes; one stays until its number is used again */
-    bool family_in_doubt;
+    struct op_private_cgroup cgroup;
+    struct op_table traced; /* the traced processes; one stays until its number is used again */
+    bool records_were_lost;
 
     sigset_t original_mask;
     int signal_fd, process_fd, loader_fd;
 };
 
-static bool in_family(const struct session *session, uint32_t pid)
+static bool is_traced(const struct session *session, uint32_t pid)
 {
-    return op_table_get(&session->family, pid, 0);
+    return op_table_get(&session->traced, pid, 0);
 }
 
-static void adopt(struct session *session, uint32_t pid)
+static void add_traced(struct session *session, uint32_t pid)
 {
-    if (op_table_put(&session->family, pid, 0, 1))
+    if (op_table_put(&session->traced, pid, 0, 1))
         op_die("out of memory");
 }
 
-/* For children that are older than the events, or whose fork record was lost. */
+/* Finds the children that are older than the events, and those whose fork record was lost. */
 static void find_descendants(struct session *session)
 {
-    int root = open("/", O_PATH | O_CLOEXEC);
     struct op_id_list pids = {0};
-    op_proc_pids(root, &pids);
-    uint32_t *parents = op_must(calloc(pids.count + 1, sizeof *parents));
+    size_t position = 0;
+    for (const struct op_table_entry *entry; (entry = op_table_next(&session->traced, &position));)
+        *(uint32_t *)op_must(OP_ARRAY_PUSH(&pids)) = (uint32_t)entry->a;
+    op_proc_add_descendants(session->catalog.root, &pids);
     for (size_t i = 0; i < pids.count; i++) {
-        struct op_proc_stat stat;
-        if (pids.items[i] != (uint32_t)getpid() && !op_proc_stat(root, pids.items[i], 0, &stat))
-            parents[i] = stat.parent_pid;
+        add_traced(session, pids.items[i]);
+        catalog_add_process(&session->catalog, pids.items[i], NULL);
     }
-    for (size_t known = 0; known != session->family.count;) {
-        known = session->family.count;
-        for (size_t i = 0; i < pids.count; i++)
-            if (parents[i] && in_family(session, parents[i]))
-                adopt(session, pids.items[i]);
-    }
-    for (size_t i = 0; i < pids.count; i++)
-        if (in_family(session, pids.items[i]))
-            catalog_add_process(&session->catalog, pids.items[i], NULL);
-    free(parents);
     OP_ARRAY_FREE(&pids);
-    op_close(&root);
 }
 
 static int attach_new_sites(struct session *session, struct op_error *error)
@@ -106,22 +94,22 @@ static void attach_later_sites(struct session *session)
 static void handle_record(void *context, const struct site *site, const struct op_record *record)
 {
     struct session *session = context;
-    bool confined = events_confined(session->events);
+    bool in_cgroup = events_in_cgroup(session->events);
     if (site) {
-        if (!confined && !in_family(session, record->pid))
+        if (!in_cgroup && !is_traced(session, record->pid))
             return;
         site->probe->hits++;
         if (session->view->hit)
             session->view->hit(session->view, site, record);
     } else if (record->type == OP_RECORD_FORK && record->pid != record->fork.parent_pid) {
-        if (confined || in_family(session, record->fork.parent_pid))
-            adopt(session, record->pid);
+        if (in_cgroup || is_traced(session, record->fork.parent_pid))
+            add_traced(session, record->pid);
         else if (record->pid != session->request->pid)
-            op_table_remove(&session->family, record->pid, 0);
-    } else if (record->type == OP_RECORD_MMAP && in_family(session, record->pid)) {
+            op_table_remove(&session->traced, record->pid, 0);
+    } else if (record->type == OP_RECORD_MMAP && is_traced(session, record->pid)) {
         catalog_add_mapping(&session->catalog, record->pid, &record->mmap);
     } else if (record->type == OP_RECORD_LOST) {
-        session->family_in_doubt = true;
+        session->records_were_lost = true;
     }
 }
 
@@ -129,9 +117,9 @@ static void drain(void *context)
 {
     struct session *session = context;
     uint64_t time = events_drain(session->events, handle_record, session);
-    if (session->family_in_doubt)
+    if (session->records_were_lost)
         find_descendants(session);
-    session->family_in_doubt = false;
+    session->records_were_lost = false;
     if (session->view->progress)
         session->view->progress(session->view, time);
 }
@@ -144,7 +132,7 @@ static void serve_loader(struct session *session)
     if (waiting < 0)
         return;
     drain(session);
-    if (in_family(session, pid))
+    if (is_traced(session, pid))
         catalog_add_process(&session->catalog, pid, NULL);
     attach_later_sites(session);
     close(waiting);
@@ -186,7 +174,7 @@ static bool has_glob(const char *text)
     return strpbrk(text, "*?[");
 }
 
-/* Only then is it worth changing the command's environment, to hear from its loader. */
+/* The command's environment is changed to hear from its loader only if this holds. */
 static bool expects_more_files(const struct session *session)
 {
     for (size_t i = 0; i < session->catalog.selectors.count; i++) {
@@ -203,6 +191,7 @@ static bool expects_more_files(const struct session *session)
 static int open_events(struct session *session, struct op_error *error)
 {
     struct events_options options = {
+        .root = session->catalog.root,
         .cgroup_fd = session->cgroup.fd,
         .wants_records = session->view->hit != NULL,
         .values = &session->request->values,
@@ -224,11 +213,13 @@ static int start_command(struct session *session, struct op_error *error)
 {
     const struct request *request = session->request;
     struct command *command = &session->command;
-    session->program = command_find(command, request->command[0], error);
-    if (!session->program)
-        return -ENOENT;
+    int status = op_find_program(request->command[0], &session->program, error);
+    if (status) {
+        command->status = op_cannot_run_status(status);
+        return status;
+    }
     struct startup startup = loader_add_startup_files(&session->catalog, session->program);
-    int status = catalog_open_pattern_files(&session->catalog, true, error);
+    status = catalog_open_pattern_files(&session->catalog, true, error);
     if (!status)
         status = check_patterns(session, true, error);
     if (status)
@@ -241,17 +232,20 @@ static int start_command(struct session *session, struct op_error *error)
     }
 
     if (!request->no_cgroup)
-        cgroup_create(&session->cgroup);
-    status = command_fork(command, session->program, request->command, &session->original_mask,
-                          &session->cgroup, error);
+        op_private_cgroup_create(&session->cgroup, "opprobe.");
+    command->child = (struct op_child){.path = session->program,
+                                       .arguments = request->command,
+                                       .signal_mask = &session->original_mask,
+                                       .cgroup = &session->cgroup};
+    status = op_child_fork(&command->child, error);
     if (status)
         return status;
-    adopt(session, (uint32_t)command->pid);
+    add_traced(session, (uint32_t)command->child.pid);
     status = open_events(session, error);
     if (!status)
         status = attach_new_sites(session, error);
     if (!status)
-        status = command_release(command, session->program, reads_late(session), error);
+        status = command_release(command, reads_late(session), error);
     return status;
 }
 
@@ -264,7 +258,7 @@ static int start_on_process(struct session *session, struct op_error *error)
     session->process_fd = (int)syscall(SYS_pidfd_open, pid, 0);
     if (session->process_fd < 0 && (errno == EINVAL || errno == ENOENT))
         return op_fail(error, -errno, "%u is a thread; give the id of its process", pid);
-    adopt(session, pid);
+    add_traced(session, pid);
     status = open_events(session, error);
     if (status)
         return status;
@@ -290,10 +284,10 @@ static bool handle_signals(struct session *session)
     while (read(session->signal_fd, &signal, sizeof signal) == sizeof signal) {
         if (signal.ssi_signo == SIGCHLD)
             stop |= session->request->command && command_reap(&session->command, drain, session);
-        else if (!session->command.pid)
+        else if (!session->command.child.pid)
             stop = true;
-        else if (signal.ssi_code != SI_KERNEL) /* the terminal's reach the command by themselves */
-            kill(session->command.pid, (int)signal.ssi_signo);
+        else if (signal.ssi_code != SI_KERNEL) /* a signal from the terminal has reached it too */
+            kill(session->command.child.pid, (int)signal.ssi_signo);
     }
     return stop;
 }
@@ -310,7 +304,7 @@ static void follow(struct session *session)
             {.fd = session->loader_fd, .events = POLLIN},
             {.fd = events_fd(session->events), .events = POLLIN},
         };
-        poll(ready, OP_COUNT_OF(ready), tick < EAGER_TICKS ? 1 : TICK_MS);
+        poll(ready, OP_COUNT_OF(ready), tick < FAST_TICKS ? 1 : TICK_MS);
         drain(session);
         attach_later_sites(session);
         if (ready[2].revents)
@@ -326,7 +320,7 @@ static int finish(struct session *session, struct op_error *error)
 {
     events_stop(session->events);
     drain(session);
-    /* A file that came and went between two looks. */
+    /* These files were loaded and unloaded between two drains. */
     for (size_t i = session->sites_attached; i < session->catalog.sites.count; i++) {
         const struct probe_file *file = session->catalog.sites.items[i]->file;
         if (i == session->sites_attached || file != session->catalog.sites.items[i - 1]->file)
@@ -334,7 +328,7 @@ static int finish(struct session *session, struct op_error *error)
                       "name it as FILE:PROVIDER:NAME to have them all",
                       file->path);
     }
-    uint64_t lost = events_settle(session->events);
+    uint64_t lost = events_read_counts(session->events);
     if (session->catalog.sites.count)
         session->view->finish(session->view, &session->catalog, lost);
     if (fflush(session->request->output))
@@ -364,13 +358,13 @@ static void clean_up(struct session *session)
     op_close(&session->loader_fd);
     op_close(&session->process_fd);
     op_close(&session->signal_fd);
-    cgroup_remove(&session->cgroup);
-    bool runs_on = session->request->pid;
-    if (!events_close(session->events, runs_on ? DETACH_WAIT_PROCESS : DETACH_WAIT_COMMAND) &&
-        runs_on)
+    op_private_cgroup_remove(&session->cgroup);
+    bool outlives_us = session->request->pid;
+    if (!events_close(session->events, outlives_us ? DETACH_WAIT_PROCESS : DETACH_WAIT_COMMAND) &&
+        outlives_us)
         op_notice("the kernel detaches from so many sites slowly; that goes on in the background");
     catalog_free(&session->catalog);
-    op_table_free(&session->family);
+    op_table_free(&session->traced);
     free(session->program);
 }
 
@@ -379,7 +373,7 @@ int run_session(struct request *request, struct view *view)
     struct session session = {
         .request = request,
         .view = view,
-        .catalog = {.warnings = request->warnings},
+        .catalog = catalog_create(request->warnings),
         .cgroup = {.fd = -1, .parent_fd = -1},
         .process_fd = -1,
         .loader_fd = -1,

@@ -6,6 +6,7 @@
 #include "tools/opprobe/histogram.h"
 #include "tools/opprobe/request.h"
 
+/* Starts that wait for their end. One past this many is reported as having had no end. */
 #define MAX_OPEN_SPANS (1 << 20)
 
 struct distribution {
@@ -99,7 +100,7 @@ static void time_span(struct summary *summary, const struct hit *hit)
     latency->ends += hit->site->closes_span;
     if (argument != NO_ARGUMENT && hit_number(hit, (size_t)argument, &key) == READ_FAILED)
         return;
-    /* In this order, a probe that is both measures the time between its hits. */
+    /* Closing comes first, so that a probe that is both ends measures the time between its hits. */
     if (hit->site->closes_span)
         close_span(latency, owner, key, hit->record->time);
     if (hit->site->opens_span)

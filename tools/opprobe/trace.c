@@ -13,8 +13,9 @@
 #include "tools/opprobe/request.h"
 
 #define HOLD_TIME (100 * OP_MILLISECOND)
-/* One thread cannot overtake itself. */
+/* The hits of a single thread already arrive in order. */
 #define HOLD_TIME_OF_ONE_THREAD (OP_MILLISECOND / 10)
+/* Past this much held text, the older half is written at once. */
 #define MAX_HELD_BYTES (32 << 20)
 
 struct line {
@@ -71,7 +72,7 @@ static void put_quoted(struct trace *trace, struct op_buffer *out, const char *t
     op_buffer_u8(out, '"');
 }
 
-/* With the fewest digits, of the usual choices, that read back as the same number. */
+/* Prints the shortest of the usual precisions that reads back as the same number. */
 static void put_float(struct trace *trace, const struct op_sdt_argument *argument, uint64_t bits)
 {
     double value = op_sdt_float(argument, bits);
@@ -205,7 +206,7 @@ static void write_up_to(struct trace *trace, uint64_t time)
     trace->lines_written = trace->bytes_written = 0;
 }
 
-/* Nearly every line belongs at the end. */
+/* Inserts the line by its time. The search starts at the end, where nearly every line belongs. */
 static void hold_line(struct trace *trace, uint64_t time)
 {
     size_t size = trace->line.size, later_bytes = 0;

@@ -6,15 +6,16 @@
 #include "tools/opprobe/values.h"
 
 #include <elf.h>
-#include <sys/uio.h>
 
 #include "cli/cli.h"
+#include "libproc/proc.h"
 #include "libutil/cursor.h"
 #include "libutil/io.h"
 
+/* The most stack that a record carries. An argument beyond it is read late, from the process. */
 #define MAX_STACK_COPY 16384
 #define USUAL_FRAME 256
-/* Saved registers, alignment and outgoing arguments. */
+/* A frame also holds saved registers, padding and outgoing arguments. */
 #define FRAME_SLACK 96
 /* A string may be in a caller's frame. */
 #define STRING_REACH 256
@@ -140,11 +141,11 @@ static struct op_cursor exact_memory(const struct hit *hit, uint64_t address)
 
 static bool read_late(const struct hit *hit, uint64_t address, void *bytes, size_t size)
 {
-    struct iovec ours = {bytes, size}, theirs = {(void *)(uintptr_t)address, size};
-    /* Either the thread or the first one of its process may have ended. */
-    return process_vm_readv((pid_t)hit->record->tid, &ours, 1, &theirs, 1, 0) == (ssize_t)size ||
-           (errno == ESRCH &&
-            process_vm_readv((pid_t)hit->record->pid, &ours, 1, &theirs, 1, 0) == (ssize_t)size);
+    int status = op_proc_read_memory(hit->record->tid, address, bytes, size);
+    /* The thread may have ended while the first thread of its process lives. */
+    if (status == -ESRCH)
+        status = op_proc_read_memory(hit->record->pid, address, bytes, size);
+    return !status;
 }
 
 enum reading hit_number(const struct hit *hit, size_t index, uint64_t *bits)
@@ -174,7 +175,7 @@ enum reading hit_number(const struct hit *hit, size_t index, uint64_t *bits)
     return reading;
 }
 
-/* A page at a time, since the one after a string's end need not exist. */
+/* It reads a page at a time, because the page after a string's end need not exist. */
 static bool read_late_string(const struct hit *hit, uint64_t address, size_t limit, bool counted,
                              struct op_buffer *text)
 {

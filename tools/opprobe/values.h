@@ -5,6 +5,7 @@
 #include "libutil/buffer.h"
 #include "tools/opprobe/catalog.h"
 
+/* A longer string argument is cut at this many bytes. */
 #define MAX_STRING 4096
 
 /* Each mask has a bit for each argument. */
@@ -13,7 +14,7 @@ struct wanted_values {
     uint8_t length_of[OP_SDT_MAX_ARGUMENTS]; /* the argument that holds a counted string's length */
 };
 
-/* From best to worst. */
+/* How well a value was read, from best to worst. */
 enum reading {
     READ_EXACT,    /* as it was at the hit */
     READ_IN_FRAME, /* only as a forecast: exact if it lies within the copy of the stack */
