@@ -29,7 +29,7 @@ static bool allows_number(const struct op_spec *spec, enum op_spec_key key, uint
     return !op_spec_has(spec, key);
 }
 
-/* Names such as "[jit]" and "operator*" are themselves before they are globs. */
+/* Names such as "[jit]" and "operator*" look like globs, so an exact match is tried first. */
 static bool is_or_matches(const char *pattern, const char *text, int flags)
 {
     return strcmp(pattern, text) == 0 || fnmatch(pattern, text, flags) == 0;
@@ -165,9 +165,9 @@ enum op_spec_key op_filter_event(const struct op_spec *spec, const struct op_eve
     return OP_PASSES;
 }
 
-enum op_spec_key op_filter_cpu(const struct op_spec *spec, uint32_t cpu)
+enum op_spec_key op_filter_number(const struct op_spec *spec, enum op_spec_key key, uint64_t number)
 {
-    return allows_number(spec, OP_SPEC_CPU, cpu) ? OP_PASSES : OP_SPEC_CPU;
+    return allows_number(spec, key, number) ? OP_PASSES : key;
 }
 
 enum op_spec_key op_filter_image(const struct op_spec *spec, const char *app, const char *image)

@@ -1,4 +1,4 @@
-/* Holds samples against a specification. Each test returns the key that refuses, or OP_PASSES. */
+/* Tests samples against a specification. Each test returns the key that refuses, or OP_PASSES. */
 #ifndef LIBQUERY_FILTER_H
 #define LIBQUERY_FILTER_H
 
@@ -10,7 +10,8 @@
 enum op_spec_key op_filter_thread(const struct op_spec *spec, const struct op_run_info *run,
                                   const struct op_profile_thread *thread);
 enum op_spec_key op_filter_event(const struct op_spec *spec, const struct op_event_info *event);
-enum op_spec_key op_filter_cpu(const struct op_spec *spec, uint32_t cpu);
+enum op_spec_key op_filter_number(const struct op_spec *spec, enum op_spec_key key,
+                                  uint64_t number);
 enum op_spec_key op_filter_image(const struct op_spec *spec, const char *app, const char *image);
 enum op_spec_key op_filter_symbol(const struct op_spec *spec, const char *name,
                                   const char *raw_name);

@@ -28,4 +28,4 @@ tests_make_day_LDADD = $(SESSION_LIBS) $(CLI_LIBS)
 
 check_PROGRAMS += tests/unit/libquery/query_test
 tests_unit_libquery_query_test_SOURCES = tests/unit/libquery/query_test.c
-tests_unit_libquery_query_test_LDADD = $(QUERY_LIBS) $(CMOCKA_LIBS)
+tests_unit_libquery_query_test_LDADD = $(EXPORT_LIBS) $(CMOCKA_LIBS)

@@ -6,6 +6,7 @@
 
 #include "libquery/filter.h"
 #include "libruntime/runtimes.h"
+#include "libutil/clock.h"
 
 void op_notices_add(struct op_notices *notices, const char *format, ...)
 {
@@ -54,6 +55,31 @@ static const char *advice_on_rate(const struct op_run_info *run)
                         : "record with a larger COUNT in --events, or a rarer event";
 }
 
+/* Adds where the samples, though none was lost, do not stand for all of the work. */
+static void add_coverage(struct op_notices *notices, const struct op_selection *selection,
+                         const char *side)
+{
+    for (size_t i = 0; i < selection->events.count; i++) {
+        const struct op_selected_event *event = &selection->events.items[i];
+        double percent = op_percent(event->time_running, event->time_enabled);
+        if (event->time_enabled && percent < 99)
+            op_notices_add(
+                notices,
+                "%s%s had a hardware counter for only %.0f%% of the time, so its weights are "
+                "scaled estimates; record fewer events at once for exact ones",
+                side, event->info.name, percent);
+    }
+    uint64_t used = selection->counters[OP_COUNTER_CPU_TIME_USED];
+    uint64_t sampled = selection->counters[OP_COUNTER_CPU_TIME_SAMPLED];
+    /* A very short run differs by more than a tenth through chance alone. */
+    if (OP_MAX(used, sampled) - OP_MIN(used, sampled) > OP_MAX(used / 10, 50 * OP_MILLISECOND))
+        op_notices_add(notices, "%sthe samples stand for %.2f s of CPU time, but %.2f s was used%s",
+                       side, (double)sampled / OP_SECOND, (double)used / OP_SECOND,
+                       sampled < used ? "; only root can sample the kernel, and threads that end "
+                                        "within one sampling period"
+                                      : "");
+}
+
 void op_notices_of_recording(struct op_notices *notices, const struct op_query *query,
                              const struct op_selection *selection, const char *side)
 {
@@ -84,6 +110,13 @@ void op_notices_of_recording(struct op_notices *notices, const struct op_query *
                        " times, so busy moments count too "
                        "little; raise kernel.perf_event_max_sample_rate, or %s",
                        side, counters[OP_COUNTER_THROTTLED], advice);
+    if (counters[OP_COUNTER_FILES_REFUSED])
+        op_notices_add(notices,
+                       "%sthe recorder ran out of file descriptors and could not open %" PRIu64
+                       " mapped files, so their "
+                       "code may lack names; raise its limit with ulimit -n or LimitNOFILE=",
+                       side, counters[OP_COUNTER_FILES_REFUSED]);
+    add_coverage(notices, selection, side);
 }
 
 void op_notices_of_stacks(struct op_notices *notices, const struct op_query *query,

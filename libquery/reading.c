@@ -37,12 +37,20 @@ static bool wants(void *context, const struct op_profile_group *group)
     const struct op_event_info *event = &reading->query->profile->events.items[group->event];
     return passes(reading, filter_thread(reading, group->thread)) &&
            passes(reading, op_filter_event(reading->spec, event)) &&
-           passes(reading, op_filter_cpu(reading->spec, group->cpu));
+           passes(reading, op_filter_number(reading->spec, OP_SPEC_CPU, group->cpu));
 }
 
 static void warn(void *context, const char *text)
 {
     op_query_warn(((struct op_reading *)context)->query, text);
+}
+
+/* Passes on what the recorder had to say, unless it is about a process that tgid: leaves out. */
+static void pass_on_notice(void *context, uint32_t pid, const char *text)
+{
+    const struct op_reading *reading = context;
+    if (!pid || op_filter_number(reading->spec, OP_SPEC_TGID, pid) == OP_PASSES)
+        op_query_warn(reading->query, text);
 }
 
 static void show_progress(void *context, size_t segments_done, size_t segments)
@@ -69,6 +77,7 @@ int op_reading_run(struct op_reading *reading, struct op_profile_visitor visitor
     visitor.context = reading;
     visitor.wants = wants;
     visitor.warning = warn;
+    visitor.notice = pass_on_notice;
     visitor.progress = show_progress;
     reading->last_refusal = -1;
     for (int key = OP_SPEC_IMAGE; key < OP_SPEC_FILTERS; key++)

@@ -34,6 +34,7 @@ struct selector {
     OP_ARRAY(struct op_count) others;
     struct op_table other_ids;              /* (bucket, stack) */
     OP_ARRAY(struct op_profile_count) kept; /* what the grouping's visitor is shown */
+    struct op_table event_counters;         /* (the profile's event, counter) */
 };
 
 static const struct bucket *bucket_at(const struct selector *selector, uint32_t id_plus_one)
@@ -260,6 +261,26 @@ static int visit_slice(void *context, const struct op_profile_group *group)
                       : 0;
 }
 
+/* Without memory an amount is left out, and only the notice on multiplexing is less exact. */
+static void add_event_counter(void *context, uint32_t event, enum op_counter counter,
+                              uint64_t amount)
+{
+    if (amount)
+        (void)op_table_add(&((struct selector *)context)->event_counters, event, counter, amount);
+}
+
+static void add_event_times(const struct selector *selector, struct op_selected_event *event)
+{
+    const struct op_profile *profile = selector->reading.query->profile;
+    for (size_t i = 0; i < profile->events.count; i++)
+        if (is_same_event(selector, &profile->events.items[i], &event->info)) {
+            event->time_enabled +=
+                op_table_get(&selector->event_counters, i, OP_COUNTER_TIME_ENABLED);
+            event->time_running +=
+                op_table_get(&selector->event_counters, i, OP_COUNTER_TIME_RUNNING);
+        }
+}
+
 static bool is_selected(struct selector *selector, const struct op_count *count)
 {
     return count->samples &&
@@ -346,8 +367,10 @@ static int add_totals(struct selector *selector)
         selection->events.items[bucket->event].weight += count->weight;
         selection->samples += count->samples;
     }
-    for (size_t i = 0; i < selection->events.count; i++)
+    for (size_t i = 0; i < selection->events.count; i++) {
         find_period(&selection->events.items[i]);
+        add_event_times(selector, &selection->events.items[i]);
+    }
     return 0;
 }
 
@@ -378,6 +401,7 @@ int op_query_select(struct op_query *query, const struct op_spec *spec,
     struct op_profile_visitor visitor = {.leaves_only = !(selector.grouping.keys & OP_BY_STACK),
                                          .group = visit_slice,
                                          .bucket = find_bucket,
+                                         .event_counter = add_event_counter,
                                          .sums = selector.grouping.visit ? NULL : add_sums};
     int status = op_reading_run(&selector.reading, visitor, error);
     if (!status)
@@ -390,6 +414,7 @@ int op_query_select(struct op_query *query, const struct op_spec *spec,
     OP_ARRAY_FREE(&selector.others);
     op_table_free(&selector.recent_buckets);
     op_table_free(&selector.other_ids);
+    op_table_free(&selector.event_counters);
     return status;
 }
 

@@ -19,6 +19,7 @@ struct op_selected_event {
      * the period if that is fixed, the shortest period of a clock, and otherwise 1.
      */
     uint64_t count_weight;
+    uint64_t time_enabled, time_running; /* nanoseconds; the second is less if it was multiplexed */
 };
 
 /* A weight as the one number of folded stacks and XML; see `count_weight`. */

@@ -85,3 +85,49 @@ flat() {
     run -0 --separate-stderr report -o "$BATS_TEST_TMPDIR/x.html" --format=text
     assert_equal "$stderr" ""
 }
+
+@test "notices say where the samples do not stand for the work, with advice that fits the event" {
+    SESSION=$BATS_TEST_TMPDIR/session
+    {
+        faults 1 1 | sed 's/event faults 0/event faults 100/'
+        printf '%s\n' "tally 0 3" "tally 4 1" "tally 14 2000000000" "tally 15 500000000" "tally 16 7" \
+            "event-counter 12 1000" "event-counter 13 250"
+    } | make_session "$SESSION"
+    run -0 --separate-stderr report
+    assert_contains "$stderr" "larger COUNT"
+    assert_lacks "$stderr" "--frequency"
+    assert_contains "$stderr" "faults had a hardware counter for only 25% of the time"
+    assert_contains "$stderr" "stand for 0.50 s of CPU time, but 2.00 s was used"
+    assert_contains "$stderr" "could not open 7 mapped files"
+}
+
+@test "an unreadable segment gives a notice, and the others are reported" {
+    SESSION=$BATS_TEST_TMPDIR/session
+    faults 1 1 | make_session "$SESSION"
+    faults 1 1 | make_session "$SESSION"
+    local segments=("$SESSION"/samples/current/*.opseg)
+    rm "${segments[0]}"
+    mkdir "${segments[0]}"
+    run -0 --separate-stderr report --format=json
+    assert_equal "$(jq .samples <<<"$output")" 100
+    assert_contains "$stderr" "${segments[0]##*/}"
+}
+
+@test "jsonl, which writes as it reads, leaves its file alone if nothing is selected" {
+    echo precious >"$BATS_TEST_TMPDIR/out"
+    refused "no samples are left by tid:9" --format=jsonl tid:9 -o "$BATS_TEST_TMPDIR/out"
+    assert_equal "$(cat "$BATS_TEST_TMPDIR/out")" precious
+    report --format=jsonl -o "$BATS_TEST_TMPDIR/out"
+    assert_equal "$(jq -s 'map(.samples) | add' "$BATS_TEST_TMPDIR/out")" 100
+    refused "No space left" --format=jsonl -o /dev/full
+}
+
+@test "a function that causes few of the page faults has a small share, however often it is sampled" {
+    cd "$BATS_TEST_TMPDIR"
+    cc -O1 -o faults "$BATS_TEST_DIRNAME/../workloads/report/faults.c"
+    SESSION=$BATS_TEST_TMPDIR/session
+    operf -d "$SESSION" --events page-faults ./faults
+    report -l --format=json >json
+    assert_equal "$(jq -r '.rows[0].symbol' json)" touch_many
+    jq -e '.rows[0].percent > 90 and any(.rows[]; .symbol == "touch_few" and .percent < 5)' json
+}

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "libexport/export.h"
 #include "libquery/graph.h"
 #include "libquery/times.h"
 #include "libquery/tree.h"
@@ -255,6 +256,64 @@ static void rows_graph_and_tree_agree_with_counting_by_hand(void **state)
     assert_int_equal(nftw(path, remove_entry, 4, FTW_DEPTH | FTW_PHYS), 0);
 }
 
+static void any_keys_group_the_same_samples(void **state)
+{
+    (void)state;
+    char path[] = "/tmp/query-test-XXXXXX";
+    struct truth truth = {0};
+    assert_non_null(mkdtemp(path));
+    write_random_session(path, &truth);
+    struct op_query *query = op_query_create(&(struct op_query_options){0});
+    struct op_spec spec = {0};
+    struct op_selection selection = {0};
+    struct op_grouping grouping = {.keys = OP_BY_TGID | OP_BY_CPU | OP_BY_TIME | OP_BY_LABEL,
+                                   .label = "none"};
+    assert_int_equal(op_spec_add(&spec, OP_SPEC_SESSION, path, NULL), 0);
+    assert_int_equal(op_spec_add(&spec, OP_SPEC_INCLUDE_SYMBOLS, "1,2", NULL), 0);
+    assert_int_equal(op_query_select(query, &spec, &grouping, &selection, NULL), 0);
+    assert_int_equal(selection.counts.count, APPS * 4);
+    uint64_t weights[APPS] = {0};
+    for (size_t i = 0; i < selection.counts.count; i++) {
+        const struct op_group *group = selection.counts.items[i].group;
+        assert_string_equal(group->app, "");
+        assert_int_equal(group->time, OP_SECOND);
+        weights[group->tgid - 1] += selection.counts.items[i].weight;
+    }
+    for (size_t app = 0; app < APPS; app++)
+        assert_int_equal(weights[app], 10 * (truth.own[app][1] + truth.own[app][2]));
+    op_selection_free(&selection);
+    op_spec_free(&spec);
+    op_query_destroy(query);
+    assert_int_equal(nftw(path, remove_entry, 4, FTW_DEPTH | FTW_PHYS), 0);
+}
+
+static void every_view_writes_to_memory_and_reports_a_failed_write(void **state)
+{
+    (void)state;
+    char path[] = "/tmp/query-test-XXXXXX";
+    struct truth truth = {0};
+    assert_non_null(mkdtemp(path));
+    write_random_session(path, &truth);
+    for (const struct op_view *view = op_views; view->name; view++)
+        for (int fails = 0; fails < 2; fails++) {
+            struct op_report report = {.view = view,
+                                       .argv = (const char *[]){NULL},
+                                       .symbols = 1,
+                                       .grouping.keys = OP_BY_APP | OP_BY_THREAD | OP_BY_STACK};
+            char *text = NULL;
+            size_t size = 0;
+            FILE *output = fails ? fopen("/dev/full", "w") : open_memstream(&text, &size);
+            assert_int_equal(op_spec_add(&report.spec, OP_SPEC_SESSION, path, NULL), 0);
+            assert_int_equal(op_report_select(&report, NULL), 0);
+            assert_int_equal(op_export(&report, output, NULL), fails ? -ENOSPC : 0);
+            assert_true(fails || size > 100);
+            fclose(output);
+            free(text);
+            op_report_free(&report);
+        }
+    assert_int_equal(nftw(path, remove_entry, 4, FTW_DEPTH | FTW_PHYS), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -263,6 +322,8 @@ int main(void)
         cmocka_unit_test(what_is_no_time_is_refused),
         cmocka_unit_test(a_key_in_braces_replaces_the_common_one),
         cmocka_unit_test(rows_graph_and_tree_agree_with_counting_by_hand),
+        cmocka_unit_test(any_keys_group_the_same_samples),
+        cmocka_unit_test(every_view_writes_to_memory_and_reports_a_failed_write),
     };
     return cmocka_run_group_tests(tests, set_zone, NULL);
 }

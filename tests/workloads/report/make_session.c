@@ -11,6 +11,7 @@
  *   range START END NAME [IMAGE [FILE LINE]]                   in the last thread's process
  *   sample COUNT ROOT... LEAF
  *   tally KIND AMOUNT
+ *   event-counter KIND AMOUNT                                  for the event of `count`
  *   at SECONDS                                                 begins a slice, after 1700000000
  */
 #include <fcntl.h>
@@ -214,6 +215,9 @@ static void obey(struct script *script)
         add_samples(script);
     } else if (is(script, "tally")) {
         op_encoder_add_counter(script->encoder, number(script, 1), number(script, 2));
+    } else if (is(script, "event-counter")) {
+        op_encoder_add_event_counter(script->encoder, script->sample.event, number(script, 1),
+                                     number(script, 2));
     } else if (is(script, "at")) {
         end_slice(script);
         script->time = BOOT + number(script, 1) * OP_SECOND;
