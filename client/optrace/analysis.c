@@ -2,9 +2,11 @@
 
 #include <stddef.h>
 
+/* These bound the search for a read of the return address. Past them, none is assumed. */
 #define TAIL_CALLS_FOLLOWED 2
-#define MAX_BLIND_STEPS 1000
-#define MAX_BLIND_FRAME (1 << 20)
+#define MAX_BLIND_STEPS 1000      /* instructions of a function without unwind data */
+#define MAX_BLIND_FRAME (1 << 20) /* keeps the sum of such a function's stack growth in range */
+/* A function with more branches is taken to keep the address, so its load is not redirected. */
 #define MAX_PATHS 512
 
 #define BIT(reg) (UINT32_C(1) << (reg))
@@ -74,7 +76,7 @@ static bool fetches_return_address(const struct op_instruction *instruction,
            instruction->displacement == rule.offset - 8;
 }
 
-/* How an instruction moves the stack pointer away from the frame's start. */
+/* Returns the bytes that an instruction adds to the frame. */
 static int32_t stack_growth(const struct op_instruction *instruction)
 {
     if ((instruction->opcode & ~15) == PUSH)
@@ -85,8 +87,7 @@ static int32_t stack_growth(const struct op_instruction *instruction)
     return operation == 5 ? instruction->immediate : operation == 0 ? -instruction->immediate : 0;
 }
 
-/* Without unwind data, follows one path to the first return, and keeps track of the frame itself.
- */
+/* For code without unwind data: follows one path up to a return, tracking the frame's size. */
 static bool first_path_reads_return_address(const struct op_code *segment, const uint8_t *code)
 {
     struct op_frame_rule stack = {8, OP_RSP}, frame = {0, OP_NO_REGISTER};
@@ -131,7 +132,7 @@ bool op_reads_return_address(const struct op_code *segment, const uint8_t *funct
     return reads_return_address(segment, function, TAIL_CALLS_FOLLOWED);
 }
 
-/* General registers, as sets. When in doubt, an operand is read. */
+/* The general registers that an instruction uses, as bit sets. In doubt, one counts as read. */
 struct effect {
     uint32_t reads, overwrites;
 };

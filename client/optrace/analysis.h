@@ -5,12 +5,11 @@
 #include "client/optrace/code_range.h"
 #include "client/optrace/instruction.h"
 
-/* Whether a function, or one that it ends by jumping to, reads its own return address. */
+/* Tells whether a function, or one that it ends by jumping to, reads its own return address. */
 bool op_reads_return_address(const struct op_code *segment, const uint8_t *function);
 
-/*
- * Whether the address that `load` puts in a register is called, and is never stored, passed on or
- * compared. clang and rustc load a function from the GOT once when they call it repeatedly.
+/* * Tells whether the address that `load` puts in a register is called, and never stored, passed on
+ * or compared. clang and rustc load a function from the GOT once when they call it repeatedly.
  */
 bool op_is_only_called(const struct op_code_range *function, const struct op_instruction *load);
 

@@ -2,16 +2,16 @@
  * Starts the tracer in a process, and keeps up with its loader.
  *
  * A loader tells debuggers of each change to its list of libraries by calling an empty function,
- * and the tracer listens in on that. Unlike a wrapper of dlopen it runs before the new library's
- * constructors, sees what libc opens for itself, and leaves dlopen its true caller.
+ * and the tracer hooks those calls. Unlike a wrapper of dlopen, the hook runs before the new
+ * library's constructors, sees what libc opens for itself, and leaves dlopen its true caller.
  */
 #include <fcntl.h>
 #include <sys/auxv.h>
 #include <unistd.h>
 
 #include "client/optrace/calls.h"
-#include "client/optrace/ledger.h"
 #include "client/optrace/redirect.h"
+#include "client/optrace/table_writer.h"
 
 /* From version 2 on, glibc chains one r_debug for each namespace of dlmopen. */
 struct name_space {
@@ -32,14 +32,14 @@ static const struct name_space *next_name_space(const struct name_space *name_sp
 static void add_libraries(const struct name_space *name_space)
 {
     for (const struct link_map *map = name_space->debug.r_map; map; map = map->l_next) {
-        struct op_module *module = op_module_at((uintptr_t)map->l_ld);
+        struct op_trace_module *module = op_module_at((uintptr_t)map->l_ld);
         if (!module && map->l_ld) {
             const char *name = map->l_name ? op_base_name(map->l_name) : "";
             /* musl's loader is its C library, and programs link with it as that. */
             module = op_module_add(map, name_space, op_after(name, "ld-musl-") ? "libc.so" : name,
                                    NULL, 0);
             if (!module)
-                op_ledger_lose(OP_TRACE_LOST_MODULE);
+                op_trace_count_loss(OP_TRACE_LOST_MODULE);
         }
         if (module)
             module->is_listed = true;
@@ -48,7 +48,7 @@ static void add_libraries(const struct name_space *name_space)
 
 static void update_modules(void)
 {
-    struct op_module *module = NULL;
+    struct op_trace_module *module = NULL;
     while ((module = op_module_next(module)))
         module->is_listed = false;
     for (const struct name_space *space = first_name_space; space; space = next_name_space(space))
@@ -61,9 +61,9 @@ static void update_modules(void)
 
 static void redirect_new_modules(void)
 {
-    for (struct op_module *module = NULL; (module = op_module_next(module));) {
+    for (struct op_trace_module *module = NULL; (module = op_module_next(module));) {
         if (!module->is_redirected && !op_redirect_imports(module))
-            op_ledger_lose(OP_TRACE_LOST_MODULE);
+            op_trace_count_loss(OP_TRACE_LOST_MODULE);
         module->is_redirected = true;
     }
 }
@@ -121,18 +121,18 @@ __attribute__((constructor)) static void attach(int count, char **arguments, cha
 {
     (void)count, (void)arguments;
     const char *path = find_table_path(environ ? environ : environment);
-    if (!path || getauxval(AT_SECURE) || !op_ledger_open(path))
+    if (!path || getauxval(AT_SECURE) || !op_trace_open_table(path))
         return;
     if (!add_program()) {
-        op_ledger_lose(OP_TRACE_LOST_MODULE);
+        op_trace_count_loss(OP_TRACE_LOST_MODULE);
         return;
     }
     OP_FETCH_ADD(&op_trace_table->header.programs, 1);
 
     update_modules();
-    const struct op_module *loader = op_module_at(first_name_space->debug.r_brk);
-    const struct op_module *tracer = op_module_at((uintptr_t)attach);
-    for (struct op_module *module = NULL; (module = op_module_next(module));) {
+    const struct op_trace_module *loader = op_module_at(first_name_space->debug.r_brk);
+    const struct op_trace_module *tracer = op_module_at((uintptr_t)attach);
+    for (struct op_trace_module *module = NULL; (module = op_module_next(module));) {
         module->is_initial = true;
         module->is_vdso = op_module_export(module, "__vdso_clock_gettime");
         /* glibc's loader also calls through its PLT, in threads that have no TLS yet. */
@@ -142,11 +142,10 @@ __attribute__((constructor)) static void attach(int count, char **arguments, cha
     op_trace_find_clock();
     redirect_new_modules();
     if (!loader || !op_redirect_function(loader, first_name_space->debug.r_brk, on_loader_event))
-        op_ledger_lose(OP_TRACE_LOST_LOADER);
+        op_trace_count_loss(OP_TRACE_LOST_LOADER);
 }
 
-/* AddressSanitizer stops if a library precedes it, lest that one replace malloc. We replace none.
- */
+/* AddressSanitizer refuses a library before it, which might replace malloc. Ours does not. */
 __attribute__((visibility("default"))) const char *__asan_default_options(void);
 const char *__asan_default_options(void)
 {

@@ -1,4 +1,4 @@
-/* What happens at each traced call, shared between calls.c and the assembly. */
+/* What calls.c and the assembly share to handle a traced call. */
 #ifndef CLIENT_OPTRACE_CALLS_H
 #define CLIENT_OPTRACE_CALLS_H
 
@@ -10,7 +10,7 @@
 
 #define OP_HOOK_SLOT 0
 #define OP_HOOK_FUNCTION 8
-#define OP_THREAD_LANE 0
+#define OP_THREAD_AREA 0
 #define OP_THREAD_EPOCH 8
 #define OP_COUNTER_SHIFT 5
 
@@ -27,12 +27,12 @@ struct op_hook {
     bool silent;          /* not selected, but op_must_be_hooked() */
     const uint8_t *stub;  /* what redirected instructions read instead of the slot */
     struct op_hook *self; /* what the stub pushes */
-    const struct op_module *module;
+    const struct op_trace_module *module;
     const Elf64_Sym *symbol;
     struct op_definition expected; /* where the loader is going to bind the slot */
 };
 
-/* Where stubs jump to. The first is a short cut for --count. */
+/* Stubs jump to one of these. The first is a fast path for --count. */
 void op_trace_counting_entry(void);
 void op_trace_entry(void);
 
@@ -44,7 +44,7 @@ const void *op_trace_enter(struct op_hook *hook, uintptr_t *return_slot);
 void op_trace_leave(const uintptr_t *return_slot);
 /* An unwinder calls this as an exception passes a thunk. */
 int op_trace_personality(int version, int actions, uint64_t kind, void *exception, void *context);
-/* Before the first call, and once the vDSO is among the modules. */
+/* Call this before the first traced call, once the vDSO is among the modules. */
 void op_trace_find_clock(void);
 
 #pragma GCC visibility pop

@@ -1,4 +1,8 @@
-/* Reads only the encodings that x86-64 toolchains write. Any other is "no unwind data". */
+/*
+ * This does not share libimage's reader: it runs inside the traced program, without a C library,
+ * and searches .eh_frame_hdr in memory where that one lists a file's entries. It knows only the
+ * encodings that x86-64 toolchains write, and takes any other for "no unwind data".
+ */
 #include "client/optrace/code_range.h"
 
 #include "client/optrace/instruction.h"
@@ -115,7 +119,7 @@ struct op_frame_rule op_frame_rule_at(struct op_code_range *range, const uint8_t
     return range->rule;
 }
 
-/* From `address` to the end of the readable segment that holds it; empty if none does. */
+/* Returns the bytes from `address` to the end of its readable segment, or none. */
 static struct op_cursor bytes_from(const struct op_layout *layout, uintptr_t address)
 {
     for (size_t i = 0; i < layout->segment_count; i++) {
@@ -127,7 +131,7 @@ static struct op_cursor bytes_from(const struct op_layout *layout, uintptr_t add
     return op_cursor_over(NULL, 0);
 }
 
-/* What follows the length of a CIE or an FDE. */
+/* Returns what follows the length of a CIE or an FDE. */
 static struct op_cursor entry_at(const struct op_layout *layout, uintptr_t address)
 {
     struct op_cursor bytes = bytes_from(layout, address);
@@ -159,7 +163,7 @@ static bool read_cie(struct op_cursor cie, struct op_code_range *range)
     return true;
 }
 
-/* The index's entry for the last function that starts at or before `address`; empty if none. */
+/* Returns the index's entry for the last function that starts at or before `address`, if any. */
 static struct op_cursor search_index(const struct op_layout *layout, uintptr_t address)
 {
     struct op_cursor index = bytes_from(layout, layout->unwind_index);

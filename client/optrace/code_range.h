@@ -1,5 +1,4 @@
-/* What a loaded module's .eh_frame tells: where a function starts and ends, and its frame's size.
- */
+/* Finds a function's bounds and the size of its frame in a loaded module's .eh_frame. */
 #ifndef CLIENT_OPTRACE_CODE_RANGE_H
 #define CLIENT_OPTRACE_CODE_RANGE_H
 
@@ -7,7 +6,7 @@
 
 #include "libutil/cursor.h"
 
-#define OP_REMEMBERED_RULES 4
+#define OP_REMEMBERED_RULES 4 /* past this nesting, the frame's size is unknown */
 
 /* Where a module lies. The loader checks none of its unwind data, so that may be damaged. */
 struct op_layout {

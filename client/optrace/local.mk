@@ -11,7 +11,7 @@ lib_liboptrace_la_SOURCES = \
 	client/optrace/calls.c client/optrace/calls.h \
 	client/optrace/code_range.c client/optrace/code_range.h \
 	client/optrace/instruction.c client/optrace/instruction.h \
-	client/optrace/ledger.c client/optrace/ledger.h \
+	client/optrace/table_writer.c client/optrace/table_writer.h \
 	client/optrace/module.c client/optrace/module.h \
 	client/optrace/redirect.c client/optrace/redirect.h \
 	client/optrace/selection.c client/optrace/selection.h \

@@ -2,14 +2,14 @@
 
 #include "client/optrace/system.h"
 
-#define MAX_MODULES 4096
+#define MAX_MODULES 4096 /* the calls of further libraries are missing, and that is reported */
 #define VERSION_HIDDEN 0x8000
 
-static struct op_module modules[MAX_MODULES];
+static struct op_trace_module modules[MAX_MODULES];
 static size_t module_count;
 static uint32_t last_serial;
 
-struct op_module *op_module_next(const struct op_module *module)
+struct op_trace_module *op_module_next(const struct op_trace_module *module)
 {
     size_t count = OP_LOAD(&module_count);
     for (size_t i = module ? (size_t)(module - modules) + 1 : 0; i < count; i++) {
@@ -19,15 +19,15 @@ struct op_module *op_module_next(const struct op_module *module)
     return NULL;
 }
 
-struct op_module *op_module_at(uintptr_t address)
+struct op_trace_module *op_module_at(uintptr_t address)
 {
-    struct op_module *module = op_module_next(NULL);
+    struct op_trace_module *module = op_module_next(NULL);
     while (module && (address < module->start || address >= module->end))
         module = op_module_next(module);
     return module;
 }
 
-bool op_module_code(const struct op_module *module, uintptr_t address, struct op_code *code)
+bool op_module_code(const struct op_trace_module *module, uintptr_t address, struct op_code *code)
 {
     for (size_t i = 0; i < module->layout.segment_count; i++) {
         const Elf64_Phdr *segment = &module->layout.segments[i];
@@ -42,7 +42,7 @@ bool op_module_code(const struct op_module *module, uintptr_t address, struct op
     return false;
 }
 
-static void read_dynamic_section(struct op_module *module)
+static void read_dynamic_section(struct op_trace_module *module)
 {
     const Elf64_Dyn *soname = NULL;
     for (const Elf64_Dyn *entry = module->map->l_ld; entry->d_tag != DT_NULL; entry++) {
@@ -100,8 +100,8 @@ static const Elf64_Ehdr *find_header(const struct link_map *map)
     return header;
 }
 
-struct op_module *op_module_add(const struct link_map *map, const void *name_space,
-                                const char *name, const Elf64_Phdr *segments, size_t count)
+struct op_trace_module *op_module_add(const struct link_map *map, const void *name_space,
+                                      const char *name, const Elf64_Phdr *segments, size_t count)
 {
     if (!segments) {
         const Elf64_Ehdr *header = find_header(map);
@@ -116,12 +116,12 @@ struct op_module *op_module_add(const struct link_map *map, const void *name_spa
     if (index == MAX_MODULES)
         return NULL;
 
-    struct op_module *module = &modules[index];
-    *module = (struct op_module){.start = UINTPTR_MAX,
-                                 .serial = ++last_serial,
-                                 .map = map,
-                                 .name_space = name_space,
-                                 .layout = {map->l_addr, segments, count}};
+    struct op_trace_module *module = &modules[index];
+    *module = (struct op_trace_module){.start = UINTPTR_MAX,
+                                       .serial = ++last_serial,
+                                       .map = map,
+                                       .name_space = name_space,
+                                       .layout = {map->l_addr, segments, count}};
     for (size_t i = 0; name[i] && i < sizeof module->name - 1; i++)
         module->name[i] = name[i];
 
@@ -149,7 +149,7 @@ struct op_module *op_module_add(const struct link_map *map, const void *name_spa
     return module;
 }
 
-void op_module_remove(struct op_module *module)
+void op_module_remove(struct op_trace_module *module)
 {
     OP_STORE(&module->end, 0);
     module->serial = 0;
@@ -157,8 +157,8 @@ void op_module_remove(struct op_module *module)
         OP_SYSCALL(SYS_munmap, module->hooks, module->hook_bytes);
 }
 
-/* NULL for a symbol without a version. */
-static const char *version_of(const struct op_module *module, const Elf64_Sym *symbol)
+/* Returns NULL for a symbol without a version. */
+static const char *version_of(const struct op_trace_module *module, const Elf64_Sym *symbol)
 {
     unsigned index = module->versions ? module->versions[symbol - module->symbols] : 0;
     index &= ~VERSION_HIDDEN;
@@ -187,7 +187,8 @@ struct query {
     uint32_t hash;
 };
 
-static bool answers(const struct op_module *module, uint32_t index, const struct query *query)
+static bool symbol_matches(const struct op_trace_module *module, uint32_t index,
+                           const struct query *query)
 {
     const Elf64_Sym *symbol = &module->symbols[index];
     if (!symbol->st_value || ELF64_ST_BIND(symbol->st_info) == STB_LOCAL ||
@@ -197,7 +198,8 @@ static bool answers(const struct op_module *module, uint32_t index, const struct
     return !version || op_same(version, query->version);
 }
 
-static const Elf64_Sym *find_by_gnu_hash(const struct op_module *module, const struct query *query)
+static const Elf64_Sym *find_by_gnu_hash(const struct op_trace_module *module,
+                                         const struct query *query)
 {
     const uint32_t *table = module->gnu_hash;
     uint32_t bucket_count = table[0], first_symbol = table[1], filter_words = table[2];
@@ -207,14 +209,14 @@ static const Elf64_Sym *find_by_gnu_hash(const struct op_module *module, const s
     const uint32_t *buckets = (const void *)(filter + filter_words);
     for (uint32_t index = buckets[query->hash % bucket_count]; index;) {
         uint32_t hash = buckets[bucket_count + index - first_symbol];
-        if ((hash | 1) == (query->hash | 1) && answers(module, index, query))
+        if ((hash | 1) == (query->hash | 1) && symbol_matches(module, index, query))
             return &module->symbols[index];
         index = hash & 1 ? 0 : index + 1;
     }
     return NULL;
 }
 
-static const Elf64_Sym *find(const struct op_module *module, const struct query *query)
+static const Elf64_Sym *find(const struct op_trace_module *module, const struct query *query)
 {
     if (module->gnu_hash)
         return find_by_gnu_hash(module, query);
@@ -227,19 +229,19 @@ static const Elf64_Sym *find(const struct op_module *module, const struct query 
         hash = (hash ^ (hash >> 24 & 0xf0)) & 0x0fffffff;
     }
     for (uint32_t index = table[2 + hash % table[0]]; index; index = table[2 + table[0] + index]) {
-        if (answers(module, index, query))
+        if (symbol_matches(module, index, query))
             return &module->symbols[index];
     }
     return NULL;
 }
 
-uintptr_t op_module_export(const struct op_module *module, const char *name)
+uintptr_t op_module_export(const struct op_trace_module *module, const char *name)
 {
     const Elf64_Sym *symbol = find(module, &(struct query){name, NULL, op_name_hash(name)});
     return symbol && symbol->st_shndx != SHN_UNDEF ? module->layout.bias + symbol->st_value : 0;
 }
 
-static bool needs(const struct op_module *module, const struct op_module *library)
+static bool needs(const struct op_trace_module *module, const struct op_trace_module *library)
 {
     for (const Elf64_Dyn *entry = module->map->l_ld; entry->d_tag != DT_NULL; entry++) {
         if (entry->d_tag != DT_NEEDED)
@@ -251,19 +253,21 @@ static bool needs(const struct op_module *module, const struct op_module *librar
     return false;
 }
 
-/* Which libraries were opened with RTLD_GLOBAL is the loader's secret; the rest of its order is. */
-static uint64_t search_rank(const struct op_module *module, const struct op_module *library)
+/* Ranks a library as the loader's search does, except for RTLD_GLOBAL, which we cannot see. */
+static uint64_t search_rank(const struct op_trace_module *module,
+                            const struct op_trace_module *library)
 {
     uint64_t group = library->is_initial ? 0 : library == module ? 1 : 3 - needs(module, library);
     return group << 32 | library->serial;
 }
 
-struct op_definition op_module_resolve(const struct op_module *module, const Elf64_Sym *symbol)
+struct op_definition op_module_resolve(const struct op_trace_module *module,
+                                       const Elf64_Sym *symbol)
 {
     const char *name = module->strings + symbol->st_name;
     struct query query = {name, version_of(module, symbol), op_name_hash(name)};
     struct op_definition best = {0};
-    for (const struct op_module *library = NULL; (library = op_module_next(library));) {
+    for (const struct op_trace_module *library = NULL; (library = op_module_next(library));) {
         if (library->is_vdso || library->name_space != module->name_space)
             continue;
         const Elf64_Sym *found = find(library, &query);
@@ -282,13 +286,13 @@ struct op_definition op_module_resolve(const struct op_module *module, const Elf
     return best;
 }
 
-bool op_module_binding(const struct op_module *module, const Elf64_Sym *symbol, uintptr_t target,
-                       struct op_definition *definition)
+bool op_module_binding(const struct op_trace_module *module, const Elf64_Sym *symbol,
+                       uintptr_t target, struct op_definition *definition)
 {
     if (!definition->module || definition->module->serial != definition->serial)
         *definition = op_module_resolve(module, symbol);
 
-    const struct op_module *owner = op_module_at(target);
+    const struct op_trace_module *owner = op_module_at(target);
     if (!owner)
         return true;
     /* An unbound slot points back into its own module's PLT. */

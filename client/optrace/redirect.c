@@ -10,8 +10,8 @@
 
 #include "client/optrace/analysis.h"
 #include "client/optrace/calls.h"
-#include "client/optrace/ledger.h"
 #include "client/optrace/selection.h"
+#include "client/optrace/table_writer.h"
 
 #define STUB_BYTES 16
 #define RUN_UP_BYTES 32
@@ -22,7 +22,7 @@ static size_t whole_pages(size_t size)
     return (size + OP_TRACE_PAGE - 1) & -(size_t)OP_TRACE_PAGE;
 }
 
-static void *map_if_near(const struct op_module *module, uintptr_t hint, size_t size)
+static void *map_if_near(const struct op_trace_module *module, uintptr_t hint, size_t size)
 {
     void *memory = op_map_memory(hint, size);
     uintptr_t start = (uintptr_t)memory;
@@ -32,9 +32,8 @@ static void *map_if_near(const struct op_module *module, uintptr_t hint, size_t 
     return NULL;
 }
 
-/* Memory that a 32-bit displacement in the module reaches; by choice below it, clear of the heap.
- */
-static void *map_near(const struct op_module *module, size_t size)
+/* Maps memory within 32-bit reach of the module, if possible below it, away from the heap. */
+static void *map_near(const struct op_trace_module *module, size_t size)
 {
     uintptr_t start = module->start & -(uintptr_t)OP_TRACE_PAGE;
     void *memory = map_if_near(module, 0, size);
@@ -57,7 +56,7 @@ struct text {
     bool is_writable, failed;
 };
 
-static bool text_of(const struct op_module *module, size_t index, struct text *text)
+static bool text_of(const struct op_trace_module *module, size_t index, struct text *text)
 {
     const Elf64_Phdr *segment = &module->layout.segments[index];
     uint8_t *start = (uint8_t *)(module->layout.bias + segment->p_vaddr);
@@ -91,21 +90,21 @@ static bool finish(const struct text *text)
     return !text->failed && (!text->is_writable || protect(text, text->protection));
 }
 
-/* Instructions decoded so far. Questions come in rising order, so each is decoded once. */
+/* How far the code has been decoded. It is asked in rising order, so nothing is decoded twice. */
 struct reader {
     const struct op_layout *layout;
     struct op_code_range function;
     struct op_instruction last;
 };
 
-enum finding {
+enum match {
     NOT_THERE,
     FOUND,
     UNKNOWN, /* no unwind data, or data among the code */
 };
 
-static enum finding decode_up_to(struct op_instruction *last, const uint8_t *end,
-                                 const uint8_t *field, unsigned opcode)
+static enum match decode_up_to(struct op_instruction *last, const uint8_t *end,
+                               const uint8_t *field, unsigned opcode)
 {
     while (last->next && last->next <= field) {
         if (!op_decode_instruction(last->next, end, last))
@@ -117,7 +116,7 @@ static enum finding decode_up_to(struct op_instruction *last, const uint8_t *end
 }
 
 /* Tells an instruction that ends in `field` from bytes of others that happen to look like it. */
-static enum finding find_instruction(struct reader *reader, const uint8_t *field, unsigned opcode)
+static enum match find_instruction(struct reader *reader, const uint8_t *field, unsigned opcode)
 {
     if (field >= reader->function.end) {
         if (!op_find_code_range(reader->layout, field, &reader->function)) {
@@ -126,7 +125,10 @@ static enum finding find_instruction(struct reader *reader, const uint8_t *field
         }
         reader->last.next = reader->function.start;
     }
-    /* Decoding that starts anywhere soon falls into step. Only a "no" is worth the long way. */
+    /*
+     * x86 decoding that starts anywhere soon meets the true boundaries, so a match after a short
+     * run-up is trusted. Only a mismatch is checked by decoding from the last known instruction.
+     */
     if (reader->last.next && field - reader->last.next > RUN_UP_BYTES) {
         struct op_instruction trial = {.next = field - RUN_UP_BYTES};
         if (decode_up_to(&trial, reader->function.end, field, opcode) == FOUND) {
@@ -139,7 +141,7 @@ static enum finding find_instruction(struct reader *reader, const uint8_t *field
 
 /* The hooks of one module, while they are being installed. */
 struct plan {
-    struct op_module *module;
+    struct op_trace_module *module;
     uintptr_t first_slot, last_slot;
     size_t slot_count;
     struct choice {
@@ -153,7 +155,7 @@ struct plan {
     size_t hook_count;
 };
 
-static bool is_function_slot(const struct op_module *module, const Elf64_Rela *relocation)
+static bool is_function_slot(const struct op_trace_module *module, const Elf64_Rela *relocation)
 {
     unsigned type = ELF64_R_TYPE(relocation->r_info);
     if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT)
@@ -165,9 +167,9 @@ static bool is_function_slot(const struct op_module *module, const Elf64_Rela *r
 }
 
 /* Finds the span of the slots, or once there are `choices`, fills them in. */
-static void survey_slots(struct plan *plan)
+static void collect_slots(struct plan *plan)
 {
-    const struct op_module *module = plan->module;
+    const struct op_trace_module *module = plan->module;
     for (const struct op_relocations *list = module->relocations; list < module->relocations + 2;
          list++) {
         for (size_t i = 0; list->items && i < list->count; i++) {
@@ -197,11 +199,11 @@ static void write_stub(uint8_t *stub, const struct op_hook *hook, void (**entry)
     write_displacement(stub + 8, entry);
 }
 
-/* NULL for a slot that is to be left alone. */
+/* Returns NULL for a slot that is to be left alone. */
 static struct op_hook *make_hook(struct plan *plan, const Elf64_Rela *relocation)
 {
     const struct op_trace_header *settings = &op_trace_table->header;
-    const struct op_module *module = plan->module;
+    const struct op_trace_module *module = plan->module;
     const Elf64_Sym *symbol = &module->symbols[ELF64_R_SYM(relocation->r_info)];
     const char *name = module->strings + symbol->st_name;
     bool is_plt_slot = ELF64_R_TYPE(relocation->r_info) == R_X86_64_JUMP_SLOT;
@@ -241,28 +243,29 @@ static bool is_plt_jump(const struct text *text, const uint8_t *field)
     return field[-1] == 0x25 && (precedes_push || precedes_padding || follows_index);
 }
 
-/* Whether the instruction with `field`, which refers to the slot, does so to make a call. */
+/* Tells whether the instruction with `field`, which refers to the slot, does so to make a call. */
 static bool is_call(const struct plan *plan, const struct text *text, struct reader *reader,
                     const uint8_t *field, const Elf64_Rela *relocation)
 {
     uint8_t opcode = field[-2];
-    enum finding finding = find_instruction(reader, field, opcode);
+    enum match match = find_instruction(reader, field, opcode);
     bool is_plt_slot = ELF64_R_TYPE(relocation->r_info) == R_X86_64_JUMP_SLOT;
-    if (opcode == 0xff && is_plt_slot && finding == UNKNOWN)
+    if (opcode == 0xff && is_plt_slot && match == UNKNOWN)
         return is_plt_jump(text, field);
     if (opcode == 0xff)
-        return finding != NOT_THERE;
+        return match != NOT_THERE;
     /* Only a retpoline PLT loads such a slot, into r11. */
     if (is_plt_slot)
-        return finding != NOT_THERE && field[-3] == 0x4c && field[-1] == 0x1d;
+        return match != NOT_THERE && field[-3] == 0x4c && field[-1] == 0x1d;
     /* A weak function's address may be null, and a stub's is not. */
     const Elf64_Sym *symbol = &plan->module->symbols[ELF64_R_SYM(relocation->r_info)];
-    return finding == FOUND && reader->last.is_wide &&
+    return match == FOUND && reader->last.is_wide &&
            (ELF64_ST_BIND(symbol->st_info) != STB_WEAK || symbol->st_shndx != SHN_UNDEF) &&
            op_is_only_called(&reader->function, &reader->last);
 }
 
-static void consider(struct plan *plan, struct text *text, struct reader *reader, uint8_t *field)
+static void redirect_if_call(struct plan *plan, struct text *text, struct reader *reader,
+                             uint8_t *field)
 {
     uintptr_t slot = (uintptr_t)field + 4 + (uintptr_t)(intptr_t)op_read_i32(field);
     if (slot < plan->first_slot || slot > plan->last_slot || slot % 8)
@@ -292,18 +295,18 @@ __attribute__((target("sse2"))) static void scan(struct plan *plan, struct text 
         bytes matches = ((opcode == (char)0xff) & ((modrm == 0x15) | (modrm == 0x25))) |
                         ((opcode == (char)0x8b) & ((modrm & (char)0xc7) == 0x05));
         for (unsigned mask = __builtin_ia32_pmovmskb128(matches); mask; mask &= mask - 1)
-            consider(plan, text, &reader, code + __builtin_ctz(mask) + 2);
+            redirect_if_call(plan, text, &reader, code + __builtin_ctz(mask) + 2);
     }
     for (; text->end - code >= 6; code++) {
         if ((code[0] == 0xff && (code[1] == 0x15 || code[1] == 0x25)) ||
             (code[0] == 0x8b && (code[1] & 0xc7) == 0x05))
-            consider(plan, text, &reader, code + 2);
+            redirect_if_call(plan, text, &reader, code + 2);
     }
 }
 
 static bool install_hooks(struct plan *plan)
 {
-    struct op_module *module = plan->module;
+    struct op_trace_module *module = plan->module;
     size_t code_bytes = whole_pages(plan->slot_count * STUB_BYTES);
     size_t size = code_bytes + whole_pages((plan->slot_count + 1) * sizeof(struct op_hook));
     plan->stubs = map_near(module, size);
@@ -311,7 +314,7 @@ static bool install_hooks(struct plan *plan)
         return false;
     module->hooks = plan->stubs;
     module->hook_bytes = size;
-    /* Asked for now, so that a refusal comes before any call depends on it. */
+    /* The stubs become executable now, so that a refusal comes before any call depends on them. */
     struct text stubs = {plan->stubs, plan->stubs + code_bytes, PROT_READ | PROT_EXEC, true, false};
     if (!protect(&stubs, stubs.protection | PROT_WRITE))
         return false;
@@ -331,24 +334,24 @@ static bool install_hooks(struct plan *plan)
     return finish(&stubs) && succeeded;
 }
 
-bool op_redirect_imports(struct op_module *module)
+bool op_redirect_imports(struct op_trace_module *module)
 {
     struct plan plan = {.module = module, .first_slot = UINTPTR_MAX};
-    survey_slots(&plan);
+    collect_slots(&plan);
     if (!plan.slot_count)
         return true;
     size_t size = ((plan.last_slot - plan.first_slot) / 8 + 1) * sizeof *plan.choices;
     plan.choices = op_map_memory(0, size);
     if (!plan.choices)
         return false;
-    survey_slots(&plan);
+    collect_slots(&plan);
     bool succeeded = install_hooks(&plan);
     OP_SYSCALL(SYS_munmap, plan.choices, size);
     return succeeded;
 }
 
 /* Returns how many calls it changed, or -1. */
-static long redirect_direct_calls(const struct op_module *module, struct text *text,
+static long redirect_direct_calls(const struct op_trace_module *module, struct text *text,
                                   uintptr_t function, const uint8_t *stub)
 {
     struct reader reader = {.layout = &module->layout};
@@ -363,7 +366,7 @@ static long redirect_direct_calls(const struct op_module *module, struct text *t
     return finish(text) ? count : -1;
 }
 
-bool op_redirect_function(const struct op_module *module, uintptr_t function,
+bool op_redirect_function(const struct op_trace_module *module, uintptr_t function,
                           void (*replacement)(void))
 {
     uint8_t *stub = map_near(module, OP_TRACE_PAGE);

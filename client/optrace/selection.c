@@ -46,7 +46,7 @@ static bool match(struct span glob, struct span text)
     return glob.start == glob.end;
 }
 
-/* `text` up to the first `mark`, or all of it. */
+/* Returns `text` up to the first `mark`, or all of it. */
 static struct span before(const char *text, const char *mark)
 {
     const char *end = text;
@@ -85,7 +85,7 @@ bool op_globs_match(const char *globs, const char *function, const char *library
     return false;
 }
 
-/* Leading underscores do not count. */
+/* Looks for the function, without its leading underscores, among NUL-ended words. */
 static bool is_among(const char *words, const char *function)
 {
     while (*function == '_')
@@ -116,7 +116,7 @@ enum op_trace_hazard op_hazard_by_name(const char *function)
 
 bool op_must_be_hooked(const char *function, enum op_trace_mode mode)
 {
-    /* A child that shares the thread's memory must not be the one to claim the thread's lane. */
+    /* A child that shares the thread's memory must not be the one to claim the thread's area. */
     if (is_among("vfork\0clone\0", function))
         return true;
     /* After a tail call from a timed function, these have to be given their true caller back. */

@@ -1,12 +1,12 @@
 /*
  * The file that optrace and every traced process share. optrace creates it and reads it; the
  * processes write to it without locks, in an order that leaves it readable wherever they die.
+ * * Each thread owns an area with its calls in progress and its blocks of counters, so no counter
+ * has two writers. Once a thread has ended, another takes over its area and adds to the same
+ * counts. So the file grows with the number of threads alive at once, not with all that have ever
+ * run.
  *
- * A thread owns a lane, and the lane owns blocks of counters, so no counter has two writers. A lane
- * passes to another thread once its owner has ended, counts and all: the file grows with the number
- * of threads alive at once, and not with the number of calls, threads or processes.
- *
- * The file is sparse. Everything before `lanes` is allocated when it is created.
+ * The file is sparse. Everything before `areas` is allocated when it is created.
  */
 #ifndef CLIENT_OPTRACE_TABLE_H
 #define CLIENT_OPTRACE_TABLE_H
@@ -25,14 +25,16 @@ enum {
     OP_TRACE_PAGE = 4096,
     OP_TRACE_BLOCK_COUNTERS = 1 << OP_TRACE_BLOCK_SHIFT,
     /* Block 0 is never used, so that a hook without an id misses on the fast path for free. */
-    OP_TRACE_FIRST_FUNCTION = OP_TRACE_BLOCK_COUNTERS,
+    OP_TRACE_FIRST_FUNCTION =
+        OP_TRACE_BLOCK_COUNTERS, /* These fix the file's size. What does not fit is counted as an
+                                    enum op_trace_loss. */
     OP_TRACE_FUNCTIONS = 1 << 16,
     OP_TRACE_NAME_BYTES = 4 << 20,
-    OP_TRACE_LANES = 1024,
+    OP_TRACE_THREADS = 1024, /* alive at once */
     OP_TRACE_BLOCKS = 16384,
-    OP_TRACE_DEPTH = 1536,
-    OP_TRACE_EVENTS = 1 << 15,
-    OP_TRACE_GLOB_BYTES = 8192,
+    OP_TRACE_DEPTH = 1536,     /* nested calls of one thread */
+    OP_TRACE_EVENTS = 1 << 15, /* queued lines of --trace; past it, the program waits for optrace */
+    OP_TRACE_GLOB_BYTES = 8192, /* a longer --only or --skip is refused */
 };
 
 enum op_trace_mode {
@@ -41,7 +43,7 @@ enum op_trace_mode {
     OP_TRACE_PRINT,
 };
 
-/* Why a function is only counted. */
+/* Why timing a function, which replaces its return address, could harm it. It is only counted. */
 enum op_trace_hazard {
     OP_TRACE_SAFE,
     OP_TRACE_RETURNS_TWICE,
@@ -53,7 +55,7 @@ enum op_trace_hazard {
 /* What did not fit or did not work. */
 enum op_trace_loss {
     OP_TRACE_LOST_NAME,   /* calls that are in no row */
-    OP_TRACE_LOST_LANE,   /* calls counted in `shared_calls` */
+    OP_TRACE_LOST_AREA,   /* calls counted in `shared_calls` */
     OP_TRACE_LOST_DEPTH,  /* calls too deep to time */
     OP_TRACE_LOST_SITE,   /* calls that found no free return thunk */
     OP_TRACE_LOST_EVENT,  /* lines of --trace */
@@ -70,13 +72,13 @@ struct op_trace_header {
     int32_t reader; /* the process that drains `events`, or 0 */
     uint64_t ticks_per_second;
 
-    uint32_t programs; /* that have attached */
-    uint32_t epochs;
+    uint32_t programs;  /* the number of execs in which the tracer has started */
+    uint32_t epochs;    /* each process draws a number from here, after a fork too */
     uint32_t functions; /* this and the next three may run past their limits */
     uint32_t name_bytes;
-    uint32_t lanes;
+    uint32_t areas;
     uint32_t blocks;
-    uint32_t lane_cursor;
+    uint32_t area_cursor; /* where the next search for an ended thread's area begins */
     uint64_t losses[OP_TRACE_LOSSES];
 
     char only[OP_TRACE_GLOB_BYTES]; /* globs, each NUL-ended, up to an empty one */
@@ -104,12 +106,12 @@ struct op_trace_frame {
     uintptr_t return_slot;
     uint64_t start;
     uint64_t total_before;     /* the counter's, so that recursion is not added twice */
-    uint64_t accounted_before; /* the lane's */
+    uint64_t accounted_before; /* the area's */
     uint32_t counter;          /* offset in the file */
     uint32_t function;
 };
 
-struct op_trace_lane {
+struct op_trace_area {
     /* File offsets, by function >> OP_TRACE_BLOCK_SHIFT; 0 for none. */
     _Alignas(OP_TRACE_PAGE) uint32_t blocks[OP_TRACE_FUNCTIONS / OP_TRACE_BLOCK_COUNTERS];
     uint64_t accounted; /* the sum of all self times */
@@ -125,14 +127,14 @@ enum op_trace_event_kind {
     OP_TRACE_ABANDONED, /* left by longjmp, an exception or a switch of stacks */
 };
 
-/* Written by one instruction. */
+/* A line of --trace. One instruction writes it, so it is never seen in part. */
 struct op_trace_event {
     _Alignas(16) uint64_t ticks;
     uint64_t function : 16;
     uint64_t kind : 2;
     uint64_t depth : 12;
     uint64_t thread : 22;
-    uint64_t lap : 12; /* round the ring, from 1 */
+    uint64_t lap : 12; /* the pass through the ring, from 1; tells a new event from an old one */
 };
 
 struct op_trace_table {
@@ -141,9 +143,9 @@ struct op_trace_table {
     uint16_t function_by_hash[2 * OP_TRACE_FUNCTIONS];
     char names[OP_TRACE_NAME_BYTES];
     uint64_t shared_calls[OP_TRACE_FUNCTIONS]; /* added atomically by threads without a counter */
-    uint64_t lane_owners[OP_TRACE_LANES];      /* PID namespace << 32 | thread; 0 if unusable */
+    uint64_t area_owners[OP_TRACE_THREADS];    /* PID namespace << 32 | thread; 0 if unusable */
     struct op_trace_event events[OP_TRACE_EVENTS];
-    struct op_trace_lane lanes[OP_TRACE_LANES];
+    struct op_trace_area areas[OP_TRACE_THREADS];
     struct op_trace_counter blocks[OP_TRACE_BLOCKS][OP_TRACE_BLOCK_COUNTERS];
 };
 

@@ -50,7 +50,7 @@ function op_trace_counting_entry
     mov op_trace_process(%rip), %ecx
     cmp %fs:OP_THREAD_EPOCH(%rax), %ecx
     jne 1f
-    mov %fs:OP_THREAD_LANE(%rax), %rax
+    mov %fs:OP_THREAD_AREA(%rax), %rax
     mov (%rsp), %rcx
     mov OP_HOOK_FUNCTION(%rcx), %ecx
     mov %ecx, %edx

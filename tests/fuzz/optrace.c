@@ -16,8 +16,8 @@ FUZZ_TARGET(optrace_table)
                                    OFFSET(functions[OP_TRACE_FIRST_FUNCTION]),
                                    OFFSET(names),
                                    OFFSET(shared_calls[OP_TRACE_FIRST_FUNCTION]),
-                                   OFFSET(lanes[0].blocks),
-                                   OFFSET(lanes[1].blocks),
+                                   OFFSET(areas[0].blocks),
+                                   OFFSET(areas[1].blocks),
                                    SEEDED_BLOCK};
     int fd = openat(fuzz_folder(), "table", O_RDWR | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     REQUIRE(!ftruncate(fd, sizeof(struct op_trace_table)));

@@ -78,7 +78,7 @@ int op_wait_traced(pid_t child, struct op_call_printer *printer)
         siginfo_t sent;
         int number = sigtimedwait(&watched, &sent,
                                   printer ? &(struct timespec){.tv_nsec = (long)pause} : NULL);
-        /* What the terminal sends, it has sent to the child too. */
+        /* A signal from the terminal has reached the child too, so it is not passed on. */
         if (number > 0 && number != SIGCHLD && sent.si_code != SI_KERNEL && sent.si_pid != child)
             kill(child, number);
     }

@@ -143,7 +143,7 @@ static int dump(const struct options *options)
     return EXIT_SUCCESS;
 }
 
-/* With the status that a shell gives for a command that it cannot run. */
+/* Reports the error, and returns the status that a shell gives for such a command. */
 static int cannot_run(int code, const struct op_error *error)
 {
     op_notice("%s", error->text);

@@ -20,7 +20,7 @@ static const struct {
 } losses[OP_TRACE_LOSSES] = {
     [OP_TRACE_LOST_NAME] = {"unnamed_calls",
                             "calls left out because the table is full (narrow it with --only)"},
-    [OP_TRACE_LOST_LANE] = {"calls_without_counter",
+    [OP_TRACE_LOST_AREA] = {"calls_without_counter",
                             "calls counted but not timed because the table had no room for their "
                             "thread (too many threads, or a full file system)"},
     [OP_TRACE_LOST_DEPTH] = {"calls_too_deep",

@@ -51,18 +51,18 @@ static int read_header(struct op_trace_header *header, int fd, const char *path,
     return 0;
 }
 
-/* By function, with times still in ticks. */
+/* The sums of all threads by function, with times still in ticks. */
 struct totals {
     struct op_trace_counter counters[OP_TRACE_FUNCTIONS];
     struct op_trace_function functions[OP_TRACE_FUNCTIONS];
     uint64_t shared_calls[OP_TRACE_FUNCTIONS];
 };
 
-static int add_lane(struct totals *totals, int fd, size_t lane)
+static int add_area(struct totals *totals, int fd, size_t area)
 {
     uint32_t blocks[OP_TRACE_FUNCTIONS / OP_TRACE_BLOCK_COUNTERS];
     int result = read_exactly(fd, blocks, sizeof blocks,
-                              OFFSET(lanes[0].blocks) + lane * sizeof(struct op_trace_lane));
+                              OFFSET(areas[0].blocks) + area * sizeof(struct op_trace_area));
     for (size_t i = 0; !result && i < OP_COUNT_OF(blocks); i++) {
         if (!blocks[i])
             continue;
@@ -126,11 +126,11 @@ static int read_rows(struct op_call_summary *summary, int fd, struct totals *tot
     if (!summary->names)
         return -ENOMEM;
 
-    /* In the reverse of the order of writing, so that whatever has a count has its names. */
+    /* The parts are read in the reverse order of their writing, so every count has its names. */
     int result = read_exactly(fd, totals->shared_calls, count * sizeof *totals->shared_calls,
                               OFFSET(shared_calls));
-    for (size_t lane = 0; !result && lane < header->lanes && lane < OP_TRACE_LANES; lane++)
-        result = add_lane(totals, fd, lane);
+    for (size_t area = 0; !result && area < header->areas && area < OP_TRACE_THREADS; area++)
+        result = add_area(totals, fd, area);
     if (!result)
         result = read_exactly(fd, totals->functions, count * sizeof *totals->functions,
                               OFFSET(functions));
@@ -152,10 +152,7 @@ static int read_rows(struct op_call_summary *summary, int fd, struct totals *tot
             continue;
         /* A crash, or a read of a live table, can fall between the two updates. */
         row.total_ns = OP_MAX(row.total_ns, row.self_ns);
-        struct op_call_row *place = OP_ARRAY_PUSH(&summary->rows);
-        if (!place)
-            return -ENOMEM;
-        *place = row;
+        result = OP_ARRAY_APPEND(&summary->rows, row);
     }
     return result;
 }

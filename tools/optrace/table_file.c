@@ -68,7 +68,7 @@ static int create_unique(struct op_table_file *file, const char *start, const ch
     if (!result && ftruncate(file->fd, sizeof *file->table))
         result = -errno;
     if (!result)
-        result = -posix_fallocate(file->fd, 0, offsetof(struct op_trace_table, lanes));
+        result = -posix_fallocate(file->fd, 0, offsetof(struct op_trace_table, areas));
     void *table =
         result ? MAP_FAILED
                : mmap(NULL, sizeof *file->table, PROT_READ | PROT_WRITE, MAP_SHARED, file->fd, 0);
@@ -91,7 +91,7 @@ static int create_unique(struct op_table_file *file, const char *start, const ch
 static int create_temporary(struct op_table_file *file, const struct op_trace_header *settings,
                             struct op_error *error)
 {
-    /* In memory by choice: writing back to a disk would fault the counters' pages again. */
+    /* /dev/shm is tried first, as each write-back to a disk would make the counters fault again. */
     const char *folder = getenv("TMPDIR");
     folder = folder && *folder ? folder : "/tmp";
     if (!create_unique(file, "/dev/shm", "/optrace.", settings))
@@ -113,7 +113,7 @@ int op_table_file_create(struct op_table_file *file, const char *path,
     if (!path)
         return create_temporary(file, settings, error);
 
-    /* Renamed into place: --dump never sees half a table, and an earlier run keeps its own. */
+    /* The file is renamed into place, so --dump sees it whole and an earlier run keeps its own. */
     int result = check_replaceable(path, error);
     if (result)
         return result;

@@ -31,8 +31,7 @@ bool op_tsc_is_stable(void)
 {
     if (lists_tsc(CLOCK_SOURCES "current_clocksource"))
         return true;
-    /* A guest may prefer its hypervisor's clock. A TSC that fails the kernel's checks is unlisted.
-     */
+    /* A guest may prefer its hypervisor's clock, but still lists a TSC that passed its checks. */
     unsigned eax, ebx, ecx, edx;
     return __get_cpuid(CPUID_POWER_MANAGEMENT, &eax, &ebx, &ecx, &edx) &&
            edx & CPUID_INVARIANT_TSC && lists_tsc(CLOCK_SOURCES "available_clocksource");
@@ -42,7 +41,7 @@ struct reading {
     uint64_t ticks, nanoseconds;
 };
 
-/* Both clocks at one moment: of several tries, the one that was disturbed least. */
+/* Reads both clocks at one moment. Of several tries it keeps the one that was disturbed least. */
 static struct reading read_both(void)
 {
     struct reading best = {0};

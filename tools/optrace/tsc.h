@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Whether it runs at one rate, and in step on all processors. */
+/* Tells whether it runs at one rate, and in step on all processors. */
 bool op_tsc_is_stable(void);
 /* Measures its ticks per second, which takes 2 ms. */
 uint64_t op_tsc_calibrate(void);

@@ -1,4 +1,4 @@
-#include "client/optrace/ledger.h"
+#include "client/optrace/table_writer.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,17 +9,17 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
-/* Lanes whose owners a new thread checks on before it takes a fresh one. */
-#define LANE_PROBES 8
+/* A new thread checks this many areas for an ended owner before it takes a fresh one. */
+#define AREA_PROBES 8
 
 struct op_trace_table *op_trace_table;
 struct op_trace_process op_trace_process;
 __thread struct op_trace_thread op_trace_thread
     __attribute__((tls_model("initial-exec"))) = {.epoch = UINT32_MAX};
 
-static struct op_trace_lane no_lane;
+static struct op_trace_area no_area;
 
-bool op_ledger_open(const char *path)
+bool op_trace_open_table(const char *path)
 {
     long fd = OP_SYSCALL(SYS_openat, AT_FDCWD, path, O_RDWR | O_CLOEXEC | O_NOCTTY);
     if (fd < 0)
@@ -46,13 +46,13 @@ bool op_ledger_open(const char *path)
     return true;
 }
 
-void op_ledger_lose(enum op_trace_loss loss)
+void op_trace_count_loss(enum op_trace_loss loss)
 {
     OP_FETCH_ADD(&op_trace_table->header.losses[loss], 1);
 }
 
 /* Takes `amount` from a supply of `limit`. Returns where it starts, or -1. */
-static int64_t take(uint32_t *used, uint32_t amount, uint32_t limit)
+static int64_t reserve(uint32_t *used, uint32_t amount, uint32_t limit)
 {
     if (OP_LOAD(used) >= limit)
         return -1;
@@ -72,10 +72,11 @@ static uint32_t add_function(const char *name, const char *library, enum op_trac
 {
     struct op_trace_table *table = op_trace_table;
     size_t name_size = op_length(name) + 1, library_size = op_length(library) + 1;
-    int64_t id = take(&table->header.functions, 1, OP_TRACE_FUNCTIONS);
+    int64_t id = reserve(&table->header.functions, 1, OP_TRACE_FUNCTIONS);
     if (id < 0)
         return 0;
-    int64_t text = take(&table->header.name_bytes, name_size + library_size, OP_TRACE_NAME_BYTES);
+    int64_t text =
+        reserve(&table->header.name_bytes, name_size + library_size, OP_TRACE_NAME_BYTES);
     if (text < 0)
         return 0;
     __builtin_memcpy(table->names + text, name, name_size);
@@ -85,7 +86,7 @@ static uint32_t add_function(const char *name, const char *library, enum op_trac
     return (uint32_t)id;
 }
 
-uint32_t op_ledger_function(const char *name, const char *library, enum op_trace_hazard hazard)
+uint32_t op_trace_function_id(const char *name, const char *library, enum op_trace_hazard hazard)
 {
     struct op_trace_table *table = op_trace_table;
     uint32_t added = 0;
@@ -105,36 +106,36 @@ uint32_t op_ledger_function(const char *name, const char *library, enum op_trace
     }
 }
 
-/* Threads are not asked to give their lanes back: one that is killed or calls exec could not. */
-static struct op_trace_lane *inherit_lane(uint64_t self, uint32_t probes)
+/* Takes over an ended thread's area. Threads never give them back, as a killed one could not. */
+static struct op_trace_area *inherit_area(uint64_t self, uint32_t probes)
 {
     struct op_trace_table *table = op_trace_table;
-    uint32_t count = OP_LOAD(&table->header.lanes);
-    count = count < OP_TRACE_LANES ? count : OP_TRACE_LANES;
-    uint32_t first = OP_FETCH_ADD(&table->header.lane_cursor, probes);
+    uint32_t count = OP_LOAD(&table->header.areas);
+    count = count < OP_TRACE_THREADS ? count : OP_TRACE_THREADS;
+    uint32_t first = OP_FETCH_ADD(&table->header.area_cursor, probes);
     for (uint32_t i = 0; i < probes && i < count; i++) {
         uint32_t index = (first + i) % count;
-        uint64_t owner = OP_LOAD(&table->lane_owners[index]);
+        uint64_t owner = OP_LOAD(&table->area_owners[index]);
         /* A thread's number means nothing in another PID namespace. */
         if (owner && owner >> 32 == self >> 32 &&
             OP_SYSCALL(SYS_kill, (uint32_t)owner, 0) == -ESRCH &&
-            OP_SWAP_IF(&table->lane_owners[index], owner, self))
-            return &table->lanes[index];
+            OP_SWAP_IF(&table->area_owners[index], owner, self))
+            return &table->areas[index];
     }
     return NULL;
 }
 
-static struct op_trace_lane *fresh_lane(uint64_t self)
+static struct op_trace_area *fresh_area(uint64_t self)
 {
     struct op_trace_table *table = op_trace_table;
-    int64_t index = take(&table->header.lanes, 1, OP_TRACE_LANES);
-    if (index < 0 || !allocate_page(&table->lanes[index]))
+    int64_t index = reserve(&table->header.areas, 1, OP_TRACE_THREADS);
+    if (index < 0 || !allocate_page(&table->areas[index]))
         return NULL;
-    OP_STORE(&table->lane_owners[index], self);
-    return &table->lanes[index];
+    OP_STORE(&table->area_owners[index], self);
+    return &table->areas[index];
 }
 
-struct op_trace_lane *op_ledger_claim_lane(void)
+struct op_trace_area *op_trace_claim_area(void)
 {
     struct op_trace_process *process = &op_trace_process;
     if (!OP_LOAD(&process->epoch)) {
@@ -147,38 +148,38 @@ struct op_trace_lane *op_ledger_claim_lane(void)
     }
 
     uint64_t self = (uint64_t)process->pid_namespace << 32 | (uint32_t)OP_SYSCALL(SYS_gettid);
-    struct op_trace_lane *lane = inherit_lane(self, LANE_PROBES);
-    lane = lane ? lane : fresh_lane(self);
-    lane = lane ? lane : inherit_lane(self, OP_TRACE_LANES);
-    lane = lane ? lane : &no_lane;
-    lane->depth = 0;
-    op_trace_thread.lane = lane;
+    struct op_trace_area *area = inherit_area(self, AREA_PROBES);
+    area = area ? area : fresh_area(self);
+    area = area ? area : inherit_area(self, OP_TRACE_THREADS);
+    area = area ? area : &no_area;
+    area->depth = 0;
+    op_trace_thread.area = area;
     OP_STORE(&op_trace_thread.epoch, process->epoch);
-    return lane;
+    return area;
 }
 
-uint32_t op_ledger_claim_block(struct op_trace_lane *lane, uint32_t function)
+uint32_t op_trace_claim_block(struct op_trace_area *area, uint32_t function)
 {
     struct op_trace_table *table = op_trace_table;
-    int64_t index = lane == &no_lane ? -1 : take(&table->header.blocks, 1, OP_TRACE_BLOCKS);
+    int64_t index = area == &no_area ? -1 : reserve(&table->header.blocks, 1, OP_TRACE_BLOCKS);
     if (index < 0 || !allocate_page(table->blocks[index]))
         return 0;
     /* A signal handler may have got there first. */
-    uint32_t *entry = &lane->blocks[function >> OP_TRACE_BLOCK_SHIFT];
+    uint32_t *entry = &area->blocks[function >> OP_TRACE_BLOCK_SHIFT];
     OP_SWAP_IF(entry, 0, (uint32_t)((char *)table->blocks[index] - (char *)table));
     return *entry;
 }
 
-bool op_ledger_deepen(struct op_trace_lane *lane)
+bool op_trace_grow_frames(struct op_trace_area *area)
 {
-    uint32_t depth = lane->usable_depth;
-    if (depth >= OP_TRACE_DEPTH || !allocate_page((char *)&lane->frames[depth + 1] - 1)) {
-        op_ledger_lose(OP_TRACE_LOST_DEPTH);
+    uint32_t depth = area->usable_depth;
+    if (depth >= OP_TRACE_DEPTH || !allocate_page((char *)&area->frames[depth + 1] - 1)) {
+        op_trace_count_loss(OP_TRACE_LOST_DEPTH);
         return false;
     }
-    uintptr_t end = ((uintptr_t)&lane->frames[depth + 1] - 1) | (OP_TRACE_PAGE - 1);
-    size_t usable = (end + 1 - (uintptr_t)lane->frames) / sizeof *lane->frames;
-    lane->usable_depth = usable < OP_TRACE_DEPTH ? usable : OP_TRACE_DEPTH;
+    uintptr_t end = ((uintptr_t)&area->frames[depth + 1] - 1) | (OP_TRACE_PAGE - 1);
+    size_t usable = (end + 1 - (uintptr_t)area->frames) / sizeof *area->frames;
+    area->usable_depth = usable < OP_TRACE_DEPTH ? usable : OP_TRACE_DEPTH;
     return true;
 }
 
@@ -195,8 +196,8 @@ static bool wait_for_reader(void)
  * An event appears whole or not at all, and anyone may then step the head past it. So a writer that
  * is stopped, killed or interrupted at any point holds nobody up.
  */
-void op_ledger_send(enum op_trace_event_kind kind, uint32_t function, uint32_t depth,
-                    uint64_t ticks)
+void op_trace_send_event(enum op_trace_event_kind kind, uint32_t function, uint32_t depth,
+                         uint64_t ticks)
 {
     struct op_trace_header *header = &op_trace_table->header;
     /* Asked each time, because a child of vfork shares all our memory. */
@@ -209,7 +210,7 @@ void op_ledger_send(enum op_trace_event_kind kind, uint32_t function, uint32_t d
         if (head - tail >= OP_TRACE_EVENTS) {
             if (wait_for_reader())
                 continue;
-            op_ledger_lose(OP_TRACE_LOST_EVENT);
+            op_trace_count_loss(OP_TRACE_LOST_EVENT);
             return;
         }
         struct op_trace_event *place = &op_trace_table->events[head % OP_TRACE_EVENTS];
