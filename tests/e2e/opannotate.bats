@@ -246,6 +246,20 @@ EOF
     assert_equal "$(ask '[.functions[1].instructions[].text]' -a)" '["hlt"]'
 }
 
+@test "instructions that capstone may not know keep their length, on x86-64 and i386" {
+    local target
+    for target in x86_64 i386; do
+        # shellcheck disable=SC2016 # the dollars are the assembler's
+        printf '%s\n' .text '.type f, @function' 'f: rdpkru' 'rdsspd %eax' 'kshiftrd $3, %k1, %k2' vzeroupper \
+            'vpternlogd $1, 4096(%eax,%ebx,2), %zmm1, %zmm2' 'vaddps {rn-sae}, %zmm1, %zmm2, %zmm3' \
+            'gf2p8affineqb $7, 8(%esp), %xmm1' 'movdiri %eax, (%ebx)' 'ud1 2(%eax), %eax' ret '.size f, . - f' |
+            clang "--target=$target-linux" -x assembler -shared -nostdlib -fuse-ld=lld -o app -
+        SESSION=$PWD/$target
+        sample_all "$PWD/app"
+        assert_boundaries llvm-objdump app 10
+    done
+}
+
 @test "the kernel is annotated from its file, wherever it was loaded" {
     cp "$BATS_FILE_TMPDIR/gcc/hot" vmlinux
     local moved=$((0xffffffff81000000 - 0x10000000)) work size hot

@@ -13,6 +13,7 @@
 
 /* Each `amounts` below has an entry for each of the selection's columns. */
 
+/* A sampled address. */
 struct spot {
     uint64_t address;
     struct op_amount *amounts;
@@ -25,10 +26,10 @@ struct line {
 };
 
 struct file {
-    struct source_claim claim;
+    struct source_reference reference;
     struct op_amount *amounts;
     OP_ARRAY(struct line) lines; /* by number */
-    bool sought;
+    bool searched;
     struct source_text text; /* see annotation_text() */
 };
 
@@ -44,7 +45,7 @@ struct routine {
     OP_ARRAY(struct spot) spots; /* by address */
     struct file *file;           /* where it begins, or NULL */
     uint32_t line;
-    const char *no_code; /* set once it was listed: why that was without instructions */
+    const char *no_code; /* why its listing had no instructions, or NULL */
 };
 
 struct annotation {
@@ -61,13 +62,13 @@ struct annotation {
     OP_ARRAY(struct op_amount *) allocated;
 };
 
-/* Fills all that follows the selection. */
-void annotation_tally(struct annotation *annotation);
+/* Sums the selection into the routines and the files. */
+void annotation_build(struct annotation *annotation);
 void annotation_free(struct annotation *annotation);
 
-/* Demangled as the flags ask. It lasts as long as the annotation. */
+/* Returns the name, demangled as the flags ask. It lasts as long as the annotation. */
 const char *annotation_readable(struct annotation *annotation, const char *raw);
-/* Addresses are used again, so it is NULL unless sampled code of just one name began there. */
+/* Names the generated code that begins there. Returns NULL if none does, or several in turn. */
 const char *annotation_generated_at(const struct annotation *annotation, const char *app,
                                     uint64_t address);
 
@@ -77,13 +78,13 @@ struct place {
     const char *inlined; /* the function that the line is in, unless that is the routine */
 };
 
-/* The source line that an address is charged to. */
+/* Returns the source line that an address is charged to. */
 struct place annotation_place(struct annotation *annotation, const struct routine *routine,
                               uint64_t address);
 /* Looks for the file on the first call. */
 const struct source_text *annotation_text(const struct annotation *annotation, struct file *file);
 
-/* Whether it passes --threshold and the file filters. */
+/* These tell whether it passes --threshold and the file filters. */
 bool annotation_shows_file(const struct annotation *annotation, const struct file *file);
 bool annotation_shows_routine(const struct annotation *annotation, const struct routine *routine);
 /* Returns the share of the whole selection. Events of different units count by their samples. */
@@ -102,15 +103,15 @@ static inline const struct op_profile_image *routine_image(const struct annotati
 }
 
 void view_text(struct annotation *annotation, FILE *output);
-/* Writes the source files below --output-dir. False if some could not be. */
+/* Writes the source files below --output-dir. Returns false if one could not be written. */
 bool view_tree(struct annotation *annotation);
 void view_json(struct annotation *annotation, FILE *output);
 
-/* Why a routine has samples without a source line, and the remedy; it follows the image's name. */
+/* Returns why a routine lacks source lines, and the remedy, to follow the image's name. */
 const char *why_no_lines(const struct annotation *annotation, const struct routine *routine);
 /* Dies, naming the cause, if the view would be empty. */
 void refuse_empty_view(const struct annotation *annotation);
-/* After the view: tells stderr what it lacks, and what in it is in doubt. */
-void tell_of_gaps(const struct annotation *annotation);
+/* Prints notices of what the view lacked, and of sources that may not match the code. */
+void warn_of_gaps(const struct annotation *annotation);
 
 #endif

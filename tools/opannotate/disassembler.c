@@ -1,8 +1,8 @@
 /*
  * Capstone gives the text. It lacks some newer x86 instructions, among them much of the AVX-512
  * that the C library's string functions spend their time in, and skipping a byte there would turn
- * the rest of the function into nonsense. So the call tracer's decoder, which needs to know only an
- * instruction's form, says how far to step.
+ * the rest of the function into nonsense. All of those have one layout, though, so their length
+ * can be measured without knowing what they do.
  */
 #include "tools/opannotate/disassembler.h"
 
@@ -10,8 +10,8 @@
 #include <elf.h>
 
 #include "cli/cli.h"
-#include "client/optrace/instruction.h"
 #include "libutil/array.h"
+#include "libutil/cursor.h"
 
 struct disassembler {
     unsigned machine;
@@ -104,22 +104,67 @@ static void find_target(const struct disassembler *disassembler, struct instruct
     }
 }
 
-/* 0 if unknown. Past the one-byte opcodes, i386 has the same forms as x86-64. */
-static size_t size_by_form(unsigned machine, const uint8_t *code, size_t size)
+static bool is_one_of(uint8_t byte, const char *bytes)
 {
-    if (machine == EM_AARCH64)
-        return OP_MIN(size, 4);
-    struct op_instruction form;
-    if (!op_decode_instruction(code, code + size, &form) || form.opcode < 0x100)
+    return byte && strchr(bytes, byte);
+}
+
+/* Steps over the opcode. Returns the size of its immediate, or -1 if we leave it to capstone. */
+static int skip_opcode(struct op_cursor *code, bool is_64_bit)
+{
+    uint8_t escape = op_cursor_u8(code), next = op_cursor_u8(code);
+    if (escape == 0x0f) {
+        /* These are the two three-byte maps, and the groups that get new members. */
+        if (next == 0x38 || next == 0x3a)
+            op_cursor_u8(code);
+        return is_one_of(next, "\x38\x3a\x01\x1c\x1e\xae\xb9\xc7\xff") ? next == 0x3a : -1;
+    }
+    /* On i386, the escapes of VEX and EVEX are old instructions unless the next two bits are set.
+     */
+    if (!is_one_of(escape, "\xc5\xc4\x62") || (!is_64_bit && next < 0xc0))
+        return -1;
+    unsigned map = escape == 0xc5 ? 1 : next & 7;
+    op_cursor_bytes(code, escape == 0xc5 ? 0 : escape == 0xc4 ? 1 : 2);
+    uint8_t opcode = op_cursor_u8(code);
+    if (!is_one_of(map, "\1\2\3\5\6") ||
+        (map == 1 && opcode == 0x77)) /* vzeroupper has no operand */
+        return -1;
+    return map == 3 || (map == 1 && is_one_of(opcode, "\x70\x71\x72\x73\xc2\xc4\xc5\xc6"));
+}
+
+/*
+ * Returns the length of a newer x86 instruction, or 0 for any other. Each has prefixes, an opcode,
+ * a ModRM operand and perhaps an immediate byte. Capstone measures the operand as that of a mov.
+ */
+static size_t measure_x86(struct disassembler *disassembler, const uint8_t *start, size_t size)
+{
+    bool is_64_bit = disassembler->machine == EM_X86_64;
+    struct op_cursor code = op_cursor_over(start, OP_MIN(size, MAX_INSTRUCTION_SIZE));
+    bool short_address = false;
+    while (op_cursor_left(&code) &&
+           (is_one_of(*code.next, "\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3") ||
+            (is_64_bit && (*code.next & 0xf0) == 0x40)))
+        short_address |= op_cursor_u8(&code) == 0x67;
+    int immediate = skip_opcode(&code, is_64_bit);
+    if (immediate < 0)
         return 0;
-    bool means_other = (*code & 0xf0) == 0x40 || *code == 0x67 || (form.is_vex && code[1] < 0xc0);
-    return machine == EM_386 && means_other ? 0 : (size_t)(form.next - code);
+
+    uint8_t mov[2 + MAX_INSTRUCTION_SIZE] = {short_address ? 0x67 : 0x3e, 0x8b};
+    memcpy(mov + 2, code.next, op_cursor_left(&code));
+    const uint8_t *next = mov;
+    size_t left = sizeof mov;
+    uint64_t address = 0;
+    if (!cs_disasm_iter(disassembler->handle, &next, &left, &address, disassembler->decoded))
+        return 0;
+    op_cursor_bytes(&code, disassembler->decoded->size - 2 + immediate);
+    return code.failed ? 0 : (size_t)(code.next - start);
 }
 
 void disassemble(struct disassembler *disassembler, const uint8_t *code, size_t size,
                  uint64_t address, struct instruction *instruction)
 {
-    size_t expected = size_by_form(disassembler->machine, code, size);
+    size_t expected = disassembler->machine == EM_AARCH64 ? OP_MIN(size, 4)
+                                                          : measure_x86(disassembler, code, size);
     const uint8_t *next = code;
     const cs_insn *decoded = disassembler->decoded;
     *instruction = (struct instruction){.size = OP_MAX(expected, 1)};

@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define MAX_INSTRUCTION_SIZE 15
+
 struct disassembler;
 
 struct instruction {
@@ -16,16 +18,16 @@ struct instruction {
     uint64_t target;
 };
 
-/* `machine` is ELF's number for it. NULL if it is not one of ours. */
+/* `machine` is ELF's number for it. Returns NULL if it is not supported. */
 struct disassembler *disassembler_open(unsigned machine, bool intel_syntax);
 void disassembler_close(struct disassembler *disassembler);
 /* Takes at least one of the `size` bytes. What is no known instruction becomes ".byte". */
 void disassemble(struct disassembler *disassembler, const uint8_t *code, size_t size,
                  uint64_t address, struct instruction *instruction);
 
-/* ELF's number for what uname calls a machine, or EM_NONE. */
+/* Returns ELF's number for what uname calls a machine, or EM_NONE. */
 unsigned machine_named(const char *architecture);
-/* What objdump calls a machine's files, or NULL. */
+/* Returns what objdump calls a machine's files, or NULL. */
 const char *machine_format(unsigned machine);
 
 #endif

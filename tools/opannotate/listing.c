@@ -1,9 +1,5 @@
 #include "tools/opannotate/listing.h"
 
-enum {
-    MAX_INSTRUCTION_SIZE = 15
-};
-
 void listing_start(struct listing *listing, struct annotation *annotation, struct routine *routine)
 {
     *listing = (struct listing){.annotation = annotation, .routine = routine};
@@ -26,7 +22,7 @@ void listing_end(struct listing *listing)
     disassembler_close(listing->disassembler);
     code_close(&listing->code);
     op_buffer_free(&listing->body);
-    op_buffer_free(&listing->stray);
+    op_buffer_free(&listing->lone_instruction);
     op_buffer_free(&listing->name);
 }
 
@@ -38,7 +34,7 @@ static const struct spot *next_spot(const struct listing *listing)
 
 static void decode(struct listing *listing, const uint8_t *bytes, size_t size, struct row *row)
 {
-    /* A sample proves that an instruction begins there, so data before it cannot hide it. */
+    /* An instruction begins at each sample, so data before it must not be decoded across it. */
     const struct spot *spot = next_spot(listing);
     if (spot)
         size = OP_MIN(size, spot->address - row->address);
@@ -67,9 +63,9 @@ bool listing_next(struct listing *listing, struct row *row)
                row);
         listing->offset += row->instruction.size;
     } else {
-        code_read(&listing->code, row->address, MAX_INSTRUCTION_SIZE, &listing->stray);
-        if (listing->stray.size)
-            decode(listing, listing->stray.data, listing->stray.size, row);
+        code_read(&listing->code, row->address, MAX_INSTRUCTION_SIZE, &listing->lone_instruction);
+        if (listing->lone_instruction.size)
+            decode(listing, listing->lone_instruction.data, listing->lone_instruction.size, row);
     }
     if (listing->annotation->options->source || listing->annotation->options->json)
         row->place = annotation_place(listing->annotation, listing->routine, row->address);

@@ -25,7 +25,7 @@ struct listing {
     struct annotation *annotation;
     const struct routine *routine;
     struct disassembler *disassembler;
-    struct op_buffer body, stray, name;
+    struct op_buffer body, lone_instruction, name;
     size_t offset, spot; /* the next of each */
 };
 

@@ -1,7 +1,6 @@
 bin_PROGRAMS += bin/opannotate
 bin_opannotate_LDADD = $(FRONTEND_LIBS) $(CAPSTONE_LIBS) $(IBERTY_LIBS)
 bin_opannotate_SOURCES = \
-	client/optrace/instruction.c client/optrace/instruction.h \
 	tools/opannotate/main.c tools/opannotate/annotation.h \
 	tools/opannotate/code.c tools/opannotate/code.h \
 	tools/opannotate/disassembler.c tools/opannotate/disassembler.h \
@@ -10,6 +9,6 @@ bin_opannotate_SOURCES = \
 	tools/opannotate/options.c tools/opannotate/options.h \
 	tools/opannotate/output_tree.c tools/opannotate/output_tree.h \
 	tools/opannotate/source_text.c tools/opannotate/source_text.h \
-	tools/opannotate/tally.c \
+	tools/opannotate/annotation.c \
 	tools/opannotate/view_json.c \
 	tools/opannotate/view_text.c

@@ -36,7 +36,7 @@ int main(int argc, const char **argv)
     op_messages_clear_progress(&messages);
     if (status)
         op_die("%s", error.text);
-    annotation_tally(&annotation);
+    annotation_build(&annotation);
     refuse_empty_view(&annotation);
 
     op_tell_of_session(&options.spec, &annotation.selection, options.verbose);
@@ -44,7 +44,7 @@ int main(int argc, const char **argv)
     op_notices_of_recording(&notices, annotation.query, &annotation.selection, "");
     op_print_notices(&notices);
     bool complete = write_view(&annotation);
-    tell_of_gaps(&annotation);
+    warn_of_gaps(&annotation);
 
     annotation_free(&annotation);
     op_messages_end(&messages);

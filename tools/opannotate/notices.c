@@ -2,10 +2,8 @@
 #include "cli/cli.h"
 #include "tools/opannotate/code.h"
 
-/* Of each kind, unless --verbose: a whole system has hundreds of libraries without source. */
-enum {
-    NOTICE_LIMIT = 5
-};
+/* A system has hundreds of libraries without source, so further notices of a kind are summed. */
+#define NOTICE_LIMIT 5
 
 /* The samples of one image that lack something for one reason. */
 struct gap {
@@ -54,7 +52,7 @@ static int compare_gaps(const void *left, const void *right)
     return OP_COMPARE(b->percent, a->percent) ?: strcmp(a->image, b->image);
 }
 
-/* The largest first. What lacks code is not counted again for its lines. */
+/* Lists the gaps, largest first. A routine that lacks code is not counted again for its lines. */
 static gap_list find_gaps(const struct annotation *annotation, bool of_code)
 {
     gap_list gaps = {0};
@@ -74,7 +72,7 @@ static gap_list find_gaps(const struct annotation *annotation, bool of_code)
     return gaps;
 }
 
-static void tell_of_images(const struct annotation *annotation, bool of_code)
+static void warn_of_images(const struct annotation *annotation, bool of_code)
 {
     const char *lack = of_code ? "instruction" : "source line";
     gap_list gaps = find_gaps(annotation, of_code);
@@ -92,19 +90,19 @@ static void tell_of_images(const struct annotation *annotation, bool of_code)
     OP_ARRAY_FREE(&gaps);
 }
 
-/* Each text that is shown though it may be wrong is told of, however many there are. */
-static void tell_of_sources(const struct annotation *annotation)
+/* Each source that is shown though it may be wrong gets a notice, however many there are. */
+static void warn_of_sources(const struct annotation *annotation)
 {
     size_t missing = 0;
     for (size_t i = 0; i < annotation->files.count; i++) {
         const struct file *file = annotation->files.items[i];
-        if (!file->sought || file->text.state >= SOURCE_OLDER ||
+        if (!file->searched || file->text.state >= SOURCE_OLDER ||
             (file->text.state == SOURCE_MISSING && !annotation->options->verbose &&
              ++missing > NOTICE_LIMIT))
             continue;
         struct op_buffer doubt = {0};
-        source_text_doubt(&file->text, &file->claim, &doubt);
-        op_notice("%s %s", file->text.path ? file->text.path : file->claim.path,
+        source_text_warning(&file->text, &file->reference, &doubt);
+        op_notice("%s %s", file->text.path ? file->text.path : file->reference.path,
                   op_buffer_text(&doubt));
         op_buffer_free(&doubt);
     }
@@ -113,12 +111,12 @@ static void tell_of_sources(const struct annotation *annotation)
                   missing - NOTICE_LIMIT);
 }
 
-void tell_of_gaps(const struct annotation *annotation)
+void warn_of_gaps(const struct annotation *annotation)
 {
-    tell_of_images(annotation, true);
+    warn_of_images(annotation, true);
     if (annotation->options->source)
-        tell_of_images(annotation, false);
-    tell_of_sources(annotation);
+        warn_of_images(annotation, false);
+    warn_of_sources(annotation);
 }
 
 void refuse_empty_view(const struct annotation *annotation)
@@ -136,7 +134,7 @@ void refuse_empty_view(const struct annotation *annotation)
                why_no_lines(annotation, hottest));
     }
     const char *hottest = options->assembly ? annotation->routines.items[0]->name
-                                            : annotation->files.items[0]->claim.path;
+                                            : annotation->files.items[0]->reference.path;
     op_die("no %s is left by %s%s%s; without that, the first is %s",
            options->assembly ? "function" : "source file",
            options->include_files.count   ? "--include-file"

@@ -20,7 +20,7 @@ struct options {
 /* Fills zeroed options. Dies on a bad command line. */
 void options_parse(struct options *options, int argc, const char **argv);
 void options_free(struct options *options);
-/* Whether a source file, or NULL for none, passes --include-file and --exclude-file. */
+/* Tells whether a source file, or NULL for none, passes --include-file and --exclude-file. */
 bool options_want_file(const struct options *options, const char *path);
 
 #endif

@@ -12,15 +12,14 @@
 /* libiberty has it, but does not install its header. */
 void *md5_buffer(const char *bytes, size_t size, void *sum);
 
-enum {
-    MAX_SOURCE_SIZE = 256 << 20
-};
+/* Sources are held in memory, so a larger one is reported as unreadable. */
+#define MAX_SOURCE_SIZE (256 << 20)
 
 struct search {
-    const struct source_claim *claim;
+    const struct source_reference *reference;
     struct source_text *best;
     bool fetched;
-    bool outranks_doubt; /* the next candidate wins over an equally doubtful one */
+    bool replaces_newer; /* the next SOURCE_NEWER candidate wins over the present one */
 };
 
 void tidy_path(struct op_buffer *tidy, const char *path)
@@ -58,24 +57,24 @@ static void split_lines(struct source_text *text)
             push_start(text, i + 1);
 }
 
-static enum source_state judge(const struct source_text *text, const struct source_claim *claim,
-                               const struct stat *facts)
+static enum source_state check_text(const struct source_text *text,
+                                    const struct source_reference *reference,
+                                    const struct stat *facts)
 {
-    if (claim->several_sums || text->starts.count - 1 < claim->last_line)
+    if (reference->several_sums || text->starts.count - 1 < reference->last_line)
         return SOURCE_CHANGED;
-    if (claim->md5) {
+    if (reference->md5) {
         uint32_t sum[OP_MD5_SIZE / sizeof(uint32_t)];
         md5_buffer((const char *)text->content.data, text->content.size, sum);
-        return memcmp(sum, claim->md5, OP_MD5_SIZE) == 0 ? SOURCE_VERIFIED : SOURCE_CHANGED;
+        return memcmp(sum, reference->md5, OP_MD5_SIZE) == 0 ? SOURCE_VERIFIED : SOURCE_CHANGED;
     }
-    /* Where the code's time has no fraction, it was cut off. */
-    uint64_t fraction = claim->made % OP_SECOND ? (uint64_t)facts->st_mtim.tv_nsec : 0;
+    /* If the code's time was cut to whole seconds, the source's must be too. */
+    uint64_t fraction = reference->made % OP_SECOND ? (uint64_t)facts->st_mtim.tv_nsec : 0;
     uint64_t written = (uint64_t)OP_MAX(facts->st_mtime, 0) * OP_SECOND + fraction;
-    return written > claim->made ? SOURCE_NEWER : SOURCE_OLDER;
+    return written > reference->made ? SOURCE_NEWER : SOURCE_OLDER;
 }
 
-/* Other users chose these paths: only a regular file is opened, and one of /proc counts as empty.
- */
+/* Other users chose these paths, so only a regular file is opened. Those of /proc have size 0. */
 static int read_text(struct source_text *text, const char *path, struct stat *facts)
 {
     if (stat(path, facts))
@@ -102,17 +101,17 @@ static void try_file(struct search *search, const char *folder, const char *name
     int status = read_text(&text, text.path, &facts);
     if (!status) {
         split_lines(&text);
-        text.state = judge(&text, search->claim, &facts);
+        text.state = check_text(&text, search->reference, &facts);
         if (search->fetched && (text.state == SOURCE_NEWER || text.state == SOURCE_OLDER))
             text.state = SOURCE_FETCHED;
     } else if (status != -ENOENT && status != -ENOTDIR && status != -ENAMETOOLONG) {
         best->error = -status;
     }
     if (text.state > best->state ||
-        (text.state == SOURCE_NEWER && best->state == SOURCE_NEWER && search->outranks_doubt)) {
+        (text.state == SOURCE_NEWER && best->state == SOURCE_NEWER && search->replaces_newer)) {
         source_text_free(best);
         *best = text;
-        search->outranks_doubt = false;
+        search->replaces_newer = false;
     } else {
         source_text_free(&text);
     }
@@ -159,11 +158,11 @@ static void put_file_name(struct op_buffer *name, const char *path)
 }
 
 void source_text_find(struct source_text *text, const struct options *options,
-                      const struct source_claim *claim)
+                      const struct source_reference *reference)
 {
-    struct search search = {.claim = claim, .best = text};
+    struct search search = {.reference = reference, .best = text};
     struct op_buffer name = {0}, tidy = {0};
-    put_file_name(&name, claim->spelling);
+    put_file_name(&name, reference->spelling);
     tidy_path(&tidy, op_buffer_text(&name));
     const char *path = op_buffer_text(&tidy);
 
@@ -171,16 +170,17 @@ void source_text_find(struct source_text *text, const struct options *options,
     try_folders(&search, &options->search_dirs, path);
     try_roots(&search, &options->spec, OP_SPEC_ARCHIVE, path);
     try_roots(&search, &options->spec, OP_SPEC_ROOT, path);
-    bool unasked = text->state < SOURCE_NEWER;
-    /* Behind a link, ".." leads elsewhere; but the build's folder that it leaves may be gone. */
+    bool flags_found_nothing = text->state < SOURCE_NEWER;
+    /* Both are tried: tidying ".." is wrong behind a link, but right if a folder is gone. */
     try_file(&search, "", op_buffer_text(&name));
     if (strcmp(path, op_buffer_text(&name)) != 0)
         try_file(&search, "", path);
-    search.outranks_doubt = unasked;
+    search.replaces_newer = flags_found_nothing;
     for (const char *tail = path; *tail && (tail = strchr(tail + 1, '/'));)
         try_folders(&search, &options->search_dirs, tail);
-    char *copy =
-        text->state < SOURCE_OLDER ? op_debug_file_fetch(claim->build_id, claim->spelling) : NULL;
+    char *copy = text->state < SOURCE_OLDER
+                     ? op_debug_file_fetch(reference->build_id, reference->spelling)
+                     : NULL;
     search.fetched = true;
     if (copy)
         try_file(&search, "", copy);
@@ -219,14 +219,14 @@ const char *source_state_name(enum source_state state)
     return names[state];
 }
 
-void source_text_doubt(const struct source_text *text, const struct source_claim *claim,
-                       struct op_buffer *sentence)
+void source_text_warning(const struct source_text *text, const struct source_reference *reference,
+                         struct op_buffer *sentence)
 {
     if (text->state == SOURCE_MISSING && text->error)
         op_buffer_printf(sentence, "cannot be read: %s", strerror(text->error));
     else if (text->state == SOURCE_MISSING)
         op_buffer_printf(sentence, "was not found; give its folder with --search-dirs");
-    else if (claim->several_sums)
+    else if (reference->several_sums)
         op_buffer_printf(sentence, "was sampled in several versions, so its text is left out; "
                                    "choose one with --since, --until or image:");
     else if (text->state == SOURCE_CHANGED)

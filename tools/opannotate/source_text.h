@@ -15,7 +15,7 @@ enum source_state {
 };
 
 /* What the sampled code says of one of its sources. */
-struct source_claim {
+struct source_reference {
     const char *path;     /* tidied */
     const char *spelling; /* as the compiler or runtime has it */
     const char *build_id; /* of an image that was made from it, or NULL */
@@ -36,18 +36,18 @@ struct source_text {
 
 /* Takes the best of the places that the options name. */
 void source_text_find(struct source_text *text, const struct options *options,
-                      const struct source_claim *claim);
+                      const struct source_reference *reference);
 void source_text_free(struct source_text *text);
 
-/* 0 unless the text may be shown. */
+/* Returns the number of lines, or 0 if the text may not be shown. */
 size_t source_text_lines(const struct source_text *text);
-/* A line, counted from 1, without its end and not terminated. NULL if it cannot be shown. */
+/* Returns a line, counted from 1, without a newline or a NUL; or NULL if it cannot be shown. */
 const char *source_text_line(const struct source_text *text, uint32_t number, size_t *length);
 
 const char *source_state_name(enum source_state state);
 /* Appends what a reader has to know of a text that is missing or in doubt, to follow its name. */
-void source_text_doubt(const struct source_text *text, const struct source_claim *claim,
-                       struct op_buffer *sentence);
+void source_text_warning(const struct source_text *text, const struct source_reference *reference,
+                         struct op_buffer *sentence);
 
 /* Appends `path` without ".", doubled slashes, and each ".." with the part before it. */
 void tidy_path(struct op_buffer *tidy, const char *path);

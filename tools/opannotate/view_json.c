@@ -33,7 +33,7 @@ static json_t *line_number(uint64_t number)
 
 static json_t *file_path(const struct file *file)
 {
-    return op_json_text(file ? file->claim.path : NULL);
+    return op_json_text(file ? file->reference.path : NULL);
 }
 
 static json_t *line_text(const struct annotation *annotation, struct file *file, uint64_t number)
@@ -148,7 +148,7 @@ void view_json(struct annotation *annotation, FILE *output)
     /* Every file that an instruction quotes is there, so that its state is. */
     for (size_t i = 0, place = 0; i < annotation->files.count && options->source; i++) {
         struct file *file = annotation->files.items[i];
-        if (file->sought || annotation_shows_file(annotation, file))
+        if (file->searched || annotation_shows_file(annotation, file))
             print_item(output, place++, source_file(annotation, file));
     }
     fputs("\n]}\n", output);

@@ -9,10 +9,8 @@
 
 #define HEADER_START "/* \n * Command line: opannotate "
 
-/* A longer one is not repeated at each branch within its function. */
-enum {
-    SHORT_NAME = 40
-};
+/* A function's name that is longer than this is not repeated at each branch within it. */
+#define SHORT_NAME 40
 
 struct page {
     struct annotation *annotation;
@@ -61,7 +59,7 @@ static void print_between(const struct page *page, const char *before, const cha
     fputs(after, page->output);
 }
 
-/* Tabs stay, and other control characters are escaped. False if the line is not to be had. */
+/* Keeps tabs and escapes other control characters. Returns false if the line cannot be shown. */
 static bool print_source(const struct page *page, struct file *file, uint32_t number)
 {
     size_t length;
@@ -136,18 +134,19 @@ static void print_totals(const struct page *page, const struct line *line)
 }
 
 /* Says where the text came from, if not from the path itself, and what is wrong with it. */
-static void print_provenance(const struct page *page, struct file *file, const char *before,
-                             const char *after, bool in_margin)
+static void print_origin(const struct page *page, struct file *file, const char *before,
+                         const char *after, bool in_margin)
 {
     const struct source_text *text = annotation_text(page->annotation, file);
     struct op_buffer note = {0};
-    bool moved = text->path && strcmp(text->path, file->claim.path) != 0 &&
-                 strcmp(text->path, file->claim.spelling) != 0;
+    bool moved = text->path && strcmp(text->path, file->reference.path) != 0 &&
+                 strcmp(text->path, file->reference.spelling) != 0;
     if (!moved && text->state >= SOURCE_OLDER)
         return;
     op_buffer_printf(&note, "%s\"%s\"%s", text->state >= SOURCE_OLDER ? "Read from " : "",
-                     moved ? text->path : file->claim.path, text->state >= SOURCE_OLDER ? "" : " ");
-    source_text_doubt(text, &file->claim, &note);
+                     moved ? text->path : file->reference.path,
+                     text->state >= SOURCE_OLDER ? "" : " ");
+    source_text_warning(text, &file->reference, &note);
     if (in_margin)
         print_margin(page, NULL);
     print_between(page, before, op_buffer_text(&note), after);
@@ -167,8 +166,8 @@ static void print_line(const struct page *page, struct file *file, uint32_t numb
 
 static void print_file(const struct page *page, struct file *file)
 {
-    print_between(page, "/* \n * Total samples for file : \"", file->claim.path, "\"\n");
-    print_provenance(page, file, " * ", "\n", false);
+    print_between(page, "/* \n * Total samples for file : \"", file->reference.path, "\"\n");
+    print_origin(page, file, " * ", "\n", false);
     fputs(" * \n * ", page->output);
     print_counts(page, file->amounts);
     fputs("\n */\n\n\n", page->output);
@@ -189,12 +188,12 @@ static void print_place(const struct page *page, struct place place)
         fputs("/* no line */\n", page->output);
         return;
     }
-    const char *slash = strrchr(place.file->claim.path, '/');
-    if (!place.file->sought)
-        print_provenance(page, place.file, "/* ", " */\n", true);
+    const char *slash = strrchr(place.file->reference.path, '/');
+    if (!place.file->searched)
+        print_origin(page, place.file, "/* ", " */\n", true);
     print_margin(page, NULL);
     print_between(page, print_source(page, place.file, place.line) ? " /* " : "/* ",
-                  slash ? slash + 1 : place.file->claim.path, "");
+                  slash ? slash + 1 : place.file->reference.path, "");
     fprintf(page->output, ":%" PRIu32, place.line);
     if (place.inlined)
         print_between(page, ", inlined ", place.inlined, "");
@@ -287,7 +286,7 @@ bool view_tree(struct annotation *annotation)
             continue;
         annotation_text(annotation, file);
         FILE *output =
-            output_tree_create(annotation->options->output_dir, file->claim.path, HEADER_START);
+            output_tree_create(annotation->options->output_dir, file->reference.path, HEADER_START);
         complete &= output != NULL;
         if (!output)
             continue;

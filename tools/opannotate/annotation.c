@@ -1,6 +1,6 @@
 /* Sums a selection's counts by routine and address, and those by source file and line. */
-#include "cli/cli.h"
 #include "tools/opannotate/annotation.h"
+#include "cli/cli.h"
 
 static struct op_amount *new_amounts(struct annotation *annotation)
 {
@@ -72,7 +72,7 @@ static struct routine *find_routine(struct annotation *annotation, struct op_tab
     const struct op_function *function = &query->functions.items[function_id];
     const struct op_profile_symbol *symbol = &query->profile->symbols.items[symbol_id];
     const struct op_profile_image *image = &query->profile->images.items[symbol->image];
-    /* In a file the query knows the bounds better, from a debug file. */
+    /* For a file, the query's bounds are used, since they may come from its debug file. */
     bool in_file = image->type == OP_IMAGE_FILE && function->address;
     uint64_t body = in_file ? UINT64_MAX : symbol_id;
     struct routine *routine = op_table_get_pointer(known, function_id, body);
@@ -134,9 +134,9 @@ static struct file *find_file(struct annotation *annotation, const char *spellin
     file = op_table_get_pointer(&annotation->files_by_path, (uintptr_t)key, 1);
     if (!file) {
         file = op_must(calloc(1, sizeof *file));
-        file->claim.path = strstr(spelling, "://") ? spelling : key;
-        file->claim.spelling = spelling;
-        file->claim.made = UINT64_MAX;
+        file->reference.path = strstr(spelling, "://") ? spelling : key;
+        file->reference.spelling = spelling;
+        file->reference.made = UINT64_MAX;
         file->amounts = new_amounts(annotation);
         *(struct file **)op_must(OP_ARRAY_PUSH(&annotation->files)) = file;
         remember(&annotation->files_by_path, (uintptr_t)key, 1, (uintptr_t)file);
@@ -145,25 +145,26 @@ static struct file *find_file(struct annotation *annotation, const char *spellin
     return file;
 }
 
-/* Code without a file's time was made before it was sampled, at the latest. */
-static struct place claim_place(struct annotation *annotation, const struct routine *routine,
-                                const struct op_location *location)
+/* Notes what the code says of its source. Code without a file is dated by the first sample. */
+static struct place record_place(struct annotation *annotation, const struct routine *routine,
+                                 const struct op_location *location)
 {
     if (!location->file || !*location->file || !location->line)
         return (struct place){0};
     struct file *file = find_file(annotation, location->file);
-    struct source_claim *claim = &file->claim;
+    struct source_reference *reference = &file->reference;
     const struct op_profile_image *image = routine_image(annotation, routine);
-    claim->made = OP_MIN(claim->made, image->modified ?: annotation->selection.first_time);
-    claim->build_id = claim->build_id ?: image->build_id;
-    if (location->md5 && !file->sought) {
-        claim->several_sums |= claim->md5 && memcmp(claim->md5, location->md5, OP_MD5_SIZE) != 0;
-        claim->md5 = location->md5;
+    reference->made = OP_MIN(reference->made, image->modified ?: annotation->selection.first_time);
+    reference->build_id = reference->build_id ?: image->build_id;
+    if (location->md5 && !file->searched) {
+        reference->several_sums |=
+            reference->md5 && memcmp(reference->md5, location->md5, OP_MD5_SIZE) != 0;
+        reference->md5 = location->md5;
     }
     return (struct place){file, location->line, location->function};
 }
 
-/* Without the query's warning of a missing file: tell_of_gaps() says more. */
+/* This avoids the query's warning of a missing file, since warn_of_gaps() gives a fuller one. */
 static size_t locate(const struct annotation *annotation, const struct routine *routine,
                      uint64_t address, struct op_location chain[OP_INLINE_LIMIT])
 {
@@ -181,7 +182,7 @@ struct place annotation_place(struct annotation *annotation, const struct routin
     size_t count = locate(annotation, routine, address, chain);
     /* Inlined code that the compiler gave no line goes to the line of its call. */
     for (size_t i = annotation->options->fold_inlines && count ? count - 1 : 0; i < count; i++) {
-        struct place place = claim_place(annotation, routine, &chain[i]);
+        struct place place = record_place(annotation, routine, &chain[i]);
         if (place.file)
             return place;
     }
@@ -199,7 +200,7 @@ static struct place find_start(struct annotation *annotation, const struct routi
     } else if (routine->size) {
         count = locate(annotation, routine, routine->address, chain);
     }
-    return count ? claim_place(annotation, routine, &chain[count - 1]) : (struct place){0};
+    return count ? record_place(annotation, routine, &chain[count - 1]) : (struct place){0};
 }
 
 static struct line *find_line(struct op_table *known, struct place place)
@@ -233,7 +234,7 @@ static void count_lines(struct annotation *annotation, struct op_table *known,
         }
         add_amounts(annotation, &find_line(known, place)->amounts, spot->amounts);
         add_amounts(annotation, &place.file->amounts, spot->amounts);
-        place.file->claim.last_line = OP_MAX(place.file->claim.last_line, place.line);
+        place.file->reference.last_line = OP_MAX(place.file->reference.last_line, place.line);
     }
 }
 
@@ -272,10 +273,10 @@ static int compare_files(const void *left, const void *right, void *annotation)
 {
     const struct file *a = *(struct file *const *)left, *b = *(struct file *const *)right;
     return compare_weights(annotation, a->amounts, b->amounts)
-               ?: strcmp(a->claim.path, b->claim.path);
+               ?: strcmp(a->reference.path, b->reference.path);
 }
 
-void annotation_tally(struct annotation *annotation)
+void annotation_build(struct annotation *annotation)
 {
     count_spots(annotation);
     qsort_r(annotation->routines.items, annotation->routines.count, sizeof(struct routine *),
@@ -321,9 +322,9 @@ void annotation_free(struct annotation *annotation)
 
 const struct source_text *annotation_text(const struct annotation *annotation, struct file *file)
 {
-    if (!file->sought)
-        source_text_find(&file->text, annotation->options, &file->claim);
-    file->sought = true;
+    if (!file->searched)
+        source_text_find(&file->text, annotation->options, &file->reference);
+    file->searched = true;
     return &file->text;
 }
 
@@ -346,11 +347,12 @@ bool annotation_shows_file(const struct annotation *annotation, const struct fil
         hot =
             line->routines.count && reaches_threshold(annotation, line->routines.items[0]->amounts);
     }
-    return hot && options_want_file(annotation->options, file->claim.path);
+    return hot && options_want_file(annotation->options, file->reference.path);
 }
 
 bool annotation_shows_routine(const struct annotation *annotation, const struct routine *routine)
 {
     return reaches_threshold(annotation, routine->amounts) &&
-           options_want_file(annotation->options, routine->file ? routine->file->claim.path : NULL);
+           options_want_file(annotation->options,
+                             routine->file ? routine->file->reference.path : NULL);
 }
