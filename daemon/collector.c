@@ -79,6 +79,9 @@ static void end_slice(struct op_collector *collector, enum op_slice_ending endin
                         collector->quitting || collector->source_has_ended);
     op_count_held(&collector->counting);
     op_processes_sweep(&collector->model.processes);
+    op_images_find_unloaded(&collector->model.images, now(collector));
+    op_store_add_counter(&collector->store, OP_COUNTER_FILES_REFUSED,
+                         op_opener_take_refusals(op_loader_opener(collector->loader)));
     publish_counters(collector);
     op_store_end_slice(&collector->store, now(collector), ending, written);
 }
@@ -227,6 +230,7 @@ static void wait_for_work(struct op_collector *collector)
     struct pollfd watched[] = {
         {op_inbox_fd(collector->inbox), POLLIN, 0},
         {op_scan_fd(&collector->model.scan), POLLIN, 0},
+        {collector->stacks ? op_stacks_fd(collector->stacks) : -1, POLLIN, 0},
         {listening ? source->samples_fd : -1, POLLIN, 0},
         {listening && !collector->saw_changes ? source->changes_fd : -1, POLLIN, 0}};
     int timeout = collector->source_has_ended ? -1 : 0;
@@ -309,7 +313,9 @@ static int start_parts(struct op_collector *collector, struct op_error *error)
         (struct op_writer_options){options->open_folder, options->folder_context, options->max_size,
                                    options->max_age, options->log};
     int status = op_writer_start(&collector->writing, &collector->writer, error);
-    if (status || (status = op_loader_start(kernel, options->log, &collector->loader, error)))
+    struct op_loader_options loader = {options->root, options->callgraph != OP_CALLGRAPH_NONE,
+                                       kernel, options->log};
+    if (status || (status = op_loader_start(&loader, &collector->loader, error)))
         return status;
 
     struct op_store_options store = {.run = &options->run,
@@ -324,8 +330,8 @@ static int start_parts(struct op_collector *collector, struct op_error *error)
         return op_fail_memory(error);
 
     struct op_model_options model = {
-        .images = {.root = options->root,
-                   .live = live,
+        .root = options->root,
+        .images = {.live = live,
                    .kernel = kernel,
                    .loader = collector->loader,
                    .chosen = options->images,

@@ -35,15 +35,29 @@ static int find_in_its_root(const struct op_file_search *search, const char *pat
     return found;
 }
 
+static int find_in_map_files(int root, uint32_t pid, const struct op_mmap *mapping, int flags)
+{
+    char name[48];
+    snprintf(name, sizeof name, "map_files/%" PRIx64 "-%" PRIx64, mapping->start, mapping->end);
+    return op_proc_open(root, pid, name, O_PATH | flags);
+}
+
+bool op_is_still_mapped(int root, uint32_t pid, const struct op_mmap *mapping)
+{
+    /* Only following the link takes privilege. */
+    int link = find_in_map_files(root, pid, mapping, O_NOFOLLOW);
+    bool exists = link >= 0;
+    op_close(&link);
+    return exists;
+}
+
 /* Returns an O_PATH descriptor of whatever the current route leads to, or a negative errno. */
 static int follow_route(const struct op_file_search *search)
 {
     const struct op_mmap *mapping = search->mapping;
     char path[PATH_MAX];
-    if (search->route == OP_ROUTE_MAP_FILES) {
-        snprintf(path, sizeof path, "map_files/%" PRIx64 "-%" PRIx64, mapping->start, mapping->end);
-        return op_proc_open(search->root, search->pid, path, O_PATH);
-    }
+    if (search->route == OP_ROUTE_MAP_FILES)
+        return find_in_map_files(search->root, search->pid, mapping, 0);
     if (search->route == OP_ROUTE_EXE)
         return op_proc_open(search->root, search->pid, "exe", O_PATH);
 

@@ -50,6 +50,9 @@ int op_file_search_open(struct op_file_search *search);
 /* Does the same, but returns an O_PATH descriptor, for a caller that must check more first. */
 int op_file_search_find(struct op_file_search *search);
 
+/* True if the process has some file mapped at exactly the addresses of `mapping`. */
+bool op_is_still_mapped(int root, uint32_t pid, const struct op_mmap *mapping);
+
 /* True if a negative errno means that memory or descriptors ran out, so that a retry may work. */
 bool op_lacks_resources(int status);
 

@@ -1,43 +1,25 @@
 /*
- * oprofiled-loader: parses other users' ELF files, perf maps and jitdumps for the collector, with
- * no privileges and nothing open but what it is handed. If a file makes it crash or hang, the
- * collector starts another.
+ * oprofiled-loader parses other users' ELF files, perf maps and jitdumps for the daemon. It has no
+ * privileges, and nothing open but what it is handed. If a file makes it crash or hang, the daemon
+ * starts another.
  */
-#include <elf.h>
-#include <link.h>
-#include <malloc.h>
+#include <errno.h>
 #include <poll.h>
-#include <sys/auxv.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "libimage/elf/elf.h"
-#include "libimage/unwind/compile.h"
-#include "libutil/array.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
+#include "sandbox/file_service.h"
 #include "sandbox/parse_service.h"
 #include "sandbox/sandbox.h"
 
-enum {
-    CACHE_LIMIT = 128,
-    CACHE_BYTES_LIMIT = 512 << 20,
-};
-#define KEEP_IN_USE (120 * OP_SECOND)
-/* Long enough for a build to run its compiler again, short enough not to block an unmount. */
-#define KEEP_RELEASED OP_SECOND
-
-struct cached {
-    struct op_file_identity file;
-    struct op_elf *elf; /* NULL if the slot is free */
-    uint64_t expires;
-};
-
 struct loader {
-    struct cached cache[CACHE_LIMIT];
-    uint64_t offsets[OP_LOADER_OFFSET_LIMIT];
+    uint64_t offsets[OP_LOADER_OFFSET_LIMIT]; /* those of the current request */
+    struct op_file_service files;
     struct op_parse_service parsers;
 };
 
@@ -70,76 +52,6 @@ static bool receive_request(struct loader *loader, struct op_loader_request *req
     return receive_all(loader->offsets, request->offset_count * sizeof(uint64_t));
 }
 
-static int open_vdso(struct op_elf **elf)
-{
-    const ElfW(Ehdr) *header = (const void *)getauxval(AT_SYSINFO_EHDR);
-    if (!header)
-        return -ENOENT;
-    return op_elf_open_memory(header, header->e_shoff + header->e_shnum * header->e_shentsize, elf,
-                              NULL);
-}
-
-static void evict(struct cached *slot)
-{
-    op_elf_close(slot->elf);
-    *slot = (struct cached){0};
-}
-
-/* The file's slot, or else the one to replace. */
-static struct cached *find_slot(struct loader *loader, const struct op_file_identity *file,
-                                bool *found)
-{
-    struct cached *oldest = loader->cache;
-    for (struct cached *slot = loader->cache; slot < loader->cache + CACHE_LIMIT; slot++) {
-        if ((*found = slot->elf && !memcmp(&slot->file, file, sizeof *file)))
-            return slot;
-        if (slot->expires < oldest->expires)
-            oldest = slot;
-    }
-    return oldest;
-}
-
-static int answer_names(struct op_elf *elf, const uint64_t *offsets, size_t count,
-                        struct op_buffer *answer)
-{
-    size_t segment_count;
-    const struct op_elf_segment *segments = op_elf_segments(elf, &segment_count);
-    size_t executable = 0;
-    for (size_t i = 0; i < segment_count; i++)
-        executable += segments[i].executable;
-    op_buffer_string(answer, op_elf_build_id(elf));
-    op_buffer_uleb(answer, executable);
-    for (size_t i = 0; i < segment_count; i++) {
-        if (!segments[i].executable)
-            continue;
-        op_buffer_uleb(answer, segments[i].offset);
-        op_buffer_uleb(answer, segments[i].file_size);
-        op_buffer_uleb(answer, segments[i].address);
-    }
-
-    struct op_elf_function function = {0};
-    for (size_t i = 0; i < count; i++) {
-        uint64_t address;
-        if (!op_elf_address_of(elf, offsets[i], &address) ||
-            (address >= function.start && address < function.end))
-            continue;
-        int status = op_elf_function_at(elf, address, &function);
-        if (status == -ENOMEM)
-            return status;
-        if (status) {
-            function = (struct op_elf_function){0};
-            continue;
-        }
-        op_buffer_uleb(answer, offsets[i] - (address - function.start));
-        op_buffer_uleb(answer, function.end - function.start);
-        op_buffer_uleb(answer, offsets[i] - (address - function.entry));
-        op_buffer_put(answer, function.name,
-                      function.name ? strnlen(function.name, OP_LOADER_NAME_LIMIT) : 0);
-        op_buffer_u8(answer, 0);
-    }
-    return 0;
-}
-
 static bool send_answer(int status, struct op_buffer *body)
 {
     if (!status && (body->failed || body->size > OP_LOADER_ANSWER_LIMIT - 4))
@@ -156,64 +68,6 @@ static bool send_answer(int status, struct op_buffer *body)
     return sent;
 }
 
-/* So that one user's huge files leave memory for the next file. */
-static void trim_cache(struct loader *loader, const struct cached *keep)
-{
-    for (;;) {
-        struct mallinfo2 heap = mallinfo2();
-        struct cached *oldest = NULL;
-        for (struct cached *slot = loader->cache; slot < loader->cache + CACHE_LIMIT; slot++) {
-            if (slot->elf && slot != keep && (!oldest || slot->expires < oldest->expires))
-                oldest = slot;
-        }
-        if (!oldest || heap.uordblks + heap.hblkhd <= CACHE_BYTES_LIMIT)
-            break;
-        evict(oldest);
-    }
-    malloc_trim(0);
-}
-
-static bool was_rewritten(const struct op_loader_request *request, int fd)
-{
-    struct stat status;
-    return request->file.size && !fstat(fd, &status) &&
-           ((uint64_t)status.st_size != request->file.size ||
-            op_nanoseconds(status.st_mtim) != request->modified);
-}
-
-static bool serve_file(struct loader *loader, const struct op_loader_request *request, int fd)
-{
-    bool found;
-    struct cached *slot = find_slot(loader, &request->file, &found);
-    if (request->question == OP_LOADER_RELEASE) {
-        if (found)
-            slot->expires = op_now() + KEEP_RELEASED;
-        return true;
-    }
-    int status = 0;
-    if (!found) {
-        evict(slot);
-        slot->file = request->file;
-        status = request->file.size ? op_elf_open(fd, &slot->elf, NULL) : open_vdso(&slot->elf);
-    }
-    struct op_buffer body = {0};
-    if (!status) {
-        slot->expires = op_now() + KEEP_IN_USE;
-        status = request->question == OP_LOADER_NAMES
-                     ? answer_names(slot->elf, loader->offsets, request->offset_count, &body)
-                     : op_unwind_compile(slot->elf, &body, NULL);
-    }
-    /* Asked last, because the file may change while it is read. */
-    if (was_rewritten(request, fd)) {
-        evict(slot);
-        status = -ESTALE;
-    }
-    bool sent = send_answer(status, &body);
-    if (!found || request->question == OP_LOADER_UNWIND)
-        trim_cache(loader, slot);
-    return sent;
-}
-
 static bool serve_parse(struct loader *loader, const struct op_loader_request *request)
 {
     struct op_buffer body = {0};
@@ -226,32 +80,23 @@ static bool serve_parse(struct loader *loader, const struct op_loader_request *r
     return served;
 }
 
-static bool serve(struct loader *loader, const struct op_loader_request *request, int fd)
+/* Returns false if the daemon has gone. */
+static bool serve_next_request(struct loader *loader)
 {
-    if (request->question == OP_LOADER_PARSE)
-        return serve_parse(loader, request);
-    if (request->question != OP_LOADER_END_PARSE)
-        return serve_file(loader, request, fd);
-    op_parse_service_end(&loader->parsers, request->parse.id);
-    return true;
-}
-
-/* Returns when the next file expires. */
-static uint64_t evict_expired(struct loader *loader)
-{
-    uint64_t now = op_now(), next = UINT64_MAX;
-    bool evicted = false;
-    for (struct cached *slot = loader->cache; slot < loader->cache + CACHE_LIMIT; slot++) {
-        if (slot->elf && slot->expires <= now) {
-            evict(slot);
-            evicted = true;
-        } else if (slot->elf) {
-            next = OP_MIN(next, slot->expires);
-        }
+    struct op_loader_request request;
+    int fd;
+    if (!receive_request(loader, &request, &fd))
+        return false;
+    if (request.question == OP_LOADER_PARSE)
+        return serve_parse(loader, &request);
+    if (request.question == OP_LOADER_END_PARSE) {
+        op_parse_service_end(&loader->parsers, request.parse.id);
+        return true;
     }
-    if (evicted)
-        malloc_trim(0);
-    return next;
+    struct op_buffer body = {0};
+    int status = op_file_service_answer(&loader->files, &request, fd, loader->offsets, &body);
+    op_close(&fd);
+    return send_answer(status, &body);
 }
 
 int main(void)
@@ -261,14 +106,10 @@ int main(void)
     if (!op_enter_sandbox())
         return EXIT_FAILURE;
     struct loader loader = {0};
+    struct pollfd socket = {.fd = OP_LOADER_SOCKET, .events = POLLIN};
     for (bool connected = true; connected;) {
-        struct pollfd socket = {.fd = OP_LOADER_SOCKET, .events = POLLIN};
-        if (poll(&socket, 1, op_milliseconds_until(evict_expired(&loader))) <= 0)
-            continue;
-        struct op_loader_request request;
-        int fd = -1;
-        connected = receive_request(&loader, &request, &fd) && serve(&loader, &request, fd);
-        op_close(&fd);
+        if (poll(&socket, 1, op_milliseconds_until(op_file_service_expire(&loader.files))) > 0)
+            connected = serve_next_request(&loader);
     }
     _exit(EXIT_SUCCESS);
 }

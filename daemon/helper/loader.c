@@ -10,17 +10,23 @@
 #include "libutil/text.h"
 
 enum {
+    /* The jobs that may wait. Past it, an order is refused and its caller tries again later. */
     QUEUE_LIMIT = 4096,
+    /* A file's further executable segments are not stored. */
     SEGMENT_LIMIT = 64,
+    /* A symbol at a larger offset is not remembered, so it is asked for and stored again. */
     OFFSET_BITS = 40,
+    /* A file that changes during each of this many attempts to read it goes unnamed for now. */
+    ATTEMPTS = 4,
 };
-/* For one user's files. */
+/* The time that one user's files may take. While it is used up, their functions go unnamed. */
 #define TIME_BURST (10 * OP_SECOND)
 #define TIME_PER_SECOND (100 * OP_MILLISECOND)
 
 struct op_loader {
-    const struct op_kernel_text *kernel;
-    struct op_log *log;
+    struct op_loader_options options;
+    struct op_opener *opener;
+    _Atomic bool stopping;
     struct op_queue *queue;
     pthread_t thread;
     struct op_loader_client client;
@@ -39,6 +45,7 @@ struct job {
     enum op_loader_question question;
     struct op_names_order order;
     struct op_file *file;
+    enum op_file_part part; /* for OP_LOADER_COPY */
     op_unwind_receiver *receive;
     void *context;
 };
@@ -52,47 +59,49 @@ void op_names_order_free(struct op_names_order *order)
     OP_ARRAY_FREE(&order->wanted);
 }
 
-static int ask_now(struct op_loader *loader, struct op_file *file, struct op_loader_request request,
-                   const uint64_t *offsets, struct op_open_file *open, struct op_cursor *answer)
+/* Asks again if the sandbox needs the file opened, or finds that it has changed. */
+static int ask_about_file(struct op_loader *loader, struct op_file *file,
+                          struct op_loader_request request, const uint64_t *offsets,
+                          struct op_file_state *state, struct op_cursor *answer)
 {
-    if (file && !op_file_await(file, open)) {
-        if (file->over_share)
-            op_log(loader->log,
-                   "%s goes unnamed: user %u has too many files mapped; raise our ulimit -n",
-                   file->seen.path, file->user);
-        return -ENOENT;
-    }
-    request.file = open->identity;
-    request.modified = open->modified;
-    int status = op_loader_client_ask(&loader->client, &request, open->fd, offsets, answer);
-    if (file && status == -ESTALE) /* so that the samples to come are of its next version */
-        op_file_open_soon(file, 0, 0, 0, 0);
-    if (file) {
-        file->asked = true;
-        file->unusable = status == -EPIPE || status == -ETIMEDOUT || status == -ENOEXEC;
+    int status = -ESTALE;
+    for (int attempt = 0; attempt < ATTEMPTS && (status == -ESTALE || status == -EBADF);
+         attempt++) {
+        bool found = op_file_borrow(file, attempt ? OP_BORROW_FRESH : OP_BORROW_AS_IT_IS, state);
+        request.file = state->identity;
+        request.file_is_mapped = state->mapped;
+        status = found && (!attempt || state->fd >= 0)
+                     ? op_loader_client_ask(&loader->client, &request, state->fd, offsets, answer)
+                     : -ENOENT;
+        op_file_give_back(file);
     }
     if (status == -EPIPE || status == -ETIMEDOUT)
-        op_log(loader->log, "the loader %s on %s, whose functions go unnamed",
-               status == -EPIPE ? "crashed" : "hung", file ? file->seen.path : "the vdso");
+        op_log(loader->options.log, "the loader %s on %s, whose functions go unnamed",
+               status == -EPIPE ? "crashed" : "hung", file->seen.path);
+    file->unusable = status == -EPIPE || status == -ETIMEDOUT || status == -ENOEXEC;
     return status;
 }
 
+/* `file` is NULL for the vdso. `state` tells which content of the file the answer is about. */
 static int ask(struct op_loader *loader, struct op_file *file, struct op_loader_request request,
-               const uint64_t *offsets, struct op_open_file *open, struct op_cursor *answer)
+               const uint64_t *offsets, struct op_file_state *state, struct op_cursor *answer)
 {
-    *open = (struct op_open_file){.fd = -1};
-    if (file && file->unusable)
-        return -ENOENT;
-    uint32_t user = file ? file->user : OP_TRUSTED_USER;
+    *state = (struct op_file_state){.fd = -1};
+    if (!file) {
+        request.file_is_mapped = true;
+        return op_loader_client_ask(&loader->client, &request, -1, offsets, answer);
+    }
+    if (file->unusable)
+        return -ENOEXEC;
     uint64_t began = op_now();
-    if (file && !op_allowance_is_left(&loader->time, user, began)) {
-        op_log(loader->log,
+    if (!op_allowance_is_left(&loader->time, file->user, began)) {
+        op_log(loader->options.log,
                "some functions of %s go unnamed: the files of user %u take too long to read",
-               file->seen.path, user);
+               file->seen.path, file->user);
         return -EBUSY;
     }
-    int status = ask_now(loader, file, request, offsets, open, answer);
-    op_allowance_spend(&loader->time, user, op_now() - began, began);
+    int status = ask_about_file(loader, file, request, offsets, state, answer);
+    op_allowance_spend(&loader->time, file->user, op_now() - began, began);
     return status;
 }
 
@@ -121,16 +130,16 @@ static void add_symbol(struct op_loader *loader, uint32_t holder,
     op_names_symbol(&loader->names, holder, symbol);
 }
 
-/* Returns the image that holds the names for `image`, or 0 if the file is no longer the same. */
+/* Stores what the image is, unless the segment knows. Returns the image that holds its names. */
 static uint32_t introduce(struct op_loader *loader, uint32_t image,
                           const struct op_file_identity *file, const struct op_image_facts *facts)
 {
+    uint32_t holder = (uint32_t)op_table_get(&loader->holder_by_image, image, 0);
+    if (holder)
+        return holder;
     uint64_t key[] = {op_hash_pair(file->device, file->inode, 0),
-                      op_hash_pair(file->changed, file->size, 0)};
-    uint32_t holder = (uint32_t)op_table_get(&loader->holder_by_file, key[0], key[1]);
-    uint32_t earlier = (uint32_t)op_table_get(&loader->holder_by_image, image, 0);
-    if (earlier)
-        return earlier == holder ? holder : 0;
+                      op_hash_pair(file->changed, file->size, file->hash)};
+    holder = (uint32_t)op_table_get(&loader->holder_by_file, key[0], key[1]);
     if (holder) {
         op_names_same_file(&loader->names, image, holder);
     } else {
@@ -143,12 +152,12 @@ static uint32_t introduce(struct op_loader *loader, uint32_t image,
 }
 
 static void take_names(struct op_loader *loader, const struct op_names_wanted *wanted,
-                       const struct op_open_file *open, struct op_cursor *answer)
+                       const struct op_file_identity *file, struct op_cursor *answer)
 {
     struct op_image_segment segments[SEGMENT_LIMIT];
     struct op_image_facts facts = {.build_id = op_cursor_string(answer),
-                                   .file_size = open->identity.size,
-                                   .modified = open->modified,
+                                   .file_size = file->size,
+                                   .modified = file->modified,
                                    .segments = segments};
     for (uint64_t left = op_cursor_uleb(answer); left && !answer->failed; left--) {
         struct op_image_segment segment;
@@ -162,8 +171,8 @@ static void take_names(struct op_loader *loader, const struct op_names_wanted *w
     if (answer->failed ||
         (seen && !op_hex_begins_with(facts.build_id, seen->build_id, seen->build_id_size)))
         return;
-    uint32_t holder = introduce(loader, wanted->image, &open->identity, &facts);
-    while (holder && op_cursor_left(answer)) {
+    uint32_t holder = introduce(loader, wanted->image, file, &facts);
+    while (op_cursor_left(answer)) {
         struct op_symbol_def symbol = {0};
         symbol.offset = op_cursor_uleb(answer);
         symbol.size = op_cursor_uleb(answer);
@@ -203,26 +212,26 @@ static void name_file(struct op_loader *loader, struct op_names_wanted *wanted)
         struct op_loader_request request = {
             .question = OP_LOADER_NAMES,
             .offset_count = OP_MIN(wanted->offsets.count - done, (size_t)OP_LOADER_OFFSET_LIMIT)};
-        struct op_open_file open;
+        struct op_file_state state;
         struct op_cursor answer;
         if (ask(loader, wanted->file, request,
-                request.offset_count ? wanted->offsets.items + done : NULL, &open, &answer) ||
-            open.version != wanted->version)
+                request.offset_count ? wanted->offsets.items + done : NULL, &state, &answer) ||
+            wanted->version < state.oldest_equal_version)
             return;
-        take_names(loader, wanted, &open, &answer);
+        take_names(loader, wanted, &state.identity, &answer);
         done += request.offset_count;
     } while (done < wanted->offsets.count);
 }
 
 static void name_kernel(struct op_loader *loader, const struct op_names_wanted *wanted)
 {
-    const struct op_kernel_text *text = loader->kernel;
+    const struct op_kernel_text *text = loader->options.kernel;
     struct op_image_segment whole = {0, text->end - text->start, text->link_start};
     struct op_image_facts facts = {
         .build_id = text->build_id, .segments = &whole, .segment_count = 1};
     uint32_t holder =
         introduce(loader, wanted->image, &(struct op_file_identity){.device = UINT64_MAX}, &facts);
-    for (size_t i = 0; holder && i < wanted->offsets.count; i++) {
+    for (size_t i = 0; i < wanted->offsets.count; i++) {
         struct op_elf_function function;
         if (text->function_at(text->kernel, text->start + wanted->offsets.items[i], &function))
             continue;
@@ -263,16 +272,18 @@ static void find_names(struct op_loader *loader, struct op_names_order *order)
 static void carry_out(struct op_loader *loader, struct job *job)
 {
     struct op_loader_request request = {.question = job->question};
-    struct op_open_file open;
+    struct op_file_state state;
     struct op_cursor answer = op_cursor_over(NULL, 0);
     if (job->question == OP_LOADER_NAMES) {
         find_names(loader, &job->order);
     } else if (job->question == OP_LOADER_UNWIND) {
-        int status = ask(loader, job->file, request, NULL, &open, &answer);
+        int status = ask(loader, job->file, request, NULL, &state, &answer);
         job->receive(job->context, status, answer.next, op_cursor_left(&answer));
-    } else if (job->file->asked && op_file_await(job->file, &open)) {
-        request.file = open.identity;
-        op_loader_client_tell(&loader->client, &request);
+    } else if (!loader->stopping) { /* Otherwise the file may as well stay open to the end. */
+        request.copy_names = job->part == OP_PART_CODE;
+        request.copy_unwind = request.copy_names && loader->options.stacks;
+        ask(loader, job->file, request, NULL, &state, &answer);
+        op_file_copied(job->file, job->part);
     }
 }
 
@@ -308,28 +319,35 @@ int op_loader_order_names(struct op_loader *loader, struct op_names_order *order
     return status;
 }
 
-int op_loader_order_unwind(struct op_loader *loader, struct op_file *file,
-                           op_unwind_receiver *receive, void *context)
+static int enqueue_about_file(struct op_loader *loader, struct job job)
 {
-    int status = enqueue(loader,
-                         (struct job){.question = OP_LOADER_UNWIND,
-                                      .file = op_file_retain(file),
-                                      .receive = receive,
-                                      .context = context},
-                         false);
+    op_file_retain(job.file);
+    int status = enqueue(loader, job, false);
     if (status)
-        op_file_release(file);
+        op_file_release(job.file);
     return status;
 }
 
-void op_loader_forget(struct op_loader *loader, struct op_file *file)
+int op_loader_order_unwind(struct op_loader *loader, struct op_file *file,
+                           op_unwind_receiver *receive, void *context)
 {
-    if (enqueue(loader, (struct job){.question = OP_LOADER_RELEASE, .file = file}, false))
-        op_file_release(file);
+    struct job job = {OP_LOADER_UNWIND, .file = file, .receive = receive, .context = context};
+    return enqueue_about_file(loader, job);
+}
+
+static bool order_copy(void *loader, struct op_file *file, enum op_file_part part)
+{
+    return !enqueue_about_file(loader, (struct job){OP_LOADER_COPY, .file = file, .part = part});
+}
+
+struct op_opener *op_loader_opener(const struct op_loader *loader)
+{
+    return loader->opener;
 }
 
 static void destroy(struct op_loader *loader)
 {
+    op_opener_stop(loader->opener);
     op_loader_client_close(&loader->client);
     op_queue_destroy(loader->queue);
     op_allowance_free(&loader->time);
@@ -337,20 +355,21 @@ static void destroy(struct op_loader *loader)
     free(loader);
 }
 
-int op_loader_start(const struct op_kernel_text *kernel, struct op_log *log,
-                    struct op_loader **result, struct op_error *error)
+int op_loader_start(const struct op_loader_options *options, struct op_loader **result,
+                    struct op_error *error)
 {
     struct op_loader *loader = calloc(1, sizeof *loader);
     if (!loader)
         return op_fail_memory(error);
-    loader->kernel = kernel;
-    loader->log = log;
+    loader->options = *options;
     loader->any_symbol.references = 1; /* never given up */
     loader->time = (struct op_allowance){.burst = TIME_BURST, .per_second = TIME_PER_SECOND};
     int status = op_loader_client_open(&loader->client, true, error);
     if (!status && !(loader->queue = op_queue_create(QUEUE_LIMIT)))
         status = op_fail_memory(error);
-    if (!status && (status = op_thread_start(&loader->thread, "op-loader", run, loader)))
+    struct op_opener_options opener = {options->root, options->log, order_copy, loader};
+    if (!status && (status = op_opener_start(&opener, &loader->opener)
+                                 ?: op_thread_start(&loader->thread, "op-loader", run, loader)))
         op_error_format(error, status, "cannot start a thread: %m");
     if (status)
         destroy(loader);
@@ -363,6 +382,7 @@ void op_loader_stop(struct op_loader *loader)
 {
     if (!loader)
         return;
+    loader->stopping = true;
     op_queue_close(loader->queue);
     pthread_join(loader->thread, NULL);
     destroy(loader);

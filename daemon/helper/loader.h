@@ -16,11 +16,20 @@
 
 struct op_loader;
 
-/* Borrows the log and the kernel's text, which may be NULL. */
-int op_loader_start(const struct op_kernel_text *kernel, struct op_log *log,
-                    struct op_loader **result, struct op_error *error);
-/* Finishes what is queued. */
+/* The loader borrows all that these point to. */
+struct op_loader_options {
+    int root;    /* a descriptor of "/", or -1 to open files by their paths alone */
+    bool stacks; /* unwind tables will be ordered */
+    const struct op_kernel_text *kernel; /* NULL if the kernel has no names */
+    struct op_log *log;
+};
+
+int op_loader_start(const struct op_loader_options *options, struct op_loader **result,
+                    struct op_error *error);
+/* Finishes the queued orders first. */
 void op_loader_stop(struct op_loader *loader);
+/* Returns the opener of the files that the loader can be asked about. The loader owns it. */
+struct op_opener *op_loader_opener(const struct op_loader *loader);
 
 struct op_offsets {
     uint64_t *items;
@@ -55,7 +64,5 @@ typedef void op_unwind_receiver(void *context, int status, const void *table, si
 /* `file` is NULL for the vdso. If this returns 0, `receive` is called exactly once. Never waits. */
 int op_loader_order_unwind(struct op_loader *loader, struct op_file *file,
                            op_unwind_receiver *receive, void *context);
-/* Takes a reference to a file that nobody maps any more, and lets the loader process close it. */
-void op_loader_forget(struct op_loader *loader, struct op_file *file);
 
 #endif

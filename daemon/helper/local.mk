@@ -1,4 +1,5 @@
 daemon_libcollector_la_SOURCES += \
 	daemon/helper/client.c daemon/helper/client.h \
+	daemon/helper/identity.c daemon/helper/identity.h \
 	daemon/helper/loader.c daemon/helper/loader.h \
 	daemon/helper/opener.c daemon/helper/opener.h

@@ -1,60 +1,56 @@
 /*
- * A path proves nothing: the file may have been replaced, or lie in another mount namespace. So the
- * ways to a file are tried from the surest down, each is first opened without access (O_PATH, which
- * a FIFO or device cannot turn against us), and only the inode that the kernel reported is then
- * read. One thread at a time works for a user, so that files which hang hold up their own user
- * only.
+ * A file's members say what is wanted of it, and update_file() makes it so. Requests that pile up
+ * therefore merge, and a program that has come and gone unsampled is never opened at all. Only one
+ * thread at a time works for a user, so files that hang hold up nobody but their own user.
  */
 #include "daemon/helper/opener.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
-#include <linux/fs.h>
-#include <linux/magic.h>
-#include <linux/openat2.h>
-#include <stdio.h>
-#include <sys/ioctl.h>
-#include <sys/queue.h>
-#include <sys/stat.h>
-#include <sys/statfs.h>
-#include <sys/syscall.h>
-#include <sys/sysmacros.h>
-#include <unistd.h>
+#include <stdlib.h>
+#include <string.h>
 
-#include "libutil/array.h"
+#include "daemon/helper/identity.h"
+#include "libproc/mapped_file.h"
+#include "libproc/user_file.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
 #include "libutil/queue.h"
-#include "libutil/quota.h"
 
 enum {
+    /* If the files of this many users hang at once, no new file is opened. */
     THREADS = 4,
+    /* The files that may wait for a thread. One past it is opened when it is sampled. */
     QUEUE_LIMIT = 8192,
-    AWAIT_SECONDS = 2
+    /* Up to this size, a file that would block an unmount is copied and closed at once. */
+    SMALL_FILE_BYTES = 1 << 20,
+};
+/* How long we wait for a file system. After that, the file counts as not found. */
+#define TIMEOUT (2 * OP_SECOND)
+
+enum request {
+    EXAMINE = 1,
+    CHECK_UNLOADED = 2,
 };
 
-struct attempt {
-    struct op_file *file;
-    uint32_t pid;
-    uint64_t start, end, time;
-    STAILQ_ENTRY(attempt) link;
-};
-
-STAILQ_HEAD(attempts, attempt);
+STAILQ_HEAD(file_list, op_file);
 
 struct op_opener {
-    _Atomic unsigned references; /* its owner, its threads and its files */
-    int root;
+    _Atomic unsigned references; /* held by its owner, its threads and its files */
+    _Atomic uint64_t refusals;
+    struct op_opener_options options;
+    dev_t root_device;
     struct op_queue *queue;
     pthread_t threads[THREADS];
     size_t thread_count;
 
-    pthread_mutex_t lock; /* over the rest, and each file's private part */
-    pthread_cond_t attempted;
+    pthread_mutex_t lock; /* guards the rest, and each file's private part */
+    pthread_cond_t progress;
+    bool stopped;
     size_t ended_threads;
-    struct op_quota descriptors, attempts;
-    struct op_table backlogs; /* by user: what the thread that works for them does next */
+    struct op_quota descriptors, scheduled;
+    struct op_quota spare_descriptors; /* lent briefly to sampled files once the others run out */
+    struct op_table backlogs; /* for each user, the files that wait for that user's thread */
 };
 
 static void release_opener(struct op_opener *opener)
@@ -62,29 +58,280 @@ static void release_opener(struct op_opener *opener)
     if (--opener->references)
         return;
     op_queue_destroy(opener->queue);
-    op_close(&opener->root);
+    op_close(&opener->options.root);
     op_quota_free(&opener->descriptors);
-    op_quota_free(&opener->attempts);
+    op_quota_free(&opener->spare_descriptors);
+    op_quota_free(&opener->scheduled);
     op_table_free(&opener->backlogs);
     free(opener);
 }
 
-struct op_file *op_file_create(struct op_opener *opener, uint32_t user,
+/* The rules. These functions are called with the lock held. */
+
+static bool is_held_for_mapping(const struct op_file *file)
+{
+    return file->state.mapped && !file->close_early;
+}
+
+static bool should_be_open(const struct op_file *file)
+{
+    return is_held_for_mapping(file) || file->borrowed || file->copied < file->needed;
+}
+
+static void close_early(struct op_file *file)
+{
+    file->close_early = true;
+    file->needed = OP_PART_CODE; /* Samples may yet come, and it will be too late to ask then. */
+}
+
+static bool has_work(const struct op_file *file)
+{
+    return file->requests || (file->state.fd >= 0 && !should_be_open(file));
+}
+
+static void order_copy_if_due(struct op_file *file)
+{
+    const struct op_opener *opener = file->opener;
+    if (file->state.fd < 0 || is_held_for_mapping(file) || file->copied >= file->needed ||
+        file->copy_ordered || opener->stopped)
+        return;
+    file->copy_ordered = opener->options.order_copy(opener->options.context, file, file->needed);
+    if (!file->copy_ordered)
+        file->copied = file->needed;
+}
+
+/* Acts on a change to the file's members. */
+static void schedule(struct op_file *file)
+{
+    struct op_opener *opener = file->opener;
+    order_copy_if_due(file);
+    if (file->scheduled || !has_work(file) || !op_quota_take(&opener->scheduled, file->user, 1))
+        return;
+    file->scheduled = !op_queue_push(opener->queue, file, false);
+    if (file->scheduled)
+        file->references++; /* The thread cannot drop this reference before we unlock. */
+    else
+        op_quota_return(&opener->scheduled, file->user, 1);
+}
+
+static void note_refusal(struct op_file *file)
+{
+    struct op_opener *opener = file->opener;
+    if (file->was_refused || opener->stopped)
+        return;
+    file->was_refused = true;
+    opener->refusals++;
+    op_log(opener->options.log,
+           "%s may go unnamed: user %u has too many files mapped to hold it open; raise our "
+           "ulimit -n",
+           file->seen.path, file->user);
+}
+
+static bool take_descriptor(struct op_file *file)
+{
+    struct op_opener *opener = file->opener;
+    file->quota = &opener->descriptors;
+    if (op_quota_take(file->quota, file->user, 1))
+        return true;
+    note_refusal(file);
+    file->quota = &opener->spare_descriptors;
+    if ((!file->needed && !file->borrowed) || !op_quota_take(file->quota, file->user, 1))
+        return false;
+    close_early(file);
+    return true;
+}
+
+/* Returns the descriptor, for the caller to close without the lock. */
+static int give_up_descriptor(struct op_file *file)
+{
+    int fd = file->state.fd;
+    if (fd >= 0)
+        op_quota_return(file->quota, file->user, 1);
+    file->state.fd = -1;
+    return fd;
+}
+
+static void adopt_identity(struct op_file *file, const struct op_file_identity *identity)
+{
+    struct op_file_state *state = &file->state;
+    if (state->identity.size) {
+        enum op_file_change change = op_identity_compare(&state->identity, identity);
+        if (change == OP_FILE_UNCHANGED)
+            return;
+        /* Even a touch begins a version, in case the middle of the file was rewritten. */
+        file->version = ++state->version;
+        if (change == OP_FILE_REWRITTEN)
+            state->oldest_equal_version = state->version;
+    }
+    state->identity = *identity;
+    file->copied = OP_PART_NOTHING;
+}
+
+/* The work on the file system. These functions are called without the lock. */
+
+struct examination {
+    struct op_mmap mapping;
+    uint32_t pid;
+    uint64_t first_mapped;
+    struct op_file_state before;
+    bool must_open;
+
+    int fd;                           /* a new descriptor, or a negative errno */
+    struct op_file_identity identity; /* all zeroes if there is no news */
+    bool blocks_unmount;
+};
+
+/* A file that is found by its path may have been rewritten since its process unmapped it. */
+static bool may_be_newer(const struct op_file_search *search, uint64_t mapped)
+{
+    uint64_t wall_time = mapped + op_clock_read(CLOCK_REALTIME) - op_now();
+    return search->route >= OP_ROUTE_ITS_ROOT && mapped &&
+           op_nanoseconds(search->status.st_ctim) > wall_time + OP_MILLISECOND &&
+           !op_is_still_mapped(search->root, search->pid, search->mapping);
+}
+
+/* Nobody unmounts the root, and the mounts of another namespace go away even if they are busy. */
+static bool blocks_unmount(const struct op_opener *opener, const char *path,
+                           const struct stat *status)
+{
+    struct stat by_path;
+    return status->st_dev != opener->root_device && !stat(path, &by_path) &&
+           op_same_file(&by_path, status);
+}
+
+static void examine_closed_file(const struct op_opener *opener, struct examination *job)
+{
+    struct op_file_search search = op_file_search(opener->options.root, job->pid, &job->mapping);
+    search.any_inode = job->mapping.build_id_size; /* The loader compares the build id. */
+    const struct op_file_identity *known = &job->before.identity;
+    while ((job->fd = op_file_search_open(&search)) >= 0) {
+        if (!job->must_open && op_identity_is_current(known, &search.status))
+            return;
+        if ((known->size || !may_be_newer(&search, job->first_mapped)) &&
+            op_identify_file(job->fd, &search.status, &job->identity)) {
+            job->blocks_unmount = job->first_mapped && job->identity.size <= SMALL_FILE_BYTES &&
+                                  blocks_unmount(opener, job->mapping.path, &search.status);
+            return;
+        }
+        op_close(&job->fd);
+    }
+}
+
+static void examine_open_file(struct examination *job)
+{
+    struct stat status;
+    if (!fstat(job->before.fd, &status) && !op_identity_is_current(&job->before.identity, &status))
+        op_identify_file(job->before.fd, &status, &job->identity);
+}
+
+/* Carries out the file's requests. It is called with the lock held, and drops it meanwhile. */
+static void update_file(struct op_opener *opener, struct op_file *file)
+{
+    struct examination job = {.mapping = file->seen,
+                              .pid = file->place.pid,
+                              .first_mapped = file->first_mapped,
+                              .before = file->state,
+                              .must_open = should_be_open(file),
+                              .fd = -ENOENT};
+    job.mapping.start = file->place.start;
+    job.mapping.end = file->place.end;
+    bool examine = (file->requests & EXAMINE) && (job.must_open || file->state.mapped);
+    bool check_unloaded = file->requests & CHECK_UNLOADED;
+    file->requests = 0;
+
+    pthread_mutex_unlock(&opener->lock);
+    if (examine && job.before.fd >= 0)
+        examine_open_file(&job);
+    else if (examine)
+        examine_closed_file(opener, &job);
+    bool unloaded =
+        check_unloaded && !op_is_still_mapped(opener->options.root, job.pid, &job.mapping);
+    pthread_mutex_lock(&opener->lock);
+
+    if (job.identity.size)
+        adopt_identity(file, &job.identity);
+    if (unloaded)
+        file->unloaded = true;
+    if (unloaded || job.blocks_unmount)
+        close_early(file);
+    if (op_lacks_resources(job.fd))
+        note_refusal(file);
+    if (job.fd >= 0 && job.identity.size && should_be_open(file) && take_descriptor(file)) {
+        file->state.fd = job.fd;
+        job.fd = -1;
+    }
+    order_copy_if_due(file);
+    if (job.fd < 0 && !should_be_open(file))
+        job.fd = give_up_descriptor(file);
+
+    if (job.fd >= 0) {
+        pthread_mutex_unlock(&opener->lock);
+        op_close(&job.fd);
+        pthread_mutex_lock(&opener->lock);
+    }
+}
+
+/* Updates this file and those of its user that come meanwhile, unless another thread already is. */
+static void work_for_user(struct op_opener *opener, struct op_file *file)
+{
+    uint32_t user = file->user;
+    struct file_list own = STAILQ_HEAD_INITIALIZER(own);
+    pthread_mutex_lock(&opener->lock);
+    struct file_list *backlog = op_table_get_pointer(&opener->backlogs, user, 0);
+    bool listed = !backlog && user != OP_TRUSTED_USER &&
+                  !op_table_put(&opener->backlogs, user, 0, (uintptr_t)&own);
+    if (!backlog)
+        backlog = &own;
+    STAILQ_INSERT_TAIL(backlog, file, link);
+    while ((file = STAILQ_FIRST(&own))) {
+        STAILQ_REMOVE_HEAD(&own, link);
+        while (has_work(file))
+            update_file(opener, file);
+        file->scheduled = file->overdue = false;
+        op_quota_return(&opener->scheduled, user, 1);
+        pthread_cond_broadcast(&opener->progress);
+        pthread_mutex_unlock(&opener->lock);
+        op_file_release(file);
+        pthread_mutex_lock(&opener->lock);
+    }
+    if (listed)
+        op_table_remove(&opener->backlogs, user, 0);
+    pthread_mutex_unlock(&opener->lock);
+}
+
+static void *run(void *context)
+{
+    struct op_opener *opener = context;
+    for (struct op_file *file; (file = op_queue_pop(opener->queue, true));)
+        work_for_user(opener, file);
+    pthread_mutex_lock(&opener->lock);
+    opener->ended_threads++;
+    pthread_cond_broadcast(&opener->progress);
+    pthread_mutex_unlock(&opener->lock);
+    release_opener(opener);
+    return NULL;
+}
+
+/* The calls of other threads. */
+
+struct op_file *op_file_create(struct op_opener *opener, uint32_t user, uint32_t pid, uint64_t time,
                                const struct op_mmap *mapping)
 {
     size_t length = op_mapped_path_length(mapping->path);
     struct op_file *file = calloc(1, sizeof *file + length + 1 + mapping->build_id_size);
     if (!file)
         return NULL;
+    *file = (struct op_file){.references = 1,
+                             .opener = opener,
+                             .user = user,
+                             .seen = *mapping,
+                             .state = {.fd = -1, .mapped = true},
+                             .place = {pid, mapping->start, mapping->end},
+                             .first_mapped = time};
     char *path = memcpy(file + 1, mapping->path, length);
-    file->seen = *mapping;
     file->seen.path = path;
     if (mapping->build_id_size)
         file->seen.build_id = memcpy(path + length + 1, mapping->build_id, mapping->build_id_size);
-    file->references = 1;
-    file->fd = -1;
-    file->user = user;
-    file->opener = opener;
     opener->references++;
     return file;
 }
@@ -101,234 +348,130 @@ void op_file_release(struct op_file *file)
     if (!file || --file->references)
         return;
     pthread_mutex_lock(&file->opener->lock);
-    op_quota_return(&file->opener->descriptors, file->user, file->fd >= 0);
+    int fd = give_up_descriptor(file); /* It is still open only if the queue was full or closed. */
     pthread_mutex_unlock(&file->opener->lock);
-    op_close(&file->fd);
+    op_close(&fd);
     release_opener(file->opener);
     free(file);
 }
 
-enum way {
-    THROUGH_MAPPING,
-    THROUGH_EXE,
-    THROUGH_ITS_ROOT,
-    THROUGH_OUR_ROOT,
-    WAYS
-};
-
-static int open_inside(int root, const char *path)
+static void begin_change(struct op_file *file)
 {
-    struct open_how how = {.flags = O_PATH | O_CLOEXEC,
-                           .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-    int fd = (int)syscall(SYS_openat2, root, path, &how, sizeof how);
-    return fd < 0 && (errno == ENOSYS || errno == EPERM)
-               ? openat(root, path + 1, O_PATH | O_CLOEXEC | O_NOFOLLOW)
-               : fd;
+    pthread_mutex_lock(&file->opener->lock);
 }
 
-static int find(const struct op_opener *opener, const struct attempt *attempt, enum way way)
+static void end_change(struct op_file *file)
 {
-    const char *path = attempt->file->seen.path;
-    if (way == THROUGH_OUR_ROOT)
-        return open(path, O_PATH | O_CLOEXEC);
-    if (opener->root < 0)
-        return -1;
-    char link[96];
-    if (way == THROUGH_MAPPING)
-        snprintf(link, sizeof link, "proc/%" PRIu32 "/map_files/%" PRIx64 "-%" PRIx64, attempt->pid,
-                 attempt->start, attempt->end);
-    else
-        snprintf(link, sizeof link, "proc/%" PRIu32 "/%s", attempt->pid,
-                 way == THROUGH_EXE ? "exe" : "root");
-    int fd = openat(opener->root, link, O_PATH | O_CLOEXEC);
-    if (way != THROUGH_ITS_ROOT || fd < 0)
-        return fd;
-    int inside = open_inside(fd, path);
-    close(fd);
-    return inside;
+    schedule(file);
+    pthread_mutex_unlock(&file->opener->lock);
 }
 
-static bool is_the_one(const struct attempt *attempt, enum way way, int found,
-                       const struct stat *status)
+void op_file_examine(struct op_file *file, struct op_file_place place)
 {
-    const struct op_mmap *seen = &attempt->file->seen;
-    if (!S_ISREG(status->st_mode) || !status->st_size)
-        return false;
-    if (seen->build_id_size) /* compared once the file is parsed */
-        return way >= THROUGH_ITS_ROOT;
-    /* A file found by its path must not have been written since it was mapped. */
-    uint64_t mapped = attempt->time + op_clock_read(CLOCK_REALTIME) - op_now();
-    if (way >= THROUGH_ITS_ROOT && attempt->time &&
-        op_nanoseconds(status->st_ctim) > mapped + OP_MILLISECOND)
-        return false;
-    if (status->st_ino == seen->inode && status->st_dev == makedev(seen->major, seen->minor))
-        return true;
-    /* These show stat() another device than they show in a mapping, and overlayfs at times another
-     * inode. With the process gone, an equal inode number could be a stranger's. A process can
-     * fake such a match, which is why users do not share images. */
-    struct statfs system;
-    if (fstatfs(found, &system) ||
-        (system.f_type != OVERLAYFS_SUPER_MAGIC && system.f_type != BTRFS_SUPER_MAGIC))
-        return false;
-    return status->st_ino == seen->inode ||
-           (way == THROUGH_MAPPING && system.f_type == OVERLAYFS_SUPER_MAGIC);
+    begin_change(file);
+    file->place = place;
+    file->requests |= EXAMINE;
+    end_change(file);
 }
 
-/* An inode's number is soon given to the next file, but its generation is not. */
-static bool has_other_generation(const struct op_mmap *seen, int fd)
+void op_file_need(struct op_file *file, enum op_file_part part, struct op_file_place place)
 {
-    long generation = 0;
-    return seen->generation && !ioctl(fd, FS_IOC_GETVERSION, &generation) &&
-           (uint32_t)generation != (uint32_t)seen->generation;
+    begin_change(file);
+    file->place = place;
+    if (file->needed < part)
+        file->needed = part;
+    if (file->state.fd < 0 && should_be_open(file))
+        file->requests |= EXAMINE;
+    end_change(file);
 }
 
-static int open_for_reading(const struct op_opener *opener, const struct attempt *attempt,
-                            struct stat *status)
+void op_file_check_unloaded(struct op_file *file, struct op_file_place place)
 {
-    int fd = -1;
-    for (enum way way = 0; way < WAYS && fd < 0; way++) {
-        int found = find(opener, attempt, way);
-        if (found >= 0 && !fstat(found, status) && is_the_one(attempt, way, found, status)) {
-            char link[40];
-            snprintf(link, sizeof link, "/proc/self/fd/%d", found);
-            fd = open(link, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-        }
-        op_close(&found);
-        if (fd >= 0 && has_other_generation(&attempt->file->seen, fd))
-            op_close(&fd);
-    }
-    return fd;
+    begin_change(file);
+    file->place = place;
+    file->requests |= CHECK_UNLOADED;
+    end_change(file);
 }
 
-static void carry_out(struct op_opener *opener, const struct attempt *attempt)
+void op_file_unmapped(struct op_file *file)
 {
-    struct op_file *file = attempt->file;
-    struct stat status;
-    int fd = -1;
-    bool checked = file->is_open && !fstat(file->fd, &status);
-    if (!file->is_open)
-        fd = open_for_reading(opener, attempt, &status);
-
-    pthread_mutex_lock(&opener->lock);
-    bool opened = fd >= 0 && op_quota_take(&opener->descriptors, file->user, 1);
-    file->over_share = fd >= 0 && !opened;
-    /* Not by its change time, which a rename or an unlink moves too. */
-    bool rewritten = checked && (op_nanoseconds(status.st_mtim) != file->modified ||
-                                 (uint64_t)status.st_size != file->identity.size);
-    if (opened || rewritten) {
-        file->identity = (struct op_file_identity){
-            status.st_dev, status.st_ino, op_nanoseconds(status.st_ctim), (uint64_t)status.st_size};
-        file->modified = op_nanoseconds(status.st_mtim);
-        file->version += rewritten;
-    }
-    if (opened) {
-        file->fd = fd;
-        file->is_open = true;
-        fd = -1;
-    }
-    file->attempting = false;
-    file->overdue = false;
-    op_quota_return(&opener->attempts, file->user, 1);
-    pthread_cond_broadcast(&opener->attempted);
-    pthread_mutex_unlock(&opener->lock);
-    op_close(&fd);
+    begin_change(file);
+    file->state.mapped = false;
+    end_change(file);
 }
 
-/* Carries out this attempt and those that come meanwhile, or leaves it to a thread that does. */
-static void work_for_user(struct op_opener *opener, struct attempt *attempt)
+void op_file_copied(struct op_file *file, enum op_file_part part)
 {
-    uint32_t user = attempt->file->user;
-    struct attempts own = STAILQ_HEAD_INITIALIZER(own);
-    pthread_mutex_lock(&opener->lock);
-    struct attempts *backlog = op_table_get_pointer(&opener->backlogs, user, 0);
-    bool listed = !backlog && user != OP_TRUSTED_USER &&
-                  !op_table_put(&opener->backlogs, user, 0, (uintptr_t)&own);
-    if (!backlog)
-        backlog = &own;
-    STAILQ_INSERT_TAIL(backlog, attempt, link);
-    while ((attempt = STAILQ_FIRST(&own))) {
-        STAILQ_REMOVE_HEAD(&own, link);
-        pthread_mutex_unlock(&opener->lock);
-        carry_out(opener, attempt);
-        op_file_release(attempt->file);
-        free(attempt);
-        pthread_mutex_lock(&opener->lock);
-    }
-    if (listed)
-        op_table_remove(&opener->backlogs, user, 0);
-    pthread_mutex_unlock(&opener->lock);
+    begin_change(file);
+    file->copy_ordered = false;
+    file->copied = part;
+    end_change(file);
 }
 
-static void *run(void *context)
-{
-    struct op_opener *opener = context;
-    for (struct attempt *attempt; (attempt = op_queue_pop(opener->queue, true));)
-        work_for_user(opener, attempt);
-    pthread_mutex_lock(&opener->lock);
-    opener->ended_threads++;
-    pthread_cond_broadcast(&opener->attempted);
-    pthread_mutex_unlock(&opener->lock);
-    release_opener(opener);
-    return NULL;
-}
-
-void op_file_open_soon(struct op_file *file, uint32_t pid, uint64_t start, uint64_t end,
-                       uint64_t time)
-{
-    struct op_opener *opener = file->opener;
-    struct attempt *attempt = malloc(sizeof *attempt);
-    if (!attempt)
-        return;
-    *attempt = (struct attempt){.file = file, .pid = pid, .start = start, .end = end, .time = time};
-    pthread_mutex_lock(&opener->lock);
-    bool admitted = !file->attempting && op_quota_take(&opener->attempts, file->user, 1);
-    bool queued = admitted && !op_queue_push(opener->queue, attempt, false);
-    op_quota_return(&opener->attempts, file->user, admitted && !queued);
-    if (queued) {
-        file->attempting = true;
-        file->references++; /* in time: the attempt cannot end without the lock */
-    }
-    pthread_mutex_unlock(&opener->lock);
-    if (!queued)
-        free(attempt);
-}
-
-/* With the lock held. False at the deadline. */
+/* It is called with the lock held, and returns false at the deadline. */
 static bool await_progress(struct op_opener *opener, uint64_t deadline)
 {
     struct timespec time = {(time_t)(deadline / OP_SECOND), (long)(deadline % OP_SECOND)};
-    return !pthread_cond_clockwait(&opener->attempted, &opener->lock, CLOCK_MONOTONIC, &time);
+    return !pthread_cond_clockwait(&opener->progress, &opener->lock, CLOCK_MONOTONIC, &time);
 }
 
-bool op_file_await(struct op_file *file, struct op_open_file *open)
+bool op_file_borrow(struct op_file *file, enum op_borrowing how, struct op_file_state *state)
 {
-    struct op_opener *opener = file->opener;
-    uint64_t deadline = op_now() + AWAIT_SECONDS * OP_SECOND;
-    pthread_mutex_lock(&opener->lock);
-    while (file->attempting && !file->overdue)
-        file->overdue = !await_progress(opener, deadline);
-    *open = (struct op_open_file){file->fd, file->identity, file->modified, file->version};
-    pthread_mutex_unlock(&opener->lock);
-    return open->fd >= 0;
+    uint64_t deadline = op_now() + TIMEOUT;
+    begin_change(file);
+    bool is_closed = file->state.fd < 0;
+    bool fresh = how == OP_BORROW_FRESH || !file->state.identity.size;
+    file->borrowed = fresh || !is_closed;
+    if (fresh)
+        file->copied = OP_PART_NOTHING;
+    if (fresh || (is_closed && file->state.mapped && !file->unloaded))
+        file->requests |= EXAMINE;
+    schedule(file);
+    while (file->scheduled && !file->overdue)
+        file->overdue = !await_progress(file->opener, deadline);
+    file->borrowed = true;
+    *state = file->state;
+    end_change(file);
+    return state->identity.size;
 }
 
-int op_opener_start(int root, struct op_opener **result)
+void op_file_give_back(struct op_file *file)
+{
+    begin_change(file);
+    file->borrowed = false;
+    end_change(file);
+}
+
+uint64_t op_opener_take_refusals(struct op_opener *opener)
+{
+    return atomic_exchange(&opener->refusals, 0);
+}
+
+int op_opener_start(const struct op_opener_options *options, struct op_opener **result)
 {
     struct op_opener *opener = malloc(sizeof *opener);
     if (!opener)
         return -ENOMEM;
+    struct stat root = {0};
+    stat("/", &root);
+    /* The other descriptors are left to the events, the feeds and the store. */
+    uint64_t descriptors = op_raise_descriptor_limit() / 2;
     *opener = (struct op_opener){.references = 1,
-                                 .root = root < 0 ? -1 : fcntl(root, F_DUPFD_CLOEXEC, 0),
+                                 .options = *options,
+                                 .root_device = root.st_dev,
                                  .queue = op_queue_create(QUEUE_LIMIT),
-                                 .descriptors.limit = op_raise_descriptor_limit() / 2,
-                                 .attempts.limit = QUEUE_LIMIT,
+                                 .descriptors.limit = descriptors - descriptors / 8,
+                                 .spare_descriptors.limit = descriptors / 8,
+                                 .scheduled.limit = QUEUE_LIMIT,
                                  .lock = PTHREAD_MUTEX_INITIALIZER,
-                                 .attempted = PTHREAD_COND_INITIALIZER};
+                                 .progress = PTHREAD_COND_INITIALIZER};
+    if (options->root >= 0)
+        opener->options.root = fcntl(options->root, F_DUPFD_CLOEXEC, 0);
     int status = opener->queue ? 0 : -ENOMEM;
     while (!status && opener->thread_count < THREADS) {
         opener->references++;
-        if ((status =
-                 op_thread_start(&opener->threads[opener->thread_count], "op-opener", run, opener)))
+        status = op_thread_start(&opener->threads[opener->thread_count], "op-opener", run, opener);
+        if (status)
             opener->references--;
         else
             opener->thread_count++;
@@ -346,8 +489,9 @@ void op_opener_stop(struct op_opener *opener)
         return;
     if (opener->queue)
         op_queue_close(opener->queue);
-    uint64_t deadline = op_now() + AWAIT_SECONDS * OP_SECOND;
+    uint64_t deadline = op_now() + TIMEOUT;
     pthread_mutex_lock(&opener->lock);
+    opener->stopped = true;
     while (opener->ended_threads < opener->thread_count && await_progress(opener, deadline))
         continue;
     bool all_ended = opener->ended_threads == opener->thread_count;

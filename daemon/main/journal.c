@@ -83,6 +83,7 @@ void op_journal_statistics(struct op_journal *journal, const struct op_collector
         {"processes", counters->processes},
         {"live mappings", counters->mappings},
         {"mappings refused", counters->mappings_refused},
+        {"files refused for lack of descriptors", totals[OP_COUNTER_FILES_REFUSED]},
         {"commands accepted", accepted},
         {"commands rejected", rejected},
     };

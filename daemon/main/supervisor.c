@@ -84,6 +84,7 @@ static bool refresh_status(struct op_supervisor *supervisor)
     status->processes = counters.processes;
     status->mappings = counters.mappings;
     status->mappings_refused = counters.mappings_refused;
+    status->files_refused = counters.totals[OP_COUNTER_FILES_REFUSED];
     status->commands_accepted = accepted;
     status->commands_rejected = rejected;
     return news;

@@ -1,13 +1,15 @@
 /*
- * The code that is mapped right now. An image lives only while some process maps it, so a program
- * that is rebuilt between two runs is always opened anew. Each user has images of their own, so
- * that none decides which file names another's code, and each pays for what they map. All of this
- * belongs to the collector's thread.
+ * The code that is mapped right now. An image is a file, or some other kind of code, and a mapping
+ * places a part of an image in a process. Processes share an image only while one of them runs, so
+ * a program that is rebuilt between two runs is always opened anew. Each user has images of their
+ * own, so that none decides which file names another's code, and each pays for what they map. All
+ * of this belongs to the collector's thread.
  */
 #ifndef DAEMON_MODEL_IMAGES_H
 #define DAEMON_MODEL_IMAGES_H
 
 #include "daemon/helper/loader.h"
+#include "libutil/clock.h"
 #include "libutil/quota.h"
 #include "libutil/range_map.h"
 #include "libutil/table.h"
@@ -21,7 +23,12 @@ struct op_image {
     struct op_file *file; /* for OP_IMAGE_FILE */
     bool chosen;          /* by --image */
     uint64_t key[2];
-    uint64_t last_attempt; /* to open or check the file */
+
+    /* These are for files only. */
+    TAILQ_HEAD(op_mapping_list, op_mapping) in_use; /* by running processes, the oldest first */
+    LIST_ENTRY(op_image) link;                      /* while `in_use` is not empty */
+    uint64_t last_check, next_need;                 /* times that limit our calls to the opener */
+    uint64_t checked_cpu_time; /* of the process in which the file was last found still mapped */
 
     /* Other parts attach their own state here, which is released with the image. */
     struct op_shared *store_data, *unwind;
@@ -32,12 +39,16 @@ struct op_mapping {
     struct op_image *image;
     uint64_t start, end, offset;  /* as it was made; later ones may have cut into it */
     struct op_shared *store_data; /* the store attaches its own state here */
+
+    uint32_t pid; /* a process that has, or had, this mapping */
+    bool is_program;
+    struct op_shared use; /* counts the references of op_images_use() */
+    TAILQ_ENTRY(op_mapping) link;
 };
 
 /* All that these point to is borrowed. */
 struct op_images_options {
-    int root;  /* a descriptor of "/", or -1 to open files by path alone */
-    bool live; /* false for a recording */
+    bool live;                           /* false for a recording */
     const struct op_kernel_text *kernel; /* NULL if the kernel has no names */
     struct op_loader *loader;
     const char *const *chosen; /* the paths of --image */
@@ -49,12 +60,14 @@ struct op_images {
     struct op_opener *opener;
     struct op_table by_key;
     struct op_quota memory;
+    LIST_HEAD(, op_image) in_use;
+    uint64_t next_unload_check;
     /* Mappings that all processes share. */
     struct op_mapping *kernel_text, *kernel_rest, *truncated;
 };
 
 int op_images_start(struct op_images *images, const struct op_images_options *options);
-/* After every mapping is released, and before the loader stops. */
+/* Call it after every mapping is released. */
 void op_images_stop(struct op_images *images);
 
 /* Who makes a mapping. */
@@ -63,12 +76,34 @@ struct op_mapper {
     bool is_program; /* it is of the file that the process executes */
 };
 
-/* Returns a new reference or NULL, and has the file opened. `time` is 0 for one found in /proc. */
+/* Returns a new reference, or NULL past the user's quota. `time` is 0 for one found in /proc. */
 struct op_mapping *op_images_map_for(struct op_images *images, struct op_mapper mapper,
                                      uint64_t time, const struct op_mmap *mmap);
-/* The same, at our own expense. */
+/* Does the same, against the trusted user's quota. */
 struct op_mapping *op_images_map(struct op_images *images, uint32_t pid, uint64_t time,
                                  const struct op_mmap *mmap);
+
+/*
+ * Records in `files` that a running process now has a new mapping, which may be NULL, at [start,
+ * end). A file is held open while such a map, or a copy of one, has it. So the caller copies the
+ * map at a fork, and frees it at an exit, even if the process's mappings are kept for late samples.
+ */
+void op_images_use(struct op_range_map *files, uint64_t start, uint64_t end,
+                   struct op_mapping *mapping, uint64_t time);
+/* Says that this part of the mapping's file will be asked about, even if process `pid` ends. */
+void op_mapping_need_file(struct op_mapping *mapping, enum op_file_part part, uint32_t pid);
+/* Lets go of the libraries that processes have unloaded. Call it about once a second. */
+void op_images_find_unloaded(struct op_images *images, uint64_t now);
+
+/* Call it for each frame of each sample. */
+static inline void op_mapping_sampled(struct op_mapping *mapping, uint32_t pid, uint64_t time)
+{
+    if (mapping->image->file && time >= mapping->image->next_need) {
+        mapping->image->next_need = time + OP_SECOND;
+        op_mapping_need_file(mapping, OP_PART_CODE, pid);
+    }
+}
+
 /* True if --image names this path. */
 bool op_images_chosen(const struct op_images *images, const char *path);
 

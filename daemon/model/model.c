@@ -293,7 +293,7 @@ int op_model_start(struct op_model *model, const struct op_model_options *option
                                              .observers = options->observers,
                                              .listener = options->process_listener,
                                              .log = options->log,
-                                             .root = options->images.root,
+                                             .root = options->root,
                                              .now = live ? op_now() : 0};
     op_processes_init(&model->processes);
     op_ranges_init(&model->ranges, options->range_listener, options->log);

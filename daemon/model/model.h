@@ -12,6 +12,7 @@
 
 /* All that these point to is borrowed. */
 struct op_model_options {
+    int root; /* a descriptor of "/", or -1 to leave /proc alone */
     struct op_images_options images;
     struct op_record_source *source;
     const uint32_t *pids; /* the processes of --pid; none for all */

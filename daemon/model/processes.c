@@ -23,6 +23,7 @@ struct op_space op_space_copy(const struct op_space *space)
 {
     struct op_space copy = *space;
     copy.mappings = op_range_map_copy(&space->mappings);
+    copy.files = op_range_map_copy(&space->files);
     copy.ranges.map = op_range_map_copy(&space->ranges.map);
     return copy;
 }
@@ -30,6 +31,7 @@ struct op_space op_space_copy(const struct op_space *space)
 void op_space_free(struct op_space *space)
 {
     op_range_map_free(&space->mappings);
+    op_range_map_free(&space->files);
     op_range_map_free(&space->ranges.map);
 }
 
@@ -184,6 +186,7 @@ void op_process_end(struct op_processes *processes, struct op_process *process, 
     if (process->end)
         return;
     process->end = OP_MAX(time, UINT64_C(1));
+    op_range_map_free(&process->space.files);
     report(processes, process, OP_CHANGE_ENDED);
     processes->running -= process->scope == OP_INSIDE;
     append(&processes->lingering, process);
@@ -306,6 +309,9 @@ bool op_process_map(struct op_processes *processes, struct op_process *process, 
     bool ends_inside = !mapping && op_range_map_find(&process->space.mappings, mmap->end - 1, &old);
     op_range_map_put(&process->space.mappings, mmap->start, ends_inside ? old.end : mmap->end,
                      mapping);
+    op_images_use(&process->space.files, mmap->start, mmap->end, mapping, time);
+    if (process->end) /* The mapping was read from /proc just before the exit. */
+        op_range_map_free(&process->space.files);
     bool is_file = mapping && mapping->image->type == OP_IMAGE_FILE;
     process->files_mapped += is_file;
     if (is_file && !process->app) /* exec maps the program before its interpreter */

@@ -15,6 +15,7 @@
 struct op_space {
     struct op_range_map mappings; /* of struct op_mapping */
     struct op_timed_map ranges;   /* of struct op_live_range */
+    struct op_range_map files;    /* keeps mapped files open; see op_images_use() */
 };
 
 /* Takes constant time. The copy keeps the space as it is now, and is freed on its own. */

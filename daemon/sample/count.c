@@ -66,12 +66,7 @@ static inline struct op_mapping *attribute(struct op_counting *counting,
         if ((*is_unknown = !in_range))
             report_miss(counting, sample, frame);
     }
-    /* A file that could not be opened through another process is tried through this one. */
-    if (image->file && !atomic_load_explicit(&image->file->is_open, memory_order_relaxed) &&
-        sample->time > image->last_attempt + OP_SECOND) {
-        image->last_attempt = sample->time;
-        op_file_open_soon(image->file, process->key.pid, mapping->start, mapping->end, 0);
-    }
+    op_mapping_sampled(mapping, process->key.pid, sample->time);
     return mapping;
 }
 

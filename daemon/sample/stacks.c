@@ -159,6 +159,7 @@ static bool may_gain_from_a_name(const struct op_found_frames *found)
 
 static void wait_for_name(struct op_stacks *stacks, struct parked *parked)
 {
+    op_range_map_free(&parked->space.files); /* This wait is too long to block an unmount for. */
     parked->awaited = NULL;
     parked->deadline = stacks->finder.now + NAME_PATIENCE;
     enqueue(&stacks->for_names, parked);
@@ -237,6 +238,11 @@ void op_stacks_poll(struct op_stacks *stacks, uint64_t now)
         try_all_again(stacks, &stacks->for_tables, now);
     while (is_due(&stacks->for_names, now))
         try_again(stacks, take_first(&stacks->for_names), now);
+}
+
+int op_stacks_fd(const struct op_stacks *stacks)
+{
+    return op_unwind_tables_fd(stacks->finder.tables);
 }
 
 void op_stacks_flush(struct op_stacks *stacks, uint64_t now, bool at_end)

@@ -33,6 +33,8 @@ void op_stacks_add(struct op_stacks *stacks, const struct op_walked_sample *leaf
                    const struct op_sample *sample, uint64_t now);
 /* Tries the waiting samples again. Call it after every drain, and so at least once a second. */
 void op_stacks_poll(struct op_stacks *stacks, uint64_t now);
+/* Returns a descriptor that is readable when a poll is due. Waiting samples hold files open. */
+int op_stacks_fd(const struct op_stacks *stacks);
 /* Counts all waiting samples. Before a dump it waits a moment for tables, and at the end longer. */
 void op_stacks_flush(struct op_stacks *stacks, uint64_t now, bool at_end);
 

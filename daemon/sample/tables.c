@@ -225,15 +225,6 @@ static void make_room(struct op_unwind_tables *tables, uint32_t user, size_t siz
     evict_down_to(tables, NULL, size, BYTES_LIMIT);
 }
 
-/* A file that is no ELF, such as .NET's precompiled code, gets an empty table, so that the walk
- * follows frame pointers through it. */
-static bool is_foreign_code(const struct order *order)
-{
-    /* The loader's thread says ENOENT for an open file that it has given up on. */
-    return order->status == -ENOEXEC ||
-           (order->status == -ENOENT && order->file && order->file->is_open);
-}
-
 static void install(struct op_unwind_tables *tables, struct order *order, uint64_t now)
 {
     struct table *table = order->table;
@@ -241,7 +232,9 @@ static void install(struct op_unwind_tables *tables, struct order *order, uint64
     tables->orders--;
     if (!make_cache(tables))
         order->status = -ENOMEM;
-    if (order->status && !is_foreign_code(order)) {
+    /* A file that is no ELF, such as .NET's precompiled code, gets an empty table, so that the walk
+     * follows frame pointers through it. */
+    if (order->status && order->status != -ENOEXEC) {
         if (!table->retry_pause && order->status != -ENOENT)
             op_log(tables->log, "stacks end at %s, which has no unwind table: %s",
                    order->file ? order->file->seen.path : "the vdso", strerror(-order->status));
@@ -277,6 +270,11 @@ bool op_unwind_tables_poll(struct op_unwind_tables *tables, uint64_t now)
         answered = true;
     }
     return answered;
+}
+
+int op_unwind_tables_fd(const struct op_unwind_tables *tables)
+{
+    return op_queue_fd(tables->answers);
 }
 
 bool op_unwind_tables_await(struct op_unwind_tables *tables, uint64_t deadline)

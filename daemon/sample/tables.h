@@ -33,5 +33,7 @@ const struct op_unwind_rule *op_unwind_tables_rule(struct op_unwind_tables *tabl
 bool op_unwind_tables_poll(struct op_unwind_tables *tables, uint64_t now);
 /* Waits for an answer to poll. Returns false if no table is on order, or `deadline` passes. */
 bool op_unwind_tables_await(struct op_unwind_tables *tables, uint64_t deadline);
+/* Returns a descriptor that is readable while there is an answer to take in. */
+int op_unwind_tables_fd(const struct op_unwind_tables *tables);
 
 #endif

@@ -150,7 +150,7 @@ static struct op_names_wanted *order_for(struct op_store *store, struct op_image
     if (stored->order_slot < count &&
         store->order.wanted.items[stored->order_slot].image == stored->defined.id)
         return &store->order.wanted.items[stored->order_slot];
-    if (!has_names(store, image) || OP_ARRAY_RESERVE(&store->ordered, count + 1))
+    if (!has_names(store, image))
         return NULL;
     struct op_names_wanted *wanted = OP_ARRAY_PUSH(&store->order.wanted);
     if (!wanted)
@@ -159,7 +159,6 @@ static struct op_names_wanted *order_for(struct op_store *store, struct op_image
                                        .type = image->type,
                                        .file = op_file_retain(image->file),
                                        .version = stored->version};
-    store->ordered.items[store->ordered.count++] = op_shared_retain(image);
     stored->order_slot = count;
     return wanted;
 }
@@ -236,6 +235,7 @@ void op_store_memory_map(struct op_store *store, struct op_process *process)
             continue;
         stored->listed_for = id;
         op_encoder_process_mapping(store->encoder, id, stored->defined.id);
+        op_mapping_need_file(mapping, OP_PART_HEADERS, process->key.pid);
         order_for(store, mapping->image); /* an entry without offsets still gets the build id */
     }
 }

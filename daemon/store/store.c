@@ -81,17 +81,9 @@ int op_store_start(struct op_store *store, const struct op_store_options *option
     return store->encoder ? 0 : -ENOMEM;
 }
 
-static void drop_order(struct op_store *store)
-{
-    op_names_order_free(&store->order);
-    for (size_t i = 0; i < store->ordered.count; i++)
-        op_shared_release(store->ordered.items[i]);
-    OP_ARRAY_FREE(&store->ordered);
-}
-
 void op_store_free(struct op_store *store)
 {
-    drop_order(store);
+    op_names_order_free(&store->order);
     op_encoder_destroy(store->encoder);
     store->encoder = NULL;
 }
@@ -158,7 +150,7 @@ static void order_names(struct op_store *store, struct op_write write, bool wait
                "the loader does not keep up; some functions go unnamed");
         op_writer_send(store->options.writer, &write, wait);
     }
-    drop_order(store);
+    op_names_order_free(&store->order);
 }
 
 void op_store_end_slice(struct op_store *store, uint64_t now, enum op_slice_ending ending,

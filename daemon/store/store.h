@@ -35,8 +35,7 @@ struct op_store {
     struct op_account slice; /* of the current slice */
     struct op_account total; /* of the whole run */
 
-    struct op_names_order order;          /* the addresses that still need names */
-    OP_ARRAY(struct op_shared *) ordered; /* references to the images of that order */
+    struct op_names_order order; /* the addresses that still need names */
 };
 
 /* Returns 0 or -ENOMEM. Free the store in either case; doing so twice is harmless. */

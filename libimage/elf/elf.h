@@ -60,6 +60,18 @@ struct op_elf_function {
  */
 int op_elf_function_at(struct op_elf *elf, uint64_t address, struct op_elf_function *function);
 
+/*
+ * Builds the index of functions and reads all their names, after which op_elf_function_at() needs
+ * no file. Returns 0, -ENOMEM, or -EFBIG if the names cannot be read whole.
+ */
+int op_elf_load_names(struct op_elf *elf);
+/*
+ * Closes the image's descriptor, and reads through a duplicate of `fd` from now on, which must be
+ * the same file or -1. Afterwards the image serves only for its build id, its segments, and an
+ * index of functions that it has built already. Returns 0 or a negative errno.
+ */
+int op_elf_replace_file(struct op_elf *elf, int fd);
+
 /* Returns true if the file ends before its section headers do, as after an interrupted copy. */
 bool op_elf_is_cut_short(const struct op_elf *elf);
 /* Returns false for a file that was stripped down to its exported names. */

@@ -60,7 +60,7 @@ struct op_function_index {
     const struct op_elf *elf;
     const struct op_elf *files[OP_SYMBOL_TABLE_KINDS];
     struct op_symbol_table tables[OP_SYMBOL_TABLE_KINDS];
-    uint8_t *small_strings[OP_SYMBOL_TABLE_KINDS];
+    uint8_t *loaded_strings[OP_SYMBOL_TABLE_KINDS];
 
     /* Each array is sorted and free of overlaps, except that aliases stand side by side. */
     symbol_array symbols;
@@ -154,7 +154,7 @@ static int collect_table(struct builder *builder, enum op_symbol_table_kind kind
     const struct op_symbol_table *table = &index->tables[kind];
     index->tables[kind] = op_symbol_table_locate(elf, kind);
     if (table->strings.size <= SMALL_STRINGS_SIZE &&
-        op_elf_load(elf, table->strings, &index->small_strings[kind]))
+        op_elf_load(elf, table->strings, &index->loaded_strings[kind]))
         return -ENOMEM;
 
     /* In an object file every section starts at 0, and addresses are taken to be in .text. */
@@ -400,7 +400,7 @@ void op_function_index_free(struct op_function_index *index)
     if (!index)
         return;
     for (size_t kind = 0; kind < OP_SYMBOL_TABLE_KINDS; kind++)
-        free(index->small_strings[kind]);
+        free(index->loaded_strings[kind]);
     OP_ARRAY_FREE(&index->symbols);
     OP_ARRAY_FREE(&index->remainders);
     OP_ARRAY_FREE(&index->nameless);
@@ -409,12 +409,25 @@ void op_function_index_free(struct op_function_index *index)
     free(index);
 }
 
+int op_function_index_load_names(struct op_function_index *index)
+{
+    for (size_t kind = 0; kind < OP_SYMBOL_TABLE_KINDS; kind++) {
+        struct op_extent strings = index->tables[kind].strings;
+        uint8_t **loaded = &index->loaded_strings[kind];
+        if (!*loaded && op_elf_load(index->files[kind], strings, loaded))
+            return -ENOMEM;
+        if (!*loaded && strings.size)
+            return -EFBIG;
+    }
+    return 0;
+}
+
 /* Leaves `name` empty if there is none to be read. */
 static void read_name(const struct op_function_index *index, const struct symbol *symbol,
                       struct op_buffer *name)
 {
     struct op_extent strings = index->tables[symbol->table].strings;
-    const uint8_t *kept = index->small_strings[symbol->table];
+    const uint8_t *kept = index->loaded_strings[symbol->table];
     name->size = 0;
     if (!symbol->name || symbol->name >= strings.size)
         return;

@@ -10,6 +10,8 @@ struct op_function_index;
 int op_function_index_build(const struct op_elf *elf, const struct op_elf *symtab_file,
                             struct op_function_index **index);
 void op_function_index_free(struct op_function_index *index);
+/* Reads the string tables into memory, as op_elf_load_names() describes. */
+int op_function_index_load_names(struct op_function_index *index);
 int op_function_index_find(struct op_function_index *index, uint64_t address,
                            struct op_elf_function *function);
 

@@ -229,3 +229,16 @@ int op_elf_function_at(struct op_elf *elf, uint64_t address, struct op_elf_funct
     int status = elf->functions ? 0 : op_function_index_build(elf, elf, &elf->functions);
     return status ?: op_function_index_find(elf->functions, address, function);
 }
+
+int op_elf_load_names(struct op_elf *elf)
+{
+    int status = elf->functions ? 0 : op_function_index_build(elf, elf, &elf->functions);
+    return status ?: op_function_index_load_names(elf->functions);
+}
+
+int op_elf_replace_file(struct op_elf *elf, int fd)
+{
+    elf_cntl(elf->handle, ELF_C_FDDONE);
+    op_close(&elf->fd);
+    return fd >= 0 && (elf->fd = fcntl(fd, F_DUPFD_CLOEXEC, 3)) < 0 ? -errno : 0;
+}

@@ -25,6 +25,7 @@ static const struct {
     {"processes", offsetof(struct op_status, processes)},
     {"mappings", offsetof(struct op_status, mappings)},
     {"mappings_refused", offsetof(struct op_status, mappings_refused)},
+    {"files_refused", offsetof(struct op_status, files_refused)},
     {"commands_accepted", offsetof(struct op_status, commands_accepted)},
     {"commands_rejected", offsetof(struct op_status, commands_rejected)},
 };

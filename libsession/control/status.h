@@ -22,6 +22,7 @@ struct op_status {
     uint64_t pid;
     uint64_t samples, unknown, lost, processes;
     uint64_t mappings, mappings_refused;
+    uint64_t files_refused;
     uint64_t commands_accepted, commands_rejected;
     struct op_dump_answer dumps[OP_DUMPS_KEPT]; /* oldest first */
     size_t dump_count;

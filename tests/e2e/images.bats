@@ -4,52 +4,7 @@
 
 load lib/common
 load lib/daemon
-
-BIN=$BATS_FILE_TMPDIR
-
-# build NAME FLAG...
-build() {
-    gcc -O1 -pthread -o "$BIN/$1" "$WORKLOADS/images/main.c" "$WORKLOADS/images/spin.c" "${@:2}"
-}
-
-build_library() {
-    gcc -O1 -shared -fPIC -o "$BIN/$1" "$WORKLOADS/images/spin.c" "${@:2}"
-}
-
-setup_file() {
-    build one -DSPIN=first_version
-    build two -DSPIN=other_version
-    build_library libone.so -DSPIN=first_version
-    build_library libtwo.so -DSPIN=other_version
-}
-
-setup() {
-    need_root
-    cd "$BATS_TEST_TMPDIR" || return
-}
-
-teardown() {
-    end_spawned
-}
-
-profile() {
-    operf -d "$SESSION" "$@" >/dev/null
-}
-
-# start_waiting COMMAND...: starts a workload and returns at its "wait" step. `proceed` lets it end.
-start_waiting() {
-    rm -f go ready
-    mkfifo go
-    # shellcheck disable=SC2016 # the inner shell expands it
-    spawn sh -c 'exec "$@" 0<>go >ready' _ "$@"
-    WORKER=$SPAWNED
-    wait_until test -s ready
-}
-
-proceed() {
-    echo >go
-    wait "$WORKER"
-}
+load lib/images
 
 @test "PIE, non-PIE, static and shared code is named under bfd, gold, lld and mold" {
     local linker kind names=()

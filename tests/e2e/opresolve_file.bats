@@ -213,6 +213,16 @@ callees() {
     assert_contains "$stderr" "line 2: 'main' is not an address"
 }
 
+@test "a long line costs only itself, and an endless one is refused" {
+    { echo "$PROBE" && head -c 3M /dev/zero | tr '\0' 1 && echo && echo "$PROBE"; } >input
+    run -1 --separate-stderr opresolve -e chain --format=json <input
+    assert_equal "$(jq -r .address <<<"$output" | xargs)" "$PROBE null $PROBE"
+    assert_contains "$stderr" "line 2: '1111"
+    run -1 timeout 20 opresolve -e chain </dev/zero
+    assert_contains "$output" "starts a line of over 1 MiB"
+    assert_contains "$output" "line 1 does not end"
+}
+
 @test "a hostile name stays text on one line" {
     objcopy --redefine-sym interpret=$'a"\\\e[2J\n\xff' chain
     run -0 opresolve -e chain "$PROBE"

@@ -181,7 +181,7 @@ void op_control_shutdown(const char *session_dir)
 static void print_json(bool running, const struct op_status *status)
 {
     op_json_print(stdout,
-                  json_pack("{sb sb so sI sI sI sI sI sI sI}", "running", running, "sampling",
+                  json_pack("{sb sb so sI sI sI sI sI sI sI sI}", "running", running, "sampling",
                             status->sampling, "pid",
                             running ? json_integer((json_int_t)status->pid) : json_null(),
                             "samples", (json_int_t)status->samples, "lost",
@@ -189,7 +189,8 @@ static void print_json(bool running, const struct op_status *status)
                             "commands_accepted", (json_int_t)status->commands_accepted,
                             "commands_rejected", (json_int_t)status->commands_rejected,
                             "mappings_refused", (json_int_t)status->mappings_refused, "unknown",
-                            (json_int_t)status->unknown));
+                            (json_int_t)status->unknown, "files_refused",
+                            (json_int_t)status->files_refused));
 }
 
 static void print_text(bool running, const struct op_status *status)
@@ -204,6 +205,10 @@ static void print_text(bool running, const struct op_status *status)
            status->mappings_refused);
     printf("Commands: %" PRIu64 " accepted, %" PRIu64 " rejected%s\n", status->commands_accepted,
            status->commands_rejected, status->commands_rejected ? " (the log says why)" : "");
+    if (status->files_refused)
+        printf("Files: %" PRIu64
+               " not held for lack of descriptors (raise the daemon's ulimit -n)\n",
+               status->files_refused);
 }
 
 void op_control_status(const char *session_dir, const struct op_settings *settings, bool json)

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "daemon/helper/opener.h"
 #include "libimage/live/process_files.h"
 #include "libproc/proc.h"
 #include "libsession/control/client.h"

@@ -8,7 +8,8 @@
 #include "tools/opresolve/printer.h"
 
 enum {
-    MAX_LINE = 1 << 20,
+    MAX_LINE = 1 << 20,     /* a longer line is refused and skipped */
+    MAX_SKIPPED = 64 << 20, /* a line that goes on for this much more ends the command */
     BLOCK_SIZE = 1 << 16,
 };
 
@@ -22,7 +23,8 @@ struct options {
 struct resolver {
     struct target *target;
     struct printer printer;
-    uint64_t line_number;
+    uint64_t line_number; /* of the line that is being read */
+    size_t skipped;       /* bytes of that line, since it was refused as too long */
     bool refused;
 };
 
@@ -140,13 +142,19 @@ static bool is_separator(char letter)
     return letter == ' ' || letter == ',' || (letter >= '\t' && letter <= '\r');
 }
 
-static void answer_line(struct resolver *resolver, const struct op_line *line)
+/* The refusal does not wait for the end of the line, which may never come. */
+static void skip_long_line(struct resolver *resolver, const char *start, size_t size)
 {
-    resolver->line_number++;
-    if (line->overlong) {
-        refuse(resolver, line->text, line->length, "starts a line of over 1 MiB: break it up");
-        return;
-    }
+    if (!resolver->skipped)
+        refuse(resolver, start, MAX_LINE, "starts a line of over 1 MiB: break it up");
+    resolver->skipped += size;
+    if (resolver->skipped > MAX_SKIPPED)
+        op_die("line %ju does not end, so the rest of the input is not read",
+               (uintmax_t)resolver->line_number);
+}
+
+static void answer_words(struct resolver *resolver, const struct op_line *line)
+{
     const char *next = line->text, *end = next + line->length;
     while (next < end && *next != '#') {
         const char *word = next;
@@ -161,6 +169,16 @@ static void answer_line(struct resolver *resolver, const struct op_line *line)
             refuse(resolver, word, (size_t)(next - word),
                    "is not an address: write it in hex, like 0x401136");
     }
+}
+
+static void answer_line(struct resolver *resolver, const struct op_line *line)
+{
+    if (line->overlong)
+        skip_long_line(resolver, line->text, 0);
+    else
+        answer_words(resolver, line);
+    resolver->line_number++;
+    resolver->skipped = 0;
 }
 
 /* Output is flushed before each wait for input: at once for a coprocess, rarely for a file. */
@@ -182,6 +200,8 @@ static void answer_input(struct resolver *resolver)
         op_line_reader_feed(&reader, input, (size_t)size);
         while (op_line_reader_next(&reader, &line))
             answer_line(resolver, &line);
+        if (reader.overflowed)
+            skip_long_line(resolver, op_buffer_text(&reader.partial), (size_t)size);
     }
     if (op_line_reader_finish(&reader, &line))
         answer_line(resolver, &line);
@@ -235,7 +255,7 @@ int main(int argc, const char **argv)
                    "  opresolve --pid 4242 --modules --format=json\n",
         .options = flags,
     };
-    struct resolver resolver = {.printer.demangling = OP_DEMANGLE_NORMAL};
+    struct resolver resolver = {.printer.demangling = OP_DEMANGLE_NORMAL, .line_number = 1};
     op_cli_start(&cli, argc, argv);
     char *value;
     for (int flag; (flag = op_cli_next(&cli, &value)); free(value))

@@ -6,6 +6,9 @@
  *     wait           prints "ready" and waits for a line or the end of input
  *     plt, vdso      loop through a PLT stub, or in the vdso
  *     LIBRARY        opens it and burns 0.3 s in it
+ *     +LIBRARY       only opens it
+ *     close          closes the last library again
+ *     fork           does the remaining steps in a child, and exits
  *     storm          maps and unmaps code, many times
  */
 #include <dlfcn.h>
@@ -15,19 +18,24 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
 
 void burn(double seconds);
 int tiny(int x);
 
-static void burn_in_library(const char *path)
+static void *library;
+
+static void open_library(const char *path, double seconds)
 {
 #ifndef STATIC
-    void *library = dlopen(path, RTLD_NOW | RTLD_DEEPBIND);
+    library = dlopen(path, RTLD_NOW | RTLD_DEEPBIND);
     if (library) {
-        ((void (*)(double))dlsym(library, "burn"))(0.3);
+        if (seconds > 0)
+            ((void (*)(double))dlsym(library, "burn"))(seconds);
         return;
     }
 #endif
+    (void)seconds;
     fprintf(stderr, "cannot open %s\n", path);
     exit(1);
 }
@@ -54,7 +62,16 @@ static void *run(void *context)
             for (int i = 0; i < 60000; i++)
                 munmap(mmap(NULL, 4096, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096);
         } else if (**step == '/') {
-            burn_in_library(*step);
+            open_library(*step, 0.3);
+        } else if (**step == '+') {
+            open_library(*step + 1, 0);
+#ifndef STATIC
+        } else if (!strcmp(*step, "close")) {
+            dlclose(library);
+#endif
+        } else if (!strcmp(*step, "fork")) {
+            if (fork())
+                exit(0);
         } else {
             burn(strtod(*step, NULL));
         }
