@@ -48,6 +48,7 @@ program_share() {
     name=$(report_json | jq -r '.rows[0].symbol')
     address=$(opreport --session-dir "$SESSION" -d -i "$name" | awk '/^  [0-9a-f]+ / { print $1; exit }')
     # The "x" keeps awk from comparing the addresses as numbers.
+    # shellcheck disable=SC2016 # the dollars are awk's
     run -0 awk -v at="x$address" '{ here = "x" $1 } here > at { next } here > best { best = here; names = "" }
         here == best { names = names " " $3 " " } END { print names }' /proc/kallsyms
     assert_contains "$output" " $name "

@@ -56,6 +56,7 @@ link_with() {
 
 @test "a handler on an alternate stack is marked as cut, and --stack-size is not blamed" {
     run -0 --separate-stderr record -g ./known signalled_aside
+    # shellcheck disable=SC2034 # assert_callers reads it
     FOLDED=$(echo "$BATS_TEST_TMPDIR"/session.*.folded)
     assert_callers ';handler;leaf' '^known;\[truncated\];'
     # shellcheck disable=SC2154 # run sets it
