@@ -42,7 +42,18 @@ static bool has_opening(struct op_cursor *in)
 bool op_vmprof_recognize(const void *head, size_t size)
 {
     struct op_cursor in = op_cursor_over(head, size);
-    return is_gzip(head, size) || has_opening(&in);
+    if (!is_gzip(head, size))
+        return has_opening(&in);
+    uint8_t opening[OP_VMPROF_OPENING_SIZE];
+    z_stream stream = {.next_in = (Bytef *)head,
+                       .avail_in = (uInt)size,
+                       .next_out = opening,
+                       .avail_out = sizeof opening};
+    if (inflateInit2(&stream, MAX_WBITS + 16) == Z_OK)
+        inflate(&stream, Z_NO_FLUSH);
+    inflateEnd(&stream);
+    in = op_cursor_over(opening, sizeof opening);
+    return stream.avail_out || has_opening(&in);
 }
 
 static int unzip(const struct op_buffer *file, struct op_vmprof *profile, struct op_error *error)

@@ -37,7 +37,9 @@ struct op_vmprof {
     struct op_table names; /* (id, 1 if native) -> the offset of its string */
 };
 
-/* True if a file that begins so is a profile, or gzipped and so perhaps one. */
+#define OP_VMPROF_OPENING_SIZE 24
+
+/* True if a file that begins so is a profile, or is gzipped and too little is here to tell. */
 bool op_vmprof_recognize(const void *head, size_t size);
 /* Takes the bytes of a file. Free the profile whether or not it fails. A cut file is no error. */
 int op_vmprof_parse(struct op_buffer *file, struct op_vmprof *profile, struct op_error *error);

@@ -152,6 +152,17 @@ assert_counts_equal_perfs() {
     diff theirs ours
 }
 
+@test "a stream that is no profile is refused by its first bytes" {
+    mkfifo stream
+    exec {writer}<>stream
+    printf '%040d' 0 >&"$writer"
+    run -1 timeout 20 opimport --session-dir "$SESSION" stream
+    assert_contains "$output" "neither a vmprof profile nor a perf.data file"
+    # shellcheck disable=SC2016
+    run -1 bash -c 'yes | gzip -1 | timeout 20 opimport --session-dir "$0" -' "$SESSION"
+    assert_contains "$output" "neither a vmprof profile"
+}
+
 record() {
     need_root
     need_command perf
@@ -179,6 +190,13 @@ record() {
         assert_between "$(opreport --session-dir "$SESSION" --format=folded |
             awk '{ all += $NF } /;main;run;(burn;)?spin/ { part += $NF } END { print 100 * part / all }')" 80 100 "$mode"
     done
+}
+
+@test "a sample of perf.data weighs its own period" {
+    record -e page-faults -o perf.data /usr/bin/python3 -c 'b"x" * 30_000_000'
+    import perf.data
+    assert_equal "$(report_json | jq '.events[] | select(.name == "page-faults").weight')" \
+        "$(perf script -i perf.data -F period,event | awk '/page-faults/ { sum += $1 } END { print sum }')"
 }
 
 @test "two events in one perf.data stay apart, and a cut file gives its first part" {

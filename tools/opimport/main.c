@@ -1,5 +1,4 @@
-/* opimport: turns a vmprof or perf profile into a session, or names a vmprof profile's native code.
- */
+/* opimport: imports a vmprof or perf profile, or names a vmprof profile's native code. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/stat.h>
@@ -95,23 +94,34 @@ static void find_memory_map(struct job *job, const struct op_vmprof *profile,
     op_buffer_free(&text);
     if (!unnamed->count || map->regions.count)
         return;
-    /* Appending stand-ins would keep a later run from adding the real names. */
+    /* Appending placeholder names would keep a later run from adding the real names. */
     (job->append_symbols ? op_die
                          : op_notice)("%s has %zu unnamed native addresses and no memory map: give "
                                       "--pid, --maps or --maps-from to name them",
                                       job->path, unnamed->count);
 }
 
+/* Returns false at the end of the stream, or after an error. */
+static bool read_more(struct job *job, struct op_buffer *bytes, size_t size)
+{
+    size_t got = fread(op_must(op_buffer_room(bytes, size)), 1, size, job->stream);
+    bytes->size += got;
+    return got == size;
+}
+
 static void handle_vmprof(struct job *job, struct op_buffer *bytes)
 {
-    for (size_t got = 1; got && bytes->size <= OP_VMPROF_SIZE_LIMIT; bytes->size += got)
-        got = fread(op_must(op_buffer_room(bytes, 1 << 16)), 1, 1 << 16, job->stream);
+    /* The stream may never end, so what has come so far decides whether to read on. */
+    size_t size = OP_VMPROF_OPENING_SIZE - bytes->size;
+    for (bool has_more = true; has_more && bytes->size <= OP_VMPROF_SIZE_LIMIT; size = 1 << 16) {
+        has_more = read_more(job, bytes, size);
+        if (!ferror(job->stream) && !op_vmprof_recognize(bytes->data, bytes->size))
+            op_die("%s is neither a vmprof profile nor a perf.data file", job->path);
+    }
     if (ferror(job->stream) || bytes->size > OP_VMPROF_SIZE_LIMIT)
         op_die("cannot read %s: %s", job->path, strerror(ferror(job->stream) ? errno : EFBIG));
     struct op_vmprof profile;
     struct op_error error;
-    if (!op_vmprof_recognize(bytes->data, bytes->size))
-        op_die("%s is neither a vmprof profile nor a perf.data file", job->path);
     if (op_vmprof_parse(bytes, &profile, &error))
         op_die("%s: %s", job->path, error.text);
     if (profile.is_cut)
@@ -167,8 +177,7 @@ static void handle(struct job *job)
         op_die("cannot read %s: %m", job->path);
     job->modified = op_nanoseconds(status.st_mtim);
     struct op_buffer bytes = {0};
-    bytes.size = fread(op_must(op_buffer_room(&bytes, OP_PERF_MAGIC_SIZE)), 1, OP_PERF_MAGIC_SIZE,
-                       job->stream);
+    read_more(job, &bytes, OP_PERF_MAGIC_SIZE);
     if (op_perf_file_recognize(bytes.data, bytes.size))
         handle_perf(job, bytes.data);
     else

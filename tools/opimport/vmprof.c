@@ -17,8 +17,7 @@
 #include "libutil/clock.h"
 
 enum {
-    LINE_BITS = 24,
-    THREAD_LIMIT = 1 << 16
+    THREAD_LIMIT = 1 << 16 /* bounds the import's tables; further threads are counted as one */
 };
 
 struct place {
@@ -37,10 +36,12 @@ struct import {
     struct op_segment *segment;
     uint32_t process, anon_image, truncated_mapping;
     struct made_up_image code, native;
-    struct op_table threads, functions, written;
-    struct op_buffer names, text;
+    struct op_table threads, functions; /* the profile's ids -> ours */
+    struct op_table written;            /* (image, address) of each stored symbol */
+    struct op_buffer text;
 };
 
+/* Ends the program if an id from the encoder, or a condition, is 0. */
 static uint32_t checked(uint32_t id)
 {
     if (!id)
@@ -88,11 +89,11 @@ static struct place place_by_name(struct import *import, const struct op_vmprof_
     uint64_t function = op_table_get(&import->functions, frame->id, frame->kind);
     if (!function)
         function = put(&import->functions, frame->id, frame->kind, import->functions.count + 1);
-    uint64_t address = function << LINE_BITS | OP_MIN(frame->line, (1U << LINE_BITS) - 1);
+    uint64_t address = op_function_address(function, frame->line);
     if (!op_table_get(&import->written, image->image, address)) {
         put(&import->written, image->image, address, 1);
         struct op_vmprof_name name = describe(import, frame);
-        op_names_symbol(&import->names, image->image,
+        op_names_symbol(op_encoder_names(import->encoder), image->image,
                         &(struct op_symbol_def){address, 1, address, name.function, name.file,
                                                 frame->line ? frame->line : name.line});
     }
@@ -118,7 +119,7 @@ static void define_file(struct import *import, struct op_map_file *file)
         facts.file_size = (uint64_t)status.st_size;
         facts.modified = op_nanoseconds(status.st_mtim);
     }
-    op_names_image(&import->names, file->stored_image, &facts);
+    op_names_image(op_encoder_names(import->encoder), file->stored_image, &facts);
     free(segments);
 }
 
@@ -140,7 +141,7 @@ static struct place place_in_region(struct import *import, struct op_map_region 
         if (!op_table_get(&import->written, file->stored_image, function.start)) {
             put(&import->written, file->stored_image, function.start, 1);
             op_names_symbol(
-                &import->names, file->stored_image,
+                op_encoder_names(import->encoder), file->stored_image,
                 &(struct op_symbol_def){function.start + shift, function.end - function.start,
                                         function.entry + shift, function.name, NULL, 0});
         }
@@ -180,7 +181,8 @@ static uint32_t thread_for(struct import *import, uint64_t key)
 static void count_sample(struct import *import, const struct op_vmprof_sample *sample,
                          uint64_t count)
 {
-    struct op_encoder_sample counted = {.thread = thread_for(import, sample->thread)};
+    struct op_encoder_sample counted = {.thread = thread_for(import, sample->thread),
+                                        .count = count};
     bool is_new;
     for (size_t i = sample->frames.count; i--;) {
         struct place place = place_frame(import, &sample->frames.items[i], !i);
@@ -190,16 +192,14 @@ static void count_sample(struct import *import, const struct op_vmprof_sample *s
     if (!counted.stack)
         counted.stack =
             checked(op_encoder_stack(import->encoder, 0, import->truncated_mapping, 0, &is_new));
-    while (count--)
-        checked(!op_encoder_sample(import->encoder, &counted));
+    checked(!op_encoder_sample(import->encoder, &counted));
 }
 
 static void end_slice(struct import *import, uint64_t start, uint64_t end)
 {
     struct op_buffer frames = {0};
     struct op_error error;
-    checked(!op_encoder_end_slice(import->encoder, start, end, &frames) &&
-            !op_names_frame(&import->names, &frames));
+    checked(!op_encoder_end_slice(import->encoder, start, end, &frames));
     if (op_segment_append(import->segment, &frames, &error))
         op_die("%s", error.text);
     op_buffer_free(&frames);
@@ -250,8 +250,7 @@ uint64_t op_import_vmprof(const struct op_vmprof *profile, struct op_memory_map 
     uint64_t total = 0, slice_start = 0, peak_kb = 0;
     for (size_t i = 0; i < profile->samples.count; i++) {
         checked(!op_vmprof_sample(profile, i, &sample));
-        uint64_t count =
-            sample.count >= 1 && sample.count <= 1000 ? sample.count : 1; /* always 1 in practice */
+        uint64_t count = sample.count >= 1 && sample.count <= UINT32_MAX ? sample.count : 1;
         count_sample(&import, &sample, count);
         total += count;
         peak_kb = OP_MAX(peak_kb, sample.resident_kb);
@@ -271,7 +270,6 @@ uint64_t op_import_vmprof(const struct op_vmprof *profile, struct op_memory_map 
     for (size_t i = 0; i < OP_COUNT_OF(tables); i++)
         op_table_free(tables[i]);
     OP_ARRAY_FREE(&sample.frames);
-    op_buffer_free(&import.names);
     op_buffer_free(&import.text);
     op_encoder_destroy(import.encoder);
     return total;
