@@ -128,6 +128,7 @@ static void put_path(struct writer *writer, const char *key, enum piece piece)
     op_buffer_put(&writer->line, "],", 2);
 }
 
+/* Appends to the start of the line that print_slice() has made, and writes it. */
 static void print_row(struct writer *writer, const struct row *row)
 {
     const struct op_query *query = writer->report->query;

@@ -50,7 +50,8 @@ uint64_t op_text_detail_address(const struct op_report *report, const struct op_
     return detail->address - (anonymous && image->start <= detail->address ? image->start : 0);
 }
 
-/* A cell is never cut, and the last one is not padded. */
+/* Appends a cell, which is never cut. Its padding waits for the next cell, so no line ends in
+ * blanks. */
 static void put_joined(struct op_text_table *table, const char *text, const char *suffix,
                        size_t width)
 {

@@ -6,7 +6,7 @@
 
 /* A path as the flags want it shown. */
 const char *op_text_path(const struct op_report *report, const char *path);
-/* As OProfile has it: in memory without a file, the offset in the range that the row names. */
+/* A detail's address. In memory without a file it is an offset in the range, as in OProfile. */
 uint64_t op_text_detail_address(const struct op_report *report, const struct op_detail *detail);
 
 /* By column: what some lines' percentages are of, and what those lines have summed to so far. */

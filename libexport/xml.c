@@ -21,7 +21,7 @@ struct writer {
     uint32_t *listed;   /* the ids in the order of the symbol table */
     bool *mentioned;    /* by id */
     size_t first, last; /* the columns being written */
-    bool by_task;       /* a process or thread has an element, where an event or CPU has a class */
+    bool by_task;       /* threads are written as elements; events and CPUs are classes */
     bool failed;        /* for lack of memory */
 };
 
@@ -76,17 +76,21 @@ static void print_class_name(const struct writer *writer, const char *attribute,
 }
 
 /* XML has one number for a symbol, from which its readers work out shares, so it follows weight. */
-static void print_counts(const struct writer *writer, const struct op_amount *amounts)
+static void print_counts(const struct writer *writer, const struct op_amount *amounts,
+                         const char *no_class)
 {
+    uint64_t sum = 0;
     for (size_t i = writer->first; i < writer->last; i++) {
-        if (!amounts[i].samples)
+        uint64_t count = op_event_count(op_report_event(writer->report, i), amounts[i].weight);
+        sum += count;
+        if (!count || !has_classes(writer))
             continue;
         fputs("<count", writer->out);
-        if (has_classes(writer))
-            print_class_name(writer, "class", i);
-        fprintf(writer->out, ">\n%" PRIu64 "</count>\n",
-                op_event_count(op_report_event(writer->report, i), amounts[i].weight));
+        print_class_name(writer, "class", i);
+        fprintf(writer->out, ">\n%" PRIu64 "</count>\n", count);
     }
+    if (sum && !has_classes(writer))
+        fprintf(writer->out, "<count%s>\n%" PRIu64 "</count>\n", no_class, sum);
 }
 
 static void print_cells(const struct writer *writer, const struct op_cell *cells)
@@ -94,7 +98,7 @@ static void print_cells(const struct writer *writer, const struct op_cell *cells
     struct op_amount amounts[OP_COLUMN_LIMIT];
     for (size_t i = writer->first; i < writer->last; i++)
         amounts[i] = cells[i].self;
-    print_counts(writer, amounts);
+    print_counts(writer, amounts, "");
 }
 
 static void print_setup(struct writer *writer)
@@ -155,7 +159,7 @@ static void print_neighbour(struct writer *writer, size_t place, const struct op
     fprintf(writer->out, "<symbol  idref=\"%" PRIu32 "\"%s>\n", writer->ids[place],
             amounts ? "" : " self=\"true\"");
     if (amounts)
-        print_counts(writer, amounts);
+        print_counts(writer, amounts, "");
     else
         print_cells(writer, row->cells);
     fputs(image != row->group->app ? "</symbol>\n</module>\n" : "</symbol>\n", writer->out);
@@ -214,7 +218,7 @@ static size_t print_image(struct writer *writer, size_t id)
     bool is_module = present && (image != app || writer->by_task);
     if (is_module)
         open_named(writer->out, "module", image);
-    print_counts(writer, amounts);
+    print_counts(writer, amounts, "");
     for (; id < end; id++)
         if (is_present(writer, id) &&
             op_report_shows(writer->report, &writer->rows, row_by_id(writer, id)))
@@ -235,7 +239,7 @@ static void print_binaries(struct writer *writer)
     }
 }
 
-/* The last thread of the column, so that a process has the name of what it finally ran. */
+/* Picks the column's last thread, so that a process is named after the last program that it ran. */
 static const struct op_profile_thread *thread_of_column(const struct op_report *report,
                                                         size_t column)
 {
@@ -340,20 +344,6 @@ static void print_symbol_table(struct writer *writer)
     fputs("</symboltable>\n", writer->out);
 }
 
-/* The table of details serves all threads, so their columns are summed. */
-static void print_detail_counts(const struct writer *writer, const struct op_amount *amounts)
-{
-    if (has_classes(writer)) {
-        print_counts(writer, amounts);
-        return;
-    }
-    uint64_t weight = 0;
-    for (size_t i = writer->first; i < writer->last; i++)
-        weight += amounts[i].weight;
-    fprintf(writer->out, "<count  class=\"\">\n%" PRIu64 "</count>\n",
-            op_event_count(op_report_event(writer->report, 0), weight));
-}
-
 static void print_details(struct writer *writer, size_t id)
 {
     const struct op_report *report = writer->report;
@@ -372,7 +362,7 @@ static void print_details(struct writer *writer, size_t id)
         if (place.file)
             fprintf(writer->out, " line=\"%" PRIu32 "\"", place.line);
         fputs(">\n", writer->out);
-        print_detail_counts(writer, op_detail_amounts(&writer->rows, detail));
+        print_counts(writer, op_detail_amounts(&writer->rows, detail), "  class=\"\"");
         fputs("</detaildata>\n", writer->out);
     }
     fputs("</symboldetails>\n", writer->out);

@@ -22,9 +22,7 @@ enum {
     NO_SHIFT = 2
 };
 
-struct paths {
-    OP_ARRAY(const char *) list; /* the query's strings */
-};
+typedef OP_ARRAY(const char *) path_list; /* of the query's strings */
 
 /* Where the last lookup ended in a line table. A listing asks for ascending addresses, so the next
  * lookup resumes there. */
@@ -35,7 +33,7 @@ struct last_lookup {
 };
 
 struct op_binaries {
-    struct paths roots, folders;
+    path_list roots, folders;
     struct op_table entries; /* by image */
     struct last_lookup last_lookup;
     struct op_table shifts; /* (the kernel's symbol) to its shift plus one, or NO_SHIFT */
@@ -51,9 +49,8 @@ void op_binaries_destroy(struct op_binaries *binaries)
 {
     if (!binaries)
         return;
-    struct op_table_entry *slot;
-    for (size_t position = 0; (slot = op_table_next(&binaries->entries, &position));) {
-        struct entry *entry = (struct entry *)(uintptr_t)slot->value;
+    struct entry *entry;
+    for (size_t position = 0; (entry = op_table_next_pointer(&binaries->entries, &position));) {
         if (entry->binary.source)
             op_source_close(entry->binary.source);
         if (entry->binary.elf)
@@ -64,23 +61,21 @@ void op_binaries_destroy(struct op_binaries *binaries)
     op_table_free(&binaries->entries);
     op_table_free(&binaries->shifts);
     op_table_free(&binaries->starts);
-    OP_ARRAY_FREE(&binaries->roots.list);
-    OP_ARRAY_FREE(&binaries->folders.list);
+    OP_ARRAY_FREE(&binaries->roots);
+    OP_ARRAY_FREE(&binaries->folders);
     free(binaries);
 }
 
-static int add_paths(struct op_query *query, struct paths *paths, const struct op_spec *spec,
+static int add_paths(struct op_query *query, path_list *paths, const struct op_spec *spec,
                      enum op_spec_key key)
 {
     for (size_t i = 0; i < spec->values[key].count; i++) {
         const char *path = op_query_string(query, spec->values[key].items[i].text);
-        if (!path || OP_ARRAY_RESERVE(&paths->list, paths->list.count + 1))
-            return -ENOMEM;
         size_t at = 0;
-        while (at < paths->list.count && paths->list.items[at] != path)
+        while (at < paths->count && paths->items[at] != path)
             at++;
-        paths->list.items[at] = path;
-        paths->list.count += at == paths->list.count;
+        if (!path || (at == paths->count && OP_ARRAY_APPEND(paths, path)))
+            return -ENOMEM;
     }
     return 0;
 }
@@ -94,7 +89,7 @@ int op_binaries_search(struct op_query *query, const struct op_spec *spec)
     return add_paths(query, &binaries->folders, spec, OP_SPEC_IMAGE_PATH);
 }
 
-/* NULL unless the file is the image's. */
+/* Returns NULL unless the file is the one that was sampled. */
 static struct op_elf *open_if_sampled(const struct op_profile_image *image, int fd)
 {
     struct op_elf *elf;
@@ -102,7 +97,7 @@ static struct op_elf *open_if_sampled(const struct op_profile_image *image, int 
     if (fstat(fd, &facts) || !S_ISREG(facts.st_mode) || op_elf_open(fd, &elf, NULL))
         return NULL;
     const char *build_id = op_elf_build_id(elf);
-    /* To the second, since tar and many file systems keep no more. */
+    /* Times are compared to the second, since tar and many file systems keep no more. */
     if (image->build_id ? build_id && strcmp(build_id, image->build_id) == 0
                         : !build_id && (uint64_t)facts.st_size == image->file_size &&
                               (uint64_t)facts.st_mtime == image->modified / OP_SECOND)
@@ -145,11 +140,11 @@ static bool try_file(struct op_binary *binary, const struct op_profile_image *im
 static void open_binary(const struct op_binaries *binaries, const struct op_profile_image *image,
                         struct op_binary *binary)
 {
-    struct op_debug_search search = {.folders = binaries->folders.list.items,
-                                     .folder_count = binaries->folders.list.count};
+    struct op_debug_search search = {.folders = binaries->folders.items,
+                                     .folder_count = binaries->folders.count};
     bool found = false;
-    for (size_t i = 0; i < binaries->roots.list.count && !found; i++) {
-        search.root = binaries->roots.list.items[i];
+    for (size_t i = 0; i < binaries->roots.count && !found; i++) {
+        search.root = binaries->roots.items[i];
         found = try_file(binary, image, search.root, image->path);
     }
     const char *path = image->path;

@@ -36,6 +36,7 @@ struct op_location {
     const uint8_t *md5;   /* of the file as it was compiled; NULL if unknown */
 };
 
+/* A longer chain of inlined functions is cut to this length. */
 enum {
     OP_INLINE_LIMIT = 64
 };
@@ -49,7 +50,8 @@ size_t op_query_locate(struct op_query *query, uint32_t symbol_id, uint64_t addr
                        struct op_location chain[OP_INLINE_LIMIT]);
 /* The innermost place of one of the profile's frames. */
 struct op_location op_query_locate_frame(struct op_query *query, uint32_t id);
-/* Generated code often has no line for its prologue, so its first own line stands in. */
+/* Where a generated function begins. If no line was announced for that, it is the first line in its
+ * table that is not inlined. */
 struct op_location op_announced_start(const struct op_profile_symbol *symbol);
 /* Where one of the query's functions begins. */
 struct op_location op_query_locate_function(struct op_query *query, uint32_t id);

@@ -21,7 +21,7 @@ static bool allows(const struct op_spec *spec, enum op_spec_key key, matcher *ma
     return !op_spec_has(spec, key) || lists(spec, key, matches, text);
 }
 
-static bool allows_number(const struct op_spec *spec, enum op_spec_key key, uint64_t number)
+bool op_filter_allows(const struct op_spec *spec, enum op_spec_key key, uint64_t number)
 {
     for (size_t i = 0; i < spec->values[key].count; i++)
         if (spec->values[key].items[i].low <= number && number <= spec->values[key].items[i].high)
@@ -63,7 +63,8 @@ static bool matches_symbol(const struct op_spec_value *value, const char *name)
     return matches_name(value, name) || starts_with(name, value->text, "(");
 }
 
-/* A cgroup stands for those below it too, and may be given as it is mounted. */
+/* A cgroup also selects those below it. The user may give its path below /sys/fs/cgroup, or only
+ * its last part. */
 static bool matches_cgroup(const struct op_spec_value *value, const char *cgroup)
 {
     static const char mount[] = "/sys/fs/cgroup";
@@ -110,7 +111,7 @@ static bool has_label(const struct op_run_info *run, const char *wanted)
     return false;
 }
 
-/* Every key must have one of the values given for it. */
+/* Labels with one key are alternatives, and a run must match each key that was given. */
 static bool allows_labels(const struct op_spec *spec, const struct op_run_info *run)
 {
     const struct op_spec_value *wanted = spec->values[OP_SPEC_LABEL].items;
@@ -127,7 +128,7 @@ static bool allows_labels(const struct op_spec *spec, const struct op_run_info *
     return true;
 }
 
-/* The kernel keeps 15 bytes of a name, and users type all of it. */
+/* The kernel keeps only 15 bytes of a thread's name, but users type the whole name. */
 static bool matches_command(const struct op_spec_value *value, const char *command)
 {
     return matches_name(value, command) ||
@@ -141,9 +142,9 @@ enum op_spec_key op_filter_thread(const struct op_spec *spec, const struct op_ru
         return OP_SPEC_HOST;
     if (!allows_labels(spec, run))
         return OP_SPEC_LABEL;
-    if (!allows_number(spec, OP_SPEC_TGID, thread->pid))
+    if (!op_filter_allows(spec, OP_SPEC_TGID, thread->pid))
         return OP_SPEC_TGID;
-    if (!allows_number(spec, OP_SPEC_TID, thread->tid))
+    if (!op_filter_allows(spec, OP_SPEC_TID, thread->tid))
         return OP_SPEC_TID;
     if (!allows(spec, OP_SPEC_COMM, matches_command, thread->command))
         return OP_SPEC_COMM;
@@ -158,16 +159,11 @@ enum op_spec_key op_filter_event(const struct op_spec *spec, const struct op_eve
 {
     if (!allows(spec, OP_SPEC_EVENT, matches_any_case, event->name))
         return OP_SPEC_EVENT;
-    if (!allows_number(spec, OP_SPEC_COUNT, event->period))
+    if (!op_filter_allows(spec, OP_SPEC_COUNT, event->period))
         return OP_SPEC_COUNT;
-    if (!allows_number(spec, OP_SPEC_UNIT_MASK, event->unit_mask))
+    if (!op_filter_allows(spec, OP_SPEC_UNIT_MASK, event->unit_mask))
         return OP_SPEC_UNIT_MASK;
     return OP_PASSES;
-}
-
-enum op_spec_key op_filter_number(const struct op_spec *spec, enum op_spec_key key, uint64_t number)
-{
-    return allows_number(spec, key, number) ? OP_PASSES : key;
 }
 
 enum op_spec_key op_filter_image(const struct op_spec *spec, const char *app, const char *image)

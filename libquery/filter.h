@@ -10,12 +10,12 @@
 enum op_spec_key op_filter_thread(const struct op_spec *spec, const struct op_run_info *run,
                                   const struct op_profile_thread *thread);
 enum op_spec_key op_filter_event(const struct op_spec *spec, const struct op_event_info *event);
-enum op_spec_key op_filter_number(const struct op_spec *spec, enum op_spec_key key,
-                                  uint64_t number);
 enum op_spec_key op_filter_image(const struct op_spec *spec, const char *app, const char *image);
 enum op_spec_key op_filter_symbol(const struct op_spec *spec, const char *name,
                                   const char *raw_name);
 
+/* True if the key was not given, or if one of its ranges holds the number. */
+bool op_filter_allows(const struct op_spec *spec, enum op_spec_key key, uint64_t number);
 /* True if one of the key's values is `text`, or a glob that matches it. */
 bool op_filter_lists(const struct op_spec *spec, enum op_spec_key key, const char *text);
 /* The last part of a file's path. What is no path, such as "anon (...)", stays whole. */

@@ -71,7 +71,8 @@ static bool is_wanted(const struct op_spec *spec, const char *name)
            !op_filter_lists(spec, OP_SPEC_SESSION_EXCLUDE, name);
 }
 
-/* A name that is no glob must exist: a typo would otherwise pass for a smaller profile. */
+/* Returns a session that was named, not by a glob, and does not exist. Without this check, a typo
+ * would silently give a smaller profile. */
 static const char *missing_session(const struct op_spec *spec, const char *samples)
 {
     char path[PATH_MAX];

@@ -1,4 +1,4 @@
-/* From --session-dir, session: and archive: to the folders of segments that they mean. */
+/* Finds the folders of segments that --session-dir, session: and archive: name. */
 #ifndef LIBQUERY_FOLDERS_H
 #define LIBQUERY_FOLDERS_H
 
@@ -8,7 +8,7 @@
 
 struct op_folder {
     char *path;        /* absolute, without links */
-    char *session_dir; /* the one that it is samples/NAME of; else NULL */
+    char *session_dir; /* DIR, if the path is DIR/samples/NAME; else NULL */
 };
 
 struct op_folders {

@@ -8,7 +8,7 @@ struct memo {
 
 struct found_arc {
     struct op_arc arc;
-    size_t stamp; /* the last count added, plus one, so recursion adds it once */
+    size_t last_count; /* the last count added, plus one, so recursion adds it once */
 };
 
 struct builder {
@@ -80,9 +80,9 @@ static int add_counts(struct builder *builder)
             if (id < 0)
                 return -ENOMEM;
             struct found_arc *found = &builder->found.items[id];
-            if (found->stamp == i + 1)
+            if (found->last_count == i + 1)
                 continue;
-            found->stamp = i + 1;
+            found->last_count = i + 1;
             found->arc.rank += rank;
             op_amount_add(&builder->graph->amounts.items[found->arc.amounts + count.column],
                           count.samples, count.weight);

@@ -114,7 +114,7 @@ void op_notices_of_recording(struct op_notices *notices, const struct op_query *
         op_notices_add(notices,
                        "%sthe recorder ran out of file descriptors and could not open %" PRIu64
                        " mapped files, so their "
-                       "code may lack names; raise its limit with ulimit -n or LimitNOFILE=",
+                       "code may lack names; raise its hard limit with ulimit -Hn or LimitNOFILE=",
                        side, counters[OP_COUNTER_FILES_REFUSED]);
     add_coverage(notices, selection, side);
 }

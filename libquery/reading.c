@@ -8,6 +8,7 @@
 #include "libquery/times.h"
 #include "libutil/clock.h"
 
+/* Also remembers the filter to blame, should nothing be selected. */
 static bool passes(struct op_reading *reading, enum op_spec_key key)
 {
     if (key != OP_PASSES)
@@ -37,7 +38,8 @@ static bool wants(void *context, const struct op_profile_group *group)
     const struct op_event_info *event = &reading->query->profile->events.items[group->event];
     return passes(reading, filter_thread(reading, group->thread)) &&
            passes(reading, op_filter_event(reading->spec, event)) &&
-           passes(reading, op_filter_number(reading->spec, OP_SPEC_CPU, group->cpu));
+           passes(reading, op_filter_allows(reading->spec, OP_SPEC_CPU, group->cpu) ? OP_PASSES
+                                                                                    : OP_SPEC_CPU);
 }
 
 static void warn(void *context, const char *text)
@@ -49,7 +51,7 @@ static void warn(void *context, const char *text)
 static void pass_on_notice(void *context, uint32_t pid, const char *text)
 {
     const struct op_reading *reading = context;
-    if (!pid || op_filter_number(reading->spec, OP_SPEC_TGID, pid) == OP_PASSES)
+    if (!pid || op_filter_allows(reading->spec, OP_SPEC_TGID, pid))
         op_query_warn(reading->query, text);
 }
 

@@ -11,9 +11,9 @@ struct memo {
 
 struct builder {
     struct op_rows *rows;
-    struct memo *memos;        /* by frame */
-    OP_ARRAY(uint64_t) stamps; /* by row: the last count added, so recursion adds it once */
-    uint64_t stamp;
+    struct memo *memos;             /* by frame */
+    OP_ARRAY(uint64_t) last_counts; /* by row: the last count added, so recursion adds it once */
+    uint64_t count_number;
     struct op_table detail_ids;
 };
 
@@ -51,15 +51,13 @@ static int64_t add_row(struct builder *builder, const struct op_group *group, ui
     for (size_t i = 0; i < rows->selection->columns.count; i++)
         if (!OP_ARRAY_PUSH(&rows->cells))
             return -ENOMEM;
-    struct op_row *row = OP_ARRAY_PUSH(&rows->rows);
-    if (!row || !OP_ARRAY_PUSH(&builder->stamps) ||
+    struct op_row row = {.group = group, .function = function, .id = (uint32_t)rows->rows.count};
+    if (OP_ARRAY_APPEND(&rows->rows, row) || !OP_ARRAY_PUSH(&builder->last_counts) ||
         op_table_put(&rows->ids, (uintptr_t)group, key_of(rows, function), rows->rows.count))
         return -ENOMEM;
-    *row =
-        (struct op_row){.group = group, .function = function, .id = (uint32_t)rows->rows.count - 1};
     rows->several_apps |= group->app != rows->rows.items[0].group->app;
     rows->foreign_images |= group->app != rows->query->functions.items[function].image;
-    return row->id;
+    return row.id;
 }
 
 static int64_t row_of_frame(struct builder *builder, const struct op_group *group, uint32_t frame)
@@ -98,7 +96,7 @@ static int add_count(struct builder *builder, const struct op_count *count, size
 {
     struct op_rows *rows = builder->rows;
     const struct op_profile_stack *stacks = rows->query->profile->stacks.items;
-    builder->stamp++;
+    builder->count_number++;
     for (uint32_t stack = count->stack; stack; stack = stacks[stack].caller) {
         int64_t row = row_of_frame(builder, count->group, stacks[stack].frame);
         if (row < 0)
@@ -112,10 +110,10 @@ static int add_count(struct builder *builder, const struct op_count *count, size
         }
         if (!rows->options.inclusive)
             break;
-        if (builder->stamps.items[row] != builder->stamp)
+        if (builder->last_counts.items[row] != builder->count_number)
             op_amount_add(old ? &cell->old_inclusive : &cell->inclusive, count->samples,
                           count->weight);
-        builder->stamps.items[row] = builder->stamp;
+        builder->last_counts.items[row] = builder->count_number;
     }
     return 0;
 }
@@ -319,7 +317,7 @@ int op_rows_build(struct op_rows *rows, struct op_query *query,
     rows->options = *options;
     struct builder builder = {
         .rows = rows, .memos = calloc(query->profile->frames.count + 1, sizeof(struct memo))};
-    int status = builder.memos && !OP_ARRAY_RESERVE(&builder.stamps, 1) ? 0 : -ENOMEM;
+    int status = builder.memos && !OP_ARRAY_RESERVE(&builder.last_counts, 1) ? 0 : -ENOMEM;
     for (size_t i = 0; i < selection->counts.count && !status; i++) {
         const struct op_count *count = &selection->counts.items[i];
         status = add_count(&builder, count, count->column, false);
@@ -327,7 +325,7 @@ int op_rows_build(struct op_rows *rows, struct op_query *query,
     if (!status && options->old)
         status = add_old_counts(&builder, options->old);
     free(builder.memos);
-    OP_ARRAY_FREE(&builder.stamps);
+    OP_ARRAY_FREE(&builder.last_counts);
     op_table_free(&builder.detail_ids);
     if (status)
         return status;

@@ -84,12 +84,8 @@ static int find_event(struct selector *selector, const struct op_run_info *run,
             return (int)i;
         }
     }
-    struct op_selected_event *added = OP_ARRAY_PUSH(&selection->events);
-    if (!added)
-        return -ENOMEM;
-    added->info = *event;
-    added->count_weight = event->period;
-    return (int)selection->events.count - 1;
+    struct op_selected_event added = {.info = *event, .count_weight = event->period};
+    return OP_ARRAY_APPEND(&selection->events, added) ?: (int)selection->events.count - 1;
 }
 
 static const char *label_value(const struct op_run_info *run, const char *key)

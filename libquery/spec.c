@@ -87,7 +87,8 @@ static bool parse_range(const char *text, uint64_t *low, uint64_t *high)
            parse_number(second, strlen(second), high) && *low <= *high;
 }
 
-/* As a shell would, so that "python3" finds the python3.11 that was sampled. */
+/* Resolves a name through PATH and links, so that "python3" finds the python3.11 that was sampled.
+ */
 static char *find_file(const char *name)
 {
     char *found = realpath(name, NULL), *program;
@@ -110,10 +111,8 @@ static int add_value(struct op_spec *spec, enum op_spec_key key, const char *tex
         return op_fail(error, -EINVAL, "label: takes KEY=VALUE, not '%s'", text);
     if (type == TIME)
         clear_key(spec, key);
-    if (OP_ARRAY_RESERVE(&spec->values[key], spec->values[key].count + 1))
-        return op_fail_memory(error);
-    value.text = strdup(text);
-    if (!value.text)
+    if (OP_ARRAY_RESERVE(&spec->values[key], spec->values[key].count + 1) ||
+        !(value.text = strdup(text)))
         return op_fail_memory(error);
     if (type == IMAGES)
         value.real_path = find_file(text);

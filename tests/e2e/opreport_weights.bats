@@ -122,12 +122,13 @@ flat() {
     refused "No space left" --format=jsonl -o /dev/full
 }
 
-@test "a function that causes few of the page faults has a small share, however often it is sampled" {
+@test "the shares of a real recording of page faults are those of the faults" {
     cd "$BATS_TEST_TMPDIR"
     cc -O1 -o faults "$BATS_TEST_DIRNAME/../workloads/report/faults.c"
     SESSION=$BATS_TEST_TMPDIR/session
     operf -d "$SESSION" --events page-faults ./faults
     report -l --format=json >json
     assert_equal "$(jq -r '.rows[0].symbol' json)" touch_many
-    jq -e '.rows[0].percent > 90 and any(.rows[]; .symbol == "touch_few" and .percent < 5)' json
+    jq -e '.events[0].weight as $all | $all > 30000 and $all > .samples and .rows[0].percent > 90 and
+        all(.rows[]; (.percent - 100 * .weight / $all | fabs) < 1e-6)' json
 }

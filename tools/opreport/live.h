@@ -78,8 +78,8 @@ struct live_entry {
 };
 
 enum {
-    LIVE_FILTER_LIMIT = 128,
-    LIVE_DEPTH_LIMIT = 64,
+    LIVE_FILTER_LIMIT = 128, /* characters; more are ignored */
+    LIVE_DEPTH_LIMIT = 64,   /* pages to go back to; the oldest but the first is forgotten */
 };
 
 struct live_page {

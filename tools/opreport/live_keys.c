@@ -13,8 +13,8 @@
 enum {
     ESCAPE = 27,
     DELETE = 127,
-    DEFAULT_WINDOW = 1,
-    REST_PER_READING = 9, /* so that reading takes at most a tenth of one CPU */
+    DEFAULT_WINDOW = 1,   /* a place in window_seconds */
+    REST_PER_READING = 9, /* times as long as a read took, so reads use a tenth of a CPU */
     READING_POLL_MS = 20,
 };
 
@@ -283,20 +283,14 @@ static void run(struct loop *loop)
     }
 }
 
-/* Leaves the terminal usable if the program exits while the screen is open. */
-static void restore_terminal(void)
-{
-    if (stdscr && !isendwin())
-        endwin();
-}
-
 static SCREEN *open_screen(void)
 {
     setlocale(LC_CTYPE, "");
     SCREEN *screen = newterm(NULL, stdout, stdin);
-    atexit(restore_terminal);
-    if (!screen || !tigetstr("cup"))
+    if (!screen || !tigetstr("cup")) {
+        endwin();
         op_die("--live cannot draw on this kind of terminal; set TERM, for example to xterm");
+    }
     cbreak();
     noecho();
     keypad(stdscr, true);
