@@ -119,9 +119,9 @@ static void put_piece(struct writer *writer, enum piece piece, uint32_t id)
 }
 
 /* Appends a member that lists the path from its root, and a comma. */
-static void put_path(struct writer *writer, const char *key, enum piece piece)
+static void put_path(struct writer *writer, const char *start, enum piece piece)
 {
-    op_buffer_printf(&writer->line, "\"%s\":[", key);
+    op_buffer_put(&writer->line, start, strlen(start));
     for (size_t i = writer->path.count; i--;)
         put_piece(writer, piece, writer->path.items[i]);
     writer->line.size -= !writer->line.failed; /* the last comma */
@@ -144,8 +144,8 @@ static void print_row(struct writer *writer, const struct row *row)
     writer->path.count = 0;
     for (uint32_t stack = row->stack; stack; stack = stacks[stack].caller)
         line->failed |= OP_ARRAY_APPEND(&writer->path, op_query_leaf(query, stack)) != 0;
-    put_path(writer, "stack", PIECE_NAME);
-    put_path(writer, "stack_images", PIECE_IMAGE);
+    put_path(writer, "\"stack\":[", PIECE_NAME);
+    put_path(writer, "\"stack_images\":[", PIECE_IMAGE);
     op_buffer_printf(line,
                      "\"first_us\":%" PRIu64 ",\"last_us\":%" PRIu64 ",\"export_us\":%" PRIu64
                      ",\"row\":%" PRIu64 "}\n",
