@@ -37,7 +37,7 @@ static bool is_suspended(pid_t pid)
     return suspended;
 }
 
-/* A library may not leave it to its program to survive SIGPIPE. */
+/* SIGPIPE would end the calling program, so it is blocked and then discarded. */
 static int write_without_signal(int fd, const char *text)
 {
     sigset_t pipe_signal, before;
@@ -74,7 +74,7 @@ static int find_answer(int directory, const char *id)
     return !answer ? -EAGAIN : answer->failed ? -EIO : 0;
 }
 
-static int converse(int directory, const char *command, uint64_t timeout)
+static int send_and_wait(int directory, const char *command, uint64_t timeout)
 {
     uint64_t start = op_now();
     char id[OP_DUMP_ID_LIMIT + 1], lines[128];
@@ -95,6 +95,7 @@ static int converse(int directory, const char *command, uint64_t timeout)
             return -ETIMEDOUT;
         if (waited > OP_SECOND && is_suspended(holder.pid))
             return -EHOSTDOWN;
+        /* The pause between looks grows with the wait, from half a millisecond to 20. */
         usleep(OP_MIN(500 + waited / 8000, 20000));
     }
 }
@@ -103,7 +104,7 @@ static int ask(const char *session_dir, const char *command, uint64_t timeout,
                struct op_error *error)
 {
     int directory = open_directory(session_dir);
-    int status = directory >= 0    ? converse(directory, command, timeout)
+    int status = directory >= 0    ? send_and_wait(directory, command, timeout)
                  : errno == EACCES ? -EACCES
                                    : -ESRCH;
     op_close(&directory);

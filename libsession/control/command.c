@@ -1,4 +1,4 @@
-/* A million lines a second pass through here, in and out, so neither way uses stdio. */
+/* A million lines a second pass through here, in and out, so this file avoids stdio. */
 #include "libsession/control/command.h"
 
 #include <limits.h>
@@ -36,7 +36,7 @@ enum key {
     {                                                                                              \
         literal, sizeof(literal) - 1                                                               \
     }
-/* For "%.*s". */
+/* The arguments for "%.*s" that quote a word in a message, cut to 60 bytes. */
 #define SHOWN(word) (int)OP_MIN((word).length, 60), (word).text
 
 static const struct word key_names[KEY_COUNT] = {WORD("pid"),  WORD("time"),   WORD("boot"),
@@ -66,7 +66,7 @@ static const struct form {
     {WORD("dump"), OP_VERB_DUMP, .keys = 1 << KEY_ID, .usage = "dump [id=WORD]"},
     {WORD("start"), OP_VERB_START, .usage = "start"},
     {WORD("stop"), OP_VERB_STOP, .usage = "stop"},
-    /* Names need no conversion here, so what is left of it is the flush. */
+    /* OProfile converted JIT names and then flushed. Our names need no conversion. */
     {WORD("do_jitconv"), OP_VERB_DUMP, .usage = "do_jitconv"},
 };
 
@@ -75,7 +75,7 @@ static bool is_blank(char c)
     return (unsigned char)c <= ' ' && (c == ' ' || c == '\t' || c == '\r');
 }
 
-/* In any case, whatever the locale. */
+/* Compares without regard to letter case, whatever the locale. */
 static bool is_named(struct word word, struct word name)
 {
     if (word.length != name.length)
@@ -181,7 +181,7 @@ static bool take_address(struct parser *parser, uint64_t *address, bool *has_let
         return false;
     parser->next = next;
     *address = value;
-    *has_letter |= characters >= '@'; /* no mix of decimal digits sets that bit */
+    *has_letter |= characters >= '@'; /* the OR of decimal digits stays below '@' */
     return true;
 }
 
@@ -211,7 +211,7 @@ static int parse_addresses(struct parser *parser, struct op_range_op *range)
 static int parse_range(struct parser *parser, struct op_range_op *range)
 {
     if (range->verb == OP_RANGE_ADD) {
-        /* Not is_finished(): private methods in JavaScript have names that begin with #. */
+        /* A # begins no comment here, because JavaScript's private methods start with one. */
         struct word name;
         if (!has_word(parser))
             return too_short(parser);

@@ -21,12 +21,12 @@ enum op_verb {
     OP_VERB_STOP,
 };
 
-/* What the daemon adds to a mapping, to know later whether it still holds. */
+/* What the daemon adds to a mapping, so that a replay can tell whether it still applies. */
 struct op_stamp {
     bool has_boot, has_process;
     uint32_t boot;        /* the first 32 bits of the boot id */
-    uint64_t start_ticks; /* these two tell the process from later ones with its pid, */
-    uint64_t layout;      /* and from itself after an exec */
+    uint64_t start_ticks; /* tells the process from later ones with its pid */
+    uint64_t layout;      /* tells the process from itself after an exec */
 };
 
 struct op_command {

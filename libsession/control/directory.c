@@ -15,7 +15,7 @@
 #include "libutil/text.h"
 
 enum {
-    LINK_DEPTH_LIMIT = 8
+    LINK_DEPTH_LIMIT = 8 /* nested symbolic links in the path; more are refused as a loop */
 };
 
 #define ACCESS_ACL "system.posix_acl_access"
@@ -62,7 +62,7 @@ struct op_access op_session_dir_read_access(const struct op_session_dir *dir, bo
     return access_for(dir, dir->read_group, folder ? 0700 : 0600, folder ? 0050 : 0040);
 }
 
-/* The user gets what they could have made themselves, so /var/lib/oprofile stays root's. */
+/* Under sudo, a new folder goes to the invoking user only if they could have made it themselves. */
 static int make_folder(const struct op_session_dir *dir, int parent, const struct stat *above,
                        const char *name)
 {
@@ -84,10 +84,10 @@ static int make_folder(const struct op_session_dir *dir, int parent, const struc
     return status;
 }
 
-static int walk(const struct op_session_dir *dir, int from, const char *path, int depth);
+static int open_path(const struct op_session_dir *dir, int from, const char *path, int depth);
 
-/* Returns -EXDEV for a link with which someone else could send us anywhere. */
-static int step(const struct op_session_dir *dir, int parent, const char *name, int depth)
+/* Opens or makes one part of a path. Returns -EXDEV for a link that an untrusted user controls. */
+static int open_part(const struct op_session_dir *dir, int parent, const char *name, int depth)
 {
     struct stat above, entry;
     if (fstat(parent, &above))
@@ -113,11 +113,11 @@ static int step(const struct op_session_dir *dir, int parent, const char *name, 
         return -ENOTDIR;
     if (!op_session_dir_trusts(dir, entry.st_uid) && (!geteuid() || above.st_mode & S_IWOTH))
         return -EXDEV;
-    return depth < LINK_DEPTH_LIMIT ? walk(dir, parent, target, depth + 1) : -ELOOP;
+    return depth < LINK_DEPTH_LIMIT ? open_path(dir, parent, target, depth + 1) : -ELOOP;
 }
 
-/* Like mkdir -p, but with a look at each link on the way. */
-static int walk(const struct op_session_dir *dir, int from, const char *path, int depth)
+/* Works like mkdir -p, but checks who owns each link on the way. */
+static int open_path(const struct op_session_dir *dir, int from, const char *path, int depth)
 {
     int here = openat(from, *path == '/' ? "/" : ".", O_PATH | O_CLOEXEC);
     if (here < 0)
@@ -127,7 +127,7 @@ static int walk(const struct op_session_dir *dir, int from, const char *path, in
         size_t length = strcspn(path, "/");
         snprintf(name, sizeof name, "%.*s", (int)length, path);
         path += length;
-        int next = step(dir, here, name, depth);
+        int next = open_part(dir, here, name, depth);
         close(here);
         here = next;
     }
@@ -167,8 +167,8 @@ static int check_access(const struct op_session_dir *dir, struct op_error *error
     return 0;
 }
 
-/* Those who are given the pipe or the profile must be able to reach it. */
-static void let_others_pass(const struct op_session_dir *dir)
+/* Users who are given the pipe or the profile must be able to reach it. */
+static void allow_traversal(const struct op_session_dir *dir)
 {
     struct stat folder;
     if (!fstat(dir->fd, &folder) && (dir->ipc_group != OP_NO_GROUP ||
@@ -178,7 +178,7 @@ static void let_others_pass(const struct op_session_dir *dir)
 
 static int claim(struct op_session_dir *dir, const char *path, struct op_error *error)
 {
-    int place = walk(dir, AT_FDCWD, path, 0);
+    int place = open_path(dir, AT_FDCWD, path, 0);
     dir->fd = place < 0 ? -1 : openat(place, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int status = place < 0 ? place : dir->fd < 0 ? -errno : 0;
     op_close(&place);
@@ -197,7 +197,7 @@ static int claim(struct op_session_dir *dir, const char *path, struct op_error *
     dir->lock = op_lock_take(dir->fd, dir->path, error);
     if (dir->lock < 0)
         return dir->lock;
-    let_others_pass(dir);
+    allow_traversal(dir);
     return 0;
 }
 

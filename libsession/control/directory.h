@@ -1,6 +1,6 @@
 /*
- * A session directory as its one recorder holds it: checked, locked, and from then on reached
- * through a descriptor. When root runs through sudo, what is made there goes to the invoking user.
+ * A session directory that its one recorder has checked and locked, and from then on reaches
+ * through a descriptor. When root runs through sudo, new files there belong to the invoking user.
  */
 #ifndef LIBSESSION_CONTROL_DIRECTORY_H
 #define LIBSESSION_CONTROL_DIRECTORY_H
@@ -11,7 +11,7 @@
 
 #define OP_NO_GROUP ((gid_t)-1)
 
-/* Read only. */
+/* Callers only read these members. */
 struct op_session_dir {
     char *path;   /* absolute */
     int fd, lock; /* they keep their numbers through a repair, so any thread may use them */
@@ -40,10 +40,10 @@ int op_session_dir_current(const struct op_session_dir *dir);
 /* Turns the current profile, unless it is empty, into the previous one. */
 int op_session_dir_retire_current(const struct op_session_dir *dir, struct op_error *error);
 
-/* For the owner, and with `group_bits` for the members of --ipc-group or --read-group. */
+/* The access to give an entry: the owner's, and that of --ipc-group or --read-group if set. */
 struct op_access op_session_dir_ipc_access(const struct op_session_dir *dir, mode_t group_bits);
 struct op_access op_session_dir_read_access(const struct op_session_dir *dir, bool folder);
-/* The owner, root or ourselves. */
+/* True for the directory's owner, root and the user of this process. */
 bool op_session_dir_trusts(const struct op_session_dir *dir, uid_t user);
 
 #endif

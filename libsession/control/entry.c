@@ -12,7 +12,7 @@
 
 enum {
     FOLDER_FLAGS = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC,
-    DEPTH_LIMIT = 64
+    DEPTH_LIMIT = 64 /* nested folders to remove; it bounds the recursion, which then fails */
 };
 
 int op_access_apply(int fd, struct op_access access)
@@ -111,8 +111,8 @@ static bool lacks_room(int status)
 int op_entry_publish(int directory, const char *name, const void *content, size_t size)
 {
     int status = write_and_rename(directory, name, content, size);
-    /* We must still be able to say that the disk is full. Room that we free may go to whoever has
-     * filled it, so that is left for file systems that never write in place. */
+    /* The status must be able to say that the disk is full, so it is then overwritten in place.
+     * Deleting it comes last, because whoever filled the disk may take the freed space. */
     if (lacks_room(status) && !overwrite(directory, name, content, size))
         return 0;
     if (lacks_room(status) && !unlinkat(directory, name, 0))

@@ -9,7 +9,7 @@
 
 /* All of these return 0 or a descriptor, or else a negative errno. */
 
-/* Who gets an entry; -1 leaves the owner or the group as it is. */
+/* The owner, group and mode for an entry; -1 leaves the owner or the group as it is. */
 struct op_access {
     uid_t owner;
     gid_t group;
@@ -18,7 +18,7 @@ struct op_access {
 
 int op_access_apply(int fd, struct op_access access);
 
-/* A regular file with no second name. */
+/* True for a regular file that has no other hard link. */
 bool op_is_plain_file(const struct stat *file);
 /* Whether the name still leads to the open file. */
 bool op_entry_is(int directory, const char *name, int fd);

@@ -13,7 +13,7 @@
 
 enum {
     OPEN_FLAGS = O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY,
-    ATTEMPTS = 20
+    ATTEMPTS = 20 /* to take a lock file that someone keeps replacing; then the start fails */
 };
 
 static bool has_holder(int fd, struct op_lock_holder *holder)
@@ -40,7 +40,7 @@ bool op_lock_is_held(int directory, struct op_lock_holder *holder)
     return held;
 }
 
-/* -EAGAIN means that what was there has been cleared away. */
+/* Returns -EAGAIN if the file was unusable or was replaced, and the caller should try again. */
 static int try_to_take(int directory, struct op_lock_holder *holder)
 {
     if (op_lock_is_held(directory, holder))

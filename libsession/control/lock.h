@@ -17,7 +17,7 @@ void op_lock_release(int directory, int *lock);
 
 struct op_lock_holder {
     pid_t pid; /* as the file has it; 0 in the instant before it is written */
-    uid_t uid; /* who made that claim */
+    uid_t uid; /* the file's owner, who wrote that pid */
 };
 
 /* `holder` may be NULL. */

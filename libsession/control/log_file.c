@@ -18,7 +18,7 @@ struct op_log_file {
     int fd;
 };
 
-/* Sees to it that the descriptor is the named file's, and that this has room. */
+/* Reopens the log if it was moved or removed, and rotates it if `room` more bytes do not fit. */
 static int prepare(struct op_log_file *log, size_t room)
 {
     int samples = op_session_dir_samples(log->dir);

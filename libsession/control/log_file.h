@@ -5,7 +5,7 @@
 #include "libsession/control/directory.h"
 
 enum {
-    OP_LOG_FILE_LIMIT = 4 << 20
+    OP_LOG_FILE_LIMIT = 4 << 20 /* bytes, so the two files together take at most twice this */
 };
 
 struct op_log_file;
@@ -18,7 +18,7 @@ void op_log_file_close(struct op_log_file *log);
 
 /* Appends a line, or lines, and a newline, to whatever file has the name by now. Thread-safe. */
 void op_log_file_write(struct op_log_file *log, const char *text);
-/* Lets go of a file that was moved or removed, and makes a new one. */
+/* Starts a new file if the open one was moved or removed. */
 void op_log_file_reopen(struct op_log_file *log);
 
 #endif

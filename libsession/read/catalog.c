@@ -6,8 +6,8 @@
 #include "libutil/clock.h"
 
 enum {
-    SYMBOLS_A_SHARD = 512,
-    CALLERS_A_SHARD = 4096
+    SYMBOLS_PER_SHARD = 512,
+    CALLERS_PER_SHARD = 4096
 };
 
 static void free_shards(struct op_shards *shards)
@@ -192,7 +192,7 @@ uint32_t op_catalog_frame(struct op_profile *profile, struct op_profile_frame fr
     uint64_t key = (uint64_t)frame.mapping << 32 | frame.symbol;
     struct op_id_search search = {
         .hash = (uint32_t)op_hash_pair(key, frame.address + frame.line, index->seed)};
-    struct op_id_index *shard = shard_at(&index->frames, frame.symbol / SYMBOLS_A_SHARD);
+    struct op_id_index *shard = shard_at(&index->frames, frame.symbol / SYMBOLS_PER_SHARD);
     while (shard && op_id_index_next(shard, &search)) {
         const struct op_profile_frame *known = &profile->frames.items[search.id];
         if (known->symbol == frame.symbol && known->mapping == frame.mapping &&
@@ -246,7 +246,7 @@ uint32_t op_catalog_stack(struct op_profile *profile, uint32_t frame, uint32_t c
         return caller + 1;
 
     struct op_profile_index *index = profile->index;
-    struct op_id_index *shard = shard_at(&index->stacks, caller / CALLERS_A_SHARD);
+    struct op_id_index *shard = shard_at(&index->stacks, caller / CALLERS_PER_SHARD);
     struct op_id_search search = {.hash = (uint32_t)op_hash_pair(frame, caller, index->seed)};
     while (shard && op_id_index_next(shard, &search)) {
         if (is_stack(profile, search.id, frame, caller))

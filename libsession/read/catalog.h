@@ -6,7 +6,7 @@
 #include "libutil/id_index.h"
 #include "libutil/intern.h"
 
-/* Indexes of their own for things that are looked up together, so that those stay in the cache. */
+/* A hash index in parts, so that the items that are looked up together stay in the cache. */
 struct op_shards {
     struct op_id_index *items;
     size_t count, capacity;

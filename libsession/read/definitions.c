@@ -204,7 +204,7 @@ static bool load_entry(struct op_definitions *definitions, struct op_profile *pr
     }
 }
 
-/* The entry with this id: at once if it is the next one and there is room, as is usual. */
+/* ENTRY_AT with a fast path for the usual case, that the id is the next one and has room. */
 #define NEXT_ENTRY(table, id)                                                                      \
     ((id) == (table).count && (id) < (table).capacity ? &(table).items[(table).count++]            \
                                                       : ENTRY_AT(table, id))
@@ -363,7 +363,7 @@ int op_definitions_load(struct op_definitions *definitions, struct op_profile *p
     return profile->index->failed ? -ENOMEM : in.failed ? -EBADMSG : 0;
 }
 
-/* A process that is sampled during its exec is defined before its program is known, and again. */
+/* A process that is sampled during its exec is defined twice, first without its program. */
 static void find_program(struct op_definitions *definitions, size_t id)
 {
     struct op_defined_process *processes = definitions->processes.items;

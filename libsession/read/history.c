@@ -83,7 +83,7 @@ static struct scope *scope_for(struct op_range_history *history, uint64_t kind,
     return scope;
 }
 
-/* These two leave pointers into the frame. */
+/* The results of read_bytes() and read_add() point into the frame. */
 static struct op_bytes read_bytes(struct op_cursor *in)
 {
     struct op_cursor block = op_frame_block(in);
@@ -104,7 +104,7 @@ static void read_add(struct op_cursor *in, struct op_history_op *op,
     details->code = read_bytes(in);
 }
 
-/* These two point to the history's copy, or to NULL for an empty one. False without memory. */
+/* keep_text() and keep_bytes() copy into the history. Empty becomes NULL. False without memory. */
 static bool keep_text(struct op_range_history *history, const char **text)
 {
     bool is_empty = !*text || !**text;
@@ -183,7 +183,7 @@ int op_history_load(struct op_range_history *history, struct op_frame *frame)
     return 0;
 }
 
-/* Also for spans, which begin with their start. */
+/* This also sorts spans, whose first member is their start. */
 static int compare_addresses(const void *a, const void *b)
 {
     return OP_COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
@@ -216,13 +216,9 @@ static int compare_ops(const void *left, const void *right)
     return op_range_order_compare(left, right);
 }
 
-/* How many edges are at or below the address. It has no branch that would be mispredicted. */
 static size_t edge_rank(const struct scope *scope, uint64_t address)
 {
-    const uint64_t *low = scope->edges.items;
-    for (size_t count = scope->edges.count; count > 1; count -= count / 2)
-        low += low[count / 2] <= address ? count / 2 : 0;
-    return (size_t)(low - scope->edges.items) + (*low <= address);
+    return OP_COUNT_UP_TO(&scope->edges, address);
 }
 
 /* Run twice: to count each node's operations, then, with the lists allocated, to fill them. */
@@ -309,7 +305,7 @@ static struct neighbours search(const struct scope *scope, uint64_t address,
     return found;
 }
 
-struct inquiry {
+struct search_state {
     struct op_range_history *history;
     const struct op_history_question *question;
     struct op_history_answer *answer;
@@ -317,18 +313,19 @@ struct inquiry {
 };
 
 /* Searches a scope at `time`, and narrows the span over which the answer holds. */
-static struct neighbours consult(struct inquiry *inquiry, struct scope *scope, uint64_t time)
+static struct neighbours search_scope(struct search_state *state, struct scope *scope,
+                                      uint64_t time)
 {
     if (!scope || !scope->ops.count)
         return (struct neighbours){0};
     if (!scope->lists && build_tree(scope))
-        inquiry->status = -ENOMEM;
+        state->status = -ENOMEM;
     struct op_history_op moment = {.order = {time, UINT64_MAX}};
-    struct neighbours found = search(scope, inquiry->question->site.address, &moment);
-    struct op_history_answer *answer = inquiry->answer;
+    struct neighbours found = search(scope, state->question->site.address, &moment);
+    struct op_history_answer *answer = state->answer;
     if (found.before)
         answer->from = OP_MAX(answer->from, found.before->order.time);
-    if (found.after && found.after->order.time > inquiry->question->time)
+    if (found.after && found.after->order.time > state->question->time)
         answer->until = OP_MIN(answer->until, found.after->order.time);
     return found;
 }
@@ -343,7 +340,7 @@ static const struct op_range_order *order_if_added(const struct op_history_op *o
     return op && op->size ? &op->order : NULL;
 }
 
-/* The next range to come at the address, if it is one that names earlier samples. */
+/* Returns the next add at the address, unless it is exact and so names no earlier sample. */
 static struct op_history_op *late_name(const struct scope *scope, uint64_t address,
                                        struct op_history_op *next)
 {
@@ -361,31 +358,31 @@ int op_history_ask(struct op_range_history *history, const struct op_history_que
                    struct op_history_answer *answer)
 {
     *answer = (struct op_history_answer){.until = UINT64_MAX};
-    struct inquiry inquiry = {history, question, answer, 0};
+    struct search_state state = {history, question, answer, 0};
     const struct op_process_def *process = question->process;
 
     struct scope *own_scope = scope_of(history, process->key);
-    struct neighbours own = consult(&inquiry, own_scope, question->time);
+    struct neighbours own = search_scope(&state, own_scope, question->time);
     uint64_t forked = process->key.birth;
     for (uint32_t i = 0; i < process->ancestor_count; i++) {
         struct scope *ancestor = scope_of(history, process->ancestors[i]);
-        own.before =
-            newer(own.before, consult(&inquiry, ancestor, OP_MIN(forked, question->time)).before);
+        own.before = newer(own.before,
+                           search_scope(&state, ancestor, OP_MIN(forked, question->time)).before);
         forked = process->ancestors[i].birth;
     }
     if (order_if_added(own.before)) {
         answer->range = own.before;
-        return inquiry.status;
+        return state.status;
     }
 
-    struct neighbours global = consult(&inquiry, &history->global, question->time);
-    struct neighbours kernel = consult(&inquiry, &history->kernel, question->time);
+    struct neighbours global = search_scope(&state, &history->global, question->time);
+    struct neighbours kernel = search_scope(&state, &history->kernel, question->time);
     const struct op_range_site *site = &question->site;
     answer->range = (struct op_history_op *)op_range_winner(
         site, NULL, order_if_added(global.before), order_if_added(kernel.before));
-    /* A module's code outside its functions has no name either. */
+    /* A later range only names a sample that has no name, as in a module between its functions. */
     if (question->has_name || (answer->range && answer->range->label.name))
-        return inquiry.status;
+        return state.status;
 
     struct op_history_op *late = late_name(own_scope, site->address, own.after);
     if (!late && (late = late_name(&history->global, site->address, global.after)) &&
@@ -397,7 +394,7 @@ int op_history_ask(struct op_range_history *history, const struct op_history_que
         answer->range = late;
         answer->late = true;
     }
-    return inquiry.status;
+    return state.status;
 }
 
 struct op_range_details op_history_details(const struct op_range_history *history,

@@ -15,7 +15,7 @@ struct op_history_op {
     uint64_t start, end;
     uint64_t origin, size; /* the whole of the code; a size of 0 marks a removal */
     struct op_range_label label;
-    uint32_t resolved; /* for the asker's use; 0 at first */
+    uint32_t resolved; /* the resolver's cache of the symbol's id plus one; 0 at first */
 };
 
 /* Names and details are kept in `strings`, which must outlive the history. */
@@ -24,7 +24,7 @@ void op_history_destroy(struct op_range_history *history);
 
 /* Adds a ranges or repeats frame, from after its boot id. 0, -EBADMSG or -ENOMEM. */
 int op_history_load(struct op_range_history *history, struct op_frame *frame);
-/* Between the last load and the first question. */
+/* Call this between the last load and the first question. */
 void op_history_seal(struct op_range_history *history);
 
 /* False if no range ever covered an address in [first, last], in any process. */

@@ -1,7 +1,7 @@
 /*
- * Most stacks lie wholly in files that no range ever covered: they are resolved once a segment. The
- * others vary with process and time. Each of those is resolved together with the span of time over
- * which the result holds, so that the history is asked again only when something changed.
+ * Most stacks lie wholly in files that no range ever covered, and are resolved once a segment. The
+ * others "vary": their names depend on the process and the time. Each of those is cached with the
+ * window of time in which it holds, so that the history is asked again only when something changed.
  */
 #include "libsession/read/resolver.h"
 
@@ -94,7 +94,7 @@ static void find_coverable(struct op_resolver *resolver)
 }
 
 /* Finds the locations that vary, and the unknown pages of the kernel. False without memory. */
-static bool survey_locations(struct op_resolver *resolver, bool *varies)
+static bool classify_locations(struct op_resolver *resolver, bool *varies)
 {
     resolver->unknown_kernel_pages.count = 0;
     for (uint32_t i = 1; i < resolver->definitions->locations.count; i++) {
@@ -112,7 +112,7 @@ static bool survey_locations(struct op_resolver *resolver, bool *varies)
 }
 
 /* Gives each stack that varies its first window. False without memory. */
-static bool survey_stacks(struct op_resolver *resolver, const bool *varies)
+static bool classify_stacks(struct op_resolver *resolver, const bool *varies)
 {
     const struct op_definitions *definitions = resolver->definitions;
     uint32_t *stacks = resolver->stacks.items, windows = 0;
@@ -148,9 +148,10 @@ int op_resolver_start(struct op_resolver *resolver)
         return -ENOMEM;
     find_coverable(resolver);
     bool *varies = calloc(definitions->locations.count, sizeof *varies);
-    bool surveyed = varies && survey_locations(resolver, varies) && survey_stacks(resolver, varies);
+    bool classified =
+        varies && classify_locations(resolver, varies) && classify_stacks(resolver, varies);
     free(varies);
-    return surveyed && !profile->index->failed ? 0 : -ENOMEM;
+    return classified && !profile->index->failed ? 0 : -ENOMEM;
 }
 
 void op_resolver_free(struct op_resolver *resolver)
@@ -204,7 +205,7 @@ uint32_t op_resolve_thread(struct op_resolver *resolver, uint64_t id)
     return thread->resolved - 1;
 }
 
-/* The run of neighbouring unknown pages around an address. */
+/* Sets the image's bounds to the run of neighbouring unknown pages around an address. */
 static void find_cluster(const struct op_resolver *resolver, uint64_t address,
                          struct op_profile_image *image)
 {
@@ -289,7 +290,7 @@ static struct op_defined_symbol *symbol_at(struct op_profile *profile, const str
                            &profile->index->failed);
 }
 
-static uint32_t plain_symbol(struct op_profile *profile, const struct place *place, uint32_t image)
+static uint32_t file_symbol(struct op_profile *profile, const struct place *place, uint32_t image)
 {
     struct op_defined_symbol *found = symbol_at(profile, place);
     /* Two paths of one file share a list of symbols, which caches the ids of only one of them. */
@@ -322,8 +323,8 @@ static uint32_t plain_symbol(struct op_profile *profile, const struct place *pla
     return id;
 }
 
-/* The frame as files name it, ranges aside. */
-static uint32_t plain_frame(struct op_resolver *resolver, const struct place *place, uint32_t pid)
+/* Resolves a frame by its file's symbols alone, without looking at ranges. */
+static uint32_t file_frame(struct op_resolver *resolver, const struct place *place, uint32_t pid)
 {
     if (place->location->resolved && place->image->type != OP_IMAGE_ANON)
         return place->location->resolved - 1;
@@ -331,7 +332,7 @@ static uint32_t plain_frame(struct op_resolver *resolver, const struct place *pl
     uint32_t image_id = resolve_image(resolver, place, pid);
     if (profile->index->failed)
         return 0;
-    struct op_profile_frame frame = {.symbol = plain_symbol(profile, place, image_id),
+    struct op_profile_frame frame = {.symbol = file_symbol(profile, place, image_id),
                                      .address = place->address,
                                      .runtime_address = place->address};
     uint64_t offset = place->mapping->offset + place->location->distance;
@@ -394,7 +395,7 @@ static uint32_t resolve_frame(struct op_resolver *resolver, uint32_t location, u
         OP_DEFINED(resolver->definitions->processes, process_id);
     struct place place = locate(resolver, location);
     if (!may_be_covered(resolver, &place))
-        return plain_frame(resolver, &place, process->def.key.pid);
+        return file_frame(resolver, &place, process->def.key.pid);
 
     const struct op_defined_symbol *symbol = symbol_at(resolver->profile, &place);
     struct op_history_question question = {
@@ -404,8 +405,8 @@ static uint32_t resolve_frame(struct op_resolver *resolver, uint32_t location, u
         .has_name = symbol && symbol->def.name};
     struct op_history_answer answer;
     int status = op_history_ask(resolver->history, &question, &answer);
-    /* A sample under a live range keeps its time. One without it was taken while no range was
-     * live, unless a range that came later is dated back over its whole slice. */
+    /* The recorder stores an exact time for every sample under a live range. A sample without one
+     * can therefore be named only by a range that is dated back to before its slice began. */
     while (!status && answer.range && !answer.late && answer.from > when.start) {
         question.time = answer.from - 1;
         status = op_history_ask(resolver->history, &question, &answer);
@@ -414,10 +415,10 @@ static uint32_t resolve_frame(struct op_resolver *resolver, uint32_t location, u
     window->from = OP_MAX(window->from, answer.from);
     window->until = OP_MIN(window->until, answer.until);
     return answer.range ? range_frame(resolver, answer.range, place.address)
-                        : plain_frame(resolver, &place, process->def.key.pid);
+                        : file_frame(resolver, &place, process->def.key.pid);
 }
 
-/* Of a stack that varies. Its first process has the window that needs no lookup. May be NULL. */
+/* Returns a varying stack's window for a process, or NULL. The first process needs no lookup. */
 static struct op_resolver_window *find_window(const struct op_resolver *resolver, uint32_t stack,
                                               uint32_t process)
 {
@@ -429,8 +430,8 @@ static struct op_resolver_window *find_window(const struct op_resolver *resolver
     return index ? &resolver->windows.items[index - 1] : NULL;
 }
 
-static bool recall(const struct op_resolver *resolver, uint32_t stack, struct op_sample_time when,
-                   struct op_resolver_window *window)
+static bool find_cached(const struct op_resolver *resolver, uint32_t stack,
+                        struct op_sample_time when, struct op_resolver_window *window)
 {
     if (!op_stack_varies(resolver, stack)) {
         window->stack = resolver->stacks.items[stack];
@@ -443,7 +444,8 @@ static bool recall(const struct op_resolver *resolver, uint32_t stack, struct op
     return true;
 }
 
-static void remember(struct op_resolver *resolver, uint32_t stack, struct op_resolver_window window)
+static void put_in_cache(struct op_resolver *resolver, uint32_t stack,
+                         struct op_resolver_window window)
 {
     if (!op_stack_varies(resolver, stack)) {
         resolver->stacks.items[stack] = window.stack;
@@ -464,7 +466,7 @@ uint32_t op_resolve_stack_slowly(struct op_resolver *resolver, uint32_t stack, u
     const struct op_defined_stack *stacks = resolver->definitions->stacks.items;
     struct op_resolver_window window = {.process = process, .until = UINT64_MAX};
     resolver->path.count = 0;
-    while (!recall(resolver, stack, when, &window)) {
+    while (!find_cached(resolver, stack, when, &window)) {
         uint32_t *step = OP_ARRAY_PUSH(&resolver->path);
         if (!step) {
             resolver->profile->index->failed = true;
@@ -478,7 +480,7 @@ uint32_t op_resolve_stack_slowly(struct op_resolver *resolver, uint32_t stack, u
         stack = resolver->path.items[--resolver->path.count];
         uint32_t frame = resolve_frame(resolver, stacks[stack].location, process, when, &window);
         window.stack = op_catalog_stack(resolver->profile, frame, window.stack);
-        remember(resolver, stack, window);
+        put_in_cache(resolver, stack, window);
     }
     return window.stack;
 }

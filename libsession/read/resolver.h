@@ -62,18 +62,18 @@ static inline bool op_stack_varies(const struct op_resolver *resolver, size_t st
 }
 
 /*
- * Hints that a stack is to be resolved: the first well ahead, and the second half as far. Unless
- * they are inlined first, GCC drops them as having no effect.
+ * These prefetch what resolving a stack will read. Call the first well ahead, and the second half
+ * as far ahead. They must be inlined, or GCC drops them as having no effect.
  */
 __attribute__((always_inline)) static inline void
-op_resolver_expect(const struct op_resolver *resolver, uint32_t stack)
+op_resolver_prefetch(const struct op_resolver *resolver, uint32_t stack)
 {
     __builtin_prefetch(&resolver->stacks.items[stack]);
     __builtin_prefetch(&resolver->definitions->stacks.items[stack]);
 }
 
 __attribute__((always_inline)) static inline void
-op_resolver_expect_soon(const struct op_resolver *resolver, uint32_t stack)
+op_resolver_prefetch_soon(const struct op_resolver *resolver, uint32_t stack)
 {
     uint32_t known = resolver->stacks.items[stack];
     if (known >= OP_STACK_VARIES)

@@ -190,9 +190,9 @@ static int deliver_timed(struct op_sample_reader *reader, uint32_t id)
     size_t count = bucket->timed.count;
     int status = 0;
     for (size_t i = 0; !status && i < count; i++) {
-        op_resolver_expect(reader->resolver, timed[OP_MIN(i + LOOKAHEAD, count - 1)].stack);
-        op_resolver_expect_soon(reader->resolver,
-                                timed[OP_MIN(i + LOOKAHEAD / 2, count - 1)].stack);
+        op_resolver_prefetch(reader->resolver, timed[OP_MIN(i + LOOKAHEAD, count - 1)].stack);
+        op_resolver_prefetch_soon(reader->resolver,
+                                  timed[OP_MIN(i + LOOKAHEAD / 2, count - 1)].stack);
         uint32_t stack = op_resolve_stack(reader->resolver, timed[i].stack, timed[i].process,
                                           (struct op_sample_time){timed[i].time, timed[i].time});
         status = queue_sum(reader, (struct op_profile_sum){id, stack, 1, timed[i].weight});
@@ -209,9 +209,9 @@ static int deliver_totals(struct op_sample_reader *reader, uint32_t id)
     size_t count = bucket->stacks.count;
     int status = 0;
     for (size_t i = 0; !status && i < count; i++) {
-        op_resolver_expect(reader->resolver, summed[OP_MIN(i + LOOKAHEAD, count - 1)].stack);
-        op_resolver_expect_soon(reader->resolver,
-                                summed[OP_MIN(i + LOOKAHEAD / 2, count - 1)].stack);
+        op_resolver_prefetch(reader->resolver, summed[OP_MIN(i + LOOKAHEAD, count - 1)].stack);
+        op_resolver_prefetch_soon(reader->resolver,
+                                  summed[OP_MIN(i + LOOKAHEAD / 2, count - 1)].stack);
         uint32_t stack =
             op_resolve_stack(reader->resolver, summed[i].stack, 0, (struct op_sample_time){0});
         uint64_t weight = bucket->period ? summed[i].samples * bucket->period

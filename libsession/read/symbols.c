@@ -1,8 +1,8 @@
 /*
  * Every segment brings its symbols anew, and each is looked up only a few times, so sorting them
- * would cost as much as all lookups. They are dealt into about as many buckets of offsets as there
- * are symbols, which leaves little to sort and little to search. That waits for the first
- * search, and so also brings them into the cache for the following ones.
+ * would cost as much as all lookups. A bucket sort by offset, with about one symbol in a bucket,
+ * leaves little to sort and little to search. It runs at the first search, so it also brings the
+ * symbols into the cache for the following ones.
  */
 #include "libsession/read/symbols.h"
 
@@ -32,7 +32,7 @@ static size_t bucket_start(const struct op_symbols *symbols, size_t bucket)
     return bucket ? symbols->bucket_ends[bucket - 1] : 0;
 }
 
-static int deal(struct op_symbols *symbols)
+static int fill_buckets(struct op_symbols *symbols)
 {
     const struct op_defined_symbol *list = symbols->list.items;
     size_t count = symbols->list.count;
@@ -67,7 +67,7 @@ static int deal(struct op_symbols *symbols)
 
 struct op_defined_symbol *op_symbols_find(struct op_symbols *symbols, uint64_t offset, bool *failed)
 {
-    if (!symbols->starts && symbols->list.count && deal(symbols))
+    if (!symbols->starts && symbols->list.count && fill_buckets(symbols))
         *failed = true;
     if (!symbols->starts || offset < symbols->low)
         return NULL;

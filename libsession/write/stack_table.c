@@ -1,9 +1,9 @@
 /*
  * The collector wakes with cold caches, and a hashed lookup for each frame is then a miss for each
- * frame. So hashing comes last. A caller remembers the callee that it had last time, and its first
- * callee usually has the next id, which makes a walk down a known stack mostly sequential. Only the
- * other callees are indexed. A stack of one frame, as all are without -g, is kept in its location,
- * which costs one cache line to find.
+ * frame. So a hash is the last resort. A caller remembers the callee that it had last time, and its
+ * first callee usually has the next id, which makes a walk down a known stack mostly sequential.
+ * Only the other callees are indexed. A stack of one frame, as all are without -g, is kept in its
+ * location, which costs one cache line to find.
  */
 #include "libsession/write/stack_table.h"
 

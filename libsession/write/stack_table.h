@@ -1,5 +1,5 @@
 /*
- * The encoder's memory of the locations and stacks that it has defined. Ids are given out in order
+ * The locations and stacks that the encoder has defined, for reuse. Ids are given out in order
  * from 1, and 0 means none. All zeroes is an empty table.
  */
 #ifndef LIBSESSION_WRITE_STACK_TABLE_H
@@ -19,7 +19,7 @@ struct op_stack_table {
 /* One frame on top of the stack `caller`. */
 struct op_stack_key {
     uint64_t address;
-    uint32_t mapping; /* not 0 */
+    uint32_t mapping; /* not 0; with the frame's marks */
     uint32_t caller;
 };
 

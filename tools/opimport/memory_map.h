@@ -9,7 +9,7 @@ struct op_map_file {
     char *path, *build_id; /* the build id is NULL if unknown */
     uint64_t inode;        /* 0 if unknown */
     bool tried;
-    struct op_elf *elf; /* NULL unless the very file that was mapped is still to be had */
+    struct op_elf *elf; /* NULL unless the file at the path is the one that was mapped */
     struct op_source *source;
     uint32_t stored_image; /* for the importer */
 };
@@ -33,14 +33,12 @@ void op_memory_map_from_pid(struct op_memory_map *map, uint32_t pid);
 /* In the form of /proc/PID/maps. `origin` names the text in messages. */
 void op_memory_map_from_text(struct op_memory_map *map, const void *text, size_t size,
                              const char *origin);
-/* Takes the session's process whose files hold the most of these addresses, the latest among
- * equals. */
+/* Takes the map of the session's latest process whose files hold the most of these addresses. */
 void op_memory_map_from_session(struct op_memory_map *map, const char *session,
                                 const struct op_vmprof_ids *addresses);
 void op_memory_map_free(struct op_memory_map *map);
 
-/* Opens the region's file on first use, and says so if it cannot. NULL if nothing is mapped there.
- */
+/* Returns NULL for an unmapped address. It opens the region's file, or gives a notice, once. */
 struct op_map_region *op_memory_map_find(struct op_memory_map *map, uint64_t address);
 /* The link-time address, if the region's file is open. */
 bool op_map_region_link_address(const struct op_map_region *region, uint64_t address,

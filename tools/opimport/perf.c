@@ -14,7 +14,7 @@
 
 #define KERNEL_PID UINT32_MAX
 
-struct waiting {
+struct queued_record {
     uint64_t time, order;
     struct perf_event_header *record;
 };
@@ -24,7 +24,7 @@ struct import {
     struct op_perf_file *file;
     const char *path;
     struct op_perf_kernel kernel;
-    OP_ARRAY(struct waiting) queue;
+    OP_ARRAY(struct queued_record) queue;
     uint64_t records, newest, newest_of_last_round, safe_time;
     uint64_t malformed;
     bool has_samples, has_kernel_samples, ended, started;
@@ -40,9 +40,9 @@ static void enqueue(struct import *import, const struct perf_event_header *heade
     if (is_mapping && !import->started && op_decode(decoder, header, &record) > 0 &&
         record.pid == KERNEL_PID)
         op_perf_kernel_map(&import->kernel, import->file, &record.mmap);
-    struct waiting *waiting = op_must(OP_ARRAY_PUSH(&import->queue));
-    *waiting = (struct waiting){time, import->records++,
-                                memcpy(op_must(malloc(header->size)), header, header->size)};
+    struct queued_record *queued = op_must(OP_ARRAY_PUSH(&import->queue));
+    *queued = (struct queued_record){time, import->records++,
+                                     memcpy(op_must(malloc(header->size)), header, header->size)};
     import->newest = OP_MAX(import->newest, time);
 }
 
@@ -66,12 +66,13 @@ static void read_round(struct import *import)
     import->newest_of_last_round = import->newest;
 }
 
+/* Corrects what perf recorded to what the collector expects from a live kernel. */
 static void adapt(struct import *import, struct op_record *record)
 {
     if (record->type == OP_RECORD_SAMPLE) {
         import->has_kernel_samples |= record->sample.in_kernel;
         record->sample.ip = op_perf_kernel_address(&import->kernel, record->sample.ip);
-        uint64_t *chain = (uint64_t *)record->sample.chain; /* it lies in our own copy */
+        uint64_t *chain = (uint64_t *)record->sample.chain; /* safe: it points into our copy */
         for (uint32_t i = 0; import->kernel.shift && i < record->sample.chain_length; i++)
             chain[i] = op_perf_kernel_address(&import->kernel, chain[i]);
     } else if (record->type == OP_RECORD_FORK && !record->time && record->pid == record->tid) {
@@ -83,9 +84,9 @@ static void adapt(struct import *import, struct op_record *record)
     }
 }
 
-static int compare_waiting(const void *left, const void *right)
+static int compare_queued(const void *left, const void *right)
 {
-    const struct waiting *a = left, *b = right;
+    const struct queued_record *a = left, *b = right;
     return a->time != b->time ? OP_COMPARE(a->time, b->time) : OP_COMPARE(a->order, b->order);
 }
 
@@ -94,13 +95,14 @@ static int drain(struct op_record_source *source, uint64_t horizon, op_record_ha
 {
     (void)horizon;
     struct import *import = (struct import *)source;
-    if (!import->started) { /* the collector reads its inbox, with the modules, after a drain */
+    /* The first drain is empty, so that the collector reads the modules from its inbox first. */
+    if (!import->started) {
         import->started = true;
         return 0;
     }
     if (!import->ended)
         read_round(import);
-    OP_ARRAY_SORT(&import->queue, compare_waiting);
+    OP_ARRAY_SORT(&import->queue, compare_queued);
     size_t done = 0;
     for (; done < import->queue.count && import->queue.items[done].time <= import->safe_time;
          done++) {

@@ -30,8 +30,8 @@ enum feature {
 enum {
     PIPE_HEADER_SIZE = 16,
     FILE_HEADER_SIZE = 104,
-    SECTION_LIMIT = 256 << 20,
-    EVENT_LIMIT = 4096,
+    SECTION_LIMIT = 256 << 20, /* bytes held at once; a larger section counts as damaged */
+    EVENT_LIMIT = 4096,        /* as many as a session can hold; more count as damage */
     BUILD_ID_HAS_SIZE = 1 << 15
 };
 
@@ -214,7 +214,7 @@ void op_perf_file_close(struct op_perf_file *file)
     ZSTD_freeDStream(file->zstd);
 }
 
-/* One zstd stream runs through all of these records, and the kernel's may straddle two of them. */
+/* The compressed records form one zstd stream, so a kernel record may straddle two of them. */
 static int unpack(struct op_perf_file *file, struct op_cursor packed)
 {
     struct op_buffer *plain = &file->unpacked;
@@ -287,7 +287,7 @@ static int skip(struct op_perf_file *file, uint64_t size)
     return 0;
 }
 
-static int take_own_record(struct op_perf_file *file, const struct perf_event_header *header)
+static int take_perf_record(struct op_perf_file *file, const struct perf_event_header *header)
 {
     struct op_cursor whole = op_cursor_over(header, header->size), in = whole;
     op_cursor_bytes(&in, sizeof *header);
@@ -331,7 +331,7 @@ int op_perf_file_next(struct op_perf_file *file, const struct perf_event_header 
             status = -EBADMSG;
             break;
         }
-        if ((status = take_own_record(file, header)))
+        if ((status = take_perf_record(file, header)))
             break;
     }
     if (status == -ENOMEM)

@@ -25,7 +25,7 @@ static bool is_same_build(struct op_perf_file *file, const struct op_mmap *mappi
            !strcmp(file->host, system.nodename);
 }
 
-/* The name ends with a symbol, and the offset is that symbol's address. */
+/* perf ends this mapping's name with a symbol, and gives that symbol's address as the offset. */
 static void map_core(struct op_perf_kernel *kernel, struct op_perf_file *file,
                      const struct op_mmap *mapping)
 {
@@ -64,7 +64,7 @@ static void add_range(struct op_perf_kernel *kernel, const char *module, const c
         op_die("out of memory");
 }
 
-/* Its functions are known only while it is still loaded in the same place. */
+/* A module's functions are known only while it is still loaded in the same place. */
 static void map_module(struct op_perf_kernel *kernel, const struct op_mmap *mapping)
 {
     const char *slash = strrchr(mapping->path, '/'),

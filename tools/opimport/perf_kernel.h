@@ -1,16 +1,15 @@
-/* perf.data holds no kernel symbols. This takes them from the running kernel, if that is the same.
- */
+/* perf.data holds no kernel symbols, so they come from the running kernel if it is the same. */
 #ifndef TOOLS_OPIMPORT_PERF_KERNEL_H
 #define TOOLS_OPIMPORT_PERF_KERNEL_H
 
 #include "daemon/collector.h"
 #include "tools/opimport/perf_file.h"
 
-/* All zeroes knows nothing. */
+/* Start with all zeroes. */
 struct op_perf_kernel {
     struct op_kernel *running;     /* NULL unless it is the recorded one */
     uint64_t text_start, text_end; /* as recorded */
-    uint64_t shift;                /* from there to where this boot has the text */
+    uint64_t shift;                /* from the recorded addresses to this boot's */
     bool is_recorded;
     struct op_range_batch *modules; /* for the caller to submit; or NULL */
     struct op_kallsyms *module_symbols;
