@@ -30,8 +30,32 @@ exported_by() {
     for session in "$FIXTURES"/sessions/v*; do
         "$FIXTURES/sessions/show" "$session" >shown 2>notices
         diff -u "$session/expected.txt" shown
-        assert_equal "$(grep -vE 'samples were lost|stacks? .* truncated' notices)" ""
+        assert_equal "$(grep -vE 'samples were lost|stacks? .* truncated|process 30 has a notice' notices)" ""
     done
+}
+
+@test "segments of different formats in one folder give the rows that they give apart" {
+    rows() { opreport --session-dir "$1" --format=jsonl 2>/dev/null | jq -c 'del(.export_us, .row)'; }
+    mkdir -p old/samples/current mixed/samples/current
+    cp "$FIXTURES"/sessions/v1-killed/samples/current/000000000[23].opseg old/samples/current
+    cp old/samples/current/* mixed/samples/current
+    for number in 1 2 3 4; do
+        cp "$FIXTURES/sessions/v2/samples/current/000000000$number.opseg" \
+            "mixed/samples/current/000000001$number.opseg"
+    done
+    rows old >apart
+    rows "$FIXTURES/sessions/v2" >>apart
+    rows mixed >together
+    assert_between "$(wc -l <together)" 20 1000
+    diff -u <(sort apart) <(sort together)
+}
+
+@test "a segment of a later format is left out with a notice" {
+    cp -r "$FIXTURES/sessions/v2" session
+    printf 'OPSEGMNT\x63\0\0\0\x9c\xff\xff\xff' >session/samples/current/0000000009.opseg
+    run -0 opreport --session-dir session -l
+    assert_contains "$output" "0000000009.opseg has format version 99"
+    assert_contains "$output" "render page"
 }
 
 version_of() {

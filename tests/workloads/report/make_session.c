@@ -9,7 +9,11 @@
  *   weight N                                                   of each of them, if PERIOD is 0
  *   line OFFSET DEPTH LINE FILE [FUNCTION]                     for the next range
  *   range START END NAME [IMAGE [FILE LINE]]                   in the last thread's process
- *   sample COUNT ROOT... LEAF
+ *   function NUMBER NAME [FILE LINE]                           in the last image, a runtime's,
+ *                                                              at START + (NUMBER << 24) + a line
+ *   state NUMBER                                               for the samples that follow
+ *   container CGROUP NAME | notice PID TEXT
+ *   sample COUNT ROOT... LEAF                                  ADDRESS[/inlined|/interpreter]
  *   tally KIND AMOUNT
  *   event-counter KIND AMOUNT                                  for the event of `count`
  *   at SECONDS                                                 begins a slice, after 1700000000
@@ -93,7 +97,9 @@ static uint64_t offset_of(const struct mapping *mapping, uint64_t address)
 
 static void add_image(struct script *script)
 {
-    static const char *const types[] = {"file", "kernel", "vdso", "anon", "kernel-anon", "cut"};
+    static const char *const types[] = {"file",        "kernel", "vdso",     "anon",
+                                        "kernel-anon", "cut",    "imported", "interpreted",
+                                        "compiled",    "marker"};
     struct mapping *mapping = op_must(OP_ARRAY_PUSH(&script->mappings));
     while (strcmp(types[mapping->type], word(script, 1, "")) != 0)
         if (++mapping->type == OP_COUNT_OF(types))
@@ -161,8 +167,10 @@ static void add_samples(struct script *script)
     struct op_encoder_sample sample = script->sample;
     for (int i = 2; i < script->word_count; i++) {
         const struct mapping *mapping = mapping_at(script, number(script, i));
+        uint32_t marks = (strstr(script->words[i], "/inlined") ? OP_MARK_INLINED : 0) |
+                         (strstr(script->words[i], "/interpreter") ? OP_MARK_INTERPRETER : 0);
         bool is_new;
-        sample.stack = op_encoder_stack(script->encoder, sample.stack, mapping->id,
+        sample.stack = op_encoder_stack(script->encoder, sample.stack, mapping->id | marks,
                                         number(script, i), &is_new);
         if (mapping->type == OP_IMAGE_ANON)
             sample.time = script->time + 1;
@@ -196,6 +204,16 @@ static void obey(struct script *script)
         add_image(script);
     } else if (is(script, "symbol")) {
         add_symbol(script);
+    } else if (is(script, "function") && script->mappings.count) {
+        op_names_function(&script->names, script->mappings.items[script->mappings.count - 1].image,
+                          number(script, 1), word(script, 2, ""), word(script, 3, NULL),
+                          (uint32_t)number(script, 4));
+    } else if (is(script, "container")) {
+        op_names_container(&script->names, word(script, 1, ""), word(script, 2, ""));
+    } else if (is(script, "notice")) {
+        op_names_notice(&script->names, (uint32_t)number(script, 1), word(script, 2, ""));
+    } else if (is(script, "state")) {
+        script->sample.state = (enum op_sample_state)number(script, 1);
     } else if (is(script, "thread")) {
         add_thread(script);
     } else if (is(script, "cpu")) {
