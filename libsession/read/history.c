@@ -216,9 +216,13 @@ static int compare_ops(const void *left, const void *right)
     return op_range_order_compare(left, right);
 }
 
+/* Counts the edges at or below the address. They stay in the cache, so it does not prefetch. */
 static size_t edge_rank(const struct scope *scope, uint64_t address)
 {
-    return OP_COUNT_UP_TO(&scope->edges, address);
+    const uint64_t *low = scope->edges.items;
+    for (size_t count = scope->edges.count; count > 1; count -= count / 2)
+        low += low[count / 2] <= address ? count / 2 : 0;
+    return (size_t)(low - scope->edges.items) + (*low <= address);
 }
 
 /* Run twice: to count each node's operations, then, with the lists allocated, to fill them. */

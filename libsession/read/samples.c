@@ -121,16 +121,17 @@ static bool decode_counts(struct op_sample_reader *reader, struct stored_group *
     }
     group->first_timed = (size_t)(next - reader->stored.items);
     for (uint64_t time = 0, last_gap = 0; op_cursor_left(&timed); next++) {
-        uint64_t stack = op_frame_number(&timed), samples = 1;
-        if (!stack && group->version > 1) {
+        uint64_t stack = op_frame_number(&timed), samples = 1, weight = period;
+        if (__builtin_expect(!stack, 0) && group->version > 1) {
             samples = op_cursor_uleb(&timed);
             stack = op_cursor_uleb(&timed);
+            weight = samples * period;
         }
         uint64_t gap = last_gap + (uint64_t)op_frame_signed(&timed);
         last_gap = time ? gap : 0;
         time += gap;
         *next = (struct op_stored_count){stack < stacks ? stack : 0, samples,
-                                         period ? samples * period : op_cursor_uleb(&timed), time};
+                                         period ? weight : op_cursor_uleb(&timed), time};
     }
     reader->stored.count = (size_t)(next - reader->stored.items);
     return !counted.failed && !timed.failed;
@@ -188,12 +189,12 @@ static int deliver_timed(struct op_sample_reader *reader, uint32_t id)
     struct op_bucket *bucket = &reader->buckets.items[id];
     const struct timed_sample *timed = bucket->timed.items;
     size_t count = bucket->timed.count;
+    struct op_resolver *resolver = reader->resolver;
     int status = 0;
     for (size_t i = 0; !status && i < count; i++) {
-        op_resolver_prefetch(reader->resolver, timed[OP_MIN(i + LOOKAHEAD, count - 1)].stack);
-        op_resolver_prefetch_soon(reader->resolver,
-                                  timed[OP_MIN(i + LOOKAHEAD / 2, count - 1)].stack);
-        uint32_t stack = op_resolve_stack(reader->resolver, timed[i].stack, timed[i].process,
+        op_resolver_prefetch(resolver, timed[OP_MIN(i + LOOKAHEAD, count - 1)].stack);
+        op_resolver_prefetch_soon(resolver, timed[OP_MIN(i + LOOKAHEAD / 2, count - 1)].stack);
+        uint32_t stack = op_resolve_stack(resolver, timed[i].stack, timed[i].process,
                                           (struct op_sample_time){timed[i].time, timed[i].time});
         status = queue_sum(reader, (struct op_profile_sum){id, stack, 1, timed[i].weight});
     }
@@ -207,13 +208,12 @@ static int deliver_totals(struct op_sample_reader *reader, uint32_t id)
     struct op_bucket *bucket = &reader->buckets.items[id];
     const struct summed_stack *summed = bucket->stacks.items;
     size_t count = bucket->stacks.count;
+    struct op_resolver *resolver = reader->resolver;
     int status = 0;
     for (size_t i = 0; !status && i < count; i++) {
-        op_resolver_prefetch(reader->resolver, summed[OP_MIN(i + LOOKAHEAD, count - 1)].stack);
-        op_resolver_prefetch_soon(reader->resolver,
-                                  summed[OP_MIN(i + LOOKAHEAD / 2, count - 1)].stack);
-        uint32_t stack =
-            op_resolve_stack(reader->resolver, summed[i].stack, 0, (struct op_sample_time){0});
+        op_resolver_prefetch(resolver, summed[OP_MIN(i + LOOKAHEAD, count - 1)].stack);
+        op_resolver_prefetch_soon(resolver, summed[OP_MIN(i + LOOKAHEAD / 2, count - 1)].stack);
+        uint32_t stack = op_resolve_stack(resolver, summed[i].stack, 0, (struct op_sample_time){0});
         uint64_t weight = bucket->period ? summed[i].samples * bucket->period
                                          : reader->weights.items[summed[i].stack];
         status = queue_sum(reader, (struct op_profile_sum){id, stack, summed[i].samples, weight});
@@ -248,16 +248,19 @@ static int queue_timed(struct op_sample_reader *reader, const struct stored_grou
     if (OP_ARRAY_RESERVE(&bucket->timed, bucket->timed.count + count))
         return op_fail_memory(reader->error);
     int status = 0;
-    for (size_t i = stored->first_timed; !status && i < reader->stored.count; i++) {
-        const struct op_stored_count *one = &reader->stored.items[i];
-        if (one->samples != 1) {
-            status = queue_count(reader, stored, i, bucket_id);
-            continue;
-        }
-        reader->timed_count++;
-        bucket->timed.items[bucket->timed.count++] =
-            (struct timed_sample){(uint32_t)one->stack, stored->process, one->time, one->weight};
+    struct timed_sample *queued = bucket->timed.items;
+    size_t end = bucket->timed.count;
+    const struct op_stored_count *one = &reader->stored.items[stored->first_timed];
+    for (uint32_t process = stored->process; count--; one++) {
+        if (__builtin_expect(one->samples == 1, 1))
+            queued[end++] =
+                (struct timed_sample){(uint32_t)one->stack, process, one->time, one->weight};
+        else if ((status =
+                      queue_count(reader, stored, (size_t)(one - reader->stored.items), bucket_id)))
+            break;
     }
+    reader->timed_count += end - bucket->timed.count;
+    bucket->timed.count = end;
     bool is_full = reader->timed_count >= TIMED_LIMIT;
     for (uint32_t id = 0; is_full && !status && id < reader->buckets.count; id++) {
         status = deliver_timed(reader, id);
@@ -293,7 +296,7 @@ static int add_up_group(struct op_sample_reader *reader, const struct stored_gro
 
 /* A block is freed under the names that it was allocated under, so the two cancel out. */
 static int add_to_heap(struct op_sample_reader *reader, const struct stored_group *stored,
-                       const struct op_profile_group *group)
+                       const struct op_profile_group *group, bool is_freed)
 {
     uint64_t owner = (uint64_t)group->thread << 32 | group->event;
     for (size_t i = 0; i < reader->stored.count; i++) {
@@ -304,7 +307,6 @@ static int add_to_heap(struct op_sample_reader *reader, const struct stored_grou
              op_table_put(&reader->heap_index, owner, count.stack, place = reader->heap.count)))
             return op_fail_memory(reader->error);
         struct op_heap_total *total = &reader->heap.items[place - 1];
-        bool is_freed = group->state == OP_STATE_FREED;
         count.samples = total->count.samples + (is_freed ? -count.samples : count.samples);
         count.weight = total->count.weight + (is_freed ? -count.weight : count.weight);
         *total = (struct op_heap_total){group->thread, group->event, count};
@@ -366,16 +368,6 @@ int op_samples_finish(struct op_sample_reader *reader)
     return status ? status : deliver_sums(reader);
 }
 
-static bool is_wanted(const struct op_profile_visitor *visitor,
-                      const struct op_profile_group *group)
-{
-    struct op_profile_group shown = *group;
-    shown.state = OP_MIN(group->state, OP_STATE_ALLOCATED);
-    if (visitor->live_heap ? group->state < OP_STATE_ALLOCATED : group->state > OP_STATE_ALLOCATED)
-        return false;
-    return !visitor->wants || visitor->wants(visitor->context, &shown);
-}
-
 /* Reads a group's event, and its period or 0. Format 1 has the period here, and not only in the
  * run. */
 static uint64_t read_event(const struct op_run_info *run, struct op_cursor *in,
@@ -383,7 +375,7 @@ static uint64_t read_event(const struct op_run_info *run, struct op_cursor *in,
 {
     uint64_t number = op_cursor_uleb(in), event = number >> 1;
     if (stored->version == 1) {
-        stored->period = op_cursor_uleb(in);
+        stored->period = op_frame_number(in);
         return number;
     }
     uint64_t period = event < run->event_count ? run->events[event].period : 0;
@@ -393,38 +385,45 @@ static uint64_t read_event(const struct op_run_info *run, struct op_cursor *in,
 
 /* `group` and `stored` come with what is the same for the whole slice. */
 static int read_group(struct op_sample_reader *reader, struct op_cursor *in,
-                      struct op_profile_group group, struct stored_group stored)
+                      struct op_profile_group *group, struct stored_group *stored)
 {
     const struct op_profile_visitor *visitor = reader->visitor;
     struct op_resolver *resolver = reader->resolver;
     uint64_t thread = op_cursor_uleb(in);
-    group.cpu = (uint32_t)op_cursor_uleb(in);
-    uint64_t event = read_event(&resolver->definitions->run, in, &stored);
-    stored.counted = op_frame_block(in);
-    stored.timed = op_frame_block(in);
-    struct op_cursor extension = op_frame_extension(in, stored.version);
-    uint64_t state = op_cursor_uleb(&extension);
-    reader->met_unknown_state |= !in->failed && state >= OP_STATE_COUNT;
-    if (in->failed || state >= OP_STATE_COUNT)
+    group->cpu = (uint32_t)op_cursor_uleb(in);
+    uint64_t event = read_event(&resolver->definitions->run, in, stored);
+    stored->counted = op_frame_block(in);
+    stored->timed = op_frame_block(in);
+    uint64_t state = OP_STATE_RUNNING,
+             extension_size = stored->version > 1 ? op_cursor_uleb(in) : 0;
+    if (extension_size) { /* Most groups have none, and there are very many groups. */
+        struct op_cursor extension = op_cursor_take(in, extension_size);
+        state = op_cursor_uleb(&extension);
+        reader->met_unknown_state |= state >= OP_STATE_COUNT;
+    }
+    bool is_wanted = visitor->live_heap ? state >= OP_STATE_ALLOCATED : state <= OP_STATE_ALLOCATED;
+    if (in->failed || state >= OP_STATE_COUNT || !is_wanted)
         return 0;
-    stored.process = OP_DEFINED(resolver->definitions->threads, thread)->process;
-    group.thread = op_resolve_thread(resolver, thread);
-    group.event = op_resolve_event(resolver, event);
-    group.state = (enum op_sample_state)state;
+    stored->process = OP_DEFINED(resolver->definitions->threads, thread)->process;
+    group->thread = op_resolve_thread(resolver, thread);
+    group->event = op_resolve_event(resolver, event);
+    group->state = (enum op_sample_state)OP_MIN(state, OP_STATE_ALLOCATED);
+    group->counts = NULL;
+    group->count = 0;
     int status = check_memory(reader);
-    if (status || !is_wanted(visitor, &group))
+    if (status || (visitor->wants && !visitor->wants(visitor->context, group)))
         return status;
     if (OP_ARRAY_RESERVE(&reader->stored,
-                         op_cursor_left(&stored.counted) + op_cursor_left(&stored.timed) + 1))
+                         op_cursor_left(&stored->counted) + op_cursor_left(&stored->timed) + 1))
         return op_fail_memory(reader->error);
-    if (!decode_counts(reader, &stored)) {
+    if (!decode_counts(reader, stored)) {
         op_cursor_fail(in);
         return 0;
     }
     if (visitor->live_heap)
-        return add_to_heap(reader, &stored, &group);
-    return visitor->sums ? add_up_group(reader, &stored, &group)
-                         : deliver_group(reader, &stored, &group);
+        return add_to_heap(reader, stored, group, state == OP_STATE_FREED);
+    return visitor->sums ? add_up_group(reader, stored, group)
+                         : deliver_group(reader, stored, group);
 }
 
 static void read_counters(struct op_sample_reader *reader, struct op_frame *frame)
@@ -458,6 +457,6 @@ int op_samples_read(struct op_sample_reader *reader, struct op_frame *frame)
     read_counters(reader, frame);
     int status = 0;
     while (!status && op_cursor_left(in))
-        status = read_group(reader, in, group, stored);
+        status = read_group(reader, in, &group, &stored);
     return status;
 }
