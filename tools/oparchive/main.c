@@ -34,7 +34,7 @@ __attribute__((format(printf, 1, 2))) static char *format_path(const char *forma
     return op_must(length < 0 ? NULL : path);
 }
 
-/* Only the owner may enter them: a profile holds kernel addresses and other users' activity. */
+/* The folders are private, because a profile holds kernel addresses and other users' activity. */
 static void make_parents(char *path)
 {
     for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
@@ -54,7 +54,7 @@ static int write_copy(int source, const struct stat *facts, char *temporary)
     ssize_t sent = 1;
     for (off_t done = 0; done < facts->st_size && sent > 0;)
         sent = sendfile(copy, source, &done, (size_t)(facts->st_size - done));
-    /* A file without a build id is recognised by its time. */
+    /* A file without a build id is recognised by its modification time. */
     struct timespec times[] = {facts->st_atim, facts->st_mtim};
     if (sent < 0 || fchmod(copy, facts->st_mode & 0755) || futimens(copy, times)) {
         int cause = errno;
@@ -66,7 +66,7 @@ static int write_copy(int source, const struct stat *facts, char *temporary)
 
 /*
  * Copies `from` to `to`, a path inside the archive. If there is an image, the copy stays only if
- * it is that image. Returns 0 or why the file could not be had.
+ * it is that image. Returns 0 or a negative errno.
  */
 static int add_file(const struct archive *archive, const char *from, const char *to,
                     const struct op_profile_image *image)
@@ -131,7 +131,7 @@ static void add_logs(const struct archive *archive, const char *session_dir)
 }
 
 /* Segments of two profiles in one folder would read as one profile, or overwrite each other. */
-static void check_room(const struct archive *archive)
+static void check_destination(const struct archive *archive)
 {
     for (size_t i = 0; i < archive->folders.list.count; i++) {
         const char *name = op_short_name(archive->folders.list.items[i].path);
@@ -147,7 +147,7 @@ static void check_room(const struct archive *archive)
     }
 }
 
-/* It goes where a report on the archive looks first. */
+/* A debug file goes where a report on the archive looks first. */
 static void add_debug_file(const struct archive *archive, const struct op_profile_image *image,
                            const char *path)
 {
@@ -192,7 +192,7 @@ static void add_image(const struct archive *archive, uint32_t id, struct op_tabl
         add_debug_file(archive, image, op_source_debug_path(binary->source));
 }
 
-/* Those of every frame of every selected stack. */
+/* Adds the image of every frame of every selected stack. */
 static void add_images(const struct archive *archive)
 {
     const struct op_profile *profile = archive->query->profile;
@@ -283,7 +283,7 @@ int main(int argc, const char **argv)
     if (op_folders_find(&archive.spec, &archive.folders, &error))
         op_die("%s", error.text);
     if (!archive.list_only)
-        check_room(&archive);
+        check_destination(&archive);
     bool own_code_only = op_spec_has(&archive.spec, OP_SPEC_EXCLUDE_DEPENDENT);
     struct op_grouping grouping = {.keys = own_code_only ? OP_BY_LEAF : OP_BY_STACK};
     if (op_query_select(archive.query, &archive.spec, &grouping, &archive.selection, &error))
