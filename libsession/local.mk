@@ -8,7 +8,7 @@ libsession_libsession_la_SOURCES = \
 	libsession/write/encoder.c libsession/write/encoder.h \
 	libsession/format/frame.c libsession/format/frame.h \
 	libsession/read/history.c libsession/read/history.h \
-	libsession/read/profile.c libsession/read/profile.h \
+	libsession/read/reader.c libsession/read/profile.h \
 	libsession/format/range_rule.c libsession/format/range_rule.h \
 	libsession/read/frame_choice.c libsession/read/frame_choice.h \
 	libsession/read/outline.c libsession/read/outline.h \

@@ -3,6 +3,8 @@
  * generated code included, and interns what it meets: equal things get one id, across segments,
  * folders and hosts. Ids are dense and index the tables below; pointers to strings last until the
  * profile is destroyed. Tables grow, and so move, during a read.
+ *
+ * reader.c implements the reading, and catalog.c the tables.
  */
 #ifndef LIBSESSION_READ_PROFILE_H
 #define LIBSESSION_READ_PROFILE_H
