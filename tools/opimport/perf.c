@@ -210,17 +210,14 @@ uint64_t op_import_perf(struct op_perf_file *file, const char *path, uint64_t en
         else if (fields & PERF_SAMPLE_CALLCHAIN && options.callgraph == OP_CALLGRAPH_NONE)
             options.callgraph = OP_CALLGRAPH_FP;
     }
-    options.run = (struct op_run_info){or_else(file->host, ""),
-                                       "",
-                                       or_else(file->kernel_release, ""),
-                                       or_else(file->architecture, ""),
-                                       or_else(file->cpu_model, "unknown"),
-                                       0,
-                                       options.callgraph != OP_CALLGRAPH_NONE,
-                                       events,
-                                       file->events.count,
-                                       NULL,
-                                       0};
+    options.run = (struct op_run_info){.host = or_else(file->host, ""),
+                                       .boot_id = "",
+                                       .kernel_release = or_else(file->kernel_release, ""),
+                                       .architecture = or_else(file->architecture, ""),
+                                       .cpu_model = or_else(file->cpu_model, "unknown"),
+                                       .has_stacks = options.callgraph != OP_CALLGRAPH_NONE,
+                                       .events = events,
+                                       .event_count = file->events.count};
 
     uint64_t samples = collect(&import, &options);
     if (import.malformed)
