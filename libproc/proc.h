@@ -46,8 +46,7 @@ typedef void op_mapping_visitor(void *context, const struct op_mmap *mapping);
 int op_proc_maps(int root, uint32_t pid, op_mapping_visitor *visit, void *context);
 /* Visits data too. If the first thread has ended, `*pid` becomes the id of one that has not. */
 int op_proc_all_maps(int root, uint32_t *pid, op_mapping_visitor *visit, void *context);
-/* Replace the buffer's content. The cgroup is the unified one, else the most telling version 1
- * path. */
+/* These replace the buffer's content. A version 1 cgroup is given only if there is no other. */
 int op_proc_exe(int root, uint32_t pid, struct op_buffer *path);
 int op_proc_cgroup(int root, uint32_t pid, struct op_buffer *path);
 

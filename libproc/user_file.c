@@ -19,21 +19,21 @@ void op_user_drop_groups(void)
     syscall(SYS_setgroups, 0, NULL);
 }
 
-/* False if we may not, and so go on as ourselves. */
-static bool become(const struct op_proc_owner *owner)
+/* Returns false if we lack the privilege, in which case we keep our own credentials. */
+static bool take_credentials(const struct op_proc_owner *owner)
 {
     setfsgid(owner->gid);
     setfsuid(owner->uid);
     return (uid_t)setfsuid((uid_t)-1) == owner->uid;
 }
 
-static void come_back(void)
+static void restore_credentials(void)
 {
     setfsuid(geteuid());
     setfsgid(getegid());
 }
 
-/* For kernels without openat2: follows no link at all, and never goes up. */
+/* This stands in for openat2() on old kernels. It follows no link at all, and refuses "..". */
 static int walk(int root, const char *path, int flags)
 {
     int fd = openat(root, ".", O_PATH | O_CLOEXEC);
@@ -58,13 +58,13 @@ int op_user_find(const struct op_proc_owner *owner, int root, const char *path, 
     struct open_how how = {.flags = (uint64_t)flags,
                            .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
     if (owner)
-        become(owner);
+        take_credentials(owner);
     int fd = (int)syscall(SYS_openat2, root, path, &how, sizeof how);
     if (fd < 0 && (errno == ENOSYS || errno == EPERM || errno == EAGAIN))
         fd = walk(root, path, flags);
     int result = fd < 0 ? -errno : fd;
     if (owner)
-        come_back();
+        restore_credentials();
     return result;
 }
 
@@ -76,7 +76,7 @@ int op_reopen_for_reading(int found)
     return fd < 0 ? -errno : fd;
 }
 
-/* These call their files regular, but reading one can block, or consume something. */
+/* The files of these file systems look regular, but reading one can block or consume data. */
 static bool is_kernel_interface(int fd)
 {
     static const unsigned long kinds[] = {PROC_SUPER_MAGIC, SYSFS_MAGIC, DEBUGFS_MAGIC,
@@ -102,9 +102,9 @@ int op_user_open(const struct op_proc_owner *owner, int found, const struct stat
         return -EPERM;
 
     int result = -EACCES;
-    if (become(owner) || status->st_uid == owner->uid || (status->st_mode & S_IROTH))
+    if (take_credentials(owner) || status->st_uid == owner->uid || (status->st_mode & S_IROTH))
         result = op_reopen_for_reading(found);
-    come_back();
+    restore_credentials();
     *reason = result == -EACCES ? "the process's user may not read it" : "it cannot be opened";
     return result;
 }
@@ -113,8 +113,8 @@ void op_user_remove(const struct op_proc_owner *owner, int folder, const char *n
                     const struct stat *status)
 {
     struct stat now;
-    become(owner);
+    take_credentials(owner);
     if (!fstatat(folder, name, &now, AT_SYMLINK_NOFOLLOW) && op_same_file(&now, status))
         unlinkat(folder, name, 0);
-    come_back();
+    restore_credentials();
 }

@@ -10,7 +10,7 @@
 
 #include "libproc/proc.h"
 
-/* For good: call it once on each thread that opens files. */
+/* Drops the thread's supplementary groups for good. Call it on each thread that opens files. */
 void op_user_drop_groups(void);
 
 /*

@@ -17,6 +17,7 @@
 
 #include "libutil/array.h"
 
+/* A file that needs more address space than this goes unnamed. */
 #define MEMORY_LIMIT (UINT64_C(2) << 30)
 
 /* A sanitizer needs terabytes of addresses, and system calls of its own. */

@@ -1,3 +1,4 @@
+/* Takes every privilege from the loader process. */
 #ifndef SANDBOX_SANDBOX_H
 #define SANDBOX_SANDBOX_H
 
@@ -5,8 +6,8 @@
 
 /*
  * Leaves this process its memory and the descriptors that it has or is sent, and nothing else: no
- * user, no capability, and no system call that opens, connects, signals or runs anything. False if
- * it would keep a privilege.
+ * user, no capability, and no system call that opens, connects, signals or runs anything. Returns
+ * false if it would keep a privilege.
  */
 bool op_enter_sandbox(void);
 

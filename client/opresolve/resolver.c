@@ -55,10 +55,10 @@ void opresolve_close(struct opresolve *resolver)
     free(resolver);
 }
 
-/* Locks, also against cancellation, and catches up. Call leave() even if it fails. */
+/* Takes the lock, blocks cancellation and refreshes the modules. Call leave() even if it fails. */
 static int enter(struct opresolve *resolver, int *cancel_state)
 {
-    /* Before our lock, since a caller may hold the loader's already. */
+    /* This takes the loader's lock, which must come before ours, since a caller may hold it. */
     uint64_t changes = count_loader_changes();
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, cancel_state);
     pthread_mutex_lock(&resolver->lock);
@@ -132,8 +132,7 @@ static int ask_loader(const char *path, const char *name, void **address)
     return *address ? 0 : -ENOENT;
 }
 
-/* Sets `*ifunc_owner`, which the caller frees, in place of the address if the loader must be asked.
- */
+/* For an ifunc, this sets `*ifunc_owner` in place of the address. The caller frees it. */
 static int find_symbol(struct op_live_process *process, const char *library, const char *name,
                        void **address, char **ifunc_owner)
 {

@@ -15,8 +15,9 @@
 #include "libutil/io.h"
 #include "libutil/private_file.h"
 
-#define PATIENCE (15 * OP_SECOND)
-#define STEP (100 * OP_MILLISECOND)
+/* A loader that takes longer over one question is killed, and the file goes unnamed. */
+#define TIMEOUT (15 * OP_SECOND)
+#define POLL_INTERVAL (100 * OP_MILLISECOND)
 
 static int spawn_on(struct op_loader_client *client, int socket)
 {
@@ -58,7 +59,7 @@ static void stop(struct op_loader_client *client)
         return;
     op_close(&client->socket);
     kill(client->pid, SIGKILL);
-    /* Not a plain wait: one that is stuck in a file system may never end. */
+    /* A loader that is stuck in a file system may never end, so we wait for a second at most. */
     for (int tries = 0; tries < 2000 && !waitpid(client->pid, NULL, WNOHANG); tries++)
         usleep(500);
 }
@@ -84,16 +85,17 @@ void op_loader_client_close(struct op_loader_client *client)
     op_buffer_free(&client->answer);
 }
 
-/* Counts only the time that we see go by, so that being suspended is not the loader's fault. */
-static bool await(int socket, short event, uint64_t *patience)
+/* A long gap counts as one interval, because then we were suspended and the loader is not slow. */
+static bool await(int socket, short event, uint64_t *time_left)
 {
     for (bool ready = false; !ready;) {
-        if (!*patience)
+        if (!*time_left)
             return false;
         uint64_t began = op_now();
-        ready = poll(&(struct pollfd){.fd = socket, .events = event}, 1, STEP / OP_MILLISECOND) > 0;
-        uint64_t waited = OP_MIN(op_now() - began, STEP);
-        *patience -= OP_MIN(*patience, waited);
+        ready = poll(&(struct pollfd){.fd = socket, .events = event}, 1,
+                     POLL_INTERVAL / OP_MILLISECOND) > 0;
+        uint64_t waited = OP_MIN(op_now() - began, POLL_INTERVAL);
+        *time_left -= OP_MIN(*time_left, waited);
     }
     return true;
 }
@@ -115,7 +117,7 @@ static void skip_sent(struct msghdr *message, size_t sent)
     message->msg_controllen = 0;
 }
 
-static int send_request(int socket, const struct question *question, uint64_t *patience)
+static int send_request(int socket, const struct question *question, uint64_t *time_left)
 {
     const struct op_loader_request *request = question->request;
     int fd = question->fd;
@@ -138,13 +140,13 @@ static int send_request(int socket, const struct question *question, uint64_t *p
             skip_sent(&message, (size_t)sent);
         else if (errno != EAGAIN && errno != EINTR)
             return -EPIPE;
-        else if (!await(socket, POLLOUT, patience))
+        else if (!await(socket, POLLOUT, time_left))
             return -ETIMEDOUT;
     }
     return 0;
 }
 
-static int receive(struct op_loader_client *client, size_t size, uint64_t *patience,
+static int receive(struct op_loader_client *client, size_t size, uint64_t *time_left,
                    struct op_cursor *received)
 {
     op_buffer_clear(&client->answer);
@@ -152,7 +154,7 @@ static int receive(struct op_loader_client *client, size_t size, uint64_t *patie
     if (!room)
         return -ENOMEM;
     for (size_t done = 0; done < size;) {
-        if (!await(client->socket, POLLIN, patience))
+        if (!await(client->socket, POLLIN, time_left))
             return -ETIMEDOUT;
         ssize_t got = recv(client->socket, room + done, size - done, MSG_DONTWAIT);
         if (!got || (got < 0 && errno != EAGAIN && errno != EINTR))
@@ -166,20 +168,15 @@ static int receive(struct op_loader_client *client, size_t size, uint64_t *patie
 static int exchange(struct op_loader_client *client, const struct question *question,
                     struct op_cursor *answer)
 {
-    uint64_t patience = PATIENCE;
+    uint64_t time_left = TIMEOUT;
     int status = client->socket < 0 ? start(client) : 0;
     if (!status)
-        status = send_request(client->socket, question, &patience);
-    if (!status && answer && !(status = receive(client, sizeof(uint32_t), &patience, answer)))
-        status = receive(client, op_cursor_u32(answer), &patience, answer);
+        status = send_request(client->socket, question, &time_left);
+    if (!status && answer && !(status = receive(client, sizeof(uint32_t), &time_left, answer)))
+        status = receive(client, op_cursor_u32(answer), &time_left, answer);
     if (status)
         stop(client);
-    return status;
-}
-
-static int outcome(int status, struct op_cursor *answer)
-{
-    return status ? status : -(int)(op_cursor_u32(answer) & 0xfff);
+    return status || !answer ? status : -(int)(op_cursor_u32(answer) & 0xfff);
 }
 
 void op_loader_client_tell(struct op_loader_client *client, const struct op_loader_request *request)
@@ -191,12 +188,12 @@ void op_loader_client_tell(struct op_loader_client *client, const struct op_load
 int op_loader_client_parse(struct op_loader_client *client, const struct op_loader_request *request,
                            const uint64_t *cuts, const void *bytes, struct op_cursor *answer)
 {
-    /* One that was killed while idle is not these bytes' fault. */
+    /* A loader that was killed while it was idle is replaced, so these bytes get no blame. */
     if (client->socket >= 0 && poll(&(struct pollfd){.fd = client->socket}, 1, 0) > 0)
         stop(client);
     if (client->socket < 0 && start(client))
         return -EAGAIN;
-    return outcome(exchange(client, &(struct question){request, -1, cuts, bytes}, answer), answer);
+    return exchange(client, &(struct question){request, -1, cuts, bytes}, answer);
 }
 
 int op_loader_client_ask(struct op_loader_client *client, const struct op_loader_request *request,
@@ -206,8 +203,6 @@ int op_loader_client_ask(struct op_loader_client *client, const struct op_loader
         op_buffer_free(&client->answer);
     struct question question = {request, fd, offsets, NULL};
     int status = exchange(client, &question, answer);
-    /* It may have been killed while idle. Only a second death is the file's fault. */
-    if (status == -EPIPE)
-        status = exchange(client, &question, answer);
-    return outcome(status, answer);
+    /* The loader may have been killed while it was idle, so only a second death blames the file. */
+    return status == -EPIPE ? exchange(client, &question, answer) : status;
 }

@@ -1,4 +1,4 @@
-/* The collector's end of the loader process. For one thread at a time. */
+/* Starts the sandboxed loader process and talks to it. One thread at a time may use a client. */
 #ifndef DAEMON_HELPER_CLIENT_H
 #define DAEMON_HELPER_CLIENT_H
 
@@ -21,16 +21,16 @@ int op_loader_client_open(struct op_loader_client *client, bool at_once, struct 
 void op_loader_client_close(struct op_loader_client *client);
 
 /*
- * Asks about the file `fd`, starting a loader if none runs. The answer, from after its status,
- * lasts until the next call, and is not to be trusted. Returns 0, the loader's error, -ETIMEDOUT if
- * it hung or -EPIPE if it died.
+ * Asks about a file, whose `fd` may be -1, starting a loader if none runs. The answer, from after
+ * its status, lasts until the next call, and is not to be trusted. Returns 0, the loader's error,
+ * -ETIMEDOUT if it hung or -EPIPE if it died.
  */
 int op_loader_client_ask(struct op_loader_client *client, const struct op_loader_request *request,
                          int fd, const uint64_t *offsets, struct op_cursor *answer);
-/* The same for OP_LOADER_PARSE, which is not asked again of a new loader. */
+/* Does the same for OP_LOADER_PARSE, but does not retry, since a new loader lacks the parser. */
 int op_loader_client_parse(struct op_loader_client *client, const struct op_loader_request *request,
                            const uint64_t *cuts, const void *bytes, struct op_cursor *answer);
-/* For what gets no answer. It starts no loader. */
+/* Sends a request that gets no answer, unless no loader runs. */
 void op_loader_client_tell(struct op_loader_client *client,
                            const struct op_loader_request *request);
 

@@ -32,12 +32,12 @@ struct op_loader {
     struct op_loader_client client;
     struct op_allowance time;
 
-    /* What the current segment has been told. */
+    /* What the current segment stores. If images are the same file, only the first gets names. */
     uint32_t segment;
-    struct op_table holder_by_file;  /* identity -> the image that holds the file's names */
-    struct op_table holder_by_image; /* image -> the same */
-    struct op_range_map written;     /* the symbols' extents, by place_of() */
-    struct op_shared any_symbol;     /* the value of each */
+    struct op_table image_by_identity; /* a file's first image */
+    struct op_table image_with_names;  /* for each image, the first one of its file */
+    struct op_range_map written;       /* the symbols' extents, by symbol_key() */
+    struct op_shared any_symbol;       /* a dummy value for that map */
     struct op_buffer names;
 };
 
@@ -105,50 +105,52 @@ static int ask(struct op_loader *loader, struct op_file *file, struct op_loader_
     return status;
 }
 
-/* One number for an offset in an image, or 0 if they are too large for that. */
-static uint64_t place_of(uint64_t holder, uint64_t offset)
+/* Packs an image and an offset in it into one number, or returns 0 if they do not fit. */
+static uint64_t symbol_key(uint64_t names_image, uint64_t offset)
 {
-    return holder >> (64 - OFFSET_BITS) || offset >> OFFSET_BITS ? 0
-                                                                 : holder << OFFSET_BITS | offset;
+    return names_image >> (64 - OFFSET_BITS) || offset >> OFFSET_BITS
+               ? 0
+               : names_image << OFFSET_BITS | offset;
 }
 
-static bool is_named(const struct op_loader *loader, uint32_t holder, uint64_t offset)
+static bool is_named(const struct op_loader *loader, uint32_t names_image, uint64_t offset)
 {
     struct op_range_entry symbol;
-    return op_range_map_find(&loader->written, place_of(holder, offset), &symbol);
+    return op_range_map_find(&loader->written, symbol_key(names_image, offset), &symbol);
 }
 
-static void add_symbol(struct op_loader *loader, uint32_t holder,
+static void add_symbol(struct op_loader *loader, uint32_t names_image,
                        const struct op_symbol_def *symbol)
 {
-    if (is_named(loader, holder, symbol->offset))
+    if (is_named(loader, names_image, symbol->offset))
         return;
-    uint64_t start = place_of(holder, symbol->offset),
-             end = place_of(holder, symbol->offset + symbol->size);
+    uint64_t start = symbol_key(names_image, symbol->offset),
+             end = symbol_key(names_image, symbol->offset + symbol->size);
     if (start && start < end)
         op_range_map_put(&loader->written, start, end, &loader->any_symbol);
-    op_names_symbol(&loader->names, holder, symbol);
+    op_names_symbol(&loader->names, names_image, symbol);
 }
 
 /* Stores what the image is, unless the segment knows. Returns the image that holds its names. */
-static uint32_t introduce(struct op_loader *loader, uint32_t image,
-                          const struct op_file_identity *file, const struct op_image_facts *facts)
+static uint32_t describe_image(struct op_loader *loader, uint32_t image,
+                               const struct op_file_identity *file,
+                               const struct op_image_facts *facts)
 {
-    uint32_t holder = (uint32_t)op_table_get(&loader->holder_by_image, image, 0);
-    if (holder)
-        return holder;
+    uint32_t names_image = (uint32_t)op_table_get(&loader->image_with_names, image, 0);
+    if (names_image)
+        return names_image;
     uint64_t key[] = {op_hash_pair(file->device, file->inode, 0),
                       op_hash_pair(file->changed, file->size, file->hash)};
-    holder = (uint32_t)op_table_get(&loader->holder_by_file, key[0], key[1]);
-    if (holder) {
-        op_names_same_file(&loader->names, image, holder);
+    names_image = (uint32_t)op_table_get(&loader->image_by_identity, key[0], key[1]);
+    if (names_image) {
+        op_names_same_file(&loader->names, image, names_image);
     } else {
-        holder = image;
-        op_table_put(&loader->holder_by_file, key[0], key[1], holder);
+        names_image = image;
+        op_table_put(&loader->image_by_identity, key[0], key[1], names_image);
         op_names_image(&loader->names, image, facts);
     }
-    op_table_put(&loader->holder_by_image, image, 0, holder);
-    return holder;
+    op_table_put(&loader->image_with_names, image, 0, names_image);
+    return names_image;
 }
 
 static void take_names(struct op_loader *loader, const struct op_names_wanted *wanted,
@@ -171,7 +173,7 @@ static void take_names(struct op_loader *loader, const struct op_names_wanted *w
     if (answer->failed ||
         (seen && !op_hex_begins_with(facts.build_id, seen->build_id, seen->build_id_size)))
         return;
-    uint32_t holder = introduce(loader, wanted->image, file, &facts);
+    uint32_t names_image = describe_image(loader, wanted->image, file, &facts);
     while (op_cursor_left(answer)) {
         struct op_symbol_def symbol = {0};
         symbol.offset = op_cursor_uleb(answer);
@@ -179,7 +181,7 @@ static void take_names(struct op_loader *loader, const struct op_names_wanted *w
         symbol.entry = op_cursor_uleb(answer);
         symbol.name = op_cursor_string(answer);
         if (!answer->failed)
-            add_symbol(loader, holder, &symbol);
+            add_symbol(loader, names_image, &symbol);
     }
 }
 
@@ -188,17 +190,16 @@ static int compare_offsets(const void *a, const void *b)
     return OP_COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
-/* Most new addresses lie in a function that was hit before. Returns whether the image needs more.
- */
+/* Most new addresses lie in a function that is named already. Returns whether any work is left. */
 static bool drop_named(const struct op_loader *loader, struct op_names_wanted *wanted)
 {
-    uint32_t holder = (uint32_t)op_table_get(&loader->holder_by_image, wanted->image, 0);
-    if (!holder)
+    uint32_t names_image = (uint32_t)op_table_get(&loader->image_with_names, wanted->image, 0);
+    if (!names_image)
         return true;
     struct op_offsets *offsets = &wanted->offsets;
     size_t kept = 0;
     for (size_t i = 0; i < offsets->count; i++) {
-        if (!is_named(loader, holder, offsets->items[i]))
+        if (!is_named(loader, names_image, offsets->items[i]))
             offsets->items[kept++] = offsets->items[i];
     }
     return (offsets->count = kept) > 0;
@@ -229,8 +230,8 @@ static void name_kernel(struct op_loader *loader, const struct op_names_wanted *
     struct op_image_segment whole = {0, text->end - text->start, text->link_start};
     struct op_image_facts facts = {
         .build_id = text->build_id, .segments = &whole, .segment_count = 1};
-    uint32_t holder =
-        introduce(loader, wanted->image, &(struct op_file_identity){.device = UINT64_MAX}, &facts);
+    uint32_t names_image = describe_image(loader, wanted->image,
+                                          &(struct op_file_identity){.device = UINT64_MAX}, &facts);
     for (size_t i = 0; i < wanted->offsets.count; i++) {
         struct op_elf_function function;
         if (text->function_at(text->kernel, text->start + wanted->offsets.items[i], &function))
@@ -239,14 +240,14 @@ static void name_kernel(struct op_loader *loader, const struct op_names_wanted *
                                        .size = function.end - function.start,
                                        .entry = function.entry - text->start,
                                        .name = function.name};
-        add_symbol(loader, holder, &symbol);
+        add_symbol(loader, names_image, &symbol);
     }
 }
 
 static void forget_segment(struct op_loader *loader)
 {
-    op_table_free(&loader->holder_by_file);
-    op_table_free(&loader->holder_by_image);
+    op_table_free(&loader->image_by_identity);
+    op_table_free(&loader->image_with_names);
     op_range_map_free(&loader->written);
     op_buffer_free(&loader->names);
 }
@@ -269,7 +270,7 @@ static void find_names(struct op_loader *loader, struct op_names_order *order)
     order->receive(order->context, frames);
 }
 
-static void carry_out(struct op_loader *loader, struct job *job)
+static void run_job(struct op_loader *loader, struct job *job)
 {
     struct op_loader_request request = {.question = job->question};
     struct op_file_state state;
@@ -291,7 +292,7 @@ static void *run(void *context)
 {
     struct op_loader *loader = context;
     for (struct job *job; (job = op_queue_pop(loader->queue, true));) {
-        carry_out(loader, job);
+        run_job(loader, job);
         op_names_order_free(&job->order);
         op_file_release(job->file);
         free(job);
@@ -362,7 +363,7 @@ int op_loader_start(const struct op_loader_options *options, struct op_loader **
     if (!loader)
         return op_fail_memory(error);
     loader->options = *options;
-    loader->any_symbol.references = 1; /* never given up */
+    loader->any_symbol.references = 1; /* It is never released. */
     loader->time = (struct op_allowance){.burst = TIME_BURST, .per_second = TIME_PER_SECOND};
     int status = op_loader_client_open(&loader->client, true, error);
     if (!status && !(loader->queue = op_queue_create(QUEUE_LIMIT)))

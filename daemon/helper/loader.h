@@ -52,13 +52,11 @@ struct op_names_order {
     void *context;
 };
 
-/* Takes what the order holds and empties it; or returns -EAGAIN or -ENOMEM and leaves it as it is.
- */
+/* Takes over the order's content. After -EAGAIN or -ENOMEM, the order is as it was. */
 int op_loader_order_names(struct op_loader *loader, struct op_names_order *order, bool wait);
 void op_names_order_free(struct op_names_order *order);
 
-/* Gets the table's bytes, which last for the call and are not to be trusted, on the loader's
- * thread. */
+/* It is called on the loader's thread. The table lasts for the call, and is not to be trusted. */
 typedef void op_unwind_receiver(void *context, int status, const void *table, size_t size);
 
 /* `file` is NULL for the vdso. If this returns 0, `receive` is called exactly once. Never waits. */

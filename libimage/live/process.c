@@ -16,16 +16,16 @@
 #include "libutil/sort.h"
 
 enum {
-    MAX_MODULES = 1 << 16,
-    MAX_DYNAMIC_ENTRIES = 1024,
+    MAX_MODULES = 1 << 16,      /* further modules of a process are not listed */
+    MAX_DYNAMIC_ENTRIES = 1024, /* if DT_DEBUG comes later, the order of loading is guessed */
 };
 
 struct module {
-    struct op_loaded_module shown;
+    struct op_loaded_module public;
     struct op_live_mapping first; /* owns its path */
-    uint64_t limit;               /* with zero-filled data */
-    size_t rank;
-    struct op_elf *headers; /* from memory */
+    uint64_t limit;               /* the end of its zero-filled data */
+    size_t rank;                  /* its place in the order of loading */
+    struct op_elf *headers;       /* read from the process's memory */
     struct op_elf *file;
     struct op_source *source;
     bool is_missing;
@@ -40,7 +40,7 @@ typedef OP_ARRAY(struct placed_module) module_list;
 
 struct op_live_process {
     uint32_t pid;
-    char folder[32];
+    uint32_t thread; /* whose folder in /proc shows the address space */
     struct op_debug_search search;
     module_list by_address, by_rank;
 };
@@ -68,14 +68,10 @@ static bool is_same_file(const struct op_live_mapping *a, const struct op_live_m
     return a->inode == b->inode && !strcmp(a->path, b->path);
 }
 
-static bool lacks_resources(int status)
-{
-    return status == -ENOMEM || status == -EMFILE || status == -ENFILE;
-}
-
 /* Finding modules */
 
-/* Data files must be told without opening them: closing one would drop the caller's locks on it. */
+/* A data file must be ruled out unopened, because closing it would drop the caller's locks on it.
+ */
 static bool may_begin_module(const struct op_process_files *files, size_t index)
 {
     const struct op_live_mapping *mapping = &files->mappings.items[index];
@@ -90,18 +86,19 @@ static bool may_begin_module(const struct op_process_files *files, size_t index)
     return mapping->executable;
 }
 
-/* False for an ELF file that is merely mapped, as a linker or debugger would have it. */
-static bool place(const struct op_process_files *files, const struct op_elf *elf,
-                  struct module *module)
+/* Finds the bias and extent. Returns false for a file that is only mapped as data, as by a linker.
+ */
+static bool place_module(const struct op_process_files *files, const struct op_elf *elf,
+                         struct module *module)
 {
     uint64_t page_mask = (uint64_t)sysconf(_SC_PAGESIZE) - 1;
     const struct op_live_mapping *first = &module->first;
     if (!elf->segments.count)
         return false;
     uint64_t bias = first->start - (elf->segments.items[0].address & ~page_mask);
-    module->shown.bias = bias;
-    module->shown.start = first->start;
-    module->shown.end = module->limit = first->end;
+    module->public.bias = bias;
+    module->public.start = first->start;
+    module->public.end = module->limit = first->end;
     for (size_t i = 0; i < elf->segments.count; i++) {
         const struct op_elf_segment *segment = &elf->segments.items[i];
         uint64_t start = bias + segment->address;
@@ -114,35 +111,35 @@ static bool place(const struct op_process_files *files, const struct op_elf *elf
         if (!last || (segment->executable && !last->executable))
             return false;
         if (is_same_file(first, last))
-            module->shown.end = OP_MAX(module->shown.end, last->end);
+            module->public.end = OP_MAX(module->public.end, last->end);
     }
-    module->limit = OP_MAX(module->limit, module->shown.end);
+    module->limit = OP_MAX(module->limit, module->public.end);
     return true;
 }
 
 static int open_module(const struct op_process_files *files, struct module *module)
 {
     int status = op_process_open_memory(files, &module->first, &module->headers);
-    if (lacks_resources(status) || status == -ENOEXEC)
+    if (op_lacks_resources(status) || status == -ENOEXEC)
         return status;
-    module->shown.path = module->first.path;
-    module->shown.is_vdso = module->first.path[0] == '[';
+    module->public.path = module->first.path;
+    module->public.is_vdso = module->first.path[0] == '[';
     const char *build_id = module->headers ? module->headers->build_id : NULL;
-    if (!build_id && !module->shown.is_vdso) {
-        status = op_process_open_file(files->folder, &module->first, NULL, &module->file);
-        if (lacks_resources(status))
+    if (!build_id && !module->public.is_vdso) {
+        status = op_process_open_file(files->pid, &module->first, NULL, &module->file);
+        if (op_lacks_resources(status))
             return status;
     }
     const struct op_elf *elf = module->file ?: module->headers;
-    module->shown.build_id = elf ? elf->build_id : NULL;
-    return elf && place(files, elf, module) ? 0 : -ENOEXEC;
+    module->public.build_id = elf ? elf->build_id : NULL;
+    return elf && place_module(files, elf, module) ? 0 : -ENOEXEC;
 }
 
 /* Path and inode are not enough: a plugin that is built and loaded again may get both back. */
 static bool is_same_module(const struct module *known, const struct module *seen)
 {
     return known->first.start == seen->first.start && is_same_file(&known->first, &seen->first) &&
-           !strcmp(known->shown.build_id ?: "", seen->shown.build_id ?: "") &&
+           !strcmp(known->public.build_id ?: "", seen->public.build_id ?: "") &&
            (!known->file || op_elf_is_unchanged(known->file));
 }
 
@@ -163,7 +160,7 @@ static int module_for(const struct op_live_process *process, const struct op_pro
         *found = known && is_same_module(known, module) ? known : module;
     if (*found != module)
         free_module(module);
-    return lacks_resources(status) ? status : 0;
+    return op_lacks_resources(status) ? status : 0;
 }
 
 static int list_modules(const struct op_live_process *process, const struct op_process_files *files,
@@ -188,10 +185,10 @@ static int list_modules(const struct op_live_process *process, const struct op_p
     return 0;
 }
 
-/* Ordering them */
+/* Ordering modules */
 
-static uint64_t peek(const struct op_process_files *files, const struct op_elf *abi,
-                     uint64_t address, size_t word_index)
+static uint64_t read_word(const struct op_process_files *files, const struct op_elf *abi,
+                          uint64_t address, size_t word_index)
 {
     uint8_t bytes[8];
     size_t size = op_elf_word_size(abi);
@@ -207,14 +204,15 @@ static uint64_t find_link_map(const struct op_process_files *files, const struct
     const struct op_elf *elf = module->headers;
     if (!elf || elf->dynamic.p_type != PT_DYNAMIC)
         return 0;
-    uint64_t dynamic = module->shown.bias + elf->dynamic.p_vaddr, tag;
-    for (size_t i = 0; i < MAX_DYNAMIC_ENTRIES && (tag = peek(files, elf, dynamic, 2 * i)); i++)
+    uint64_t dynamic = module->public.bias + elf->dynamic.p_vaddr, tag;
+    for (size_t i = 0; i < MAX_DYNAMIC_ENTRIES && (tag = read_word(files, elf, dynamic, 2 * i));
+         i++)
         if (tag == DT_DEBUG)
-            return peek(files, elf, peek(files, elf, dynamic, 2 * i + 1), 1);
+            return read_word(files, elf, read_word(files, elf, dynamic, 2 * i + 1), 1);
     return 0;
 }
 
-/* Returns the first module on the list that `program` leads to, or NULL. */
+/* Ranks the modules by the loader's list, if `program` leads to it. Returns its first, or NULL. */
 static struct module *rank_as_the_loader_does(const struct op_process_files *files,
                                               const module_list *list, const struct module *program)
 {
@@ -225,12 +223,13 @@ static struct module *rank_as_the_loader_does(const struct op_process_files *fil
     struct module *first = NULL;
     uint64_t link = find_link_map(files, program);
     for (size_t rank = 0; link && rank < list->count + 16; rank++) {
-        struct module *module = module_at(list, peek(files, program->headers, link, DYNAMIC_WORD));
+        struct module *module =
+            module_at(list, read_word(files, program->headers, link, DYNAMIC_WORD));
         if (module)
             module->rank = OP_MIN(module->rank, rank);
         if (!rank)
             first = module;
-        link = peek(files, program->headers, link, NEXT_WORD);
+        link = read_word(files, program->headers, link, NEXT_WORD);
     }
     return first;
 }
@@ -240,8 +239,8 @@ static void rank_modules(const struct op_process_files *files, const module_list
     struct module *program = NULL;
     for (size_t i = 0; i < list->count; i++) {
         struct module *module = list->items[i].module;
-        module->rank = 2 * MAX_MODULES + list->count - i; /* a guess: mmap works downwards */
-        module->shown.is_program = false;
+        module->rank = 2 * MAX_MODULES + list->count - i; /* A guess: mmap goes downwards. */
+        module->public.is_program = false;
         if (!program && op_process_is_program(files, &module->first))
             program = module;
     }
@@ -251,7 +250,7 @@ static void rank_modules(const struct op_process_files *files, const module_list
         first = rank_as_the_loader_does(files, list, list->items[i].module);
     program = first ?: program;
     if (program) {
-        program->shown.is_program = true;
+        program->public.is_program = true;
         program->rank = 0;
     }
 }
@@ -289,7 +288,7 @@ static int replace_modules(struct op_live_process *process, const struct op_proc
     size_t old_count = process->by_address.count;
     bool changed = drop_modules(&process->by_address, &list) || list.count != old_count;
     process->by_address = list;
-    memcpy(process->folder, files->folder, sizeof process->folder);
+    process->thread = files->pid;
     if (changed) {
         rank_modules(files, &list);
         process->by_rank.count = list.count;
@@ -307,7 +306,8 @@ int op_process_refresh(struct op_live_process *process, struct op_error *error)
     if (!status) {
         status = replace_modules(process, &files);
         if (status < 0)
-            op_error_format(error, status, "cannot list what %s has loaded: %m", files.folder);
+            op_error_format(error, status, "cannot list what process %u has loaded: %m",
+                            process->pid);
     }
     op_process_files_close(&files);
     return status;
@@ -339,37 +339,37 @@ void op_process_close(struct op_live_process *process)
     free(process);
 }
 
-/* Questions */
+/* Lookups */
 
 struct op_loaded_module *op_process_module(const struct op_live_process *process, size_t index)
 {
-    return index < process->by_rank.count ? &process->by_rank.items[index].module->shown : NULL;
+    return index < process->by_rank.count ? &process->by_rank.items[index].module->public : NULL;
 }
 
 struct op_loaded_module *op_process_module_at(const struct op_live_process *process,
                                               uint64_t address)
 {
     struct module *module = module_at(&process->by_address, address);
-    return module ? &module->shown : NULL;
+    return module ? &module->public : NULL;
 }
 
 static int open_source(const struct op_live_process *process, struct module *module)
 {
     char root[64];
-    snprintf(root, sizeof root, "%s/root", process->folder);
+    snprintf(root, sizeof root, "/proc/%u/root", process->thread);
     struct op_debug_search search = process->search;
     search.root = process->pid ? root : NULL;
-    const struct op_loaded_module *shown = &module->shown;
-    if (shown->is_vdso)
+    const struct op_loaded_module *public = &module->public;
+    if (public->is_vdso)
         return op_source_open(module->headers, NULL, &search, &module->source, NULL);
 
     int status = module->file ? 0
-                              : op_process_open_file(process->folder, &module->first,
-                                                     shown->build_id, &module->file);
+                              : op_process_open_file(process->thread, &module->first,
+                                                     public->build_id, &module->file);
     if (status == -ENOENT)
-        return op_source_open_build_id(shown->build_id, shown->path, &search, &module->source,
+        return op_source_open_build_id(public->build_id, public->path, &search, &module->source,
                                        NULL);
-    return status ?: op_source_open(module->file, shown->path, &search, &module->source, NULL);
+    return status ?: op_source_open(module->file, public->path, &search, &module->source, NULL);
 }
 
 int op_process_source(struct op_live_process *process, struct op_loaded_module *module,
@@ -384,7 +384,7 @@ int op_process_source(struct op_live_process *process, struct op_loaded_module *
     return status;
 }
 
-bool op_module_is_called(const char *path, const char *name)
+bool op_loaded_module_is_called(const char *path, const char *name)
 {
     char real_path[PATH_MAX];
     if (strchr(name, '/'))
@@ -403,14 +403,14 @@ int op_process_find_symbol(struct op_live_process *process, const char *library,
     int result = library ? -ENXIO : -ENOENT;
     struct op_loaded_module *candidate;
     for (size_t i = 0; (candidate = op_process_module(process, i)); i++) {
-        if (library && !op_module_is_called(candidate->path, library))
+        if (library && !op_loaded_module_is_called(candidate->path, library))
             continue;
         struct op_source *source;
         struct op_elf_symbol found;
         int status = op_process_source(process, candidate, &source);
         if (!status)
             status = op_source_find_symbol(source, name, &found);
-        if (lacks_resources(status))
+        if (op_lacks_resources(status))
             return status;
         if (status) {
             result = result ? -ENOENT : 0;

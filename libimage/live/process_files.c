@@ -1,127 +1,66 @@
 #include "libimage/live/process_files.h"
 
-#include <dirent.h>
 #include <fcntl.h>
-#include <inttypes.h>
-#include <limits.h>
-#include <stdio.h>
 #include <sys/auxv.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "libimage/elf/elf_private.h"
 #include "libutil/io.h"
 #include "libutil/sort.h"
 
 enum {
-    MAX_MAPS_SIZE = 256 << 20,
-    MAX_VDSO_SIZE = 1 << 20,
-    HEADERS_SIZE = 4096,
+    MAX_VDSO_SIZE = 1 << 20, /* the rest of a larger one is not read */
+    HEADERS_SIZE = 4096,     /* a build id further into a file is taken from the file itself */
 };
 
-static int read_maps(struct op_process_files *files)
+static void add_mapping(void *context, const struct op_mmap *mmap)
 {
-    char path[64];
-    snprintf(path, sizeof path, "%s/maps", files->folder);
-    return op_read_file(AT_FDCWD, path, MAX_MAPS_SIZE, &files->text);
-}
-
-/* Once its first thread has ended, a process shows its memory only under the others. */
-static void ask_other_threads(struct op_process_files *files)
-{
-    char path[64];
-    snprintf(path, sizeof path, "%s/task", files->folder);
-    DIR *threads = opendir(path);
-    if (!threads)
-        return;
-    for (const struct dirent *entry; !files->text.size && (entry = readdir(threads));) {
-        snprintf(files->folder, sizeof files->folder, "/proc/%.10s", entry->d_name);
-        if (read_maps(files))
-            files->text.size = 0;
+    struct op_process_files *files = context;
+    size_t length = op_mapped_path_length(mmap->path);
+    char *path = strndup(mmap->path, length);
+    struct op_live_mapping mapping = {.start = mmap->start,
+                                      .end = mmap->end,
+                                      .offset = mmap->offset,
+                                      .inode = mmap->inode,
+                                      .path = path,
+                                      .executable = !mmap->is_data,
+                                      .shared = mmap->is_shared,
+                                      .deleted = mmap->path[length]};
+    if (!path || OP_ARRAY_APPEND(&files->mappings, mapping)) {
+        files->out_of_memory = true;
+        free(path);
     }
-    closedir(threads);
-}
-
-/* Undoes the kernel's marks, in place. Returns whether the file was deleted. */
-static bool clean_path(char *path)
-{
-    static const char mark[] = " (deleted)";
-    for (char *escape = path; (escape = strstr(escape, "\\012"));) {
-        *escape++ = '\n';
-        memmove(escape, escape + 3, strlen(escape + 3) + 1);
-    }
-    size_t length = strlen(path);
-    if (length < sizeof mark || strcmp(path + length - strlen(mark), mark) != 0)
-        return false;
-    path[length - strlen(mark)] = 0;
-    return true;
-}
-
-/* START-END PERMISSIONS OFFSET DEVICE INODE PATH */
-static bool parse_line(char *line, struct op_live_mapping *mapping)
-{
-    mapping->start = strtoull(line, &line, 16);
-    if (*line != '-')
-        return false;
-    mapping->end = strtoull(line + 1, &line, 16);
-    if (strnlen(line, 6) < 6)
-        return false;
-    mapping->executable = line[3] == 'x';
-    mapping->shared = line[4] == 's';
-    mapping->offset = strtoull(line + 5, &line, 16);
-    line += strspn(line, " ");
-    mapping->inode = strtoull(line + strcspn(line, " "), &line, 10);
-    line += strspn(line, " ");
-    mapping->deleted = clean_path(line);
-    mapping->path = line;
-    return mapping->start < mapping->end;
-}
-
-static int parse_maps(struct op_process_files *files)
-{
-    op_buffer_u8(&files->text, 0);
-    if (files->text.failed)
-        return -ENOMEM;
-    char *rest = (char *)files->text.data;
-    for (char *line; (line = strsep(&rest, "\n"));) {
-        struct op_live_mapping *mapping = OP_ARRAY_PUSH(&files->mappings);
-        if (!mapping)
-            return -ENOMEM;
-        if (!parse_line(line, mapping))
-            files->mappings.count--;
-    }
-    return 0;
 }
 
 int op_process_files_open(uint32_t pid, struct op_process_files *files, struct op_error *error)
 {
-    *files = (struct op_process_files){.folder = "/proc/self", .memory = -1};
-    if (pid)
-        snprintf(files->folder, sizeof files->folder, "/proc/%u", pid);
-    int status = read_maps(files);
+    *files = (struct op_process_files){
+        .root = open("/", O_PATH | O_CLOEXEC), .pid = pid ?: OP_PROC_SELF, .memory = -1};
+    int status =
+        files->root < 0 ? -errno : op_proc_all_maps(files->root, &files->pid, add_mapping, files);
     if (pid && (status == -ENOENT || status == -ESRCH))
         return op_fail(error, -ESRCH, "there is no process %u", pid);
     if (status == -EACCES || status == -EPERM)
         return op_fail(error, status, "may not look at process %u: run as its user, or as root",
                        pid);
-    if (status)
-        return op_fail(error, status, "cannot read %s/maps: %m", files->folder);
-    if (!files->text.size)
-        ask_other_threads(files);
-    if (!files->text.size)
+    if (status || files->out_of_memory)
+        return op_fail(error, status ?: -ENOMEM, "cannot read the mappings of process %u: %m", pid);
+    if (!files->mappings.count)
         return op_fail(error, -ESRCH,
                        "process %u has no memory: it has ended, or is a kernel thread", pid);
-
-    char path[64];
-    snprintf(path, sizeof path, "%s/mem", files->folder);
-    files->memory = open(path, O_RDONLY | O_CLOEXEC);
-    return parse_maps(files) ? op_fail_memory(error) : 0;
+    files->memory = op_proc_open(files->root, files->pid, "mem", O_RDONLY);
+    if (op_proc_exe(files->root, files->pid, &files->program) == -ENOMEM)
+        return op_fail_memory(error);
+    files->program.size = op_mapped_path_length(op_buffer_text(&files->program));
+    return 0;
 }
 
 void op_process_files_close(struct op_process_files *files)
 {
+    op_close(&files->root);
     op_close(&files->memory);
-    op_buffer_free(&files->text);
+    op_buffer_free(&files->program);
+    for (size_t i = 0; i < files->mappings.count; i++)
+        free((char *)files->mappings.items[i].path);
     OP_ARRAY_FREE(&files->mappings);
 }
 
@@ -136,21 +75,17 @@ const struct op_live_mapping *op_process_mapping_at(const struct op_process_file
 bool op_process_is_program(const struct op_process_files *files,
                            const struct op_live_mapping *mapping)
 {
-    char link[64], target[PATH_MAX + 16] = {0};
-    snprintf(link, sizeof link, "%s/exe", files->folder);
-    if (readlink(link, target, sizeof target - 1) < 0)
-        return false;
-    clean_path(target);
-    return !strcmp(target, mapping->path);
+    return strlen(mapping->path) == files->program.size &&
+           !memcmp(mapping->path, files->program.data, files->program.size);
 }
 
-/* Yama hides even a user's own processes, but the vdso is the same in all that have our ABI. */
+/* Yama may forbid reading even a user's own process, but all that have our ABI share our vdso. */
 static int open_own_vdso(const struct op_process_files *files, size_t size, struct op_elf **elf)
 {
-    char link[64];
-    snprintf(link, sizeof link, "%s/exe", files->folder);
     struct op_elf *program;
-    int status = op_elf_open_path(link, &program, NULL);
+    int fd = op_proc_open(files->root, files->pid, "exe", O_RDONLY);
+    int status = fd < 0 ? fd : op_elf_open(fd, &program, NULL);
+    op_close(&fd);
     if (status)
         return status;
     bool is_like_us = op_elf_word_size(program) == sizeof(long);
@@ -185,35 +120,29 @@ int op_process_open_memory(const struct op_process_files *files,
     return status;
 }
 
-/* Devices are not compared: on overlayfs and btrfs, maps and stat() disagree about them. */
-static bool is_mapped_file(const struct op_elf *elf, const struct op_live_mapping *mapping,
-                           const char *build_id)
+static bool has_build_id(const struct op_elf *elf, const char *build_id)
 {
-    struct stat status;
-    bool same_inode = !fstat(elf->fd, &status) && status.st_ino == mapping->inode;
-    if (!build_id)
-        return same_inode;
-    return elf->build_id && !strcmp(elf->build_id, build_id) && (same_inode || !mapping->deleted);
+    return !build_id || (elf->build_id && !strcmp(elf->build_id, build_id));
 }
 
-int op_process_open_file(const char *folder, const struct op_live_mapping *mapping,
-                         const char *build_id, struct op_elf **elf)
+int op_process_open_file(uint32_t pid, const struct op_live_mapping *mapping, const char *build_id,
+                         struct op_elf **elf)
 {
-    char by_address[96], program[64], inside[PATH_MAX + 64];
-    snprintf(by_address, sizeof by_address, "%s/map_files/%" PRIx64 "-%" PRIx64, folder,
-             mapping->start, mapping->end);
-    snprintf(inside, sizeof inside, "%s/root%s", folder, mapping->path);
-    snprintf(program, sizeof program, "%s/exe", folder);
-
-    const char *paths[] = {by_address, inside, mapping->path, program};
-    for (size_t i = 0; i < OP_COUNT_OF(paths); i++) {
-        int status = op_elf_open_path(paths[i], elf, NULL);
-        if (status == -ENOMEM || status == -EMFILE || status == -ENFILE)
-            return status;
-        if (!status && is_mapped_file(*elf, mapping, build_id))
-            return 0;
-        op_elf_close(*elf);
-        *elf = NULL;
+    struct op_mmap mmap = {.start = mapping->start,
+                           .end = mapping->end,
+                           .inode = mapping->inode,
+                           .path = mapping->path};
+    struct op_file_search search = op_file_search(open("/", O_PATH | O_CLOEXEC), pid, &mmap);
+    search.any_inode = build_id && !mapping->deleted;
+    int status;
+    for (int fd; (status = fd = op_file_search_open(&search)) >= 0; op_elf_close(*elf)) {
+        status = op_elf_open(fd, elf, NULL);
+        op_close(&fd);
+        if (op_lacks_resources(status) || (!status && has_build_id(*elf, build_id)))
+            break;
     }
-    return -ENOENT;
+    op_close(&search.root);
+    if (status)
+        *elf = NULL;
+    return status;
 }

@@ -211,8 +211,6 @@ static struct op_elf *open_by_path(const struct op_map_file *file)
 static void open_file(const struct op_memory_map *map, const struct op_map_region *region)
 {
     struct op_map_file *file = region->file;
-    char folder[32];
-    snprintf(folder, sizeof folder, "/proc/%" PRIu32, map->pid);
     struct op_live_mapping mapping = {.start = region->start,
                                       .end = region->end,
                                       .offset = region->offset,
@@ -220,7 +218,7 @@ static void open_file(const struct op_memory_map *map, const struct op_map_regio
                                       .path = file->path,
                                       .executable = true};
     file->tried = true;
-    if (!map->is_live || op_process_open_file(folder, &mapping, NULL, &file->elf))
+    if (!map->is_live || op_process_open_file(map->pid, &mapping, NULL, &file->elf))
         file->elf = open_by_path(file);
     struct op_error error;
     if (!file->elf)

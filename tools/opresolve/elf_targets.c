@@ -33,12 +33,6 @@ struct file_target {
     struct op_source *source;
 };
 
-static bool refresh_file(struct target *target)
-{
-    (void)target;
-    return false;
-}
-
 static void resolve_in_file(struct target *target, uint64_t address, struct answer *answer)
 {
     struct file_target *file = (struct file_target *)target;
@@ -59,7 +53,7 @@ static int symbol_of_file(struct target *target, const char *module, const char 
 {
     struct file_target *file = (struct file_target *)target;
     answer->module = file->module.path;
-    if (module && !op_module_is_called(file->module.path, module))
+    if (module && !op_loaded_module_is_called(file->module.path, module))
         return -ENXIO;
     return check_lookup(op_source_find_symbol(file->source, name, &answer->symbol), name);
 }
@@ -76,7 +70,7 @@ struct target *open_file_target(const char *path, const struct op_debug_search *
 {
     struct file_target *file = op_must(calloc(1, sizeof *file));
     file->target =
-        (struct target){refresh_file, resolve_in_file, module_of_file, symbol_of_file, close_file};
+        (struct target){NULL, resolve_in_file, module_of_file, symbol_of_file, close_file};
     struct op_error error;
     if (op_elf_open_path(path, &file->elf, &error))
         op_die("%s; give -e a program, a library or a debug file", error.text);

@@ -89,9 +89,9 @@ static const char *owner_of(const struct op_ksymbol *symbol)
 static bool find_current(struct kernel_target *kernel, uint64_t address, struct op_ksymbol *symbol)
 {
     bool found = op_kallsyms_at(kernel->symbols, address, symbol);
-    bool is_settled =
+    bool is_final =
         found ? symbol->kind & (OP_KSYMBOL_CORE | OP_KSYMBOL_MODULE) : address <= INT64_MAX;
-    if (is_settled || kernel->is_fresh)
+    if (is_final || kernel->is_fresh)
         return found;
     load_symbols(kernel);
     return op_kallsyms_at(kernel->symbols, address, symbol);

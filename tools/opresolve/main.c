@@ -127,7 +127,7 @@ static void answer_arguments(struct resolver *resolver, const char **words)
         answer_address(resolver, address);
 }
 
-/* Whoever waits for an answer gets one, and the addresses around it are not lost. */
+/* A bad word gets a line of output too, because a coprocess may be waiting for one. */
 static void refuse(struct resolver *resolver, const char *word, size_t length, const char *fault)
 {
     char reason[160];
@@ -195,7 +195,7 @@ static void answer_input(struct resolver *resolver)
             continue;
         if (size < 0)
             op_die("cannot read addresses from standard input: %s", strerror(errno));
-        if (resolver->target->refresh(resolver->target))
+        if (resolver->target->refresh && resolver->target->refresh(resolver->target))
             printer_reset(&resolver->printer);
         op_line_reader_feed(&reader, input, (size_t)size);
         while (op_line_reader_next(&reader, &line))

@@ -7,7 +7,7 @@
 #include "libutil/intern.h"
 #include "tools/opresolve/target.h"
 
-/* Start with the first two fields. */
+/* Set the first two members, and zero the others. */
 struct printer {
     bool json;
     enum op_demangling demangling;

@@ -13,7 +13,7 @@ struct answer {
     uint64_t entry;
 };
 
-/* For a kernel without its debug file. No real bias is odd. */
+/* The bias of a kernel without its debug file. It cannot be mistaken, as no real bias is odd. */
 #define UNKNOWN_BIAS UINT64_C(1)
 
 struct symbol_answer {
@@ -22,7 +22,7 @@ struct symbol_answer {
 };
 
 struct target {
-    /* Catches up with loads and unloads. True if the strings of earlier answers may be gone. */
+    /* Catches up with loads and unloads; a file has none. True if earlier strings may be gone. */
     bool (*refresh)(struct target *target);
     void (*resolve)(struct target *target, uint64_t address, struct answer *answer);
     /* False past the last one. */
