@@ -27,6 +27,8 @@ enum {
 };
 /* How long we wait for a file system. After that, the file counts as not found. */
 #define TIMEOUT (2 * OP_SECOND)
+/* A file that has not changed for this long is unlikely to be in the middle of being rebuilt. */
+#define STABLE_AGE (60 * OP_SECOND)
 
 enum request {
     EXAMINE = 1,
@@ -70,7 +72,7 @@ static void release_opener(struct op_opener *opener)
 
 static bool is_held_for_mapping(const struct op_file *file)
 {
-    return file->state.mapped && !file->close_early;
+    return file->state.mapped && !file->close_early && !file->hold_deferred;
 }
 
 static bool should_be_open(const struct op_file *file)
@@ -164,6 +166,7 @@ static void adopt_identity(struct op_file *file, const struct op_file_identity *
             state->oldest_equal_version = state->version;
     }
     state->identity = *identity;
+    file->hold_deferred = false;
     file->copied = OP_PART_NOTHING;
 }
 
@@ -248,8 +251,11 @@ static void update_file(struct op_opener *opener, struct op_file *file)
         check_unloaded && !op_is_still_mapped(opener->options.root, job.pid, &job.mapping);
     pthread_mutex_lock(&opener->lock);
 
-    if (job.identity.size)
+    if (job.identity.size) {
         adopt_identity(file, &job.identity);
+        file->stable = job.identity.changed + STABLE_AGE < op_clock_read(CLOCK_REALTIME) &&
+                       job.identity.device == opener->root_device;
+    }
     if (unloaded)
         file->unloaded = true;
     if (unloaded || job.blocks_unmount)
@@ -370,6 +376,11 @@ void op_file_examine(struct op_file *file, struct op_file_place place)
 {
     begin_change(file);
     file->place = place;
+    /* A build runs the same tools thousands of times. Such a file is only checked, and is not held
+     * again until it is sampled, has changed, or has stayed mapped for some seconds. */
+    if (!file->state.mapped)
+        file->hold_deferred = file->stable && file->state.fd < 0;
+    file->state.mapped = true;
     file->requests |= EXAMINE;
     end_change(file);
 }
@@ -380,6 +391,9 @@ void op_file_need(struct op_file *file, enum op_file_part part, struct op_file_p
     file->place = place;
     if (file->needed < part)
         file->needed = part;
+    file->hold_deferred = false;
+    if (is_held_for_mapping(file))
+        file->copied = OP_PART_NOTHING; /* A copy from an earlier run may have expired. */
     if (file->state.fd < 0 && should_be_open(file))
         file->requests |= EXAMINE;
     end_change(file);

@@ -42,6 +42,7 @@ struct op_file {
     _Atomic unsigned references;
     _Atomic unsigned version; /* rises whenever the file may have been rewritten in place */
     _Atomic bool unloaded;    /* a process that mapped it was found to have unmapped it */
+    _Atomic bool stable;      /* it is on the root file system, and has not changed for a while */
     struct op_opener *opener;
     uint32_t user;       /* whose quotas it counts against; see libutil/quota.h */
     struct op_mmap seen; /* its path is this file's own copy, without " (deleted)" */
@@ -55,7 +56,7 @@ struct op_file {
     enum op_file_part needed, copied;
     unsigned requests;
     bool borrowed, close_early, copy_ordered, was_refused;
-    bool scheduled, overdue;
+    bool hold_deferred, scheduled, overdue;
     STAILQ_ENTRY(op_file) link;
 };
 
@@ -86,7 +87,7 @@ struct op_file *op_file_create(struct op_opener *opener, uint32_t user, uint32_t
 struct op_file *op_file_retain(struct op_file *file);
 void op_file_release(struct op_file *file);
 
-/* Has the file opened through `place`, or checked for a change if it was opened before. */
+/* Says that a process has mapped the file, and has it opened, or else checked for a change. */
 void op_file_examine(struct op_file *file, struct op_file_place place);
 /* Says that questions about this much of the file will come, and where it can be found. */
 void op_file_need(struct op_file *file, enum op_file_part part, struct op_file_place place);

@@ -181,7 +181,8 @@ static void end_use(struct op_shared *use)
     TAILQ_REMOVE(&image->in_use, mapping, link);
     if (TAILQ_EMPTY(&image->in_use)) {
         LIST_REMOVE(image, link);
-        stop_sharing(image); /* The file may be rebuilt before it is run again. */
+        if (!image->file->stable) /* It may be rebuilt, or mounted over, before it runs again. */
+            stop_sharing(image);
         op_file_unmapped(image->file);
     }
     op_shared_release(mapping);
@@ -236,6 +237,8 @@ static void check_unloaded(struct op_image *image)
     uint64_t cpu_time;
     while (!(cpu_time = cpu_time_of(mapping->pid)) && TAILQ_NEXT(mapping, link))
         mapping = TAILQ_NEXT(mapping, link);
+    if (image->file->stable) /* If the opener has put off holding it, the time has come. */
+        op_file_need(image->file, OP_PART_NOTHING, place_of(mapping));
     /* A program cannot be unloaded, and a process that has not run has unloaded nothing. */
     if (mapping->is_program || (cpu_time && cpu_time == image->checked_cpu_time))
         return;

@@ -1,9 +1,10 @@
 /*
  * The code that is mapped right now. An image is a file, or some other kind of code, and a mapping
- * places a part of an image in a process. Processes share an image only while one of them runs, so
- * a program that is rebuilt between two runs is always opened anew. Each user has images of their
- * own, so that none decides which file names another's code, and each pays for what they map. All
- * of this belongs to the collector's thread.
+ * places a part of an image in a process. An image lives for as long as its mappings, which outlast
+ * their process a little. Only a file that has long been unchanged keeps its image, and with it its
+ * unwind table, from one run to the next, so a program that is being rebuilt is opened anew. Each
+ * user has images of their own, so that none decides which file names another's code, and each pays
+ * for what they map. All of this belongs to the collector's thread.
  */
 #ifndef DAEMON_MODEL_IMAGES_H
 #define DAEMON_MODEL_IMAGES_H

@@ -14,6 +14,7 @@ start_inside() {
     inside=(nsenter -m -t "$SPAWNED" env -C "$PWD")
     wait_until test -e mounted
     spawn "${inside[@]}" oprofiled --foreground --session-dir "$SESSION" --pid $$ "$@"
+    # shellcheck disable=SC2034 # the libraries use it
     DAEMON=$SPAWNED
     wait_until daemon_has_settled
 }
@@ -107,4 +108,16 @@ padded() {
     assert_share first_version 70 100 "tgid:$(paste -sd, one.pids)"
     assert_share other_version 70 100 "tgid:$(paste -sd, two.pids)"
     assert_equal "$(samples_of first_version "tgid:$(paste -sd, two.pids)")" 0
+}
+
+@test "a system program that runs again and again is named each time, and is not held afterwards" {
+    start_daemon --pid $$ --callgraph
+    local awk
+    awk=$(readlink -f "$(command -v awk)")
+    for _ in $(seq 20); do
+        awk 'BEGIN { for (i = 0; i < 200000; i++) sum += i }'
+    done
+    assert_between "$(share_where ".symbol != \"$awk\"" "image:$awk")" 90 100
+    # shellcheck disable=SC2016 # the inner shell expands it
+    wait_until sh -c '[ -z "$(find "$1" -lname "$2" 2>/dev/null)" ]' _ "/proc/$DAEMON/fd" "$awk"
 }
