@@ -33,7 +33,8 @@ bool op_identify_file(int fd, const struct stat *status, struct op_file_identity
 
 bool op_identity_is_current(const struct op_file_identity *identity, const struct stat *status)
 {
-    return identity->size == (uint64_t)status->st_size &&
+    return identity->device == status->st_dev && identity->inode == status->st_ino &&
+           identity->size == (uint64_t)status->st_size &&
            identity->changed == op_nanoseconds(status->st_ctim);
 }
 

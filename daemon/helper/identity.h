@@ -9,7 +9,7 @@
 
 /* Reads both ends of the file, which `status` describes. Returns false if it cannot be read. */
 bool op_identify_file(int fd, const struct stat *status, struct op_file_identity *identity);
-/* True if nothing at all has happened to the file since it was identified. */
+/* True if `status` is of this file, and nothing has happened to it since it was identified. */
 bool op_identity_is_current(const struct op_file_identity *identity, const struct stat *status);
 
 enum op_file_change {

@@ -207,6 +207,10 @@ static void examine_closed_file(const struct op_opener *opener, struct examinati
     struct op_file_search search = op_file_search(opener->options.root, job->pid, &job->mapping);
     search.any_inode = job->mapping.build_id_size; /* The loader compares the build id. */
     const struct op_file_identity *known = &job->before.identity;
+    /* For a mere check, one stat() of the path usually suffices. */
+    if (!job->must_open && !stat(job->mapping.path, &search.status) &&
+        op_identity_is_current(known, &search.status))
+        return;
     while ((job->fd = op_file_search_open(&search)) >= 0) {
         if (!job->must_open && op_identity_is_current(known, &search.status))
             return;
