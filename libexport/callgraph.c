@@ -1,4 +1,4 @@
-/* opreport -c: a block for each function, with its callers above it and its callees below. */
+/* opreport -c writes a block for each function, with its callers above it and its callees below. */
 #include "libexport/text.h"
 #include "libexport/views.h"
 #include "libquery/graph.h"

@@ -32,7 +32,7 @@ const struct op_view op_views[] = {
     {0},
 };
 
-int op_export(struct op_report *report, FILE *output, struct op_error *error)
+int op_export(const struct op_report *report, FILE *output, struct op_error *error)
 {
     const struct op_view *view = report->view;
     int status = view->stream ? view->stream(report, output, error) : view->write(report, output);

@@ -11,6 +11,6 @@ extern const struct op_view op_views[];
  * Writes a selected report in its view, and flushes `output`, which may be any stream, such as one
  * from open_memstream(). Returns 0 or a negative errno; -EPIPE means that the reader has left.
  */
-int op_export(struct op_report *report, FILE *output, struct op_error *error);
+int op_export(const struct op_report *report, FILE *output, struct op_error *error);
 
 #endif

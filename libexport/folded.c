@@ -1,4 +1,4 @@
-/* --format=folded: "APP;root;...;leaf COUNT", sorted; for a difference, "... OLD NEW". */
+/* --format=folded writes sorted lines of "APP;root;...;leaf COUNT". A difference has two counts. */
 #include <inttypes.h>
 
 #include "libexport/views.h"

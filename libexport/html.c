@@ -1,5 +1,5 @@
 /*
- * --format=html: the files of page/, followed by the profile as one deflated block in base64. No
+ * --format=html is the files of page/, followed by the profile as one deflated block in base64. No
  * name ever meets the HTML parser that way, and 100,000 stacks take about a megabyte.
  *
  * The block, which page/profile.js reads, is all LEB128 but for the JSON:

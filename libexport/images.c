@@ -1,4 +1,4 @@
-/* The default view: a line for each application, and indented under it one for each image. */
+/* The default view has a line for each application, and indented under it one for each image. */
 #include <inttypes.h>
 
 #include "libexport/text.h"

@@ -1,7 +1,10 @@
 /*
- * --format=jsonl: a row for each slice of time, thread, event and stack, for loading into other
+ * --format=jsonl has a row for each slice of time, thread, event and stack, for loading into other
  * tools. There are millions, so jansson encodes each thread and function once and rows are pasted
  * together from those pieces. Only one slice is in memory at a time.
+ *
+ * This is the one view that reads the sessions a second time. A function's name depends on all that
+ * was selected (see naming.c), so no row can be written until the first pass has ended.
  *
  * Two rows can read alike and both count, so a loader cannot find repeats by content. Each row
  * therefore has an identity (export, row), and says which stored slices it sums (first, last).
@@ -128,7 +131,7 @@ static void put_path(struct writer *writer, const char *start, enum piece piece)
     op_buffer_put(&writer->line, "],", 2);
 }
 
-/* Appends to the start of the line that print_slice() has made, and writes it. */
+/* Completes the line that print_slice() has begun, and writes it. */
 static void print_row(struct writer *writer, const struct row *row)
 {
     const struct op_query *query = writer->report->query;
@@ -209,13 +212,15 @@ static int add_group(void *context, const struct op_profile_group *group, uint32
     return ferror(writer->output) ? -EIO : 0;
 }
 
-int op_stream_jsonl(struct op_report *report, FILE *output, struct op_error *error)
+int op_stream_jsonl(const struct op_report *report, FILE *output, struct op_error *error)
 {
     struct writer writer = {.report = report, .output = output};
     struct op_grouping grouping = {
         .keys = report->grouping.keys, .visit = add_group, .context = &writer};
-    int status =
-        op_query_select(report->query, &report->spec, &grouping, &report->selection, error);
+    struct op_selection unused = {0};
+    report->query->options.no_flush = true;
+    int status = op_query_select(report->query, &report->spec, &grouping, &unused, error);
+    op_selection_free(&unused);
     if (!status)
         print_slice(&writer);
     if (writer.line.failed)

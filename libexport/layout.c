@@ -32,8 +32,7 @@ const char *op_percent_text(double percent, char text[OP_NUMBER_TEXT])
 {
     if (percent == 0)
         return "      0";
-    /* printf is slow at this, and is needed only at the extremes and where the rounding is close.
-     */
+    /* printf is slow, so it is used only at the extremes and where the rounding is close. */
     double scaled = percent * 10000 + 0.5;
     uint32_t digits = percent > 0.001 && percent < 99.999 ? (uint32_t)scaled : 0;
     if (digits && scaled - digits > 0.001 && scaled - digits < 0.999) {

@@ -1,4 +1,4 @@
-/* What the outputs of opreport and opannotate have in common. */
+/* These functions write what the outputs of opreport and opannotate have in common. */
 #ifndef LIBEXPORT_LAYOUT_H
 #define LIBEXPORT_LAYOUT_H
 
@@ -11,15 +11,16 @@ enum {
     OP_NUMBER_TEXT = 32
 };
 
-/* As OProfile writes it, seven wide. Returns `text` or a constant. */
+/* Formats a percentage as OProfile does, seven wide. Returns `text` or a constant. */
 const char *op_percent_text(double percent, char text[OP_NUMBER_TEXT]);
-/* OProfile's lines on the CPU, the events and the columns, each behind `prefix`. */
+/* Writes OProfile's lines on the CPU, the events and the columns, each behind `prefix`. */
 void op_print_preamble(FILE *output, const char *prefix, const struct op_query *query,
                        const struct op_selection *selection);
 
 /* Writes other people's text with control characters and broken UTF-8 as \xNN. */
 void op_print_text(FILE *output, const char *text);
-/* The same, but `put` writes each piece of the escaped text. A piece holds whole characters. */
+/* Does the same, but `put` writes each piece of the escaped text. A piece holds whole characters.
+ */
 void op_print_text_with(FILE *output, const char *text,
                         int (*put)(const char *piece, FILE *output));
 

@@ -1,5 +1,5 @@
 /*
- * --format=pprof: a gzipped protocol buffer. Messages that follow each other read as one, so each
+ * --format=pprof is a gzipped protocol buffer. Messages that follow each other read as one, so each
  * text, function, location and sample leaves as a small Profile of its own when it is first needed,
  * and the whole is never in memory.
  */
@@ -99,7 +99,7 @@ static int compare_counts(const void *left, const void *right)
     return OP_COMPARE(a->group->thread, b->group->thread) ?: OP_COMPARE(a->column, b->column) ?: OP_COMPARE(a->stack, b->stack);
 }
 
-/* An event's name, with its place added if an earlier one has the same. */
+/* Returns the id of an event's name, with its place added if an earlier event has that name. */
 static int64_t measure_name(struct writer *writer, size_t event, const char *suffix)
 {
     const struct op_selected_event *events = writer->report->selection.events.items;
@@ -117,7 +117,7 @@ static int64_t measure_name(struct writer *writer, size_t event, const char *suf
     return id;
 }
 
-/* Two measures for each event. Tools know a CPU profile by "samples" and "cpu". */
+/* Each event has two measures. Tools know a CPU profile by the names "samples" and "cpu". */
 static void emit_header(struct writer *writer)
 {
     const struct op_selection *selection = &writer->report->selection;

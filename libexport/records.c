@@ -1,5 +1,4 @@
-/* --format=json and --format=csv: the table as records, one for each row and column with samples.
- */
+/* --format=json and --format=csv write a record for each row and column that has samples. */
 #include <inttypes.h>
 
 #include "libexport/views.h"

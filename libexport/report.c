@@ -73,14 +73,14 @@ static void free_result(struct op_report *report)
     op_query_destroy(report->query);
 }
 
-/* Starts afresh with the current options. */
+/* Discards any earlier result, and selects with the current options. */
 static int select_new_side(struct op_report *report, struct op_error *error)
 {
     free_result(report);
     report->query = op_query_create(&report->query_options);
     if (!report->query)
         return op_fail_memory(error);
-    return report->view->stream ? 0 : select_side(report, false, error);
+    return select_side(report, false, error);
 }
 
 static int check_picked_rows(const struct op_report *report, struct op_error *error)
@@ -128,7 +128,7 @@ int op_report_select(struct op_report *report, struct op_error *error)
     struct op_query_options *options = &report->query_options;
     /* The new side goes first, so that its paths and addresses are the ones shown. */
     int status = select_new_side(report, error);
-    if (status || report->view->stream)
+    if (status)
         return status;
     if (options->detail == OP_KEEP_SYMBOLS && would_gain_from_addresses(report)) {
         options->detail = OP_KEEP_ADDRESSES;
@@ -182,9 +182,6 @@ void op_report_notices(const struct op_report *report, struct op_notices *notice
     /* Rows for loading into other tools are useful without stacks too. */
     if ((report->grouping.keys & OP_BY_STACK) && (selection->has_stacks || !report->view->stream))
         op_notices_of_stacks(notices, report->query, selection);
-    if (report->view->stream && !report->details && would_gain_from_addresses(report))
-        op_notices_add(notices, "some samples are in code that can only be named by address, as "
-                                "from a debug file; add --details");
     op_notices_of_unnamed_code(notices, report->query, selection);
 }
 

@@ -13,7 +13,7 @@
 #include "libquery/timeline.h"
 
 enum op_view_trait {
-    /* What a view can be combined with. Anything else is refused. */
+    /* These say what a view can be combined with. Anything else is refused. */
     OP_VIEW_DETAILS = 1 << 0,
     OP_VIEW_CALLGRAPH = 1 << 1,
     OP_VIEW_DIFFERENCE = 1 << 2,
@@ -21,7 +21,7 @@ enum op_view_trait {
     OP_VIEW_INCLUSIVE = 1 << 4,
     OP_VIEW_THRESHOLD = 1 << 5,
     OP_VIEW_SLICE = 1 << 6,
-    /* What a view needs. */
+    /* These say what a view needs. */
     OP_VIEW_STACKS = 1 << 7,      /* symbols and whole stacks, with or without -l and -c */
     OP_VIEW_MAPPINGS = 1 << 8,    /* a profile with OP_KEEP_MAPPINGS, grouped by thread */
     OP_VIEW_PLAIN_NAMES = 1 << 9, /* no parameter lists, unless -D is given */
@@ -39,16 +39,15 @@ struct op_view {
     unsigned traits;
     /* Writes what op_report_select() found. Returns 0 or -ENOMEM. */
     int (*write)(const struct op_report *report, FILE *output);
-    /* Makes the selection itself and writes as it reads, because the result is too large to keep.
-     */
-    int (*stream)(struct op_report *report, FILE *output, struct op_error *error);
+    /* Reads the selected samples again and writes as it goes, for a result too large to keep. */
+    int (*stream)(const struct op_report *report, FILE *output, struct op_error *error);
     const char *not_for_terminals; /* the reason and the remedy, or NULL */
 };
 
 struct op_report {
     const struct op_view *view;
     const char **argv; /* XML has the command line as its title */
-    /* opreport's flags. They are ints so that popt can set them. */
+    /* These are opreport's flags. They are ints so that popt can set them. */
     int symbols, details, callgraph, debug_info, inclusive;
     int long_names, no_header, show_address, accumulated, global_percent;
     double threshold;   /* percent */
@@ -59,28 +58,29 @@ struct op_report {
     struct op_rows_options rows_options;
     struct op_spec spec, old_spec;
 
-    /* The result. */
+    /* op_report_select() fills in the rest. */
     struct op_query *query;
     struct op_selection selection;
     struct op_selection old;     /* if differential */
     struct op_timeline timeline; /* with OP_VIEW_TIMELINE */
 };
 
-/* Reads the sessions. For a view that streams it only prepares the query. */
+/* Reads the sessions, and fills in the result. */
 int op_report_select(struct op_report *report, struct op_error *error);
 /* Frees the result and the specifications, whatever op_report_select() returned. */
 void op_report_free(struct op_report *report);
-/* Adds what the reader should know. For a view that streams, call it after the export. */
+/* Adds what the reader should know. */
 void op_report_notices(const struct op_report *report, struct op_notices *notices);
 
 /* The rest is for the views. */
 
 /* Fills zeroed rows as the flags ask. They are to be freed whatever the result: 0 or -ENOMEM. */
 int op_report_rows(const struct op_report *report, enum op_row_level level, struct op_rows *rows);
-/* Whether the row reaches --threshold in some column, and passes -i and -e where they pick rows. */
+/* Tells whether a row reaches --threshold in some column, and passes -i and -e if they pick rows.
+ */
 bool op_report_shows(const struct op_report *report, const struct op_rows *rows,
                      const struct op_row *row);
-/* The older selection's weight in the counterpart of a column. */
+/* Returns the older selection's weight in the counterpart of a column. */
 uint64_t op_report_old_total(const struct op_report *report, size_t column);
 
 static inline const struct op_selected_event *op_report_event(const struct op_report *report,

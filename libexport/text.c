@@ -20,7 +20,7 @@ enum {
     NAME_WIDTH = 25,
 };
 
-/* The relative change of a share. */
+/* Formats the relative change of a share. */
 static const char *change(uint64_t now, uint64_t whole, uint64_t old, uint64_t old_whole,
                           char text[OP_NUMBER_TEXT])
 {
@@ -50,8 +50,7 @@ uint64_t op_text_detail_address(const struct op_report *report, const struct op_
     return detail->address - (anonymous && image->start <= detail->address ? image->start : 0);
 }
 
-/* Appends a cell, which is never cut. Its padding waits for the next cell, so no line ends in
- * blanks. */
+/* Appends a cell whole. Its padding waits for the next cell, so that no line ends in blanks. */
 static void put_joined(struct op_text_table *table, const char *text, const char *suffix,
                        size_t width)
 {
@@ -232,7 +231,7 @@ void op_text_table_group(struct op_text_table *table, const uint64_t *whole)
     }
 }
 
-static void op_text_table_detail(struct op_text_table *table, const struct op_detail *detail)
+static void print_detail(struct op_text_table *table, const struct op_detail *detail)
 {
     const struct op_report *report = table->report;
     table->padding = 2;
@@ -262,10 +261,10 @@ static void print_details(struct op_text_table *table, const struct op_row *row)
         whole[i] = row->cells[i].self.weight;
     op_text_table_group(table, whole);
     for (size_t i = 0; i < row->detail_count; i++)
-        op_text_table_detail(table, &row->details[i]);
+        print_detail(table, &row->details[i]);
 }
 
-/* opreport -l and -d: a line for each function, and under it one for each address. */
+/* Writes the table of -l, with a line for each function, and for -d one for each address. */
 int op_write_symbols(const struct op_report *report, FILE *output)
 {
     struct op_rows rows = {0};

@@ -1,15 +1,15 @@
-/* OProfile's text layout, which scripts parse: its headers, percentages and table of symbols. */
+/* Writes OProfile's text layout, which scripts parse: its headers, percentages and symbol table. */
 #ifndef LIBEXPORT_TEXT_H
 #define LIBEXPORT_TEXT_H
 
 #include "libexport/report.h"
 
-/* A path as the flags want it shown. */
+/* Returns the path, or only its base name, as the flags ask. */
 const char *op_text_path(const struct op_report *report, const char *path);
-/* A detail's address. In memory without a file it is an offset in the range, as in OProfile. */
+/* Returns a detail's address or, in memory without a file, its offset there, as OProfile does. */
 uint64_t op_text_detail_address(const struct op_report *report, const struct op_detail *detail);
 
-/* By column: what some lines' percentages are of, and what those lines have summed to so far. */
+/* For each column, this has the weight that is 100% for some lines, and their running total. */
 struct op_text_group {
     uint64_t whole[OP_COLUMN_LIMIT];
     struct op_amount so_far[OP_COLUMN_LIMIT];
@@ -32,10 +32,9 @@ void op_text_table_start(struct op_text_table *table, const struct op_report *re
 /* Returns 0, or -ENOMEM if a line could not be made. */
 int op_text_table_end(struct op_text_table *table);
 void op_text_table_row(struct op_text_table *table, const struct op_row *row);
-/* Begins a group of indented lines, whose shares are of `whole` unless --global-percent is given.
- */
+/* Begins a group of indented lines. Their shares are of `whole`, but for --global-percent. */
 void op_text_table_group(struct op_text_table *table, const uint64_t *whole);
-/* A caller or callee. */
+/* Prints the indented line of a caller or callee. */
 void op_text_table_neighbour(struct op_text_table *table, const struct op_row *row,
                              const struct op_amount *amounts, const char *suffix);
 

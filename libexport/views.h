@@ -1,4 +1,5 @@
-/* Private to libexport. A new format is a file of its own, a line here and a row in export.c. */
+/* This header is private. A new format needs a file of its own, a line here and a row in export.c.
+ */
 #ifndef LIBEXPORT_VIEWS_H
 #define LIBEXPORT_VIEWS_H
 
@@ -13,6 +14,6 @@ int op_write_folded(const struct op_report *report, FILE *output);
 int op_write_xml(const struct op_report *report, FILE *output);
 int op_write_pprof(const struct op_report *report, FILE *output);
 int op_write_html(const struct op_report *report, FILE *output);
-int op_stream_jsonl(struct op_report *report, FILE *output, struct op_error *error);
+int op_stream_jsonl(const struct op_report *report, FILE *output, struct op_error *error);
 
 #endif

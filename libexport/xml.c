@@ -1,4 +1,5 @@
-/* opreport -X: OProfile's schema 3.1, down to its spacing, since not every reader is a parser. */
+/* opreport -X follows OProfile's schema 3.1 down to its spacing, as not every reader is a parser.
+ */
 #include <inttypes.h>
 
 #include "libexport/text.h"
@@ -285,7 +286,8 @@ static void print_processes(struct writer *writer)
     writer->last = count;
 }
 
-/* Memory without a file, then files, then the kernel; within an image, by address. */
+/* Memory without a file comes first, then files, then the kernel. Each image is sorted by address.
+ */
 static int compare_functions(const struct op_function *a, const struct op_function *b)
 {
     int left = a->kind == OP_CODE_KERNEL ? 2 : *a->image == '/';

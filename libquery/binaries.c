@@ -24,8 +24,8 @@ enum {
 
 typedef OP_ARRAY(const char *) path_list; /* of the query's strings */
 
-/* Where the last lookup ended in a line table. A listing asks for ascending addresses, so the next
- * lookup resumes there. */
+/* A listing asks for ascending addresses, so a lookup in a line table resumes where the last ended.
+ */
 struct last_lookup {
     const void *table;
     uint64_t offset; /* in the code */

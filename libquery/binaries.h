@@ -19,14 +19,12 @@ struct op_binary {
     bool replaced;            /* a different file lies where it was looked for */
 };
 
-/* `image` is the profile's. NULL if it is no file, or for lack of memory. */
+/* Looks for the file of one of the profile's images. Returns NULL if the image is no file. */
 const struct op_binary *op_query_binary(struct op_query *query, uint32_t image);
-/* True if the open file is the image's. */
+/* Tells whether the open file is the one that was sampled. */
 bool op_image_is_file(const struct op_profile_image *image, int fd);
-/*
- * What to add to a symbol's addresses to get those of its binary: the kernel was moved at boot.
- * False if there is no binary or debug file, or if it lacks that function.
- */
+/* Sets what must be added to a symbol's addresses to get those of its binary, since the kernel is
+ * moved at boot. Returns false if no binary or debug file has that function. */
 bool op_query_link_shift(struct op_query *query, uint32_t symbol_id, uint64_t *shift);
 
 struct op_location {
@@ -41,19 +39,16 @@ enum {
     OP_INLINE_LIMIT = 64
 };
 
-/*
- * The inline chain at a frame's symbol and address, innermost first, for native and generated
- * code alike. Returns its length, which is 0 where nothing is known. It warns once of each image
- * whose file is gone or has changed.
- */
+/* Finds the inline chain at a symbol's address, innermost first, in native or generated code.
+ * Returns its length, or 0. It warns once of each image whose file is gone or has changed. */
 size_t op_query_locate(struct op_query *query, uint32_t symbol_id, uint64_t address,
                        struct op_location chain[OP_INLINE_LIMIT]);
-/* The innermost place of one of the profile's frames. */
+/* Returns the innermost source line of one of the profile's frames. */
 struct op_location op_query_locate_frame(struct op_query *query, uint32_t id);
-/* Where a generated function begins. If no line was announced for that, it is the first line in its
- * table that is not inlined. */
+/* Returns the line announced for a generated function, or else the first of its own in its table.
+ */
 struct op_location op_announced_start(const struct op_profile_symbol *symbol);
-/* Where one of the query's functions begins. */
+/* Returns the line on which one of the query's functions begins. */
 struct op_location op_query_locate_function(struct op_query *query, uint32_t id);
 
 /* The rest is private to the query layer. */

@@ -14,11 +14,11 @@ enum op_spec_key op_filter_image(const struct op_spec *spec, const char *app, co
 enum op_spec_key op_filter_symbol(const struct op_spec *spec, const char *name,
                                   const char *raw_name);
 
-/* True if the key was not given, or if one of its ranges holds the number. */
+/* Tells whether the key was left out, or has a range that holds the number. */
 bool op_filter_allows(const struct op_spec *spec, enum op_spec_key key, uint64_t number);
-/* True if one of the key's values is `text`, or a glob that matches it. */
+/* Tells whether one of the key's values is `text`, or a glob that matches it. */
 bool op_filter_lists(const struct op_spec *spec, enum op_spec_key key, const char *text);
-/* The last part of a file's path. What is no path, such as "anon (...)", stays whole. */
+/* Returns the last part of a file's path. What is no path, such as "anon (...)", stays whole. */
 const char *op_short_name(const char *path);
 
 #endif

@@ -1,6 +1,6 @@
 #include "libquery/graph.h"
 
-/* A stack's arc from its caller, or a frame's row, for the group that last had it. */
+/* A memo holds a stack's arc from its caller, or a frame's row, for the group that last had it. */
 struct memo {
     const struct op_group *group;
     uint32_t id;

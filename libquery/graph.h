@@ -1,4 +1,4 @@
-/* Who calls whom, among the rows of functions. */
+/* A graph holds the calls between the functions of a table of rows. */
 #ifndef LIBQUERY_GRAPH_H
 #define LIBQUERY_GRAPH_H
 
@@ -11,7 +11,7 @@ struct op_arc {
     uint32_t amounts;
 };
 
-/* Arcs grouped by the row at one of their ends. */
+/* These lists group the arcs by the row at one of their ends. */
 struct op_arc_lists {
     struct op_arc *arcs;
     uint32_t *starts; /* by place, with one more for the end */
@@ -31,11 +31,11 @@ struct op_graph {
 int op_graph_build(struct op_graph *graph, const struct op_rows *rows);
 void op_graph_free(struct op_graph *graph);
 
-/* The arcs into and out of the row at `place`, the heaviest first. */
+/* These return the arcs into and out of the row at `place`, the heaviest first. */
 const struct op_arc *op_graph_callers(const struct op_graph *graph, size_t place, size_t *count);
 const struct op_arc *op_graph_callees(const struct op_graph *graph, size_t place, size_t *count);
 
-/* By column. */
+/* Returns an amount for each of the selection's columns. */
 static inline const struct op_amount *op_arc_amounts(const struct op_graph *graph,
                                                      const struct op_arc *arc)
 {

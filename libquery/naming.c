@@ -98,7 +98,7 @@ static uint64_t find_generated(struct op_query *query, const struct op_function 
         return 0;
     struct op_function *first = &query->functions.items[id - 1];
     /* The mark stays only as long as all sampled compilations have the same one. */
-    if (first->name != function->name || query->options.no_tier_marks)
+    if (first->name != function->name)
         first->name = common;
     /* A compilation that has source lines represents the function better than one without. */
     const struct op_profile_symbol *symbols = query->profile->symbols.items;

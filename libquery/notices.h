@@ -1,7 +1,5 @@
-/*
- * What the reader of a report should know: why its numbers may mislead, and what would improve
- * them. Notices are data, which a command prints and a server can send.
- */
+/* Notices tell the reader of a report why its numbers may mislead, and what would improve them.
+ * They are data, which a command prints and a server can send. */
 #ifndef LIBQUERY_NOTICES_H
 #define LIBQUERY_NOTICES_H
 

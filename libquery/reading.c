@@ -8,7 +8,7 @@
 #include "libquery/times.h"
 #include "libutil/clock.h"
 
-/* Also remembers the filter to blame, should nothing be selected. */
+/* A refusal is remembered, so that an empty selection can name the filter that caused it. */
 static bool passes(struct op_reading *reading, enum op_spec_key key)
 {
     if (key != OP_PASSES)

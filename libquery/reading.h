@@ -1,4 +1,4 @@
-/* Private to libquery: one pass over the folders of a specification, and its filters. */
+/* This private part of libquery reads the folders of a specification, and applies its filters. */
 #ifndef LIBQUERY_READING_H
 #define LIBQUERY_READING_H
 
@@ -14,7 +14,7 @@ struct op_reading {
     struct op_profile_summary summary; /* of all folders */
     bool filters_leaves;
     int last_refusal; /* the latest filter in their order that refused a sample, or -1 */
-    /* Earlier results of the filters: the key that refused, or OP_PASSES, plus one. */
+    /* These cache the results of the filters: the key that refused, or OP_PASSES, plus one. */
     OP_ARRAY(uint8_t) thread_results;
     struct op_table leaf_results;
 };

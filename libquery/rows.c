@@ -17,8 +17,7 @@ struct builder {
     struct op_table detail_ids;
 };
 
-/* With `merge_apps`, the function's image takes the application's place. NULL for lack of memory.
- */
+/* With `merge_apps`, the image takes the application's place. Returns NULL for lack of memory. */
 static const struct op_group *group_of(const struct op_rows *rows, const struct op_group *group,
                                        uint32_t function)
 {
@@ -244,8 +243,8 @@ static int compare_rows(const void *left, const void *right, void *context)
     return rows->options.reverse ? -order : order;
 }
 
-/* A compact copy of what decides the default order, which keeps the sort in the cache. For any
- * other order all but `id` is 0, and the rows themselves are compared. */
+/* Sorting these small copies of what decides the default order stays in the cache. For any other
+ * order all but `id` is 0, and the rows themselves are compared. */
 struct sort_key {
     uint64_t rank, own_weight;
     uint32_t image_order, app_order;

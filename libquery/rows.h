@@ -1,4 +1,4 @@
-/* A selection as a flat table: a row for each group, or for each image or function in it. */
+/* Arranges a selection as a table, with a row for each group, or each image or function in it. */
 #ifndef LIBQUERY_ROWS_H
 #define LIBQUERY_ROWS_H
 
@@ -26,7 +26,7 @@ struct op_rows_options {
     bool inclusive;  /* also count callers, and give rows to those with no samples of their own */
     bool details;    /* each function's sampled addresses; the query must keep them */
     bool merge_apps; /* a library is one application, whoever used it */
-    /* Also count this older selection, and give rows to what only it has. */
+    /* If this older selection is given, it is counted too, and what only it has gets rows. */
     const struct op_selection *old;
     /* The keys not named break ties, in the order of the enum. Only "sample" descends. */
     enum op_sort_key sort[OP_SORT_KEYS];
@@ -92,7 +92,7 @@ static inline const struct op_function *op_row_function(const struct op_rows *ro
     return &rows->query->functions.items[row->function];
 }
 
-/* One for each of the selection's columns. */
+/* Returns an amount for each of the selection's columns. */
 static inline const struct op_amount *op_detail_amounts(const struct op_rows *rows,
                                                         const struct op_detail *detail)
 {

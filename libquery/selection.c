@@ -11,7 +11,7 @@
 #include "libquery/reading.h"
 #include "libutil/sort.h"
 
-/* How many sums ahead the inner loop prefetches. */
+/* The inner loop prefetches this many sums ahead. */
 enum {
     LOOKAHEAD = 24
 };
@@ -190,8 +190,7 @@ static int add_other(struct selector *selector, const struct op_profile_sum *sum
     return 0;
 }
 
-/* Without a key for code, a bucket is one count. Its stacks are merged, so the filters run first.
- */
+/* Without a key for code, a bucket's stacks merge into one count, so the filters run first. */
 static int add_to_buckets(struct selector *selector, const struct op_profile_sum *sums,
                           size_t count)
 {
@@ -229,7 +228,7 @@ static int add_sums(void *context, const struct op_profile_sum *sums, size_t sum
     return 0;
 }
 
-/* The slower way through the pass, which keeps the slices apart for the grouping's visitor. */
+/* A grouping with a visitor needs the slices apart, and so takes this slower way. */
 static int visit_slice(void *context, const struct op_profile_group *group)
 {
     struct selector *selector = context;
@@ -336,7 +335,7 @@ static int make_columns(struct selector *selector)
     return 0;
 }
 
-/* So far, `count_weight` is the shortest period that a run asked for. */
+/* On entry, `count_weight` is the shortest period that a run asked for. */
 static void find_period(struct op_selected_event *event)
 {
     bool is_fixed = !event->mixed_rates && event->weight == event->samples * event->info.period;
@@ -348,7 +347,7 @@ static void find_period(struct op_selected_event *event)
         event->count_weight = 1;
 }
 
-static int add_totals(struct selector *selector)
+static void add_totals(struct selector *selector)
 {
     struct op_selection *selection = selector->selection;
     for (size_t i = 0; i < selection->counts.count; i++) {
@@ -367,7 +366,6 @@ static int add_totals(struct selector *selector)
         find_period(&selection->events.items[i]);
         add_event_times(selector, &selection->events.items[i]);
     }
-    return 0;
 }
 
 static int finish(struct selector *selector)
@@ -381,7 +379,9 @@ static int finish(struct selector *selector)
     if (!selection->counts.count)
         return op_reading_explain_nothing(&selector->reading, selector->error);
     int status = make_columns(selector);
-    return status ? status : add_totals(selector);
+    if (!status)
+        add_totals(selector);
+    return status;
 }
 
 int op_query_select(struct op_query *query, const struct op_spec *spec,

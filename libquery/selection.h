@@ -1,14 +1,12 @@
-/*
- * The one call that reads samples. It takes a specification and the keys to group by, passes over
- * the sessions once, and sums the samples and the weight of each group, for each event.
- */
+/* op_query_select() is the one call that reads samples. It passes over the sessions once, and sums
+ * the samples and the weight of each group, for each event. */
 #ifndef LIBQUERY_SELECTION_H
 #define LIBQUERY_SELECTION_H
 
 #include "libquery/spec.h"
 #include "libquery/store.h"
 
-/* One event, which runs that sampled it at different rates share. */
+/* Runs that sampled an event at different rates share one of these. */
 struct op_selected_event {
     struct op_event_info info; /* of the first run met */
     bool mixed_rates;
@@ -22,16 +20,14 @@ struct op_selected_event {
     uint64_t time_enabled, time_running; /* nanoseconds; the second is less if it was multiplexed */
 };
 
-/* A weight as the one number of folded stacks and XML; see `count_weight`. */
+/* Converts a weight to the one number that folded stacks and XML have; see `count_weight`. */
 static inline uint64_t op_event_count(const struct op_selected_event *event, uint64_t weight)
 {
     return weight ? OP_MAX((weight + event->count_weight / 2) / event->count_weight, 1) : 0;
 }
 
-/*
- * A number of samples, and the sum of their periods. The kernel varies the period, so shares,
- * order and thresholds always go by the weight.
- */
+/* The weight is the sum of the samples' periods. The kernel varies the period, so shares, order and
+ * thresholds always go by the weight. */
 struct op_amount {
     uint64_t samples, weight;
 };
@@ -64,7 +60,8 @@ enum op_group_key {
     OP_BY_STACK = 1 << 11,
 };
 
-/* The values of the keys. A key that was not asked for is "" or 0. Equal groups are one object. */
+/* A group holds each key's value, or "" or 0 if it was not asked for. Equal groups are one object.
+ */
 struct op_group {
     const char *app, *comm, *cgroup, *host, *label;
     uint64_t time; /* where its slice begins, in nanoseconds since 1970 */
@@ -99,11 +96,9 @@ struct op_grouping {
     unsigned keys;     /* of enum op_group_key */
     const char *label; /* the label's key, for OP_BY_LABEL */
     uint64_t slice;    /* nanoseconds, for OP_BY_TIME; 0 for the slices as they are stored */
-    /*
-     * Optional, for results that are too large to keep as counts. It is shown the selected samples
-     * of each stored slice as the pass meets them, with their functions known. `event` is a place
-     * in the selection's events. A non-zero result ends the pass, and is returned as it is.
-     */
+    /* This optional callback is shown the selected samples of each stored slice, with their
+     * functions known. `event` is a place in the selection's events. A non-zero result ends the
+     * pass, and is returned as it is. */
     int (*visit)(void *context, const struct op_profile_group *samples, uint32_t event);
     void *context;
 };
@@ -135,7 +130,7 @@ static inline double op_as_samples(const struct op_selected_event *event, struct
     return (double)amount.weight / (double)event->weight * (double)event->samples;
 }
 
-/* A count's share of the whole selection, in percent. */
+/* Returns a count's share of the whole selection, in percent. */
 static inline double op_count_percent(const struct op_selection *selection,
                                       const struct op_count *count)
 {
@@ -144,8 +139,7 @@ static inline double op_count_percent(const struct op_selection *selection,
            (double)selection->samples;
 }
 
-/* Where the slice of `length` nanoseconds that holds these samples begins; 0 keeps the stored
- * slice. */
+/* Returns the start of the samples' slice of `length` nanoseconds, or for 0 of their stored one. */
 static inline uint64_t op_slice_start(const struct op_profile_group *samples, uint64_t length)
 {
     return length ? (samples->time + samples->duration / 2) / length * length : samples->time;

@@ -87,8 +87,7 @@ static bool parse_range(const char *text, uint64_t *low, uint64_t *high)
            parse_number(second, strlen(second), high) && *low <= *high;
 }
 
-/* Resolves a name through PATH and links, so that "python3" finds the python3.11 that was sampled.
- */
+/* Follows PATH and links, so that "python3" finds the python3.11 that was sampled. */
 static char *find_file(const char *name)
 {
     char *found = realpath(name, NULL), *program;

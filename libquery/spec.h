@@ -1,4 +1,4 @@
-/* What the user asks of a profile: OProfile's specifications, ours, and the flags like them. */
+/* A specification says which samples the user wants, in OProfile's words and in ours. */
 #ifndef LIBQUERY_SPEC_H
 #define LIBQUERY_SPEC_H
 
@@ -10,7 +10,7 @@
 #include "libutil/error.h"
 
 enum op_spec_key {
-    /* Filters, in the order in which a sample meets them. */
+    /* These are filters, in the order in which a sample meets them. */
     OP_SPEC_HOST,
     OP_SPEC_LABEL,
     OP_SPEC_TGID,
@@ -29,7 +29,7 @@ enum op_spec_key {
     OP_SPEC_INCLUDE_SYMBOLS,
     OP_SPEC_EXCLUDE_SYMBOLS,
     OP_SPEC_FILTERS,
-    /* When, and where to look. */
+    /* These choose the time, and where to look. */
     OP_SPEC_SINCE = OP_SPEC_FILTERS,
     OP_SPEC_UNTIL,
     OP_SPEC_SESSION,
@@ -76,7 +76,7 @@ static inline bool op_spec_has(const struct op_spec *spec, enum op_spec_key key)
 
 /* Appends one key as a user would type it, such as "tgid:1,2". */
 void op_spec_describe(const struct op_spec *spec, enum op_spec_key key, struct op_buffer *text);
-/* In nanoseconds since 1970; 0 for no bound. */
+/* Sets the bounds of the time range, in nanoseconds since 1970, or to 0 where there is none. */
 int op_spec_bounds(const struct op_spec *spec, uint64_t *since, uint64_t *until,
                    struct op_error *error);
 

@@ -1,8 +1,6 @@
-/*
- * What the queries of one report share: the profile that has been read so far, the function that
- * each of its frames belongs to, and the binaries that were opened for source lines. Selections of
- * one op_query use the same ids for stacks and functions, so they can be compared.
- */
+/* A query holds what the selections of one report share: the profile that has been read so far, the
+ * function of each frame, and the binaries that were opened for source lines. Its selections use
+ * the same ids for stacks and functions, so they can be compared. */
 #ifndef LIBQUERY_STORE_H
 #define LIBQUERY_STORE_H
 
@@ -10,7 +8,8 @@
 #include "libsession/read/profile.h"
 #include "libutil/intern.h"
 
-/* Which symbols count as one function. The compilations of a generated function always do. */
+/* This decides which symbols count as one function. A generated function's compilations always do.
+ */
 enum op_identity {
     OP_SAME_PATH,    /* one name in every version of a file; its static namesakes stay apart */
     OP_SAME_ADDRESS, /* one address in one version of a file */
@@ -29,7 +28,6 @@ struct op_query_options {
     enum op_demangling demangling;
     enum op_identity identity;
     enum op_split split;   /* a column for each of these, as well as for each event */
-    bool no_tier_marks;    /* drop "JS:*f" to "JS:f" even where only one tier was sampled */
     bool merge_unit_masks; /* events that differ only in that are one */
     bool stored_names;     /* do not look for better ones in debug files */
     bool no_flush;         /* do not ask a running daemon for its latest samples */
@@ -38,7 +36,7 @@ struct op_query_options {
     void (*progress)(void *context, size_t segments_done, size_t segments); /* optional */
 };
 
-/* Its strings last as long as the query. */
+/* A function's strings last as long as the query. */
 struct op_function {
     const char *name;  /* readable, but anyone's text: escape it */
     const char *image; /* a path, or a stand-in such as "[jit]" */
@@ -59,7 +57,7 @@ struct op_query {
     struct op_binaries *binaries;       /* private */
 };
 
-/* The function at the top of a stack, which must not be 0. */
+/* Returns the innermost function of a stack, which must not be 0. */
 static inline uint32_t op_query_leaf(const struct op_query *query, uint32_t stack)
 {
     return query->frame_functions.items[query->profile->stacks.items[stack].frame];

@@ -15,7 +15,7 @@ enum {
     PAIR_BUDGET = 6000000,
 };
 
-/* Flags for 64 nodes. A node's `weight` is its sum in the run that is still open. */
+/* Each word has a flag for 64 nodes. A node's `weight` is its sum in the run that is still open. */
 struct op_node_bits {
     uint64_t in_run, sampled;
 };

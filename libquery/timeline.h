@@ -1,8 +1,5 @@
-/*
- * A call tree over time, for one event: the first that has samples. Counts grouped by time and
- * stack would take 32 bytes each, and there are millions, so a timeline packs them into about
- * three.
- */
+/* A timeline is a call tree over time, for the first event that has samples. Counts grouped by time
+ * and stack would take 32 bytes each, and there are millions, so it packs each into about three. */
 #ifndef LIBQUERY_TIMELINE_H
 #define LIBQUERY_TIMELINE_H
 
@@ -12,8 +9,7 @@ struct op_timeline {
     const struct op_selection *selection;
     struct op_tree tree;
     uint64_t start, step, steps; /* the first two in nanoseconds */
-    /*
-     * Runs of LEB128 numbers: a step, a unit and a length, and then that many pairs of the distance
+    /* Each run is LEB128 numbers: a step, a unit, a length, and that many pairs of the distance
      * from the previous node and a weight in the unit. The older side is the step after the last.
      */
     struct op_buffer runs;
@@ -24,10 +20,8 @@ struct op_timeline {
     OP_ARRAY(struct op_node_bits) bits;
 };
 
-/*
- * The visitor for an op_grouping, whose context is a zeroed timeline with `selection` and
- * `tree.query` set. Returns 0 or -ENOMEM.
- */
+/* This is the visitor for an op_grouping. Its context is a zeroed timeline with `selection` and
+ * `tree.query` set. Returns 0 or -ENOMEM. */
 int op_timeline_add(void *timeline, const struct op_profile_group *samples, uint32_t event);
 /* Call it after the pass. `old` is NULL or the older side of a difference. Returns 0 or -ENOMEM. */
 int op_timeline_finish(struct op_timeline *timeline, const struct op_selection *old);

@@ -67,7 +67,7 @@ struct zone {
     int east; /* seconds */
 };
 
-/* Must reach the end of the text. */
+/* The zone must be all that is left of the text. */
 static bool parse_zone(const char *text, struct zone *zone)
 {
     text += strspn(text, " ");

@@ -1,4 +1,4 @@
-/* Points in time as users type and read them. All are nanoseconds since 1970. */
+/* Parses and formats points in time for users. All times are nanoseconds since 1970. */
 #ifndef LIBQUERY_TIMES_H
 #define LIBQUERY_TIMES_H
 
@@ -18,7 +18,7 @@ enum {
     OP_TIME_TEXT = 40
 };
 
-/* Local time in ISO 8601, to the second, which op_time_parse() reads back. Returns `text`. */
+/* Writes local time in ISO 8601, to the second, as op_time_parse() reads it. Returns `text`. */
 const char *op_time_format(uint64_t time, char text[OP_TIME_TEXT]);
 
 #endif

@@ -1,4 +1,4 @@
-/* Stacks as a call tree, as a flame graph draws them: siblings of one name are one node. */
+/* Arranges stacks as the call tree of a flame graph, in which siblings of one name are one node. */
 #ifndef LIBQUERY_TREE_H
 #define LIBQUERY_TREE_H
 
@@ -22,9 +22,8 @@ struct op_tree {
 
     /* Private. */
     OP_ARRAY(struct op_stack_node) stack_nodes;
-    struct op_table apps; /* (path) to node */
-    struct op_table
-        children; /* (parent, identity) to node, for all but each parent's first child */
+    struct op_table apps;     /* (path) to node */
+    struct op_table children; /* (parent, identity) to node, for all but first children */
     OP_ARRAY(uint32_t) path;
 };
 

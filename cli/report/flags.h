@@ -1,4 +1,4 @@
-/* The command line that opreport and opannotate have in common. Bad values are fatal. */
+/* Parses the flags that opreport and opannotate have in common. A bad value ends the process. */
 #ifndef CLI_REPORT_FLAGS_H
 #define CLI_REPORT_FLAGS_H
 
@@ -21,7 +21,7 @@ enum {
     OP_FLAG_SPEC = 0x100, /* plus a key */
 };
 
-/* The flags that choose samples and find binaries. */
+/* These flags choose samples and find binaries. */
 extern const struct poptOption op_selecting_flags[];
 
 #define OP_SPECIFICATION_HELP                                                                      \

@@ -1,4 +1,4 @@
-/* What opreport and opannotate tell stderr while and after they read a profile. */
+/* Writes what opreport and opannotate tell stderr while and after they read a profile. */
 #ifndef CLI_REPORT_MESSAGES_H
 #define CLI_REPORT_MESSAGES_H
 
@@ -17,7 +17,8 @@ void op_messages_start(struct op_messages *messages, struct op_query_options *op
 void op_messages_clear_progress(struct op_messages *messages);
 void op_messages_end(struct op_messages *messages);
 
-/* Names the session if the user did not; if `verbose`, always, and what was selected too. */
+/* Names the session if the user did not. If `verbose`, it always does, and says what was selected.
+ */
 void op_tell_of_session(const struct op_spec *spec, const struct op_selection *selection,
                         bool verbose);
 /* Prints the notices on stderr, and frees them. */

@@ -88,6 +88,7 @@ setup() {
     split_debug_file
     assert_equal "$(place)" "$HIDDEN"
     assert_equal "$(report --format=folded)" "app;hidden 10"
+    assert_equal "$(report --format=jsonl | jq -c '[.symbol, .stack]')" '["hidden",["hidden"]]'
     rm "$APP.debug"
     assert_equal "$(rows)" "10 $APP"
 }

@@ -82,6 +82,14 @@ quit() {
     quit
 }
 
+@test "it ranks by weight where the period varies" {
+    varying_period | make_session "$SESSION"
+    open_live
+    wait_until screen_has $' 99.10% 99.10% 10 app app bulk\n 0.90% 0.90% 90 app app rare'
+    press Enter $' 99.10% 10 called by app main\n 99.10% 10 spent at 0x3000'
+    quit
+}
+
 @test "names stay text, and e shows the next event" {
     make_session "$SESSION" <<EOF
 event cycles 1000

@@ -101,6 +101,36 @@ flat() {
     assert_contains "$stderr" "could not open 7 mapped files"
 }
 
+@test "the recorder's stored notices are passed on once, but not those of a process that is left out" {
+    SESSION=$BATS_TEST_TMPDIR/session
+    for _ in 1 2; do
+        { faults 1 1 && printf '%s\n' "notice 0 'for all'" "notice 7 'for seven'" "notice 8 'for eight'"; } |
+            make_session "$SESSION"
+    done
+    run -0 --separate-stderr report --format=jsonl
+    assert_equal "$stderr" "$(printf 'opreport: for %s\n' all seven eight)"
+    run -0 --separate-stderr report tgid:7
+    assert_equal "$stderr" "$(printf 'opreport: for %s\n' all seven)"
+}
+
+@test "jsonl keeps the mark of a function's only tier, and drops it if a later slice has another" {
+    SESSION=$BATS_TEST_TMPDIR/session
+    make_session "$SESSION" <<EOF
+event cycles 1000
+image anon anon 0x70000 0x80000
+thread 7 7 /bin/node
+range 0x70000 0x70100 JS:~both
+range 0x71000 0x71100 JS:*both
+range 0x72000 0x72100 JS:*one
+sample 1 0x70010
+at 1
+sample 1 0x71010
+at 2
+sample 1 0x72010
+EOF
+    assert_equal "$(report --format=jsonl | jq -r .symbol | xargs)" "JS:both JS:both JS:*one"
+}
+
 @test "an unreadable segment gives a notice, and the others are reported" {
     SESSION=$BATS_TEST_TMPDIR/session
     faults 1 1 | make_session "$SESSION"
@@ -113,7 +143,7 @@ flat() {
     assert_contains "$stderr" "${segments[0]##*/}"
 }
 
-@test "jsonl, which writes as it reads, leaves its file alone if nothing is selected" {
+@test "jsonl leaves its file alone if nothing is selected" {
     echo precious >"$BATS_TEST_TMPDIR/out"
     refused "no samples are left by tid:9" --format=jsonl tid:9 -o "$BATS_TEST_TMPDIR/out"
     assert_equal "$(cat "$BATS_TEST_TMPDIR/out")" precious

@@ -57,6 +57,7 @@ range 0x71000 0x71100 '<img src=x onerror=f()>&amp;$(printf '\033\377')漢'
 sample 2 0x70010
 sample 1 0x71010
 EOF
+    varying_period | page weights
     many_stacks | page large
     SESSION=$PWD/large
     assert_equal "$(report --format=folded | wc -l)" 100000

@@ -18,21 +18,6 @@ static void print_notices(const struct options *options)
     op_print_notices(&notices);
 }
 
-/* A view that streams learns late that nothing is selected, and the file must then be left alone.
- */
-struct late_file {
-    const char *path;
-    FILE *file; /* opened by the first write */
-};
-
-static ssize_t write_late_file(void *context, const char *bytes, size_t size)
-{
-    struct late_file *late = context;
-    if (!late->file)
-        late->file = op_output_open(late->path);
-    return (ssize_t)fwrite(bytes, 1, size, late->file);
-}
-
 static void write_report(struct options *options, struct op_messages *messages)
 {
     struct op_report *report = &options->report;
@@ -42,31 +27,20 @@ static void write_report(struct options *options, struct op_messages *messages)
     if (status)
         op_die("%s", error.text);
 
-    bool streams = report->view->stream;
-    struct late_file late = {options->output_path, NULL};
-    FILE *output =
-        streams && late.path
-            ? op_must(fopencookie(&late, "w", (cookie_io_functions_t){.write = write_late_file}))
-            : op_output_open(options->output_path);
+    FILE *output = op_output_open(options->output_path);
     bool on_terminal = isatty(fileno(output));
     if (on_terminal && report->view->not_for_terminals)
         op_die("%s", report->view->not_for_terminals);
-    if (on_terminal)
-        report->query->options.progress = NULL;
+    report->query->options.progress = NULL;
     /* Notices go first where they can, since behind `head` the end is never reached. On a terminal
      * they go last, so that they do not scroll away. */
-    if (!streams && !on_terminal)
+    if (!on_terminal)
         print_notices(options);
-    if (!streams)
-        op_end_with_reader();
-    status = op_export(report, output, &error);
-    op_messages_clear_progress(messages);
-    if (status && status != -EPIPE)
+    op_end_with_reader();
+    if (op_export(report, output, &error))
         op_die("%s", error.text);
     op_output_close(output);
-    if (late.file)
-        op_output_close(late.file);
-    if (!status && (streams || on_terminal))
+    if (on_terminal)
         print_notices(options);
 }
 

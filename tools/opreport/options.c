@@ -183,8 +183,6 @@ static void derive_options(const struct parser *parser)
     bool stacks = report->callgraph || report->inclusive || (traits & OP_VIEW_STACKS);
     report->grouping.keys = OP_BY_APP | (stacks ? OP_BY_STACK : OP_BY_LEAF) |
                             (traits & OP_VIEW_MAPPINGS ? OP_BY_THREAD : 0);
-    /* A row that is written at once cannot wait to see which other tiers are sampled. */
-    query->no_tier_marks = report->view->stream != NULL;
     query->detail = report->details ? OP_KEEP_ADDRESSES : OP_KEEP_SYMBOLS;
     if (traits & OP_VIEW_MAPPINGS)
         query->detail = OP_KEEP_MAPPINGS;

@@ -47,6 +47,13 @@ sample 5 0x20001010 0xffffffff81001010
 EOF
 }
 
+# `rare` has 90% of the samples, and `bulk` 99.1% of the weight.
+varying_period() {
+    printf '%s\n' stacks "event faults 0" "image file /bin/app 0x1000 0x9000 aa11" "thread 7 7 /bin/app" \
+        "symbol 0x2000 16 main" "symbol 0x3000 16 rare" "symbol 0x4000 16 bulk" \
+        "sample 90 0x2000 0x3000" "weight 991" "sample 10 0x2000 0x4000"
+}
+
 report() {
     opreport --session-dir "$SESSION" "$@"
 }

@@ -76,6 +76,15 @@ class PageTest(unittest.TestCase):
         page.press("Enter")
         self.assertEqual(self.column("functions", 3)[0], "sys_read")
 
+    def test_a_varying_period_is_shown_by_weight(self):
+        page = self.open("weights.html")
+        self.assertEqual(
+            page.rows("functions")[:2],
+            [["9,910", "99.10%", "99.10%", "bulk", "app"], ["90", "0.90%", "0.90%", "rare", "app"]],
+        )
+        page.hover(self.box(0.9, 3))
+        self.assertEqual(page.text("#detail"), "99.10% · 9,910 events · bulk in app")
+
     def test_search(self):
         page = self.open("two.html")
         plain = self.colour(0.03, 3)
