@@ -12,6 +12,8 @@ libimage_libimage_la_SOURCES = \
 	libimage/elf/open.c libimage/elf/read.c libimage/elf/elf.h libimage/elf/elf_private.h \
 	libimage/dwarf/frame.h \
 	libimage/elf/function_index.c libimage/elf/function_index.h \
+	libimage/elf/go_table.c libimage/elf/go_table.h \
+	libimage/go/pclntab.c libimage/go/pclntab.h \
 	libimage/dwarf/line_table.c libimage/dwarf/line_table.h \
 	libimage/elf/plt.c libimage/elf/plt.h \
 	libimage/live/process.c libimage/live/process.h \

@@ -2,7 +2,11 @@
 
 #include "libimage/dwarf/dwarf_index.h"
 #include "libimage/elf/function_index.h"
+#include "libimage/elf/go_table.h"
 #include "libutil/intern.h"
+
+/* An address in Go code with more inlined functions than this has only its function's name. */
+#define GO_FRAME_LIMIT 128
 
 struct op_source {
     struct op_elf *image; /* the debug file, if the image is gone */
@@ -16,6 +20,8 @@ struct op_source {
     struct op_function_index *functions; /* built only if the symbols are in another file */
     struct op_data_index *data;
     struct op_dwarf_index *dwarf;
+    struct op_elf_go_table go; /* loaded when DWARF first has no answer */
+    bool has_tried_go;
     op_source_frame_array frames;
 };
 
@@ -112,6 +118,7 @@ void op_source_close(struct op_source *source)
     if (!source)
         return;
     op_dwarf_index_close(source->dwarf);
+    op_elf_go_table_free(&source->go);
     op_data_index_free(source->data);
     op_function_index_free(source->functions);
     op_debug_file_close(&source->supplement);
@@ -133,9 +140,9 @@ const char *op_source_debug_path(const struct op_source *source)
     return source->separate.path;
 }
 
-bool op_source_has_dwarf(const struct op_source *source)
+bool op_source_has_lines(const struct op_source *source)
 {
-    return source->dwarf_file != NULL;
+    return source->dwarf_file || op_elf_is_go(source->image);
 }
 
 int op_source_function_at(struct op_source *source, uint64_t address,
@@ -192,6 +199,27 @@ static int open_dwarf(struct op_source *source)
     return op_dwarf_index_open(source->dwarf_file, source->supplement.elf, &source->dwarf);
 }
 
+static int find_go_frames(struct op_source *source, uint64_t address)
+{
+    if (!source->has_tried_go && op_elf_go_table_load(source->image, true, &source->go)) {
+        op_elf_go_table_free(&source->go);
+        return -ENOMEM;
+    }
+    source->has_tried_go = true;
+    struct op_go_function function;
+    struct op_go_frame frames[GO_FRAME_LIMIT];
+    size_t count = op_go_function_at(&source->go.table, address, &function)
+                       ? op_go_frames(&source->go.table, &function, address, frames, GO_FRAME_LIMIT)
+                       : 0;
+    for (size_t i = 0; i < count; i++) {
+        struct op_source_frame frame = {
+            .function = frames[i].function, .file = frames[i].file, .line = frames[i].line};
+        if (OP_ARRAY_APPEND(&source->frames, frame))
+            return -ENOMEM;
+    }
+    return 0;
+}
+
 int op_source_frames(struct op_source *source, uint64_t address,
                      const struct op_source_frame **frames)
 {
@@ -199,6 +227,8 @@ int op_source_frames(struct op_source *source, uint64_t address,
     chain->count = 0;
     if (source->dwarf_file && ((!source->dwarf && open_dwarf(source)) ||
                                op_dwarf_index_find(source->dwarf, address, chain)))
+        return -ENOMEM;
+    if (!chain->count && find_go_frames(source, address))
         return -ENOMEM;
 
     /*

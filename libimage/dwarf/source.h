@@ -1,7 +1,7 @@
 /* * Finds the function, file, line and inlined calls at a link-time address. It asks the DWARF of
- * the image or of its debug file, and then the symbol tables, MiniDebugInfo included. A debug file
- * whose build id (or, without one, checksum) differs is never used. This is for the tools only, as
- * the daemon reads no debug information. A source is not thread-safe.
+ * the image or of its debug file, then Go's table, and then the symbol tables, MiniDebugInfo
+ * included. A debug file whose build id (or, without one, checksum) differs is never used. This is
+ * for the tools only, as the daemon reads no debug information. A source is not thread-safe.
  */
 #ifndef LIBIMAGE_DWARF_SOURCE_H
 #define LIBIMAGE_DWARF_SOURCE_H
@@ -29,7 +29,8 @@ void op_source_close(struct op_source *source);
 struct op_elf *op_source_image(const struct op_source *source);
 /* Returns the path of the separate debug file in use, or NULL. */
 const char *op_source_debug_path(const struct op_source *source);
-bool op_source_has_dwarf(const struct op_source *source);
+/* Returns true if there is DWARF, or Go's table of functions, to find lines in. */
+bool op_source_has_lines(const struct op_source *source);
 
 /* Works as op_elf_function_at(), but also knows the symbols of the debug files. Reads no DWARF. */
 int op_source_function_at(struct op_source *source, uint64_t address,

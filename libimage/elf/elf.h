@@ -54,8 +54,8 @@ struct op_elf_function {
 };
 
 /*
- * Finds the function that holds `address`, from .symtab, .dynsym, the PLT and .eh_frame. A symbol
- * is never stretched past its end. The index is built by the first call.
+ * Finds the function that holds `address`, from .symtab, .dynsym, Go's table, the PLT and
+ * .eh_frame. A symbol is never stretched past its end. The index is built by the first call.
  * Returns 0, -ENOENT or -ENOMEM.
  */
 int op_elf_function_at(struct op_elf *elf, uint64_t address, struct op_elf_function *function);

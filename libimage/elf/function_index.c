@@ -9,6 +9,7 @@
 #include "libimage/elf/function_index.h"
 
 #include "libimage/elf/cfi.h"
+#include "libimage/elf/go_table.h"
 #include "libimage/elf/plt.h"
 #include "libimage/elf/symbol_table.h"
 #include "libutil/buffer.h"
@@ -27,6 +28,12 @@ enum {
     SMALL_STRINGS_SIZE = 32 << 10,
 };
 
+/* Go's table of functions serves as a third table of symbols. */
+enum {
+    GO_TABLE = OP_SYMBOL_TABLE_KINDS,
+    TABLE_COUNT,
+};
+
 enum binding {
     LOCAL,
     WEAK,
@@ -37,7 +44,7 @@ struct symbol {
     uint64_t start;
     uint32_t name; /* an offset into the table's strings; 0 for none */
     uint32_t size : 26;
-    uint32_t table : 1;
+    uint32_t table : 2;
     uint32_t binding : 2;
     uint32_t typed : 1; /* declared as a function, unlike a label */
     uint32_t stub : 1;
@@ -58,9 +65,9 @@ struct piece {
 
 struct op_function_index {
     const struct op_elf *elf;
-    const struct op_elf *files[OP_SYMBOL_TABLE_KINDS];
-    struct op_symbol_table tables[OP_SYMBOL_TABLE_KINDS];
-    uint8_t *loaded_strings[OP_SYMBOL_TABLE_KINDS];
+    const struct op_elf *files[TABLE_COUNT];
+    struct op_symbol_table tables[TABLE_COUNT];
+    uint8_t *loaded_strings[TABLE_COUNT];
 
     /* Each array is sorted and free of overlaps, except that aliases stand side by side. */
     symbol_array symbols;
@@ -176,6 +183,31 @@ static int collect_table(struct builder *builder, enum op_symbol_table_kind kind
             return -ENOMEM;
     }
     return 0;
+}
+
+static int collect_go_functions(struct op_function_index *index)
+{
+    if (index->tables[OP_SYMTAB].symbols.size)
+        return 0;
+    struct op_elf_go_table go;
+    int status = op_elf_go_table_load(index->elf, false, &go);
+    /* The extent starts a byte early, because a name at offset 0 would count as none. */
+    if (go.names.size)
+        index->tables[GO_TABLE].strings =
+            (struct op_extent){go.names.offset - 1, go.names.size + 1};
+    for (uint64_t i = 0; !status && i < go.table.function_count; i++) {
+        struct op_go_function function;
+        if (op_go_function_get(&go.table, i, &function))
+            status = add_symbol(
+                &index->symbols,
+                (struct symbol){.start = function.start,
+                                .name = function.name + 1,
+                                .size = OP_MIN(function.end - function.start, MAX_FUNCTION_SIZE),
+                                .table = GO_TABLE,
+                                .typed = true});
+    }
+    op_elf_go_table_free(&go);
+    return status;
 }
 
 static int add_stub(struct op_function_index *index, const struct op_plt_stub *stub,
@@ -364,8 +396,9 @@ static int run_passes(struct builder *builder)
 {
     struct op_function_index *index = builder->index;
     if (collect_frames(index->elf, &builder->frames) || collect_table(builder, OP_SYMTAB) ||
-        collect_table(builder, OP_DYNSYM) || collect_stubs(builder) ||
-        collect_code_sections(builder) || OP_SORT_BY_ADDRESS(&index->symbols))
+        collect_table(builder, OP_DYNSYM) || collect_go_functions(index) ||
+        collect_stubs(builder) || collect_code_sections(builder) ||
+        OP_SORT_BY_ADDRESS(&index->symbols))
         return -ENOMEM;
     infer_sizes(builder);
     OP_ARRAY_TRIM(&index->symbols);
@@ -383,7 +416,7 @@ int op_function_index_build(const struct op_elf *elf, const struct op_elf *symta
         return -ENOMEM;
     builder.index->elf = elf;
     builder.index->files[OP_SYMTAB] = symtab_file;
-    builder.index->files[OP_DYNSYM] = elf;
+    builder.index->files[OP_DYNSYM] = builder.index->files[GO_TABLE] = elf;
     int status = run_passes(&builder);
     OP_ARRAY_FREE(&builder.frames);
     OP_ARRAY_FREE(&builder.code_sections);
@@ -399,7 +432,7 @@ void op_function_index_free(struct op_function_index *index)
 {
     if (!index)
         return;
-    for (size_t kind = 0; kind < OP_SYMBOL_TABLE_KINDS; kind++)
+    for (size_t kind = 0; kind < TABLE_COUNT; kind++)
         free(index->loaded_strings[kind]);
     OP_ARRAY_FREE(&index->symbols);
     OP_ARRAY_FREE(&index->remainders);
@@ -411,7 +444,7 @@ void op_function_index_free(struct op_function_index *index)
 
 int op_function_index_load_names(struct op_function_index *index)
 {
-    for (size_t kind = 0; kind < OP_SYMBOL_TABLE_KINDS; kind++) {
+    for (size_t kind = 0; kind < TABLE_COUNT; kind++) {
         struct op_extent strings = index->tables[kind].strings;
         uint8_t **loaded = &index->loaded_strings[kind];
         if (!*loaded && op_elf_load(index->files[kind], strings, loaded))

@@ -2,6 +2,7 @@
 #include <ctype.h>
 
 #include "libimage/elf/demangle.h"
+#include "libimage/elf/go_table.h"
 #include "libimage/elf/symbol_table.h"
 
 enum {
@@ -129,6 +130,24 @@ static bool is_word_letter(char letter)
     return isalnum((unsigned char)letter) || letter == '_';
 }
 
+static int find_go_function(const struct op_elf *elf, const char *name,
+                            struct op_elf_symbol *symbol)
+{
+    struct op_elf_go_table go;
+    int status = op_elf_go_table_load(elf, false, &go) ?: -ENOENT;
+    for (uint64_t i = 0; status == -ENOENT && i < go.table.function_count; i++) {
+        struct op_go_function function;
+        if (op_go_function_get(&go.table, i, &function) &&
+            !strcmp(op_go_name(&go.table, function.name), name)) {
+            *symbol = (struct op_elf_symbol){
+                .address = function.start, .size = function.end - function.start, .local = true};
+            status = 0;
+        }
+    }
+    op_elf_go_table_free(&go);
+    return status;
+}
+
 int op_elf_find_source_name(struct op_elf *elf, const char *name, struct op_elf_symbol *symbol)
 {
     struct query query = {
@@ -139,5 +158,6 @@ int op_elf_find_source_name(struct op_elf *elf, const char *name, struct op_elf_
         start--;
     if (!strstr(name, "operator") && !strchr(name, '<'))
         memcpy(query.last_word, name + start, OP_MIN(end - start, sizeof query.last_word - 1));
-    return search(elf, &query);
+    int status = search(elf, &query);
+    return status == -ENOENT ? find_go_function(elf, name, symbol) : status;
 }

@@ -1,8 +1,10 @@
 /* Lists the pieces of an image's code that something describes, sorts them, and compiles each. */
 #include "libimage/unwind/compile.h"
 
+#include "libimage/elf/go_table.h"
 #include "libimage/elf/plt.h"
 #include "libimage/unwind/cfi_program.h"
+#include "libimage/unwind/go.h"
 
 /* These bound what a hostile file costs. Real ones stay far below them. */
 #define SECTION_SIZE_LIMIT (256u << 20) /* a larger .eh_frame is cut; others are not used */
@@ -16,13 +18,14 @@
 enum origin {
     EH_FRAME,
     DEBUG_FRAME,
+    GO_TABLE,
     STUBS,
     ENTRY_POINT
 };
 
 struct piece {
     uint64_t start, end; /* in the table */
-    uint32_t position;   /* of the FDE, or the index in `stubs` */
+    uint32_t position;   /* of the FDE, or the index in `stubs` or in Go's table */
     uint8_t origin;
     uint8_t kind; /* if not 0, the kind of all its rules, whatever its FDE says */
 };
@@ -34,7 +37,7 @@ struct compiler {
     struct op_cfi sections[DEBUG_FRAME + 1];
     struct op_cursor stubs[STUB_SECTION_LIMIT];
     uint32_t stub_count;
-    bool is_go;
+    struct op_elf_go_table go;
     OP_ARRAY(struct piece) pieces;
     int status;
 };
@@ -65,35 +68,15 @@ static void add_functions(struct compiler *compiler, enum origin origin)
             add_piece(compiler, origin, fde.position, fde.address, fde.size);
 }
 
-/*
- * Go describes all its functions as plain calls, even those that begin a stack or move to another.
- * Above their frames lie stale words, which might pass for callers.
- */
-static enum op_unwind_kind kind_in_go_runtime(const char *symbol)
+static void add_go_functions(struct compiler *compiler)
 {
-    static const char prefix[] = "runtime.";
-    static const struct {
-        const char *name;
-        enum op_unwind_kind kind;
-    } exceptions[] = {
-        {"goexit", OP_UNWIND_ROOT},        {"mstart", OP_UNWIND_ROOT},
-        {"rt0_go", OP_UNWIND_ROOT},        {"mcall", OP_UNWIND_OPAQUE},
-        {"systemstack", OP_UNWIND_OPAQUE}, {"morestack", OP_UNWIND_OPAQUE},
-        {"asmcgocall", OP_UNWIND_OPAQUE},  {"gogo", OP_UNWIND_OPAQUE},
-        {"nanotime1", OP_UNWIND_OPAQUE},   {"walltime", OP_UNWIND_OPAQUE},
-    };
-    if (!symbol || strncmp(symbol, prefix, strlen(prefix)) != 0)
-        return OP_UNWIND_NO_RULE;
-    symbol += strlen(prefix);
-    for (size_t i = 0; i < OP_COUNT_OF(exceptions); i++) {
-        size_t length = strlen(exceptions[i].name);
-        if (strncmp(symbol, exceptions[i].name, length) == 0 &&
-            (!symbol[length] || strcmp(symbol + length, ".abi0") == 0))
-            return exceptions[i].kind;
-    }
-    return OP_UNWIND_NO_RULE;
+    struct op_go_function function;
+    for (uint64_t i = 0; i < compiler->go.table.function_count; i++)
+        if (op_go_function_get(&compiler->go.table, i, &function))
+            add_piece(compiler, GO_TABLE, i, function.start, function.end - function.start);
 }
 
+/* A program from before Go 1.18 has no table that we read, and is unwound by its .debug_frame. */
 static void correct_go_runtime(struct compiler *compiler, struct op_elf *elf)
 {
     for (size_t i = 0; i < compiler->pieces.count; i++) {
@@ -102,7 +85,7 @@ static void correct_go_runtime(struct compiler *compiler, struct op_elf *elf)
         uint64_t address;
         if (piece->origin == DEBUG_FRAME && op_elf_address_of(elf, piece->start, &address) &&
             op_elf_function_at(elf, address, &function) == 0)
-            piece->kind = kind_in_go_runtime(function.name);
+            piece->kind = op_go_runtime_kind(function.name);
     }
 }
 
@@ -126,6 +109,10 @@ static void compile_piece(struct compiler *compiler, const struct piece *piece, 
         static const struct op_unwind_rule root = {.kind = OP_UNWIND_ROOT};
         if (limit - piece->start <= ENTRY_SIZE_LIMIT && piece->start >= builder->end)
             op_unwind_builder_add(builder, piece->start, limit, &root);
+    } else if (piece->origin == GO_TABLE) {
+        struct op_go_function function;
+        if (op_go_function_get(&compiler->go.table, piece->position, &function))
+            op_go_compile_function(&compiler->go.table, &function, piece->start, builder);
     } else if (piece->origin == STUBS) {
         compiler->machine->describe_stubs(compiler->machine, compiler->stubs[piece->position],
                                           piece->start, builder);
@@ -149,6 +136,7 @@ static int finish(struct compiler *compiler, struct op_buffer *table, struct op_
             compile_piece(compiler, piece, limit, &builder);
     }
     OP_ARRAY_FREE(&compiler->pieces);
+    op_elf_go_table_free(&compiler->go);
 
     int status = op_unwind_builder_finish(&builder, table);
     if (status == -EFBIG)
@@ -193,9 +181,9 @@ static void find_sections(struct compiler *compiler, const struct op_elf *elf)
 
     Elf_Scn *section = NULL;
     GElf_Shdr header;
-    bool has_debug_frame = false;
+    /* Go's .debug_frame only repeats a part of its table of functions. */
+    bool has_debug_frame = compiler->go.table.function_count > 0;
     for (const char *name; (name = op_elf_next_section(elf, &section, &header));) {
-        compiler->is_go |= strcmp(name, ".go.buildinfo") == 0;
         if (!has_debug_frame && (!strcmp(name, ".debug_frame") || !strcmp(name, ".zdebug_frame"))) {
             has_debug_frame = true;
             compiler->sections[DEBUG_FRAME].bytes = read_section(section, &header, name);
@@ -229,10 +217,12 @@ int op_unwind_compile(struct op_elf *elf, struct op_buffer *table, struct op_err
     for (size_t i = 0; i < count && compiler.code_count < CODE_SEGMENT_LIMIT; i++)
         if (segments[i].executable && segments[i].file_size <= UINT64_MAX - segments[i].offset)
             compiler.code[compiler.code_count++] = segments[i];
+    compiler.status = op_elf_go_table_load(elf, false, &compiler.go);
     find_sections(&compiler, elf);
     add_functions(&compiler, EH_FRAME);
     add_functions(&compiler, DEBUG_FRAME);
-    if (compiler.is_go)
+    add_go_functions(&compiler);
+    if (op_elf_is_go(elf))
         correct_go_runtime(&compiler, elf);
     if (elf->header.e_entry)
         add_piece(&compiler, ENTRY_POINT, 0, elf->header.e_entry, 1);

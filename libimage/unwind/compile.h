@@ -17,7 +17,8 @@
 
 struct op_elf;
 
-/* Compiles .eh_frame, .debug_frame and the PLT. The table is keyed by offset in the file. */
+/* Compiles .eh_frame, .debug_frame, Go's table and the PLT. The table is keyed by offset in the
+ * file. */
 int op_unwind_compile(struct op_elf *elf, struct op_buffer *table, struct op_error *error);
 
 /*

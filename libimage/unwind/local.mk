@@ -7,6 +7,7 @@ libimage_unwind_libunwind_tables_la_SOURCES = \
 	libimage/unwind/cfi_program.c \
 	libimage/unwind/compile.c \
 	libimage/unwind/compile.h \
+	libimage/unwind/go.c libimage/unwind/go.h \
 	libimage/unwind/machine.c \
 	libimage/unwind/machine.h \
 	libimage/unwind/registers.h \

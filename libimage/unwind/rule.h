@@ -32,10 +32,15 @@ enum op_unwind_kind {
     OP_UNWIND_SIGNAL, /* the "caller" was interrupted, and did not call */
     OP_UNWIND_ROOT,   /* the outermost frame of a thread */
     OP_UNWIND_OPAQUE, /* described in a way that cannot be followed, as in the midst of longjmp */
+    /* A called frame whose frame pointer is known to point at its saved frame pointer and return
+     * address, although the rule goes by the stack pointer. */
+    OP_UNWIND_LINKED,
+    /* The function has moved to another stack, and only its frame pointer leads to its caller. */
+    OP_UNWIND_SWITCHES,
     OP_UNWIND_KIND_COUNT
 };
 
-/* All zeroes is "no rule". Only called and signal frames have places. */
+/* All zeroes is "no rule". Only called, linked and signal frames have places. */
 struct op_unwind_rule {
     struct op_unwind_place cfa, return_address, anchors[OP_UNWIND_ANCHORS];
     int32_t cfa_addend; /* added to what `cfa` yields */

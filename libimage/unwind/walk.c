@@ -192,10 +192,22 @@ static inline enum op_unwind_outcome step_by_rule(struct op_unwind_walk *walk,
     return OP_UNWIND_STEPPED;
 }
 
+/* The caller's stack is usually not in the copy, and then the kernel's chain has to take over. */
+static enum op_unwind_outcome step_to_other_stack(struct op_unwind_walk *walk)
+{
+    if (step_by_frame_pointer(walk) == OP_UNWIND_STEPPED)
+        return OP_UNWIND_STEPPED;
+    walk->left_stack = true;
+    return OP_UNWIND_OUT_OF_STACK;
+}
+
 static inline enum op_unwind_outcome step_in_copy(struct op_unwind_walk *walk,
                                                   const struct op_unwind_rule *rule)
 {
-    if (rule->kind != OP_UNWIND_CALLED && step_by_signal_context(walk))
+    if (rule->kind == OP_UNWIND_SWITCHES)
+        return step_to_other_stack(walk);
+    if (rule->kind != OP_UNWIND_CALLED && rule->kind != OP_UNWIND_LINKED &&
+        step_by_signal_context(walk))
         return OP_UNWIND_STEPPED;
     if (rule->kind == OP_UNWIND_OPAQUE)
         return OP_UNWIND_STUCK;
@@ -212,7 +224,8 @@ static bool keeps_frame_record(const struct op_unwind_machine *machine,
 {
     const struct op_unwind_place *cfa = &rule->cfa, *saved = &rule->anchors[0];
     if (rule->kind != OP_UNWIND_CALLED)
-        return rule->kind == OP_UNWIND_NO_RULE;
+        return rule->kind == OP_UNWIND_NO_RULE || rule->kind == OP_UNWIND_LINKED ||
+               rule->kind == OP_UNWIND_SWITCHES;
     return cfa->how == OP_UNWIND_VALUE && cfa->base == machine->anchors[0] &&
            saved->how == OP_UNWIND_SAVED && saved->base == OP_UNWIND_CFA &&
            (int64_t)cfa->offset + saved->offset == 0;

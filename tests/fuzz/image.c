@@ -4,6 +4,7 @@
 #include "libimage/dwarf/source.h"
 #include "libimage/sdt/pattern.h"
 #include "libimage/unwind/compile.h"
+#include "libimage/unwind/go.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {
@@ -57,6 +58,32 @@ FUZZ_TARGET(elf)
     fuzz_explained(op_unwind_compile(elf, &table, &error), &error);
     op_buffer_free(&table);
     op_elf_close(elf);
+}
+
+/* Go's table of functions. The same bytes stand in for the inlined calls. */
+FUZZ_TARGET(go_table)
+{
+    struct op_go_table table;
+    if (!op_go_table_parse(input, &table))
+        return;
+    table.funcdata = input;
+    op_go_funcdata_fits(&table);
+    struct op_unwind_builder builder = {.machine = &op_unwind_x86_64};
+    for (uint64_t address = 0; address < 4 * LOOKUPS; address += 4) {
+        struct op_go_function function;
+        struct op_go_frame frames[8];
+        if (!op_go_function_at(&table, address, &function))
+            continue;
+        REQUIRE(function.start <= address && address < function.end);
+        for (size_t i = op_go_frames(&table, &function, address, frames, OP_COUNT_OF(frames)); i--;) {
+            fuzz_read_string(frames[i].function);
+            fuzz_read_string(frames[i].file);
+        }
+        op_go_compile_function(&table, &function, function.start, &builder);
+    }
+    struct op_buffer rules = {0};
+    op_unwind_builder_finish(&builder, &rules);
+    op_buffer_free(&rules);
 }
 
 /* Line programs, scopes, address ranges and compressed sections. */

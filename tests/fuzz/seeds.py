@@ -106,6 +106,16 @@ def images(scratch):
     return {"elf": plain, "sdt_notes": plain, "dwarf": debug}
 
 
+def go_table():
+    """One function of 32 bytes, whose second half is an inlined call."""
+    values = bytes([0, 2, 4, 32, 28, 0, 2, 32, 0, 22, 32, 0, 0, 16, 2, 16, 0])
+    function = halves(0, 0, 0, 0, 1, 6, 9, 3, 0, 1, 4 << 24, 0, 0, 12, 0, 0, 0, 72)
+    parts = [halves(0, 7, 0, 0), b"main.f\0main.g\0", halves(0), b"f.go\0", values]
+    offsets = [72 + sum(map(len, parts[:count])) for count in range(1, 6)]
+    header = halves(0xFFFFFFF1, 0x08010000) + words(1, 1, 0, *offsets)
+    return header + b"".join(parts) + halves(0, 12, 32) + function
+
+
 def frame_entries():
     def entry(body):
         return halves(len(body)) + body
@@ -288,6 +298,7 @@ def main(scratch):
     seeds |= images(scratch) | {
         "collector": collector_steps(),
         "cfi": [bytes([machine]) + unwinding_record() for machine in range(3)],
+        "go_table": [go_table()],
         "unwind_walk": walks(),
         "jitdump": jitdumps(),
         "parser_answers": [

@@ -26,18 +26,17 @@ build_go() {
 
 GO_STACK='^known;runtime.goexit[^;]*;runtime.main;main.main;main.outer;main.inner;'
 
-@test "Go stacks are exact by .debug_frame" {
+@test "Go stacks are exact" {
     build_go
     record -g ./known
     assert_callers ';main.mix ' "${GO_STACK}main.mix "
 }
 
-@test "Go stacks follow frame pointers without it" {
+@test "Go stacks are exact without debug information too" {
     build_go
     objcopy --strip-debug known
     record -g ./known
-    # main.mix sets up no frame, so its caller is passed over.
-    assert_callers ';main.mix ' "${GO_STACK%main.inner;}(main.inner;)?main.mix "
+    assert_callers ';main.mix ' "${GO_STACK}main.mix "
 }
 
 @test "Python functions appear in CPython's stacks under --jit" {

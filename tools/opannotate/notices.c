@@ -22,7 +22,7 @@ const char *why_no_lines(const struct annotation *annotation, const struct routi
     if (image->type == OP_IMAGE_FILE || image->type == OP_IMAGE_KERNEL) {
         if (!op_query_link_shift(annotation->query, routine->symbol, &shift))
             return why_no_file(annotation, routine);
-        return op_source_has_dwarf(binary->source)
+        return op_source_has_lines(binary->source)
                    ? "has code that its debug information gives no line; see --assembly"
                    : "has no debug information; build it with -g, install its debug package, or "
                      "use --assembly";
