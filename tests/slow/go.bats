@@ -86,13 +86,13 @@ assert_whole_stacks() {
 }
 
 @test "Go 1.18, the oldest whose table is read, has whole stacks" {
-    build "$OP_TOOLS/go-oldest/bin/go" switching -buildmode=pie
+    build "$OP_TOOLS/go-oldest/bin/go" switching
     assert_whole_stacks '?'
     assert_frames_match_dwarf 10
 }
 
 @test "the newest Go has whole stacks, and exactly the frames of its DWARF" {
-    build "$OP_TOOLS/go-newest/bin/go" switching -buildmode=pie
+    build "$OP_TOOLS/go-newest/bin/go" switching
     assert_whole_stacks ''
     assert_frames_match_dwarf 0
 }
