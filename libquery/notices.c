@@ -129,7 +129,8 @@ void op_notices_of_stacks(struct op_notices *notices, const struct op_query *que
         {OP_COUNTER_CUT_BAD_FRAME, "met a frame that cannot be a caller"},
         {OP_COUNTER_CUT_DEPTH, "reached the depth limit"},
         {OP_COUNTER_CUT_NO_TABLE, "came before their unwind table was ready"},
-        {OP_COUNTER_CUT_SIGNAL_STACK, "ran in a signal handler on an alternate stack"},
+        {OP_COUNTER_CUT_SIGNAL_STACK, "continued on another stack, as a signal handler on an "
+                                      "alternate stack does, or C code that Go calls"},
     };
     if (!selection->has_stacks) {
         op_notices_add(
