@@ -324,6 +324,7 @@ static int start_parts(struct op_collector *collector, struct op_error *error)
                                      .loader = collector->loader,
                                      .live = live,
                                      .has_kernel_names = kernel,
+                                     .has_vdso_names = live || options->is_this_kernel,
                                      .wall_offset = options->wall_offset};
     if (!(collector->inbox = op_inbox_create()) ||
         op_store_start(&collector->store, &store, live ? op_now() : 0))

@@ -38,6 +38,7 @@ struct op_collector_options {
     enum op_callgraph callgraph;
     uint32_t max_depth;  /* 0 for the default */
     int64_t wall_offset; /* for a source that is not live */
+    bool is_this_kernel; /* such a source was recorded under the running kernel, with its vdso */
 };
 
 /* Starts the writer and the loader; fails if the first segment cannot be written. */

@@ -134,12 +134,11 @@ uint32_t op_store_thread(struct op_store *store, struct op_task *task,
                                       cgroup ? cgroup->text : ""));
 }
 
-/* The vdso of a recording is another kernel's, which the loader cannot read. */
 static bool has_names(const struct op_store *store, const struct op_image *image)
 {
     return image->type == OP_IMAGE_FILE ||
            (image->type == OP_IMAGE_KERNEL && store->options.has_kernel_names) ||
-           (image->type == OP_IMAGE_VDSO && store->options.live);
+           (image->type == OP_IMAGE_VDSO && store->options.has_vdso_names);
 }
 
 /* Returns a defined image's entry in the order of names, or NULL if it can have none. */

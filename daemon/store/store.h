@@ -18,7 +18,7 @@ struct op_store_options {
     struct op_writer *writer;
     struct op_loader *loader;
     bool live;
-    bool has_kernel_names;
+    bool has_kernel_names, has_vdso_names;
     int64_t wall_offset; /* for a source that is not live */
 };
 

@@ -4,7 +4,6 @@
 
 #include "libkernel/perf/abi.h"
 #include "libutil/array.h"
-#include "libutil/cursor.h"
 
 #define PLAIN_SAMPLE (PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME)
 #define PLAIN_EXTRAS (PERF_SAMPLE_ID | PERF_SAMPLE_PERIOD | PERF_SAMPLE_CGROUP)
@@ -53,29 +52,34 @@ static const uint64_t *take_words(struct op_cursor *in, uint64_t count)
     return op_cursor_bytes(in, OP_MIN(count, UINT32_MAX) * 8);
 }
 
-static void skip_counts(struct op_cursor *in, uint64_t format)
+static struct op_cursor take_counts(struct op_cursor *in, uint64_t format)
 {
-    uint64_t members = format & PERF_FORMAT_GROUP ? op_cursor_u64(in) : 1;
-    op_cursor_bytes(
-        in, bytes_of(format, PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING));
-    op_cursor_bytes(in, OP_MIN(members, UINT32_MAX) *
-                            (8 + bytes_of(format, PERF_FORMAT_ID | OP_PERF_FORMAT_LOST)));
+    struct op_cursor ahead = *in;
+    bool is_group = format & PERF_FORMAT_GROUP;
+    uint64_t members = is_group ? op_cursor_u64(&ahead) : 1;
+    uint64_t shared = 8 * is_group + bytes_of(format, PERF_FORMAT_TOTAL_TIME_ENABLED |
+                                                          PERF_FORMAT_TOTAL_TIME_RUNNING);
+    uint64_t each = 8 + bytes_of(format, PERF_FORMAT_ID | OP_PERF_FORMAT_LOST);
+    return op_cursor_take(in, shared + OP_MIN(members, UINT32_MAX) * each);
 }
 
-static void skip_branches(struct op_cursor *in, uint64_t type)
+static struct op_cursor take_branches(struct op_cursor *in, uint64_t type)
 {
     uint64_t count = op_cursor_u64(in);
     if (type & OP_PERF_BRANCH_HW_INDEX)
         op_cursor_u64(in);
-    take_words(in, OP_MIN(count, UINT32_MAX) * (type & OP_PERF_BRANCH_COUNTERS ? 4 : 3));
+    struct op_cursor branches = op_cursor_take(in, OP_MIN(count, UINT32_MAX) * 24);
+    take_words(in, type & OP_PERF_BRANCH_COUNTERS ? count : 0);
+    return branches;
 }
 
 static void take_stack(const struct op_decoder *decoder, struct op_cursor *in,
-                       struct op_sample *sample)
+                       struct op_sample *sample, struct op_sample_extras *extras)
 {
     uint64_t type = decoder->sample_type;
+    extras->counts = extras->branches = op_cursor_over(NULL, 0);
     if (type & PERF_SAMPLE_READ)
-        skip_counts(in, decoder->read_format);
+        extras->counts = take_counts(in, decoder->read_format);
     if (type & PERF_SAMPLE_CALLCHAIN) {
         uint64_t length = op_cursor_u64(in);
         sample->chain = take_words(in, length);
@@ -84,7 +88,7 @@ static void take_stack(const struct op_decoder *decoder, struct op_cursor *in,
     if (type & PERF_SAMPLE_RAW)
         op_cursor_bytes(in, op_cursor_u32(in));
     if (type & PERF_SAMPLE_BRANCH_STACK)
-        skip_branches(in, decoder->branch_sample_type);
+        extras->branches = take_branches(in, decoder->branch_sample_type);
     if (type & PERF_SAMPLE_REGS_USER && (sample->register_abi = (uint32_t)op_cursor_u64(in))) {
         sample->register_mask = decoder->register_mask;
         sample->registers = take_words(in, (uint64_t)__builtin_popcountll(decoder->register_mask));
@@ -131,9 +135,10 @@ static struct op_cursor body_of(const struct perf_event_header *header)
     return in;
 }
 
-static __attribute__((noinline)) int decode_sample(const struct op_decoder *decoder,
-                                                   const struct perf_event_header *header,
-                                                   struct op_record *record)
+__attribute__((noinline)) int op_decode_sample(const struct op_decoder *decoder,
+                                               const struct perf_event_header *header,
+                                               struct op_record *record,
+                                               struct op_sample_extras *extras)
 {
     uint64_t type = decoder->sample_type;
     struct op_cursor in = body_of(header);
@@ -164,7 +169,7 @@ static __attribute__((noinline)) int decode_sample(const struct op_decoder *deco
         take_cpu(&in, record);
     if (type & PERF_SAMPLE_PERIOD)
         sample->weight = op_cursor_u64(&in);
-    take_stack(decoder, &in, sample);
+    take_stack(decoder, &in, sample, extras);
     if (type & PERF_SAMPLE_CGROUP)
         sample->cgroup = take_cgroup(decoder, &in);
     return in.failed ? -EBADMSG : 1;
@@ -306,8 +311,9 @@ int op_decode(const struct op_decoder *decoder, const struct perf_event_header *
     if (header->type != PERF_RECORD_SAMPLE)
         return decode_other(decoder, header, record);
     unsigned mode = header->misc & PERF_RECORD_MISC_CPUMODE_MASK;
+    struct op_sample_extras unused;
     if (!decoder->plain_size || header->size != decoder->plain_size || mode > PERF_RECORD_MISC_USER)
-        return decode_sample(decoder, header, record);
+        return op_decode_sample(decoder, header, record, &unused);
 
     const struct plain_sample *plain = (const void *)header;
     const uint64_t *end = plain->extra + (decoder->plain_size - sizeof *plain) / 8;

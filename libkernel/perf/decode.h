@@ -9,6 +9,7 @@
 #include <linux/perf_event.h>
 
 #include "libkernel/perf/record.h"
+#include "libutil/cursor.h"
 
 struct op_decoder {
     uint64_t sample_type, read_format, branch_sample_type, register_mask, interrupt_register_mask;
@@ -32,6 +33,16 @@ void op_decoder_init(struct op_decoder *decoder, const struct perf_event_attr *a
  */
 int op_decode(const struct op_decoder *decoder, const struct perf_event_header *header,
               struct op_record *record);
+
+/* The fields of a sample that only a recorded file has. Each is empty if the sample lacks it. */
+struct op_sample_extras {
+    struct op_cursor counts;   /* what the event read, laid out as its read_format says */
+    struct op_cursor branches; /* three words for each: from, to and flags */
+};
+
+/* Decodes a sample as op_decode() does, and finds its extras. */
+int op_decode_sample(const struct op_decoder *decoder, const struct perf_event_header *header,
+                     struct op_record *record, struct op_sample_extras *extras);
 
 static inline uint64_t op_decode_word(const struct perf_event_header *header, size_t from_start,
                                       size_t from_end)

@@ -191,6 +191,20 @@ int op_kallsyms_load(const struct op_kallsyms_options *options, struct op_kallsy
     return 0;
 }
 
+static int match_symbol(void *context, char *line)
+{
+    struct op_ksymbol *wanted = context;
+    op_take_hex(&line, &wanted->start);
+    op_take_word(&line);
+    return !strcmp(op_take_word(&line), wanted->name);
+}
+
+uint64_t op_kallsyms_address_of(int root, const char *name)
+{
+    struct op_ksymbol wanted = {.name = name};
+    return op_visit_lines(root, "proc/kallsyms", match_symbol, &wanted) == 1 ? wanted.start : 0;
+}
+
 void op_kallsyms_destroy(struct op_kallsyms *table)
 {
     if (!table)

@@ -39,6 +39,8 @@ struct op_kallsyms;
  */
 int op_kallsyms_load(const struct op_kallsyms_options *options, struct op_kallsyms **result);
 void op_kallsyms_destroy(struct op_kallsyms *table);
+/* Reads the file up to a symbol of any kind, such as "_text". Returns its address, or 0. */
+uint64_t op_kallsyms_address_of(int root, const char *name);
 
 /* The core text, or false if the file does not show it. `start` is the address of _stext. */
 bool op_kallsyms_text(const struct op_kallsyms *table, uint64_t *start, uint64_t *end);

@@ -209,6 +209,7 @@ static void decode_version_0(struct op_cursor *entries, struct op_vmprof_sample 
     for (size_t i = 0; op_cursor_left(entries); i++) {
         uint64_t entry = op_cursor_u64(entries);
         bool is_code = entry >> 60 == 7;
+        entry &= ~(uint64_t)is_code; /* PyPy adds one to the id of a frame that is interpreted. */
         if (entry > 3 && (is_code || i != 1 || entry != leaf)) /* the leaf is often doubled */
             add_frame(sample, is_code ? OP_VMPROF_FRAME_CODE : OP_VMPROF_FRAME_NATIVE, entry, 0);
         leaf = entry;

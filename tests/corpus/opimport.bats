@@ -9,6 +9,7 @@ load ../e2e/lib/daemon
     opimport --session-dir "$SESSION" "$OP_TEST_CORPUS/vmprof/richards.cpython.prof"
     assert_equal "$(report_json | jq .samples)" 362
     assert_contains "$(opreport --session-dir "$SESSION" --format=folded)" "schedule"
-    opimport --session-dir "$SESSION" "$OP_TEST_CORPUS/vmprof/simple_nested.pypy.prof"
+    run -0 opimport --session-dir "$SESSION" "$OP_TEST_CORPUS/vmprof/simple_nested.pypy.prof"
+    assert_lacks "$output" "never named"
     assert_equal "$(report_json | jq .samples)" 120
 }

@@ -210,3 +210,55 @@ record() {
     assert_contains "$output" "cut short at byte"
     assert_between "$(samples_of spin)" 100 $((whole - 1))
 }
+
+import_made_up() {
+    /usr/bin/python3 "$WORKLOADS/import/make_perf.py" "$1" "$PROGRAM" >perf.data
+    run -0 import - <perf.data
+}
+
+@test "events without names stay apart, and what is left out gets a notice" {
+    import_made_up unnamed
+    assert_contains "$output" "7 samples were left out"
+    assert_contains "$output" "1 records of types that opimport does not know"
+    assert_equal "$(report_json | jq -r '.events | sort_by(.samples)[] | "\(.name)=\(.samples)"' | xargs)" \
+        "cycles=1 instructions=2 r1a8=3 cycles#4=4 sched:sched_switch=5 uncore/reads/=6"
+}
+
+@test "callers are taken from a stack of branches, which says so when it is full" {
+    import_made_up lbr
+    assert_equal "$(folded)" \
+        "[truncated];$(printf 'run;%.0s' {1..16})spin 1 main;run;spin 3 main;run;spin;/no-vmlinux 2"
+}
+
+@test "deferred callers join their samples, and a stack whose callers never came says so" {
+    import_made_up deferred
+    assert_contains "$output" "1 stacks are marked as truncated"
+    assert_equal "$(folded)" "[truncated];spin 1 main;run;spin 2"
+}
+
+@test "the kernel is relocated by the symbol that its mapping names" {
+    need_root
+    import_made_up moved_kernel
+    assert_equal "$(folded)" "vfs_read 2"
+}
+
+@test "each member of a group that its leader samples has perf's weight" {
+    need_root
+    need_command perf
+    perf record -q -N -e '{cpu-clock,page-faults}:S' -o perf.data /usr/bin/python3 -c 'b"x" * 30_000_000'
+    import perf.data
+    assert_equal "$(report_json | jq -r '.events[] | "\(.name) \(.weight)"' | sort)" \
+        "$(perf script -i perf.data -F period,event |
+            awk '{ sub(/:$/, "", $2); sum[$2] += $1 } END { for (e in sum) printf "%s %.0f\n", e, sum[e] }' | sort)"
+}
+
+@test "a gzipped recording whose maps come last has the kernel's and the vdso's names" {
+    record --tail-synthesize -m 8 -o perf.data /usr/bin/python3 -c \
+        'import time; [(time.monotonic(), time.process_time()) for _ in range(150000)]'
+    gzip perf.data
+    import perf.data.gz
+    assert_between "$(samples_where '.kind == "kernel" and .symbol != .image')" 10 100000
+    assert_between "$(samples_where '(.image | contains("vdso")) and .symbol != .image')" 1 100000
+    run -1 import - <perf.data.gz
+    assert_contains "$output" "through zcat"
+}

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include "cli/cli.h"
 #include "libsession/control/directory.h"
@@ -116,7 +117,10 @@ static void handle_vmprof(struct job *job, struct op_buffer *bytes)
     for (bool has_more = true; has_more && bytes->size <= OP_VMPROF_SIZE_LIMIT; size = 1 << 16) {
         has_more = read_more(job, bytes, size);
         if (!ferror(job->stream) && !op_vmprof_recognize(bytes->data, bytes->size))
-            op_die("%s is neither a vmprof profile nor a perf.data file", job->path);
+            op_die("%s is neither a vmprof profile nor a perf.data file%s", job->path,
+                   ftello(job->stream) < 0 || job->stream == stdin
+                       ? "; a gzipped perf.data must be given by its path, or through zcat"
+                       : "");
     }
     if (ferror(job->stream) || bytes->size > OP_VMPROF_SIZE_LIMIT)
         op_die("cannot read %s: %s", job->path, strerror(ferror(job->stream) ? errno : EFBIG));
@@ -166,6 +170,26 @@ static void handle_perf(struct job *job, const void *magic)
     free(file);
 }
 
+/* A perf.data file is not read in order, so a gzipped one is unpacked into a temporary file. */
+static void unzip_if_perf(struct job *job)
+{
+    char bytes[1 << 16];
+    gzFile packed = gzopen(job->path, "re");
+    int size = packed && !gzdirect(packed) ? gzread(packed, bytes, OP_PERF_MAGIC_SIZE) : 0;
+    if (size > 0 && op_perf_file_recognize(bytes, (size_t)size)) {
+        fclose(job->stream);
+        for (job->stream = tmpfile(); job->stream && size > 0;
+             size = gzread(packed, bytes, sizeof bytes))
+            fwrite(bytes, 1, (size_t)size, job->stream);
+        if (!job->stream || fflush(job->stream) || ferror(job->stream))
+            op_die("cannot unpack %s in " P_tmpdir ": %m; unpack it with gunzip", job->path);
+        if (size < 0)
+            op_die("%s", gzerror(packed, &size));
+        rewind(job->stream);
+    }
+    gzclose(packed);
+}
+
 static void handle(struct job *job)
 {
     bool is_stdin = !strcmp(job->path, "-");
@@ -176,6 +200,8 @@ static void handle(struct job *job)
         fstat(fileno(job->stream), &status))
         op_die("cannot read %s: %m", job->path);
     job->modified = op_nanoseconds(status.st_mtim);
+    if (!is_stdin && S_ISREG(status.st_mode))
+        unzip_if_perf(job);
     struct op_buffer bytes = {0};
     read_more(job, &bytes, OP_PERF_MAGIC_SIZE);
     if (op_perf_file_recognize(bytes.data, bytes.size))

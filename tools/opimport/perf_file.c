@@ -2,17 +2,21 @@
 
 #include <inttypes.h>
 
-#include "libutil/cursor.h"
+#include "libkernel/perf/abi.h"
+#include "libutil/text.h"
 
 /* The records that perf adds to the kernel's. */
 enum {
     RECORD_ATTR = 64,
+    RECORD_EVENT_TYPE = 65,
     RECORD_TRACING_DATA = 66,
     RECORD_BUILD_ID = 67,
     RECORD_AUXTRACE = 71,
+    RECORD_EVENT_UPDATE = 78,
     RECORD_FEATURE = 80,
     RECORD_COMPRESSED = 81,
     RECORD_COMPRESSED_SIZED = 83,
+    RECORD_LAST_KNOWN = 86,
 };
 
 enum feature {
@@ -24,6 +28,7 @@ enum feature {
     FEATURE_EVENTS = 12,
     FEATURE_SAMPLE_TIMES = 21,
     FEATURE_FOLDER = 24,
+    FEATURE_CPU_CAPABILITIES = 28,
     FEATURE_CLOCK = 29,
 };
 
@@ -32,7 +37,10 @@ enum {
     FILE_HEADER_SIZE = 104,
     SECTION_LIMIT = 256 << 20, /* bytes held at once; a larger section counts as damaged */
     EVENT_LIMIT = 4096,        /* as many as a session can hold; more count as damage */
-    BUILD_ID_HAS_SIZE = 1 << 15
+    BUILD_ID_HAS_SIZE = 1 << 15,
+    UPDATE_OF_NAME = 2,
+    /* The smallest number of branches that CPUs with a call stack mode keep. */
+    LEAST_BRANCH_LIMIT = 16,
 };
 
 bool op_perf_file_recognize(const void *head, size_t size)
@@ -100,6 +108,29 @@ static void take_event_names(struct op_perf_file *file, struct op_cursor *in)
     }
 }
 
+/* In pipe form, newer perf versions name an event by its id, and older ones by its configuration.
+ */
+static void take_late_name(struct op_perf_file *file, bool by_id, struct op_cursor in)
+{
+    uint64_t key = op_cursor_u64(&in);
+    const char *name = op_cursor_string(&in);
+    for (size_t i = 0; i < file->events.count && *name; i++) {
+        struct op_perf_event *event = &file->events.items[i];
+        if (by_id ? i == op_perf_file_event_index(file, key)
+                  : event->attr.type == PERF_TYPE_TRACEPOINT && event->attr.config == key)
+            event->name = op_intern_string(&file->strings, name);
+    }
+}
+
+static void take_capabilities(struct op_perf_file *file, struct op_cursor *in)
+{
+    for (uint32_t left = op_cursor_u32(in); left && !in->failed; left--) {
+        const char *name = take_string(file, in), *value = take_string(file, in);
+        if (name && value && !strcmp(name, "branches"))
+            op_parse_decimal(value, strlen(value), &file->branch_limit);
+    }
+}
+
 /* Features only describe the recording, so a damaged one is passed over. */
 static void take_feature(struct op_perf_file *file, uint64_t feature, struct op_cursor in)
 {
@@ -117,6 +148,8 @@ static void take_feature(struct op_perf_file *file, uint64_t feature, struct op_
     } else if (feature == FEATURE_SAMPLE_TIMES) {
         op_cursor_u64(&in);
         file->last_sample_time = op_cursor_u64(&in);
+    } else if (feature == FEATURE_CPU_CAPABILITIES) {
+        take_capabilities(file, &in);
     } else if (feature == FEATURE_CLOCK) {
         op_cursor_u64(&in);
         uint64_t wall = op_cursor_u64(&in);
@@ -189,8 +222,10 @@ static int read_file_header(struct op_perf_file *file, struct op_error *error)
 int op_perf_file_open(struct op_perf_file *file, FILE *stream, const void *magic,
                       struct op_error *error)
 {
-    *file =
-        (struct op_perf_file){.stream = stream, .offset = PIPE_HEADER_SIZE, .data_end = UINT64_MAX};
+    *file = (struct op_perf_file){.stream = stream,
+                                  .offset = PIPE_HEADER_SIZE,
+                                  .branch_limit = LEAST_BRANCH_LIMIT,
+                                  .data_end = UINT64_MAX};
     if (memcmp(magic, __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? "PERFILE2" : "2ELIFREP", 8) != 0)
         return op_fail(error, -ENOTSUP,
                        "it is from a machine of the other byte order: import it there");
@@ -308,13 +343,24 @@ static int take_perf_record(struct op_perf_file *file, const struct perf_event_h
         return 0;
     case RECORD_TRACING_DATA:
         return skip(file, op_cursor_u32(&in));
-    case RECORD_AUXTRACE:
-        return skip(file, op_cursor_u64(&in));
+    case RECORD_AUXTRACE: {
+        uint64_t size = op_cursor_u64(&in);
+        file->trace_bytes += size;
+        return skip(file, size);
+    }
+    case RECORD_EVENT_TYPE:
+        take_late_name(file, false, in);
+        return 0;
+    case RECORD_EVENT_UPDATE:
+        if (op_cursor_u64(&in) == UPDATE_OF_NAME)
+            take_late_name(file, true, in);
+        return 0;
     case RECORD_COMPRESSED:
         return unpack(file, in);
     case RECORD_COMPRESSED_SIZED:
         return unpack(file, op_cursor_take(&in, op_cursor_u64(&in)));
     default:
+        file->unknown_records += header->type > RECORD_LAST_KNOWN;
         return 0;
     }
 }
@@ -326,6 +372,8 @@ int op_perf_file_next(struct op_perf_file *file, const struct perf_event_header 
     int status;
     while ((status = read_record(file)) > 0) {
         if (header->type < RECORD_ATTR || header->type == OP_PERF_ROUND_END) {
+            file->unknown_records +=
+                header->type > OP_PERF_RECORD_CALLCHAIN_DEFERRED && header->type < RECORD_ATTR;
             if (file->events.count)
                 return 1;
             status = -EBADMSG;
@@ -339,12 +387,28 @@ int op_perf_file_next(struct op_perf_file *file, const struct perf_event_header 
     return status ? op_fail(error, status, "it is damaged before byte %" PRIu64, file->offset) : 0;
 }
 
+size_t op_perf_file_event_index(const struct op_perf_file *file, uint64_t id)
+{
+    return (size_t)op_table_get(&file->event_by_id, id, 0) - 1;
+}
+
+static size_t index_of_writer(const struct op_perf_file *file,
+                              const struct perf_event_header *record)
+{
+    return file->events.count > 1
+               ? op_perf_file_event_index(file, op_decode_id(&file->events.items->decoder, record))
+               : 0;
+}
+
+bool op_perf_file_knows_event(const struct op_perf_file *file,
+                              const struct perf_event_header *record)
+{
+    return index_of_writer(file, record) != SIZE_MAX;
+}
+
 const struct op_perf_event *op_perf_file_event(const struct op_perf_file *file,
                                                const struct perf_event_header *record)
 {
-    const struct op_perf_event *first = file->events.items;
-    uint64_t index = file->events.count > 1 ? op_table_get(&file->event_by_id,
-                                                           op_decode_id(&first->decoder, record), 0)
-                                            : 0;
-    return index ? first + index - 1 : first;
+    size_t index = index_of_writer(file, record);
+    return &file->events.items[index == SIZE_MAX ? 0 : index];
 }

@@ -22,6 +22,17 @@ struct op_perf_event {
     const char *name; /* NULL if the file does not say */
 };
 
+static inline bool op_perf_event_reads_counters(const struct op_perf_event *event)
+{
+    return event->attr.sample_type & PERF_SAMPLE_READ && event->attr.read_format & PERF_FORMAT_ID;
+}
+
+static inline bool op_perf_event_has_call_branches(const struct op_perf_event *event)
+{
+    return event->attr.sample_type & PERF_SAMPLE_BRANCH_STACK &&
+           event->attr.branch_sample_type & PERF_SAMPLE_BRANCH_CALL_STACK;
+}
+
 struct op_perf_build_id {
     uint8_t bytes[20];
     uint8_t size;
@@ -35,6 +46,9 @@ struct op_perf_file {
     int64_t wall_offset;                                          /* 0 if unknown */
     uint64_t offset;                                              /* how far it has been read */
     bool is_cut;
+    uint64_t branch_limit; /* how many branches the CPU keeps */
+    uint64_t trace_bytes;  /* of hardware traces, which are passed over */
+    uint64_t unknown_records;
 
     /* Private. */
     FILE *stream;
@@ -57,6 +71,11 @@ void op_perf_file_close(struct op_perf_file *file);
 /* Returns 1 with a record that lasts until the next call, 0 at the end, or a negative errno. */
 int op_perf_file_next(struct op_perf_file *file, const struct perf_event_header **record,
                       struct op_error *error);
+/* Returns the index of the event that has this id, or SIZE_MAX. */
+size_t op_perf_file_event_index(const struct op_perf_file *file, uint64_t id);
+/* Returns false if the record does not say which of several events wrote it. */
+bool op_perf_file_knows_event(const struct op_perf_file *file,
+                              const struct perf_event_header *record);
 /* The event that wrote a record. There is one for every record that op_perf_file_next() gave. */
 const struct op_perf_event *op_perf_file_event(const struct op_perf_file *file,
                                                const struct perf_event_header *record);

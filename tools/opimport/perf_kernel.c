@@ -7,18 +7,22 @@
 #include "cli/cli.h"
 #include "daemon/feeds/kernel/kernel.h"
 #include "libkernel/symbols/kallsyms.h"
+#include "libutil/io.h"
 #include "libutil/text.h"
 
 #define CORE "[kernel.kallsyms]"
 
-static bool is_same_build(struct op_perf_file *file, const struct op_mmap *mapping,
-                          const struct op_kernel_text *text)
+bool op_perf_kernel_is_running(struct op_perf_file *file, const struct op_mmap *mapping)
 {
     const struct op_perf_build_id *listed = op_perf_file_build_id(file, CORE);
     const uint8_t *bytes = listed ? listed->bytes : mapping->build_id;
     size_t size = listed ? listed->size : mapping->build_id_size;
-    if (size && text->build_id)
-        return op_hex_begins_with(text->build_id, bytes, size);
+    char running[OP_BUILD_ID_TEXT_SIZE];
+    int root = open("/", O_PATH | O_CLOEXEC);
+    bool has_ids = size && op_kernel_build_id(root, running);
+    op_close(&root);
+    if (has_ids)
+        return op_hex_begins_with(running, bytes, size);
     struct utsname system;
     return !uname(&system) && file->kernel_release &&
            !strcmp(file->kernel_release, system.release) && file->host &&
@@ -31,20 +35,18 @@ static void map_core(struct op_perf_kernel *kernel, struct op_perf_file *file,
 {
     kernel->is_recorded = true;
     kernel->root = open("/", O_PATH | O_CLOEXEC);
+    kernel->is_running = op_perf_kernel_is_running(file, mapping);
+    uint64_t symbol = kernel->is_running && mapping->offset
+                          ? op_kallsyms_address_of(kernel->root, mapping->path + strlen(CORE))
+                          : 0;
     struct op_error error;
-    if (op_kernel_open(&(struct op_kernel_options){.root = kernel->root}, &kernel->running, &error))
+    if (symbol &&
+        op_kernel_open(&(struct op_kernel_options){.root = kernel->root}, &kernel->running, &error))
         op_die("%s", error.text);
     if (!kernel->running)
         return;
     const struct op_kernel_text *text = op_kernel_text(kernel->running);
-    if (!mapping->offset || !is_same_build(file, mapping, text)) {
-        op_kernel_close(kernel->running);
-        kernel->running = NULL;
-        return;
-    }
-    /* _text may lie a little before _stext, but the kernel moves only in large steps. */
-    uint64_t step = 2 << 20;
-    kernel->shift = text->start / step * step - mapping->offset / step * step;
+    kernel->shift = symbol - mapping->offset;
     kernel->text_start = text->start - kernel->shift;
     kernel->text_end = text->end - kernel->shift;
 }

@@ -17,7 +17,7 @@ struct op_kernel {
     struct op_kallsyms *kallsyms; /* NULL if it is hidden */
     struct op_elf *vmlinux;       /* NULL unless it has the names */
     char *vmlinux_path;
-    char build_id[129];
+    char build_id[OP_BUILD_ID_TEXT_SIZE];
 
     bool has_modules;
     struct op_module_history history; /* as of the reading of kallsyms, until the watch takes it */
@@ -25,27 +25,13 @@ struct op_kernel {
     struct op_batcher batcher;
 };
 
-static void read_build_id(struct op_kernel *kernel)
+bool op_kernel_build_id(int root, char hex[OP_BUILD_ID_TEXT_SIZE])
 {
     struct op_buffer notes = {0};
-    if (op_read_file(kernel->root, "sys/kernel/notes", 1 << 16, &notes))
-        op_buffer_clear(&notes);
-    struct op_cursor in = op_cursor_over(notes.data, notes.size);
-    in.swap = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__;
-    while (op_cursor_left(&in)) {
-        uint64_t name_size = op_cursor_u32(&in), size = op_cursor_u32(&in);
-        uint32_t type = op_cursor_u32(&in);
-        const char *name = op_cursor_bytes(&in, (name_size + 3) / 4 * 4);
-        const uint8_t *id = op_cursor_bytes(&in, (size + 3) / 4 * 4);
-        if (in.failed || type != NT_GNU_BUILD_ID || name_size != 4 || memcmp(name, "GNU", 4) != 0 ||
-            !size || 2 * size >= sizeof kernel->build_id)
-            continue;
-        for (size_t i = 0; i < size; i++)
-            snprintf(kernel->build_id + 2 * i, 3, "%02x", id[i]);
-        kernel->text.build_id = kernel->build_id;
-        break;
-    }
+    bool found = !op_read_file(root, "sys/kernel/notes", 1 << 16, &notes) &&
+                 op_build_id_from_notes(notes.data, notes.size, hex);
     op_buffer_free(&notes);
+    return found;
 }
 
 /* The modules are listed first, so that each of them is in kallsyms or has been unloaded since. */
@@ -167,7 +153,8 @@ static int locate_text(struct op_kernel *kernel, const struct op_kernel_options 
     bool has_range = options->range_start || options->range_end;
     if (has_range && options->range_start >= options->range_end)
         return op_fail(error, -EINVAL, "--kernel-range must be START,END with START below END");
-    read_build_id(kernel);
+    if (op_kernel_build_id(kernel->root, kernel->build_id))
+        kernel->text.build_id = kernel->build_id;
     int kallsyms_status = read_kallsyms(kernel);
     if (kallsyms_status == -ENOMEM)
         return op_fail_memory(error);

@@ -24,6 +24,8 @@ def string(text):
 def frame(code, line):
     if rpython:
         return [7 if code & 1 else 1, code]
+    if interpreter == "pypy" and version == 0 and line != 13:
+        return [code + 1]  # an interpreted frame
     return [line, code] if flags & 2 else [code]
 
 
