@@ -75,7 +75,8 @@ FUZZ_TARGET(go_table)
         if (!op_go_function_at(&table, address, &function))
             continue;
         REQUIRE(function.start <= address && address < function.end);
-        for (size_t i = op_go_frames(&table, &function, address, frames, OP_COUNT_OF(frames)); i--;) {
+        for (size_t i = op_go_frames(&table, &function, address, frames, OP_COUNT_OF(frames));
+             i--;) {
             fuzz_read_string(frames[i].function);
             fuzz_read_string(frames[i].file);
         }

@@ -2,10 +2,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "libkernel/perf/abi.h"
 #include "libruntime/vmprof/append.h"
 #include "tests/fuzz/fuzz.h"
 #include "tools/opimport/memory_map.h"
-#include "tools/opimport/perf_file.h"
+#include "tools/opimport/perf_samples.h"
 
 /* Every bad line of a memory map would be printed. */
 void __wrap_op_notice(const char *format, ...);
@@ -75,8 +76,16 @@ static void read_sample(const struct op_sample *sample)
     fuzz_read(sample->stack, sample->stack_size);
 }
 
-static void decode(struct op_perf_file *file, const struct perf_event_header *original)
+static void check_delivered(void *context, const struct op_record *record)
 {
+    const struct op_perf_file *file = context;
+    REQUIRE(record->sample.event < file->events.count);
+    read_sample(&record->sample);
+}
+
+static void decode(struct op_perf_samples *samples, const struct perf_event_header *original)
+{
+    struct op_perf_file *file = samples->file;
     struct perf_event_header *header = fuzz_copy(op_cursor_over(original, original->size));
     const struct op_perf_event *event = op_perf_file_event(file, header);
     struct op_record record;
@@ -96,7 +105,11 @@ static void decode(struct op_perf_file *file, const struct perf_event_header *or
             fuzz_read_string(record.ksymbol.name);
         }
     }
-    free(header);
+    samples->event_count = file->events.count;
+    if (header->type == PERF_RECORD_SAMPLE || header->type == OP_PERF_RECORD_CALLCHAIN_DEFERRED)
+        op_perf_samples_take(samples, header);
+    else
+        free(header);
 }
 
 /* All that follows the magic. The decoder is also the one that reads the kernel's rings. */
@@ -111,8 +124,11 @@ FUZZ_TARGET(perf_data)
     struct op_error error = {0};
     if (!fuzz_explained(op_perf_file_open(&file, stream, "PERFILE2", &error), &error)) {
         const struct perf_event_header *header;
+        struct op_perf_samples samples = {
+            .file = &file, .deliver = check_delivered, .context = &file};
         while (fuzz_explained(op_perf_file_next(&file, &header, &error), &error) > 0)
-            decode(&file, header);
+            decode(&samples, header);
+        op_perf_samples_finish(&samples);
     }
     op_perf_file_close(&file);
     fclose(stream);

@@ -12,7 +12,8 @@ tests_fuzzer_SOURCES = \
 	client/opagent/java_name.c \
 	client/optrace/analysis.c client/optrace/code_range.c client/optrace/instruction.c \
 	tools/opcontrol/settings.c tools/opcontrol/sibling.c \
-	tools/opimport/memory_map.c tools/opimport/perf_file.c tools/optrace/summary.c
+	tools/opimport/memory_map.c tools/opimport/perf_file.c tools/opimport/perf_samples.c \
+	tools/optrace/summary.c
 EXTRA_DIST += tests/fuzz/run tests/fuzz/seeds.py tests/fuzz/program.c
 
 FUZZ_SECONDS = 60
