@@ -137,6 +137,14 @@ static void handle_loss(struct op_collector *collector, const struct op_record *
                samples ? "samples" : "records of processes, which are read again from /proc");
 }
 
+static void handle_times(struct op_store *store, const struct op_event_times *times)
+{
+    op_store_add_event_counter(store, times->event, OP_COUNTER_TIME_ENABLED, times->enabled);
+    op_store_add_event_counter(store, times->event, OP_COUNTER_TIME_RUNNING, times->running);
+    op_store_add_counter(store, OP_COUNTER_CPU_TIME_USED, times->cpu_time);
+    op_store_add_counter(store, OP_COUNTER_CPU_TIME_SAMPLED, times->cpu_time_sampled);
+}
+
 static void handle_record(void *context, const struct op_record *record)
 {
     struct op_collector *collector = context;
@@ -145,6 +153,8 @@ static void handle_record(void *context, const struct op_record *record)
         handle_sample(collector, record);
     } else if (record->type == OP_RECORD_LOST) {
         handle_loss(collector, record);
+    } else if (record->type == OP_RECORD_TIMES) {
+        handle_times(&collector->store, &record->times);
     } else if (record->type == OP_RECORD_THROTTLE) {
         op_store_add_counter(&collector->store, OP_COUNTER_THROTTLED, 1);
     } else {

@@ -5,6 +5,7 @@
 
 #include "cli/cli.h"
 #include "daemon/main/flags.h"
+#include "libsession/format/shortfall.h"
 
 #define OPROFILE_DATE "%a %b %e %H:%M:%S %Y"
 
@@ -94,6 +95,9 @@ void op_journal_statistics(struct op_journal *journal, const struct op_collector
         op_buffer_printf(&text, "\nNr. %s: %" PRIu64, rows[i].what, rows[i].count);
     op_log_file_write(journal->file, op_buffer_text(&text));
     op_buffer_free(&text);
+    struct op_shortfalls shortfalls = op_find_shortfalls(totals);
+    for (size_t i = 0; i < shortfalls.count; i++)
+        op_log(journal->log, "%s", shortfalls.notices[i]);
 }
 
 static void log_process(void *log, const struct op_process_news *news)

@@ -7,6 +7,7 @@
 #include "daemon/feeds/jit/launch.h"
 #include "daemon/main/recorder.h"
 #include "libproc/launch.h"
+#include "libsession/format/shortfall.h"
 #include "libutil/clock.h"
 
 /* A command that outlasts the signal that ended its recording by this long is sent SIGTERM. */
@@ -134,6 +135,9 @@ static void report_outcome(const struct op_flags *flags, const struct op_recorde
     else if (!lost && !outcome->samples)
         op_notice("no samples were taken; run it for longer, or %s",
                   advice_for_rate(outcome, false));
+    struct op_shortfalls shortfalls = op_find_shortfalls(outcome->counters);
+    for (size_t i = 0; i < shortfalls.count; i++)
+        op_notice("%s", shortfalls.notices[i]);
     fputs("\nProfiling done.\n", stderr);
 }
 

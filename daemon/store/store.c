@@ -188,6 +188,14 @@ void op_store_add_counter(struct op_store *store, enum op_counter counter, uint6
     store->total.counters[counter] += amount;
 }
 
+void op_store_add_event_counter(struct op_store *store, uint32_t event, enum op_counter counter,
+                                uint64_t amount)
+{
+    if (store->encoder && amount)
+        op_encoder_add_event_counter(store->encoder, event, counter, amount);
+    store->total.counters[counter] += amount;
+}
+
 bool op_store_add_sample(struct op_store *store, const struct op_encoder_sample *sample)
 {
     if (!sample->stack || op_encoder_sample(store->encoder, sample)) {

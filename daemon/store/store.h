@@ -55,6 +55,8 @@ void op_store_end_slice(struct op_store *store, uint64_t now, enum op_slice_endi
 bool op_store_is_full(const struct op_store *store);
 
 void op_store_add_counter(struct op_store *store, enum op_counter counter, uint64_t amount);
+void op_store_add_event_counter(struct op_store *store, uint32_t event, enum op_counter counter,
+                                uint64_t amount);
 /* Returns false, and counts the sample as lost, if its stack is 0 or memory runs out. */
 bool op_store_add_sample(struct op_store *store, const struct op_encoder_sample *sample);
 /* Call it for each address that is new in the segment. */

@@ -8,9 +8,9 @@
 #include "libutil/clock.h"
 
 /* The times are read often at first, so that a short run is scaled too, and then less often. */
-#define SHORTEST_INTERVAL (20 * OP_MILLISECOND)
+#define SHORTEST_INTERVAL (5 * OP_MILLISECOND)
 #define LONGEST_INTERVAL OP_SECOND
-/* With many threads and CPUs a measurement is costly. It is held to this share of our time. */
+/* With many threads and CPUs a measurement is costly. It is held to this share of a long run. */
 #define COST_DIVISOR 200
 /* Two events are neither started nor read at the same instant. A gap below this is not a wait. */
 #define TOLERANCE (2 * OP_MILLISECOND)
@@ -66,7 +66,8 @@ static void measure_multiplexing(struct op_coverage *coverage, const struct op_r
     uint64_t enabled = time_enabled(merge, reader), running = reader->increase.running;
     if (enabled < running + TOLERANCE)
         enabled = running;
-    if (running)
+    /* An interval that is too short to show a wait leaves the scale as it was. */
+    if (running && enabled > 2 * TOLERANCE)
         reader->scale = (double)enabled / (double)running;
     coverage->unreported[event].enabled += enabled;
     coverage->unreported[event].running += running;
@@ -102,9 +103,11 @@ void op_coverage_measure(struct op_coverage *coverage, struct op_streams *stream
     }
 
     uint64_t now = op_now(), cost = op_clock_read(CLOCK_THREAD_CPUTIME_ID) - start;
-    uint64_t interval = OP_MIN((now - coverage->started_at) / 2, LONGEST_INTERVAL);
-    coverage->next_measurement =
-        now + OP_MAX(OP_MAX(interval, SHORTEST_INTERVAL), COST_DIVISOR * cost);
+    if (!streams->sampling)
+        coverage->started_at = now;
+    uint64_t age = now - coverage->started_at;
+    uint64_t interval = OP_MIN(age / 2, OP_MAX(LONGEST_INTERVAL, COST_DIVISOR * cost));
+    coverage->next_measurement = now + OP_MAX(interval, SHORTEST_INTERVAL);
 }
 
 /* Lost samples are included, since they have a counter and a notice of their own. */

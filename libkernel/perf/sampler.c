@@ -175,7 +175,7 @@ static bool drain_rings(struct sampler *sampler, uint64_t horizon, bool is_last,
                         op_record_handler *handle, void *context)
 {
     struct op_coverage *coverage = &sampler->coverage;
-    bool measures = is_last || horizon >= coverage->next_measurement;
+    bool measures = is_last || (sampler->streams.sampling && horizon >= coverage->next_measurement);
     if (measures)
         op_coverage_measure(coverage, &sampler->streams);
     bool more = op_ring_merge_drain(&sampler->streams.merge, horizon, handle, context);

@@ -99,6 +99,16 @@ event_names() {
     has_samples spin 50 event:INST_RETIRED
 }
 
+@test "the weights of an event that shares its counter are scaled" {
+    run -0 with_pmu shared operf -d "$SESSION" --events instructions:500000,cpu-clock busy spin 0.2
+    assert_contains "$output" "their weights are scaled estimates"
+    assert_between "$(milliseconds_in spin event:instructions)" 150 300
+    assert_between "$(milliseconds_in spin event:cpu-clock)" 150 300
+    with_pmu shared operf -d "$SESSION" -s --events instructions:500000 busy spin 0.2
+    assert_between "$(milliseconds_in spin "$BATS_FILE_TMPDIR/busy")" 150 300
+    assert_contains "$(opreport --session-dir "$SESSION" 2>&1)" "instructions had a hardware counter for only"
+}
+
 @test "on a hybrid CPU, generic and raw events are sampled on both kinds of core" {
     need_two_cpus
     run -0 with_hybrid hybrid operf -d "$SESSION" --events cycles,r01c2 \

@@ -91,3 +91,12 @@ prints() {
         operf --events cpu-clock short_threads between-threads 500
     assert_between "$(samples_of job)" 100 250 "the samples on an old kernel"
 }
+
+@test "CPU time that a user cannot sample gets a notice, from operf and in reports" {
+    [ "$(cat /proc/sys/kernel/perf_event_paranoid)" -ge 1 ] || skip "users may sample whole CPUs"
+    run -0 as_nobody operf --events cpu-clock sh -c 'busy spin 0.02; short_threads in-threads 500'
+    assert_contains "$output" "the samples stand for"
+    assert_contains "$(as_nobody opreport 2>&1)" "the samples stand for"
+    run -0 as_nobody operf --events cpu-clock busy spin 0.2
+    assert_lacks "$output$(as_nobody opreport 2>&1)" "the samples stand for"
+}
