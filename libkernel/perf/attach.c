@@ -8,28 +8,13 @@
 #define THREAD_LISTINGS 16
 #define CHILD_LISTINGS 4
 
-/*
- * Before Linux 6.12, the flag with which add_changes() forbids swapping events is refused. An event
- * that is not inherited also forbids it, though only between this thread and its direct children.
- */
-static void guard_against_swap(struct op_streams *streams, uint32_t tid)
-{
-    struct perf_event_attr attr = op_dummy_event();
-    if (streams->layout.support->inherits_reads ||
-        OP_ARRAY_RESERVE(&streams->swap_guards, streams->swap_guards.count + 1))
-        return;
-    int fd = op_perf_event_open(&attr, (int)tid, -1, 0);
-    if (fd >= 0)
-        streams->swap_guards.items[streams->swap_guards.count++] = fd;
-}
-
 static int attach_thread(struct op_streams *streams, uint32_t pid, uint32_t tid,
                          struct op_error *error)
 {
     int status = op_streams_open_on_thread(streams, pid, tid, error);
     if (status)
         return status;
-    guard_against_swap(streams, tid);
+
     return op_id_list_add(&streams->threads, tid) ? op_fail_memory(error) : 0;
 }
 

@@ -34,6 +34,8 @@
  */
 #define EXITS_TO_JUDGE 32
 #define SAMPLES_PER_EXIT 10
+/* Each guard takes a descriptor. A parent past this many may lose samples, and a notice says so. */
+#define SWAP_GUARD_LIMIT 256
 
 struct target {
     uint32_t pid;
@@ -64,8 +66,9 @@ struct sampler {
 
     struct op_coverage coverage;
     uint64_t exits, samples_before_exits; /* the threads that ended since the last judgement */
-    bool tried_to_widen;
-    uint64_t widened_at; /* 0 while time is sampled per task */
+    bool has_short_threads;
+    struct op_table swap_guards; /* by thread: a descriptor plus one; see guard_against_swaps() */
+    uint64_t widened_at;         /* 0 while time is sampled per task */
 };
 
 static struct sampler *sampler_of(const struct op_record_source *source)
@@ -112,6 +115,27 @@ static void follow_tree(struct sampler *sampler, const struct op_record *record)
         op_table_put(&sampler->tree, record->tid, 0, 1);
 }
 
+/*
+ * When a CPU switches between related threads, the kernel saves work by swapping their events. A
+ * short child then ends with its parent's half-used period, again and again, and the parent gets no
+ * samples. An event that is not inherited keeps a thread's later children from swapping. That makes
+ * their context switches slower, so it is done only in a program that has shown short threads.
+ */
+static void guard_against_swaps(struct sampler *sampler, const struct op_record *record)
+{
+    struct op_table *guards = &sampler->swap_guards;
+    if (record->type == OP_RECORD_EXIT) {
+        int fd = (int)op_table_remove(guards, record->tid, 0) - 1;
+        op_close(&fd);
+    } else if (record->type == OP_RECORD_FORK && guards->count < SWAP_GUARD_LIMIT &&
+               !op_table_get(guards, record->fork.parent_tid, 0)) {
+        struct perf_event_attr attr = op_dummy_event();
+        int fd = op_perf_event_open(&attr, (int)record->fork.parent_tid, -1, 0);
+        if (fd >= 0 && op_table_put(guards, record->fork.parent_tid, 0, (uint64_t)fd + 1))
+            close(fd);
+    }
+}
+
 static bool accept_change(struct sampler *sampler, const struct op_ring_reader *reader,
                           const struct op_record *record)
 {
@@ -122,6 +146,8 @@ static bool accept_change(struct sampler *sampler, const struct op_ring_reader *
     if (!reader->stream->per_task)
         return true;
     follow_tree(sampler, record);
+    if (sampler->has_short_threads)
+        guard_against_swaps(sampler, record);
     sampler->exits += record->type == OP_RECORD_EXIT;
     if (record->type == OP_RECORD_FORK)
         op_fork_races_note_fork(&sampler->races, &sampler->streams, record);
@@ -156,13 +182,13 @@ static bool accept_record(void *owner, const struct op_ring_reader *reader,
     return !reader->stream->per_task || !is_duplicate(sampler, reader, record);
 }
 
-static void widen_for_short_threads(struct sampler *sampler)
+static void look_for_short_threads(struct sampler *sampler)
 {
-    if (sampler->exits < EXITS_TO_JUDGE || sampler->tried_to_widen)
+    if (sampler->exits < EXITS_TO_JUDGE || sampler->has_short_threads)
         return;
     uint64_t samples = sampler->coverage.samples - sampler->samples_before_exits;
     if (sampler->streams.sampling && samples < SAMPLES_PER_EXIT * sampler->exits) {
-        sampler->tried_to_widen = true;
+        sampler->has_short_threads = true;
         op_coverage_measure(&sampler->coverage, &sampler->streams);
         sampler->widened_at = op_streams_widen(&sampler->streams);
     }
@@ -288,7 +314,7 @@ static int drain(struct op_record_source *source, uint64_t horizon, op_record_ha
     uint64_t now = op_now();
     horizon = OP_MIN(horizon, now);
     bool more = drain_rings(sampler, horizon, false, handle, context);
-    widen_for_short_threads(sampler);
+    look_for_short_threads(sampler);
     if (op_fork_races_repair(&sampler->races, &sampler->streams, sampler->notices))
         handle(context, &(struct op_record){.type = OP_RECORD_LOST, .time = horizon});
     /* A check interrupts every CPU without records, so it is avoided for per-task events. */
@@ -331,6 +357,11 @@ static void destroy(struct op_record_source *source)
         op_close(&sampler->targets.items[i].fd);
     OP_ARRAY_FREE(&sampler->targets);
     OP_ARRAY_FREE(&sampler->online);
+    size_t position = 0;
+    for (const struct op_table_entry *guard;
+         (guard = op_table_next(&sampler->swap_guards, &position));)
+        close((int)guard->value - 1);
+    op_table_free(&sampler->swap_guards);
     op_table_free(&sampler->tree);
     op_table_free(&sampler->chosen_events);
     op_fork_races_free(&sampler->races);

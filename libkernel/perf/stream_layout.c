@@ -61,13 +61,6 @@ static void add_changes(struct op_stream_layout *layout, const struct op_sampler
     struct op_stream *stream = add_stream(layout, "dummy", op_dummy_event(), per_task, options);
     stream->attr.mmap = stream->attr.mmap2 = stream->attr.task = 1;
     stream->attr.comm = stream->attr.comm_exec = 1;
-    /*
-     * When a CPU switches between a thread and its child, the kernel saves work by swapping their
-     * events. A short child then ends with the parent's half-used period, again and again.
-     * The kernel swaps no events of a thread that has one with this flag, even one without samples.
-     */
-    if (per_task && layout->support->inherits_reads)
-        stream->attr.sample_type |= PERF_SAMPLE_READ;
     stream->ring_size =
         ring_size(CHANGES_BUDGET / cpu_count / (per_task ? 8 : 1), CHANGES_FLOOR, CHANGES_CEILING);
     /* A BPF program is unloaded by a kernel thread, which no per-task event sees. */

@@ -334,9 +334,6 @@ void op_streams_close(struct op_streams *streams)
     OP_ARRAY_FREE(&streams->cpus);
     OP_ARRAY_FREE(&streams->threads);
     OP_ARRAY_FREE(&streams->processes);
-    for (size_t i = 0; i < streams->swap_guards.count; i++)
-        close(streams->swap_guards.items[i]);
-    OP_ARRAY_FREE(&streams->swap_guards);
     op_table_free(&streams->busy_threads);
     op_close(&streams->cgroup_fd);
     op_close(&streams->samples_fd);

@@ -12,7 +12,6 @@ struct op_streams {
     struct op_ring_merge merge;
     struct op_id_list cpus;       /* that have readers of the streams that are not per task */
     struct op_id_list processes;  /* the chosen ones, then the descendants that they had at first */
-    OP_ARRAY(int) swap_guards;    /* see guard_against_swap() in attach.c */
     struct op_id_list threads;    /* that the per-task streams were opened on */
     struct op_table busy_threads; /* those of them that may still be in a fork begun before */
     bool may_have_duplicates;     /* a thread may have inherited events as well as its own */

@@ -108,10 +108,6 @@ int op_perf_support_probe(int root, struct op_perf_support *support, struct op_e
     support->reports_cgroups =
         !try_on_self(&attr) && !op_visit_lines(root, "proc/self/cgroup", is_v1_perf_line, NULL);
     attr = op_dummy_event();
-    attr.inherit = 1;
-    attr.sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_READ;
-    support->inherits_reads = !try_on_self(&attr);
-    attr = op_dummy_event();
     attr.exclude_kernel = 0;
     support->may_sample_kernel = !try_on_self(&attr);
     return op_core_pmus_read(root, &support->core_pmus) ? op_fail_memory(error) : 0;

@@ -13,7 +13,6 @@ struct op_perf_support {
     bool may_sample_kernel;
     bool counts_losses, reports_ksymbols;
     bool reports_cgroups; /* a sample can carry the id of its version 2 cgroup */
-    bool inherits_reads;  /* an inherited event may have PERF_SAMPLE_READ */
     int64_t uprobe_type;  /* -1 without uprobes */
     bool has_semaphores;
     struct op_core_pmus core_pmus;

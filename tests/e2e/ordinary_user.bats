@@ -7,7 +7,6 @@ load lib/daemon
 setup_file() {
     cc -O1 -g -pthread -o "$BATS_FILE_TMPDIR/busy" "$WORKLOADS/kernel/busy.c"
     cc -O1 -pthread -o "$BATS_FILE_TMPDIR/short_threads" "$WORKLOADS/kernel/short_threads.c"
-    cc -shared -fPIC -o "$BATS_FILE_TMPDIR/fake_pmu.so" "$WORKLOADS/kernel/fake_pmu.c" -ldl
     # The build may lie in a folder that other users cannot enter.
     mkdir "$BATS_FILE_TMPDIR/lib"
     cp -r "$OP_BUILD/bin" "$BATS_FILE_TMPDIR"
@@ -80,16 +79,12 @@ prints() {
 }
 
 @test "a thread that starts and joins short threads or children keeps its samples" {
-    # 500 jobs are 150 ms. With swapped events, at most a quarter of them would be sampled.
+    # 800 jobs are 240 ms. With swapped events, at most a quarter of them would be sampled.
     local mode
     for mode in between-threads between-children; do
-        as_nobody operf --events cpu-clock short_threads $mode 500
-        assert_between "$(samples_of job)" 100 250 "the samples $mode"
+        as_nobody operf --events cpu-clock short_threads $mode 800
+        assert_between "$(samples_of job)" 130 400 "the samples $mode"
     done
-    FAKE_PMU=old ASAN_OPTIONS=${ASAN_OPTIONS:-}:verify_asan_link_order=0 \
-        as_nobody env LD_PRELOAD="$BATS_FILE_TMPDIR/fake_pmu.so" \
-        operf --events cpu-clock short_threads between-threads 500
-    assert_between "$(samples_of job)" 100 250 "the samples on an old kernel"
 }
 
 @test "CPU time that a user cannot sample gets a notice, from operf and in reports" {

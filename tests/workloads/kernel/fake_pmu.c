@@ -8,7 +8,6 @@
  *   shared    each has a counter for half of the time
  *   hybrid    CPU 0 belongs to the PMU of type 4, and the others to that of type 1000
  *   offline   the same, but the others are offline, and so belong to none
- *   old       they work, and the kernel refuses PERF_SAMPLE_READ with inherit, as before 6.12
  */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
@@ -70,8 +69,6 @@ long syscall(long number, ...)
     if (number == SYS_perf_event_open) {
         attr = *(struct perf_event_attr *)words[0];
         words[0] = (long)&attr;
-        if (is("old") && attr.inherit && attr.sample_type & PERF_SAMPLE_READ)
-            return refuse(EINVAL);
         if (attr.type == PERF_TYPE_HARDWARE || attr.type == PERF_TYPE_HW_CACHE ||
             attr.type == PERF_TYPE_RAW || attr.type == SMALL_CORE_TYPE) {
             if (is("none") || attr.type == PERF_TYPE_HW_CACHE || !serves(&attr, (int)words[2]))
