@@ -39,7 +39,7 @@ with_hybrid() {
 }
 
 need_two_cpus() {
-    taskset -c 0 true && taskset -c 1 true || skip "needs CPUs 0 and 1"
+    taskset -c 0 taskset -c 1 true || skip "needs CPUs 0 and 1"
     unshare --mount true || skip "no mount namespace can be made here"
 }
 
