@@ -115,6 +115,7 @@ static void handle_sample(struct op_collector *collector, const struct op_record
                                         op_model_cgroup(&collector->model, task, sample->cgroup),
                                     .cpu = record->cpu,
                                     .event = sample->event,
+                                    .count = 1,
                                     .weight = sample->weight,
                                     .frames = &frame,
                                     .frame_count = 1};

@@ -90,6 +90,7 @@ void op_notices_of_recording(struct op_notices *notices, const struct op_query *
     const struct cause causes[] = {
         {OP_COUNTER_LOST_RING, overflow},
         {OP_COUNTER_LOST_MEMORY, "met a memory limit (see the session's log)"},
+        {OP_COUNTER_LOST_DELETED, "were taken while the profile was being deleted or emptied"},
         {OP_COUNTER_LOST_WRITE,
          "could not be written (the disk was full, or the session's log names the cause)"},
     };

@@ -73,6 +73,7 @@ void op_journal_statistics(struct op_journal *journal, const struct op_collector
         {"samples lost due to buffer overflow", totals[OP_COUNTER_LOST_RING]},
         {"samples lost at a memory limit", totals[OP_COUNTER_LOST_MEMORY]},
         {"samples lost to write errors", totals[OP_COUNTER_LOST_WRITE]},
+        {"samples lost to a deleted profile", totals[OP_COUNTER_LOST_DELETED]},
         {"process records lost", totals[OP_COUNTER_LOST_RECORDS]},
         {"times throttled", totals[OP_COUNTER_THROTTLED]},
         {"stacks cut at the end of the copy", totals[OP_COUNTER_CUT_STACK_COPY]},

@@ -231,7 +231,7 @@ int op_recorder_start(struct op_recorder *recorder, const struct op_recorder_opt
     op_supervisor_block_signals();
     op_raise_descriptor_limit();
     int status = op_session_dir_open(&recorder->dir, flags->session_dir, flags->ipc_group,
-                                     flags->read_group, error);
+                                     flags->read_group, flags->max_size, error);
     if (status)
         return status;
     recorder->root = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC);

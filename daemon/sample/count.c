@@ -97,9 +97,9 @@ static void count_stack(struct op_counting *counting, const struct op_walked_sam
     counted->stack = stack;
     if (!op_store_add_sample(counting->store, counted))
         return;
-    counting->unknown += is_unknown;
+    counting->unknown += is_unknown ? sample->count : 0;
     if (sample->truncated)
-        op_store_add_counter(counting->store, sample->cause, 1);
+        op_store_add_counter(counting->store, sample->cause, sample->count);
 }
 
 void op_count_held(struct op_counting *counting)
@@ -108,7 +108,7 @@ void op_count_held(struct op_counting *counting)
         struct op_held_sample *held = &counting->held[i];
         held->counted.stack = op_store_frame(counting->store, 0, held->mapping, held->address);
         if (op_store_add_sample(counting->store, &held->counted))
-            counting->unknown += held->is_unknown;
+            counting->unknown += held->is_unknown ? held->counted.count : 0;
         op_shared_release(held->mapping);
     }
     counting->held_count = 0;
@@ -136,14 +136,16 @@ void op_count_sample(struct op_counting *counting, const struct op_walked_sample
     struct op_store *store = counting->store;
     struct op_process *process = sample->task->process;
     if (!is_chosen(&counting->model->images, sample)) {
-        op_store_add_counter(store, OP_COUNTER_FILTERED, 1);
+        op_store_add_counter(store, OP_COUNTER_FILTERED, sample->count);
         return;
     }
     struct op_encoder_sample counted = {.thread =
                                             op_store_thread(store, sample->task, sample->cgroup),
                                         .cpu = sample->cpu,
                                         .event = sample->event,
-                                        .weight = sample->weight};
+                                        .weight = sample->weight,
+                                        .count = sample->count,
+                                        .state = sample->state};
     if (!counted.thread)
         op_store_add_sample(store, &counted); /* without a stack, it counts as lost */
     else if (sample->frame_count > 1)

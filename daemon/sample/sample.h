@@ -31,7 +31,9 @@ struct op_walked_sample {
     const struct op_space *space;  /* the process's, or a copy from the sample's time */
     struct op_shared_text *cgroup; /* the thread's at the sample's time, or NULL */
     uint32_t cpu, event;
-    uint64_t weight;
+    uint64_t count;  /* of equal samples that it stands for; at least 1 */
+    uint64_t weight; /* of all of them together */
+    enum op_sample_state state;
     const struct op_sample_frame *frames; /* leaf first, and at least one */
     size_t frame_count;
     bool truncated;        /* its last frame is the marker that says so */

@@ -32,20 +32,17 @@ static void begin_slice(struct op_store *store, uint64_t now)
     store->slice_end = now + OP_SECOND - (now + (uint64_t)store->wall_offset) % OP_SECOND;
 }
 
-/* Samples that the writer had to drop turn from counted to lost. Its counters are stored again. */
-static void take_back_unwritten(struct op_store *store, struct op_buffer *ranges)
-{
-    struct op_account unwritten = op_writer_take_unwritten(store->options.writer, ranges);
-    store->total.samples -= unwritten.samples;
-    op_store_add_counter(store, OP_COUNTER_LOST_WRITE, unwritten.samples);
-    for (size_t i = 0; i < OP_COUNTER_COUNT; i++)
-        store->slice.counters[i] += unwritten.counters[i];
-}
-
 static void send_counts(struct op_store *store, uint64_t end, bool wait)
 {
-    struct op_buffer ranges;
-    take_back_unwritten(store, &ranges);
+    /* Samples that the writer had to drop turn from counted to lost. The rest is sent again. */
+    struct op_unwritten unwritten = op_writer_take_unwritten(store->options.writer);
+    store->total.samples -= unwritten.account.samples;
+    op_store_add_counter(store, OP_COUNTER_LOST_DELETED, unwritten.deleted);
+    op_store_add_counter(store, OP_COUNTER_LOST_WRITE,
+                         unwritten.account.samples - unwritten.deleted);
+    for (size_t i = 0; i < OP_COUNTER_COUNT; i++)
+        store->slice.counters[i] += unwritten.account.counters[i];
+
     struct op_write write = {.segment = store->segment, .account = store->slice};
     store->slice = (struct op_account){0};
     for (size_t i = 0; store->encoder && i < OP_COUNTER_COUNT; i++)
@@ -53,9 +50,9 @@ static void send_counts(struct op_store *store, uint64_t end, bool wait)
     if (!store->encoder ||
         op_encoder_end_slice(store->encoder, store->slice_start, end, &write.frames))
         write.frames.failed = true;
-    if (ranges.size)
-        op_buffer_put(&write.frames, ranges.data, ranges.size);
-    op_buffer_free(&ranges);
+    if (unwritten.ranges.size)
+        op_buffer_put(&write.frames, unwritten.ranges.data, unwritten.ranges.size);
+    op_buffer_free(&unwritten.ranges);
     if (write.frames.size || write.frames.failed)
         op_writer_send(store->options.writer, &write, wait);
 }
@@ -199,11 +196,11 @@ void op_store_add_event_counter(struct op_store *store, uint32_t event, enum op_
 bool op_store_add_sample(struct op_store *store, const struct op_encoder_sample *sample)
 {
     if (!sample->stack || op_encoder_sample(store->encoder, sample)) {
-        op_store_add_counter(store, OP_COUNTER_LOST_MEMORY, 1);
+        op_store_add_counter(store, OP_COUNTER_LOST_MEMORY, sample->count);
         return false;
     }
-    store->slice.samples++;
-    store->total.samples++;
+    store->slice.samples += sample->count;
+    store->total.samples += sample->count;
     return true;
 }
 

@@ -35,9 +35,8 @@ struct op_writer {
     _Atomic uint64_t newest_size;
     _Atomic uint64_t lost; /* samples, since the log last said that all is well */
 
-    pthread_mutex_t lock; /* for these two */
-    struct op_account unwritten;
-    struct op_buffer unwritten_ranges;
+    pthread_mutex_t lock; /* guards `unwritten` */
+    struct op_unwritten unwritten;
 };
 
 static void mark_broken(struct op_writer *writer, uint32_t segment)
@@ -50,7 +49,7 @@ static void mark_broken(struct op_writer *writer, uint32_t segment)
 /* Range operations are kept, because a lost removal would give later samples a wrong name. */
 static void keep_ranges(struct op_writer *writer, const struct op_buffer *frames)
 {
-    struct op_buffer *kept = &writer->unwritten_ranges;
+    struct op_buffer *kept = &writer->unwritten.ranges;
     struct op_cursor staged = op_cursor_over(frames->data, frames->size);
     const uint8_t *start = staged.next;
     for (struct op_frame frame; op_frame_unstage(&staged, &frame); start = staged.next) {
@@ -64,13 +63,14 @@ static void keep_ranges(struct op_writer *writer, const struct op_buffer *frames
     }
 }
 
-static void give_up(struct op_writer *writer, const struct op_write *write)
+static void give_up(struct op_writer *writer, const struct op_write *write, int cause)
 {
     writer->lost += write->account.samples;
     pthread_mutex_lock(&writer->lock);
-    writer->unwritten.samples += write->account.samples;
+    writer->unwritten.account.samples += write->account.samples;
+    writer->unwritten.deleted += cause == -ENOENT ? write->account.samples : 0;
     for (size_t i = 0; i < OP_COUNTER_COUNT; i++)
-        writer->unwritten.counters[i] += write->account.counters[i];
+        writer->unwritten.account.counters[i] += write->account.counters[i];
     if (!write->frames.failed)
         keep_ranges(writer, &write->frames);
     pthread_mutex_unlock(&writer->lock);
@@ -91,6 +91,8 @@ static int open_segment(struct op_writer *writer, uint32_t number)
         return op_fail(&writer->error, folder, "cannot open the folder for samples: %m");
     struct op_segment *segment;
     int status = op_segment_create(folder, &segment, &writer->error);
+    if (op_segments_make_room(folder, writer->options->max_size, status))
+        status = op_segment_create(folder, &segment, &writer->error);
     close(folder);
     if (!status && op_table_put(&writer->open, number, 0, (uintptr_t)segment)) {
         op_segment_close(segment, NULL);
@@ -138,8 +140,8 @@ static void append(struct op_writer *writer, struct op_write *write)
     int status = write->segment > writer->newest ? open_segment(writer, write->segment) : 0;
     struct op_segment *segment = op_table_get_pointer(&writer->open, write->segment, 0);
     if (segment && op_segment_is_gone(segment))
-        status =
-            op_fail(&writer->error, -ENOENT, "the segment that was being written has been deleted");
+        status = op_fail(&writer->error, -ENOENT,
+                         "the segment that was being written has been deleted or emptied");
     if (segment && !status) {
         uint64_t before = op_segment_size(segment);
         status = op_segment_append(segment, &write->frames, &writer->error);
@@ -148,7 +150,7 @@ static void append(struct op_writer *writer, struct op_write *write)
             writer->newest_size = op_segment_size(segment);
     }
     if (!segment || status)
-        give_up(writer, write);
+        give_up(writer, write, status ? status : writer->failure);
     if (segment || status)
         note_result(writer, write->segment, status);
 }
@@ -214,7 +216,7 @@ static void destroy(struct op_writer *writer)
         op_segment_close(segment, NULL);
     op_table_free(&writer->open);
     op_queue_destroy(writer->queue);
-    op_buffer_free(&writer->unwritten_ranges);
+    op_buffer_free(&writer->unwritten.ranges);
     free(writer);
 }
 
@@ -247,7 +249,8 @@ int op_writer_stop(struct op_writer *writer, struct op_error *error)
     pthread_join(writer->thread, NULL);
     int status = writer->failure ? op_fail(error, writer->failure, "%s", writer->error.text) : 0;
     /* No later slice is left to count these as lost. */
-    if (!status && writer->unwritten.samples + op_samples_lost(writer->unwritten.counters))
+    if (!status &&
+        writer->unwritten.account.samples + op_samples_lost(writer->unwritten.account.counters))
         status = op_fail(error, -EIO, "the last samples could not be written");
     destroy(writer);
     return status;
@@ -261,7 +264,7 @@ void op_writer_send(struct op_writer *writer, struct op_write *write, bool wait)
     int status = copy ? op_queue_push(writer->queue, copy, wait) : -ENOMEM;
     if (status) {
         op_log(writer->options->log, "the disk does not keep up; samples are dropped");
-        give_up(writer, write);
+        give_up(writer, write, status);
         mark_broken(writer, write->segment);
         op_complete(write->synced, status);
         op_buffer_free(&write->frames);
@@ -280,13 +283,11 @@ uint64_t op_writer_segment_size(struct op_writer *writer, uint32_t segment)
     return writer->newest == segment ? writer->newest_size : 0;
 }
 
-struct op_account op_writer_take_unwritten(struct op_writer *writer, struct op_buffer *ranges)
+struct op_unwritten op_writer_take_unwritten(struct op_writer *writer)
 {
     pthread_mutex_lock(&writer->lock);
-    struct op_account unwritten = writer->unwritten;
-    *ranges = writer->unwritten_ranges;
-    writer->unwritten = (struct op_account){0};
-    writer->unwritten_ranges = (struct op_buffer){0};
+    struct op_unwritten unwritten = writer->unwritten;
+    writer->unwritten = (struct op_unwritten){0};
     pthread_mutex_unlock(&writer->lock);
     return unwritten;
 }

@@ -48,10 +48,14 @@ void op_writer_send(struct op_writer *writer, struct op_write *write, bool wait)
 /* True if some of the segment's frames were not written, so that it cannot be continued. */
 bool op_writer_has_broken(struct op_writer *writer, uint32_t segment);
 uint64_t op_writer_segment_size(struct op_writer *writer, uint32_t segment);
-/*
- * What was not written since the last call. Its range operations, which any segment may hold, are
- * moved to the empty `ranges` as frames to send again.
- */
-struct op_account op_writer_take_unwritten(struct op_writer *writer, struct op_buffer *ranges);
+
+struct op_unwritten {
+    struct op_account account;
+    uint64_t deleted; /* of its samples, those whose segment someone had deleted or emptied */
+    struct op_buffer ranges; /* its range operations, as frames that any segment may hold */
+};
+
+/* Returns what was not written since the last call. The caller frees the buffer. */
+struct op_unwritten op_writer_take_unwritten(struct op_writer *writer);
 
 #endif

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "libsession/control/lock.h"
+#include "libsession/write/segment.h"
 #include "libutil/io.h"
 #include "libutil/text.h"
 
@@ -253,7 +254,7 @@ static char *absolute_path(const char *path)
 }
 
 int op_session_dir_open(struct op_session_dir *dir, const char *path, gid_t ipc_group,
-                        gid_t read_group, struct op_error *error)
+                        gid_t read_group, uint64_t max_size, struct op_error *error)
 {
     *dir = (struct op_session_dir){
         .fd = -1, .lock = -1, .ipc_group = ipc_group, .read_group = read_group};
@@ -264,6 +265,15 @@ int op_session_dir_open(struct op_session_dir *dir, const char *path, gid_t ipc_
         return op_fail(error, -errno, "cannot find the session directory %s: %m", path);
     choose_owner(dir);
     int status = claim(dir, path, error);
+    /* Only the lock's write fails like this in a directory that has passed the checks. */
+    if ((status == -ENOSPC || status == -EDQUOT) && dir->fd >= 0) {
+        int current = op_session_dir_current(dir);
+        if (current >= 0 && op_segments_make_room(current, max_size, status)) {
+            op_close(&dir->fd);
+            status = claim(dir, path, error);
+        }
+        op_close(&current);
+    }
     if (!status)
         status = prepare_profile(dir, error);
     if (status)

@@ -5,6 +5,8 @@
 #ifndef LIBSESSION_CONTROL_DIRECTORY_H
 #define LIBSESSION_CONTROL_DIRECTORY_H
 
+#include <stdint.h>
+
 #include "libsession/control/entry.h"
 #include "libsession/control/layout.h"
 #include "libutil/error.h"
@@ -22,9 +24,10 @@ struct op_session_dir {
 /*
  * Creates the directory if need be, refuses one that another user could have prepared, and takes
  * its lock (-EBUSY). The groups may be OP_NO_GROUP. After a failure there is nothing to close.
+ * If the disk is too full for the lock, the current profile is cut to `max_size`, unless that is 0.
  */
 int op_session_dir_open(struct op_session_dir *dir, const char *path, gid_t ipc_group,
-                        gid_t read_group, struct op_error *error);
+                        gid_t read_group, uint64_t max_size, struct op_error *error);
 void op_session_dir_close(struct op_session_dir *dir);
 /* False once the lock file or the directory has been removed, until a repair. */
 bool op_session_dir_is_locked(const struct op_session_dir *dir);

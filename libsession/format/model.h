@@ -53,13 +53,14 @@ enum op_counter {
     OP_COUNTER_CPU_TIME_USED = 14,    /* the profiled threads ran, by the kernel's account */
     OP_COUNTER_CPU_TIME_SAMPLED = 15, /* of that, the time that the samples stand for */
     OP_COUNTER_FILES_REFUSED = 16, /* mapped files that were left closed for lack of descriptors */
+    OP_COUNTER_LOST_DELETED = 17,  /* samples whose segment was deleted or emptied under them */
     OP_COUNTER_COUNT
 };
 
 static inline uint64_t op_samples_lost(const uint64_t counters[OP_COUNTER_COUNT])
 {
     return counters[OP_COUNTER_LOST_RING] + counters[OP_COUNTER_LOST_MEMORY] +
-           counters[OP_COUNTER_LOST_WRITE];
+           counters[OP_COUNTER_LOST_WRITE] + counters[OP_COUNTER_LOST_DELETED];
 }
 
 /* What a sample measures. These numbers are stored. */

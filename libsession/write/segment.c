@@ -175,7 +175,8 @@ int op_segment_close(struct op_segment *segment, struct op_error *error)
     return status;
 }
 
-int op_segments_prune(int folder, uint64_t max_bytes, uint64_t max_age, struct op_error *error)
+static int prune(int folder, uint64_t max_bytes, uint64_t max_age, bool keep_newest,
+                 struct op_error *error)
 {
     struct op_segment_numbers numbers = {0};
     int status = op_segments_list(folder, &numbers), deleted = 0;
@@ -190,7 +191,8 @@ int op_segments_prune(int folder, uint64_t max_bytes, uint64_t max_age, struct o
         total += (uint64_t)file.st_size;
         uint64_t written = op_nanoseconds(file.st_mtim);
         too_old |= max_age && written < now && now - written > max_age;
-        if (i + 1 == numbers.count || !(too_old || (max_bytes && total > max_bytes)))
+        if ((keep_newest && i + 1 == numbers.count) ||
+            !(too_old || (max_bytes && total > max_bytes)))
             continue;
         if (!unlinkat(folder, name.text, 0))
             deleted++;
@@ -199,4 +201,14 @@ int op_segments_prune(int folder, uint64_t max_bytes, uint64_t max_age, struct o
     }
     OP_ARRAY_FREE(&numbers);
     return status ? op_fail(error, status, "cannot delete old segments: %m") : deleted;
+}
+
+int op_segments_prune(int folder, uint64_t max_bytes, uint64_t max_age, struct op_error *error)
+{
+    return prune(folder, max_bytes, max_age, true, error);
+}
+
+bool op_segments_make_room(int folder, uint64_t max_bytes, int status)
+{
+    return (status == -ENOSPC || status == -EDQUOT) && prune(folder, max_bytes, 0, false, NULL) > 0;
 }

@@ -27,5 +27,11 @@ int op_segment_close(struct op_segment *segment, struct op_error *error);
  * Returns how many it deleted.
  */
 int op_segments_prune(int folder, uint64_t max_bytes, uint64_t max_age, struct op_error *error);
+/*
+ * For a recorder that has no segment to write to. If `status` says that the disk is full, it prunes
+ * the folder to `max_bytes`, at the cost of the newest segment too. Returns whether any was
+ * deleted.
+ */
+bool op_segments_make_room(int folder, uint64_t max_bytes, int status);
 
 #endif

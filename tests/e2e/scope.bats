@@ -10,7 +10,8 @@ setup() {
     local mount
     mount=$(findmnt -nt cgroup2 -o TARGET | head -1)
     NAME=oprofiled-scope-$$
-    [ -n "$mount" ] && mkdir "$mount/$NAME" || skip "cannot make a cgroup"
+    [ -n "$mount" ] || skip "no cgroup2 file system is mounted"
+    mkdir "$mount/$NAME" || skip "cannot make a cgroup"
     GROUP=$mount/$NAME
     mkdir "$GROUP/a" "$GROUP/b"
 }

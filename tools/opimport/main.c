@@ -54,7 +54,8 @@ static const char *session_path(const struct job *job)
 static int begin_profile(struct job *job)
 {
     struct op_error error;
-    if (op_session_dir_open(&job->session, session_path(job), OP_NO_GROUP, OP_NO_GROUP, &error) ||
+    if (op_session_dir_open(&job->session, session_path(job), OP_NO_GROUP, OP_NO_GROUP, 0,
+                            &error) ||
         op_session_dir_retire_current(&job->session, &error))
         op_die("%s", error.text);
     int folder = op_session_dir_current(&job->session);

@@ -183,7 +183,7 @@ static int set_up(void **state)
     sem_init(&the.dumped, 0, 0);
     the.log = op_log_create(take_log_line, NULL);
     return !mkdtemp(the.path) ||
-           op_session_dir_open(&the.dir, the.path, OP_NO_GROUP, OP_NO_GROUP, NULL);
+           op_session_dir_open(&the.dir, the.path, OP_NO_GROUP, OP_NO_GROUP, 0, NULL);
 }
 
 static int tear_down(void **state)
