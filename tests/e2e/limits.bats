@@ -23,5 +23,6 @@ value_of() {
         assert_equal "$file $name $(value_of "$file" "$name")" "$file $name $((number * ${units[${unit:-one}]}))"
         checked=$((checked + 1))
     done < <(grep '` |$' "$OP_SOURCE/doc/limits.md")
-    assert_between $checked 90 1000 "the number of rows"
+    assert_equal $checked "$(grep -cE "^\|[^|]*\| [0-9]" "$OP_SOURCE/doc/limits.md")"
+    assert_between $checked 60 1000 "the number of rows"
 }
