@@ -6,6 +6,7 @@
 
 #include "libquery/filter.h"
 #include "libruntime/runtimes.h"
+#include "libsession/format/shortfall.h"
 #include "libutil/clock.h"
 
 void op_notices_add(struct op_notices *notices, const char *format, ...)
@@ -59,25 +60,15 @@ static const char *advice_on_rate(const struct op_run_info *run)
 static void add_coverage(struct op_notices *notices, const struct op_selection *selection,
                          const char *side)
 {
+    char text[OP_SHORTFALL_SIZE];
     for (size_t i = 0; i < selection->events.count; i++) {
         const struct op_selected_event *event = &selection->events.items[i];
-        double percent = op_percent(event->time_running, event->time_enabled);
-        if (event->time_enabled && percent < 99)
-            op_notices_add(
-                notices,
-                "%s%s had a hardware counter for only %.0f%% of the time, so its weights are "
-                "scaled estimates; record fewer events at once for exact ones",
-                side, event->info.name, percent);
+        if (op_describe_multiplexing(event->info.name, event->time_enabled, event->time_running,
+                                     text))
+            op_notices_add(notices, "%s%s", side, text);
     }
-    uint64_t used = selection->counters[OP_COUNTER_CPU_TIME_USED];
-    uint64_t sampled = selection->counters[OP_COUNTER_CPU_TIME_SAMPLED];
-    /* A very short run differs by more than a tenth through chance alone. */
-    if (OP_MAX(used, sampled) - OP_MIN(used, sampled) > OP_MAX(used / 10, 50 * OP_MILLISECOND))
-        op_notices_add(notices, "%sthe samples stand for %.2f s of CPU time, but %.2f s was used%s",
-                       side, (double)sampled / OP_SECOND, (double)used / OP_SECOND,
-                       sampled < used ? "; only root can sample the kernel, and threads that end "
-                                        "within one sampling period"
-                                      : "");
+    if (op_describe_missed_cpu_time(selection->counters, text))
+        op_notices_add(notices, "%s%s", side, text);
 }
 
 void op_notices_of_recording(struct op_notices *notices, const struct op_query *query,

@@ -8,7 +8,8 @@
 /* Tells whether a function, or one that it ends by jumping to, reads its own return address. */
 bool op_reads_return_address(const struct op_code *segment, const uint8_t *function);
 
-/* * Tells whether the address that `load` puts in a register is called, and never stored, passed on
+/*
+ * Tells whether the address that `load` puts in a register is called, and never stored, passed on
  * or compared. clang and rustc load a function from the GOT once when they call it repeatedly.
  */
 bool op_is_only_called(const struct op_code_range *function, const struct op_instruction *load);

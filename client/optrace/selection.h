@@ -6,7 +6,8 @@
 
 #include "client/optrace/table.h"
 
-/* * Tells whether any of `globs`, each NUL-ended and up to an empty one, matches. A glob is a
+/*
+ * Tells whether any of `globs`, each NUL-ended and up to an empty one, matches. A glob is a
  * function, or FUNCTION@LIBRARY with either half optional. One that starts with "lib" or holds
  * ".so" may also be a library. A library matches by its file name, or by the part of that before
  * ".so".

@@ -96,9 +96,12 @@ void op_journal_statistics(struct op_journal *journal, const struct op_collector
         op_buffer_printf(&text, "\nNr. %s: %" PRIu64, rows[i].what, rows[i].count);
     op_log_file_write(journal->file, op_buffer_text(&text));
     op_buffer_free(&text);
-    struct op_shortfalls shortfalls = op_find_shortfalls(totals);
-    for (size_t i = 0; i < shortfalls.count; i++)
-        op_log(journal->log, "%s", shortfalls.notices[i]);
+    char shortfall[OP_SHORTFALL_SIZE];
+    if (op_describe_multiplexing("each hardware event", totals[OP_COUNTER_TIME_ENABLED],
+                                 totals[OP_COUNTER_TIME_RUNNING], shortfall))
+        op_log(journal->log, "%s", shortfall);
+    if (op_describe_missed_cpu_time(totals, shortfall))
+        op_log(journal->log, "%s", shortfall);
 }
 
 static void log_process(void *log, const struct op_process_news *news)

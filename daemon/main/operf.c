@@ -135,9 +135,12 @@ static void report_outcome(const struct op_flags *flags, const struct op_recorde
     else if (!lost && !outcome->samples)
         op_notice("no samples were taken; run it for longer, or %s",
                   advice_for_rate(outcome, false));
-    struct op_shortfalls shortfalls = op_find_shortfalls(outcome->counters);
-    for (size_t i = 0; i < shortfalls.count; i++)
-        op_notice("%s", shortfalls.notices[i]);
+    char shortfall[OP_SHORTFALL_SIZE];
+    if (op_describe_multiplexing("each hardware event", outcome->counters[OP_COUNTER_TIME_ENABLED],
+                                 outcome->counters[OP_COUNTER_TIME_RUNNING], shortfall))
+        op_notice("%s", shortfall);
+    if (op_describe_missed_cpu_time(outcome->counters, shortfall))
+        op_notice("%s", shortfall);
     fputs("\nProfiling done.\n", stderr);
 }
 

@@ -1,4 +1,5 @@
-/* * The index has two levels. The first lookup reads the address ranges of each compilation unit
+/*
+ * The index has two levels. The first lookup reads the address ranges of each compilation unit
  * from the unit's first entry. .debug_aranges would be quicker, but clang leaves it out. A unit's
  * lines and scopes are decoded when an address first falls into it.
  */

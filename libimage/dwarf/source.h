@@ -1,4 +1,5 @@
-/* * Finds the function, file, line and inlined calls at a link-time address. It asks the DWARF of
+/*
+ * Finds the function, file, line and inlined calls at a link-time address. It asks the DWARF of
  * the image or of its debug file, then Go's table, and then the symbol tables, MiniDebugInfo
  * included. A debug file whose build id (or, without one, checksum) differs is never used. This is
  * for the tools only, as the daemon reads no debug information. A source is not thread-safe.

@@ -1,4 +1,5 @@
-/* * One ELF file, or "image": its segments, build id and symbols. The file is read and never
+/*
+ * One ELF file, or "image": its segments, build id and symbols. The file is read and never
  * mapped, so it may shrink or be hostile. Addresses are link-time ones. An image is not
  * thread-safe. open.c, read.c and the symbol_*.c files implement this interface.
  */

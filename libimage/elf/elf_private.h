@@ -36,7 +36,8 @@ struct op_extent {
     uint64_t offset, size;
 };
 
-/* * Reads `extent` into memory that the caller frees, with a NUL after it; libelf would keep it
+/*
+ * Reads `extent` into memory that the caller frees, with a NUL after it; libelf would keep it
  * until closing. `*bytes` is NULL if the extent is empty, unreadable or too large. Returns 0 or
  * -ENOMEM.
  */

@@ -260,7 +260,8 @@ static int collect_code_sections(struct builder *builder)
     return OP_SORT_BY_ADDRESS(&builder->code_sections);
 }
 
-/* * Returns where a symbol without a size ends, at `limit` at most. It may reach up to the next
+/*
+ * Returns where a symbol without a size ends, at `limit` at most. It may reach up to the next
  * symbol only if static functions have symbols too. Otherwise one of them could lie between the
  * two, and the size must come from an .eh_frame entry that starts at this very symbol.
  */

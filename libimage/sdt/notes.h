@@ -33,7 +33,8 @@ void op_sdt_free(struct op_sdt_notes *notes);
 size_t op_sdt_arguments(const struct op_sdt_notes *notes, const struct op_sdt_site *site,
                         struct op_sdt_argument arguments[OP_SDT_MAX_ARGUMENTS]);
 
-/* * Returns the file's bytes from a link-time address to the end of its section, or NULL if the
+/*
+ * Returns the file's bytes from a link-time address to the end of its section, or NULL if the
  * program can write there. The image owns the bytes.
  */
 const uint8_t *op_sdt_constant_data(const struct op_sdt_notes *notes, uint64_t address,

@@ -1,4 +1,5 @@
-/* * A rule says how to get from a frame to its caller's. It keeps only what a walk needs of DWARF:
+/*
+ * A rule says how to get from a frame to its caller's. It keeps only what a walk needs of DWARF:
  * the frame's address (CFA), the return address, and the anchors, which are the two registers from
  * which a caller's CFA may be computed. Registers have their DWARF numbers.
  */

@@ -10,9 +10,8 @@
 
 #define SHORTEST_TIMER 10000 /* nanoseconds; the kernel silently rounds up to it */
 #define ASSUMED_MHZ 2500     /* turns a COUNT of cycles into time if the clock rate is unknown */
-#define SITE_LIMIT                                                                                 \
-    4096 /* each site takes a descriptor on each CPU; a probe with more is refused                 \
-          */
+/* Each site takes a descriptor on each CPU, so a probe with more is refused. */
+#define SITE_LIMIT 4096
 
 struct planner {
     int root;

@@ -1,32 +1,34 @@
 #include "libsession/format/shortfall.h"
 
-#include <math.h>
 #include <stdio.h>
 
-/* Below this many seconds a difference gets no notice: starting a program alone can cause it. */
-#define SMALLEST_DIFFERENCE 0.05
+#include "libutil/array.h"
+#include "libutil/clock.h"
 
-struct op_shortfalls op_find_shortfalls(const uint64_t counters[OP_COUNTER_COUNT])
+/* A smaller difference gets no notice, because starting a program can cause it. */
+#define SMALLEST_DIFFERENCE (50 * OP_MILLISECOND)
+
+bool op_describe_multiplexing(const char *event, uint64_t enabled, uint64_t running,
+                              char text[OP_SHORTFALL_SIZE])
 {
-    struct op_shortfalls found = {0};
-    double enabled = (double)counters[OP_COUNTER_TIME_ENABLED];
-    double running = (double)counters[OP_COUNTER_TIME_RUNNING];
-    if (running < 0.99 * enabled)
-        snprintf(found.notices[found.count++], sizeof *found.notices,
-                 "the hardware events had a counter for only %d%% of the time, so their weights "
-                 "are scaled estimates; "
-                 "for exact ones, record fewer events at once",
-                 (int)(100 * running / enabled));
+    double percent = enabled ? 100 * (double)running / (double)enabled : 100;
+    snprintf(text, OP_SHORTFALL_SIZE,
+             "%.100s had a hardware counter for only %.0f%% of the time, so its weights are scaled "
+             "estimates; record fewer events at once for exact ones",
+             event, percent);
+    return percent < 99;
+}
 
-    double used = (double)counters[OP_COUNTER_CPU_TIME_USED] / 1e9;
-    double sampled = (double)counters[OP_COUNTER_CPU_TIME_SAMPLED] / 1e9;
-    double difference = fabs(used - sampled);
-    if (difference > used / 10 && difference > SMALLEST_DIFFERENCE)
-        snprintf(
-            found.notices[found.count++], sizeof *found.notices,
-            "the samples stand for %.2f s of the %.2f s of CPU time that was used; time in the "
-            "kernel, "
-            "and in threads that end within one sampling period, is sampled only with privilege",
-            sampled, used);
-    return found;
+bool op_describe_missed_cpu_time(const uint64_t counters[OP_COUNTER_COUNT],
+                                 char text[OP_SHORTFALL_SIZE])
+{
+    uint64_t used = counters[OP_COUNTER_CPU_TIME_USED],
+             sampled = counters[OP_COUNTER_CPU_TIME_SAMPLED];
+    snprintf(text, OP_SHORTFALL_SIZE,
+             "the samples stand for %.2f s of CPU time, but %.2f s was used%s",
+             (double)sampled / OP_SECOND, (double)used / OP_SECOND,
+             sampled < used ? "; only root can sample the kernel, and threads that end within one "
+                              "sampling period"
+                            : "");
+    return OP_MAX(used, sampled) - OP_MIN(used, sampled) > OP_MAX(used / 10, SMALLEST_DIFFERENCE);
 }
