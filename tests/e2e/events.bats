@@ -101,7 +101,7 @@ event_names() {
 
 @test "the weights of an event that shares its counter are scaled" {
     run -0 with_pmu shared operf -d "$SESSION" --events instructions:500000,cpu-clock busy spin 0.2
-    assert_contains "$output" "their weights are scaled estimates"
+    assert_contains "$output" "its weights are scaled estimates"
     assert_between "$(milliseconds_in spin event:instructions)" 150 300
     assert_between "$(milliseconds_in spin event:cpu-clock)" 150 300
     with_pmu shared operf -d "$SESSION" -s --events instructions:500000 busy spin 0.2
