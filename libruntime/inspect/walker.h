@@ -42,7 +42,7 @@ struct op_walk {
 
     /* For the walker. `state` is zero at the first step. `hint` is what the walker left there at
      * the thread's last sample, or zero; it may also be another thread's, so check what it says. */
-    uint64_t state[12];
+    uint64_t state[16];
     uint64_t hint[2];
     struct op_walk_block blocks[2];
 
