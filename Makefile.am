@@ -47,10 +47,13 @@ dist-hook:
 include libutil/local.mk
 include libproc/local.mk
 include libkernel/local.mk
+include libkernel/bpf/local.mk
 include libimage/local.mk
 include libimage/unwind/local.mk
 include libimage/sdt/local.mk
 include libruntime/local.mk
+include libruntime/inspect/local.mk
+include libruntime/python/local.mk
 include libruntime/vmprof/local.mk
 include libsession/local.mk
 include libsession/control/local.mk

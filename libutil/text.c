@@ -57,6 +57,17 @@ void op_text_utf8(struct op_buffer *out, const char *text, size_t length)
     append_checked(out, text, length, false);
 }
 
+void op_text_code_point(struct op_buffer *out, uint32_t code)
+{
+    static const uint8_t first_byte[] = {0, 0xc0, 0xe0, 0xf0};
+    if (!code || code > 0x10ffff || (code >= 0xd800 && code < 0xe000))
+        code = 0xfffd;
+    unsigned following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    op_buffer_u8(out, (uint8_t)(first_byte[following] | code >> 6 * following));
+    while (following--)
+        op_buffer_u8(out, (uint8_t)(0x80 | (code >> 6 * following & 0x3f)));
+}
+
 void op_text_printable(struct op_buffer *out, const char *text, size_t length)
 {
     append_checked(out, text, length, true);

@@ -10,6 +10,8 @@
 
 /* Appends `text` as valid UTF-8: each byte that is not becomes U+FFFD. */
 void op_text_utf8(struct op_buffer *out, const char *text, size_t length);
+/* Appends one character as UTF-8. A number that is no character, or is NUL, becomes U+FFFD. */
+void op_text_code_point(struct op_buffer *out, uint32_t code);
 /*
  * Appends `text` for a terminal or a log: control characters (line ends, escapes, C1 and
  * direction overrides among them) and bytes that are not UTF-8 become \xNN.

@@ -35,7 +35,8 @@ void op_description_add_row(struct op_description_writer *writer, uint32_t posit
 void op_description_add_guard(struct op_description_writer *writer, uint64_t address, uint64_t size,
                               uint64_t value)
 {
-    for (struct op_guard *guard = writer->guards; guard < writer->guards + OP_GUARD_LIMIT; guard++) {
+    for (struct op_guard *guard = writer->guards; guard < writer->guards + OP_GUARD_LIMIT;
+         guard++) {
         if (!guard->size) {
             *guard = (struct op_guard){address, value, size};
             return;

@@ -79,7 +79,7 @@ struct op_source_row {
 
 /* One allocation, which the caller frees with free(). */
 struct op_description {
-    size_t bytes; /* of the allocation */
+    size_t bytes;  /* of the allocation */
     uint64_t hash; /* of all that it says */
     uint64_t trust;
     struct op_guard guards[OP_GUARD_LIMIT];

@@ -71,9 +71,9 @@ struct op_inspector {
     /* One step of the BPF walker, compiled as ordinary C for tests and the fuzzer. */
     bool (*walk)(struct op_walk *walk, const struct op_layout *layout);
     /*
-     * Called for every user frame of the process, innermost first. It may name the frame. It returns
-     * false to leave the unwinding to the daemon, or true with the outcome of its own step. A step
-     * must move up the stack; with any other outcome the walk stays where it was.
+     * Called for every user frame of the process, innermost first. It may name the frame. It
+     * returns false to leave the unwinding to the daemon, or true with the outcome of its own step.
+     * A step must move up the stack; with any other outcome the walk stays where it was.
      */
     bool (*step)(struct op_step *step, enum op_unwind_outcome *outcome);
 };

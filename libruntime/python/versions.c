@@ -152,7 +152,8 @@ static bool is_plausible(const struct op_python_layout *layout)
            layout->thread_id <= OP_WALK_BLOCK_SIZE - sizeof(uint64_t) &&
            layout->frame_previous == layout->frame_code + 8 &&
            layout->frame_entry > layout->frame_position &&
-           layout->frame_size <= OP_WALK_BLOCK_SIZE && layout->code_first_line < layout->code_file &&
+           layout->frame_size <= OP_WALK_BLOCK_SIZE &&
+           layout->code_first_line < layout->code_file &&
            layout->code_name == layout->code_file + 16 &&
            layout->code_lines == layout->code_name + 8 &&
            layout->code_bytecode > layout->code_lines && layout->code_size <= OP_WALK_BLOCK_SIZE &&

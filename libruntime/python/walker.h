@@ -48,8 +48,8 @@ enum {
 
 struct op_python_string {
     uint64_t data, length;
-    uint64_t hash;  /* all ones until CPython has needed it */
-    uint32_t width; /* of a character: 1, 2 or 4 bytes */
+    uint64_t hash;   /* all ones until CPython has needed it */
+    uint32_t width;  /* of a character: 1, 2 or 4 bytes */
     bool is_compact; /* otherwise `data` is where the pointer to the characters lies */
 };
 
@@ -141,7 +141,8 @@ OP_WALKER void op_python_copy_code(struct op_walk *walk, const struct op_python_
     op_python_copy_string(walk, layout, op_python_code_field(walk, layout, layout->code_name));
     op_python_copy_string(walk, layout, op_python_code_field(walk, layout, layout->code_file));
     uint64_t lines = op_python_code_field(walk, layout, layout->code_lines);
-    op_walk_copy(walk, lines, layout->bytes_data + op_walk_word(walk, lines + layout->bytes_length));
+    op_walk_copy(walk, lines,
+                 layout->bytes_data + op_walk_word(walk, lines + layout->bytes_length));
 }
 
 /* Returns the offset in the bytecode, in bytes. The frame's code object has been fetched. */
@@ -218,7 +219,8 @@ OP_WALKER bool op_python_recover(struct op_walk *walk, const struct op_python_la
     return true;
 }
 
-/* `frame` is the outermost one of a call of the interpreter's loop, and `state->frame` its caller. */
+/* `frame` is the outermost one of a call of the interpreter's loop, and `state->frame` its caller.
+ */
 OP_WALKER bool op_python_leave_loop(struct op_walk *walk, const struct op_python_layout *layout,
                                     uint64_t frame)
 {
@@ -281,7 +283,8 @@ OP_WALKER bool op_python_step_thread(struct op_walk *walk, const struct op_pytho
     if (op_walk_field(block, layout->thread_id) != walk->thread_pointer)
         return true;
     /* The hint serves only while the process has one interpreter. */
-    bool is_in_newest = op_walk_field(block, layout->thread_interpreter) == state->newest_interpreter;
+    bool is_in_newest =
+        op_walk_field(block, layout->thread_interpreter) == state->newest_interpreter;
     if (state->trying_hint && !is_in_newest)
         return true;
     walk->hint[OP_PYTHON_HINT_THREAD] = is_in_newest && !state->interpreter ? thread : 0;

@@ -1,0 +1,27 @@
+/* The sizes and settings that the BPF program shares with its loader. */
+#ifndef LIBKERNEL_BPF_SETTINGS_H
+#define LIBKERNEL_BPF_SETTINGS_H
+
+#include <stdint.h>
+
+enum {
+    /* The processes whose interpreters can be walked at once. Further ones get native frames and a
+     * notice. The kernel allocates all entries at the start, which takes 3 MB. */
+    OP_BPF_TARGET_LIMIT = 8192,
+    /* Functions whose names have been copied. Two that share a slot are copied again in turn. */
+    OP_BPF_SEEN_SLOTS = 1 << 17,
+    /* Threads whose hints are kept. Two that share a slot lose their hints in turn. */
+    OP_BPF_HINT_SLOTS = 1 << 13,
+    /* A daemon in a PID namespace that is nested deeper than this finds no process. */
+    OP_BPF_PID_LEVEL_LIMIT = 8,
+};
+
+/* The kernel gives the first PID namespace this inode number. */
+#define OP_BPF_INITIAL_PID_NAMESPACE 0xeffffffcU
+
+struct op_bpf_settings {
+    uint32_t languages;     /* a bit for each enum op_language */
+    uint32_t pid_namespace; /* the inode number of the daemon's */
+};
+
+#endif

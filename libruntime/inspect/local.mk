@@ -1,0 +1,9 @@
+libruntime_libruntime_la_LIBADD = $(XXHASH_LIBS)
+libruntime_libruntime_la_SOURCES += \
+	libruntime/inspect/description.c libruntime/inspect/description.h \
+	libruntime/inspect/inspector.c libruntime/inspect/inspector.h \
+	libruntime/inspect/memory.c libruntime/inspect/memory.h \
+	libruntime/inspect/stepper.h \
+	libruntime/inspect/walk_record.h \
+	libruntime/inspect/walker.c libruntime/inspect/walker.h \
+	libruntime/inspectors.c libruntime/inspectors.h
