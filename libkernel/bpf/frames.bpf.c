@@ -197,6 +197,7 @@ int op_walk_frames(void *context)
     __builtin_memset(walk->state, 0, sizeof walk->state);
     walk->hint[0] = hint->thread == thread ? hint->words[0] : 0;
     walk->hint[1] = hint->thread == thread ? hint->words[1] : 0;
+    walk->mark = OP_WALK_MARK;
     walk->header = (struct op_walk_header){.generation = run.target->generation};
     if (walk_frames(&run) == OP_WALK_STEP_LIMIT)
         op_walk_give_up(walk);
@@ -205,7 +206,7 @@ int op_walk_frames(void *context)
     uint64_t size = walk->header.size;
     OP_WALK_PIN(size);
     if (size <= OP_WALK_RECORD_LIMIT && (size || walk->header.truncated))
-        bpf_perf_event_output(context, &outputs, BPF_F_CURRENT_CPU, &walk->header,
-                              sizeof walk->header + size);
+        bpf_perf_event_output(context, &outputs, BPF_F_CURRENT_CPU, &walk->mark,
+                              sizeof walk->mark + sizeof walk->header + size);
     return 1;
 }

@@ -47,6 +47,7 @@ struct op_walk {
     struct op_walk_block blocks[2];
 
     struct op_memory *memory; /* outside BPF */
+    uint32_t alignment, mark; /* the record is written from `mark` on */
     struct op_walk_header header;
     /* The spare room lets the verifier see that an entry which starts within the limit fits. */
     uint8_t entries[OP_WALK_RECORD_LIMIT + sizeof(struct op_walk_entry) + OP_WALK_COPY_LIMIT];
