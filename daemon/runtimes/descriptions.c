@@ -129,9 +129,13 @@ static void replace(struct op_descriptions *descriptions, struct op_known_code *
         free(description);
 }
 
-void op_descriptions_note_unreadable(struct op_descriptions *descriptions, uint64_t time)
+static void take_unreadable(struct op_descriptions *descriptions, struct op_known_code *entry,
+                            uint64_t time)
 {
     descriptions->unreadable_until = OP_MAX(descriptions->unreadable_until, time + GRACE);
+    /* Its copies did not suffice either, so the sample must not ask with them again. */
+    if (descriptions->have_cookies)
+        entry->confirmed = time;
 }
 
 static void take_answer(struct op_descriptions *descriptions, struct op_known_code *entry,
@@ -139,11 +143,10 @@ static void take_answer(struct op_descriptions *descriptions, struct op_known_co
 {
     enum op_inspect_answer answer = op_cursor_u8(answers);
     if (answer == OP_ANSWER_UNREADABLE) {
-        op_descriptions_note_unreadable(descriptions, time);
-        /* Its copies did not suffice either, so the sample must not ask with them again. */
-        if (!descriptions->have_cookies)
-            return;
-    } else if (answer != OP_ANSWER_UNCHANGED) {
+        take_unreadable(descriptions, entry, time);
+        return;
+    }
+    if (answer != OP_ANSWER_UNCHANGED) {
         uint32_t size = answer == OP_ANSWER_DESCRIPTION ? op_cursor_u32(answers) : 0;
         const void *bytes = op_cursor_bytes(answers, size);
         replace(descriptions, entry, size && bytes ? op_description_decode(bytes, size) : NULL,
@@ -159,6 +162,16 @@ void op_descriptions_take_answers(struct op_descriptions *descriptions, struct o
         asked->entries.items[i]->is_asked = false;
         if (op_cursor_left(&answers))
             take_answer(descriptions, asked->entries.items[i], &answers, time);
+    }
+    op_questions_free(asked);
+}
+
+void op_descriptions_take_failure(struct op_descriptions *descriptions, struct op_questions *asked,
+                                  uint64_t time)
+{
+    for (size_t i = 0; i < asked->entries.count; i++) {
+        asked->entries.items[i]->is_asked = false;
+        take_unreadable(descriptions, asked->entries.items[i], time);
     }
     op_questions_free(asked);
 }

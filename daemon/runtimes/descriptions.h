@@ -55,8 +55,9 @@ struct op_description *op_descriptions_find(struct op_descriptions *descriptions
  */
 void op_descriptions_take_answers(struct op_descriptions *descriptions, struct op_questions *asked,
                                   struct op_cursor answers, uint64_t time);
-/* Says that the process's memory could not be read at `time`. */
-void op_descriptions_note_unreadable(struct op_descriptions *descriptions, uint64_t time);
+/* The same where the process's memory could not be read at all. */
+void op_descriptions_take_failure(struct op_descriptions *descriptions, struct op_questions *asked,
+                                  uint64_t time);
 /* Forgets what no sample has used since `time`. */
 void op_descriptions_expire(struct op_descriptions *descriptions, uint64_t time);
 /* No questions may be on their way. */

@@ -7,14 +7,8 @@
 
 #include "daemon/model/processes.h"
 #include "daemon/runtimes/descriptions.h"
+#include "daemon/runtimes/recogniser.h"
 #include "libruntime/inspectors.h"
-#include "sandbox/protocol.h"
-
-/* What the sandbox said of a runtime's file, shared by the processes that map it. */
-struct op_runtime_image {
-    struct op_shared shared;
-    struct op_recognition found;
-};
 
 enum op_follow_state {
     OP_ATTACHING,
@@ -46,7 +40,8 @@ struct op_followed {
     bool is_listed;   /* for having questions to send, or an attach to try */
     bool is_dropped;  /* it is kept only for that request or that list */
     uint32_t sampled_tid;
-    uint64_t found_at, next_try;
+    uint64_t found_at, last_try;
+    uint64_t next_try; /* while it is listed for an attach */
 };
 
 /* Returns the runtime whose frames the process's samples get, or NULL. */
@@ -61,7 +56,6 @@ static inline const struct op_inspector *op_inspector_of(const struct op_followe
     return op_languages[followed->language].inspector;
 }
 
-/* Appends words such as "CPython 3.11.2". */
-void op_followed_put_title(const struct op_followed *followed, struct op_buffer *out);
+TAILQ_HEAD(op_followed_list, op_followed);
 
 #endif

@@ -1,0 +1,33 @@
+/*
+ * Carries what the BPF program records of an interpreter's frames to the sample that it belongs to.
+ * The program writes through an event of its own into the sampling event's ring, so its record lies
+ * directly before that sample, and keeps its order among the records of forks and execs.
+ */
+#ifndef LIBKERNEL_PERF_FRAME_OUTPUT_H
+#define LIBKERNEL_PERF_FRAME_OUTPUT_H
+
+#include <linux/perf_event.h>
+
+#include "libkernel/bpf/frames.h"
+#include "libkernel/perf/record.h"
+#include "libutil/buffer.h"
+
+/* All zeroes is an output that is not open. */
+struct op_frame_output {
+    bool is_open;
+    int fd;
+    uint32_t data_offset;    /* in its records */
+    struct op_buffer frames; /* of the ring's previous record */
+};
+
+/* `sampling` is the event whose ring `ring_fd` holds. An output that is open is replaced. */
+int op_frame_output_open(struct op_frame_output *output, const struct op_bpf_program *program,
+                         const struct perf_event_attr *sampling, uint32_t cpu, int ring_fd);
+void op_frame_output_close(struct op_frame_output *output);
+
+/* Returns true, and keeps its frames, if the ring's next record is the BPF program's. */
+bool op_frame_output_take(struct op_frame_output *output, const struct perf_event_header *header);
+/* Call it with every other record. A sample gets the kept frames, until the next take. */
+void op_frame_output_give(struct op_frame_output *output, struct op_record *record);
+
+#endif
