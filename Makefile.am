@@ -65,6 +65,7 @@ include daemon/feeds/local.mk
 include daemon/feeds/pipe/local.mk
 include daemon/feeds/jit/local.mk
 include daemon/feeds/kernel/local.mk
+include daemon/runtimes/local.mk
 include daemon/sample/local.mk
 include daemon/main/local.mk
 include libquery/local.mk

@@ -21,6 +21,8 @@
 /* While processes keep changing, the collector looks at this interval instead of waking for each
  * change. Short programs are therefore opened within this time. */
 #define CHANGES_INTERVAL_MS 8
+/* How long the start of sampling waits for the runtimes that already run to be found. */
+#define RUNTIMES_PATIENCE (300 * OP_MILLISECOND)
 
 struct op_collector {
     struct op_collector_options options;
@@ -35,13 +37,15 @@ struct op_collector {
     struct op_store store;
     struct op_range_store range_store;
     struct op_counting counting;
-    struct op_stacks *stacks; /* NULL without call stacks */
+    struct op_runtimes *runtimes; /* NULL if none is followed */
+    struct op_stacks *stacks;     /* NULL without those and without call stacks */
     uint32_t records_since_check;
     bool sampling, saw_changes, source_has_ended, quitting;
     struct op_completion after_quit;
 
     pthread_mutex_t published_lock;
     struct op_collector_counters published;
+    struct op_runtimes_status published_runtimes;
 };
 
 static uint64_t now(const struct op_collector *collector)
@@ -71,6 +75,23 @@ void op_collector_counters(struct op_collector *collector, struct op_collector_c
     pthread_mutex_unlock(&collector->published_lock);
 }
 
+static void publish_runtimes(struct op_collector *collector)
+{
+    struct op_runtimes_status status;
+    if (!collector->runtimes || !op_runtimes_list(collector->runtimes, &status))
+        return;
+    pthread_mutex_lock(&collector->published_lock);
+    collector->published_runtimes = status;
+    pthread_mutex_unlock(&collector->published_lock);
+}
+
+void op_collector_runtimes(struct op_collector *collector, struct op_runtimes_status *status)
+{
+    pthread_mutex_lock(&collector->published_lock);
+    *status = collector->published_runtimes;
+    pthread_mutex_unlock(&collector->published_lock);
+}
+
 static void end_slice(struct op_collector *collector, enum op_slice_ending ending,
                       struct op_completion written)
 {
@@ -83,6 +104,7 @@ static void end_slice(struct op_collector *collector, enum op_slice_ending endin
     op_store_add_counter(&collector->store, OP_COUNTER_FILES_REFUSED,
                          op_opener_take_refusals(op_loader_opener(collector->loader)));
     publish_counters(collector);
+    publish_runtimes(collector);
     op_store_end_slice(&collector->store, now(collector), ending, written);
 }
 
@@ -119,7 +141,9 @@ static void handle_sample(struct op_collector *collector, const struct op_record
                                     .weight = sample->weight,
                                     .frames = &frame,
                                     .frame_count = 1};
-    if (collector->stacks)
+    if (task->process->runtime)
+        op_runtimes_note_sample(collector->runtimes, task);
+    if (collector->options.callgraph != OP_CALLGRAPH_NONE || op_followed_in(task->process))
         op_stacks_add(collector->stacks, &leaf, sample, now(collector));
     else
         op_count_sample(&collector->counting, &leaf);
@@ -179,6 +203,8 @@ static int drain(struct op_collector *collector, uint64_t horizon, struct op_err
     if (source->live)
         advance_to(collector, horizon);
     op_scan_poll(&collector->model.scan, false);
+    if (collector->runtimes)
+        op_runtimes_receive(collector->runtimes);
     if (collector->stacks)
         op_stacks_poll(collector->stacks, now(collector));
     op_count_held(&collector->counting);
@@ -239,6 +265,8 @@ static void wait_for_work(struct op_collector *collector)
     const struct op_record_source *source = collector->options.source;
     bool listening = source->live && !collector->source_has_ended;
     struct pollfd watched[] = {
+        {-1, 0, 0}, /* the first two are the runtimes' */
+        {-1, 0, 0},
         {op_inbox_fd(collector->inbox), POLLIN, 0},
         {op_scan_fd(&collector->model.scan), POLLIN, 0},
         {collector->stacks ? op_stacks_fd(collector->stacks) : -1, POLLIN, 0},
@@ -248,6 +276,12 @@ static void wait_for_work(struct op_collector *collector)
     if (source->live)
         timeout = collector->saw_changes ? CHANGES_INTERVAL_MS
                                          : op_milliseconds_until(collector->store.slice_end);
+    if (collector->runtimes) {
+        op_runtimes_send(collector->runtimes);
+        uint64_t deadline = op_runtimes_prepare_wait(collector->runtimes, watched);
+        if (deadline < collector->store.slice_end)
+            timeout = OP_MIN(timeout, op_milliseconds_until(deadline));
+    }
     poll(watched, OP_COUNT_OF(watched), timeout);
     collector->saw_changes = false;
 }
@@ -257,7 +291,9 @@ static int stop_parts(struct op_collector *collector, struct op_error *error)
 {
     op_store_free(&collector->store);
     op_range_store_free(&collector->range_store);
+    op_function_store_free(&collector->counting.functions);
     op_stacks_release(collector->stacks);
+    op_runtimes_release(collector->runtimes);
     op_model_stop(&collector->model);
     op_loader_stop(collector->loader);
     collector->loader = NULL;
@@ -304,6 +340,9 @@ int op_collector_start(struct op_collector *collector, bool sampling, struct op_
     int status = op_scan_all(&collector->model.scan);
     if (status)
         return op_fail(error, status, "cannot list the processes in /proc: %m");
+    uint64_t deadline = op_now() + RUNTIMES_PATIENCE;
+    while (collector->runtimes && op_runtimes_await(collector->runtimes, deadline))
+        continue;
     if (sampling && (status = set_sampling(collector, true)))
         return op_fail(error, status, "cannot start sampling: %m");
     publish_counters(collector);
@@ -361,7 +400,20 @@ static int start_parts(struct op_collector *collector, struct op_error *error)
     collector->counting = (struct op_counting){
         .model = &collector->model, .store = &collector->store, .ranges = &collector->range_store};
 
-    struct op_stacks_options stacks = {.ranges = &collector->model.ranges,
+    struct op_runtimes_options runtimes = {.languages = options->languages,
+                                           .bpf = options->bpf,
+                                           .processes = &collector->model.processes,
+                                           .observers = &collector->observers,
+                                           .loader = collector->loader,
+                                           .store = &collector->store,
+                                           .log = options->log,
+                                           .root = options->root};
+    if (options->languages && (status = op_runtimes_start(&runtimes, &collector->runtimes, error)))
+        return status;
+
+    struct op_stacks_options stacks = {.runtimes = collector->runtimes,
+                                       .leaf_only = options->callgraph == OP_CALLGRAPH_NONE,
+                                       .ranges = &collector->model.ranges,
                                        .truncated = collector->model.images.truncated,
                                        .loader = collector->loader,
                                        .log = options->log,
@@ -370,7 +422,7 @@ static int start_parts(struct op_collector *collector, struct op_error *error)
                                        .max_depth = options->max_depth,
                                        .count = count_walked,
                                        .context = &collector->counting};
-    if (options->callgraph != OP_CALLGRAPH_NONE && !(collector->stacks = op_stacks_create(&stacks)))
+    if ((!stacks.leaf_only || stacks.runtimes) && !(collector->stacks = op_stacks_create(&stacks)))
         return op_fail_memory(error);
     return 0;
 }
@@ -398,6 +450,7 @@ void op_collector_destroy(struct op_collector *collector)
     op_inbox_destroy(collector->inbox);
     stop_parts(collector, NULL);
     op_stacks_destroy(collector->stacks);
+    op_runtimes_destroy(collector->runtimes);
     OP_ARRAY_FREE(&collector->observers.list);
     free(collector);
 }

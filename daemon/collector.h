@@ -9,6 +9,7 @@
 #include "daemon/model/observer.h"
 #include "libkernel/perf/sampler.h"
 #include "libproc/cgroup.h"
+#include "libsession/control/status.h"
 #include "libsession/format/model.h"
 #include "libutil/error.h"
 #include "libutil/log.h"
@@ -39,6 +40,8 @@ struct op_collector_options {
     uint32_t max_depth;  /* 0 for the default */
     int64_t wall_offset; /* for a source that is not live */
     bool is_this_kernel; /* such a source was recorded under the running kernel, with its vdso */
+    unsigned languages;  /* whose runtimes are followed; see libruntime/inspectors.h */
+    struct op_bpf_frames *bpf; /* the program on the source's events, or NULL */
 };
 
 /* Starts the writer and the loader; fails if the first segment cannot be written. */
@@ -73,5 +76,7 @@ struct op_collector_counters {
 
 /* Any thread may call this. The values are those of the last round, or of a finished request. */
 void op_collector_counters(struct op_collector *collector, struct op_collector_counters *counters);
+/* Any thread may call this too. The list is that of the last slice, or of a finished flush. */
+void op_collector_runtimes(struct op_collector *collector, struct op_runtimes_status *status);
 
 #endif

@@ -19,6 +19,16 @@ const struct op_language_info op_languages[OP_LANGUAGE_COUNT] = {
 };
 /* clang-format on */
 
+unsigned op_walked_languages(void)
+{
+    unsigned languages = 0;
+    for (unsigned language = 0; language < OP_LANGUAGE_COUNT; language++) {
+        const struct op_inspector *inspector = op_languages[language].inspector;
+        languages |= (unsigned)(inspector && inspector->walk) << language;
+    }
+    return languages;
+}
+
 static bool is_word(const char *text, size_t length, const char *word)
 {
     return length == strlen(word) && !strncasecmp(text, word, length);

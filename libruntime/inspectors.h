@@ -15,6 +15,8 @@ struct op_language_info {
 
 extern const struct op_language_info op_languages[OP_LANGUAGE_COUNT];
 
+/* Returns the languages whose frames the BPF program walks. */
+unsigned op_walked_languages(void);
 /* Parses the value of --runtimes: "none", "all", or names with commas between them. */
 int op_parse_languages(const char *list, unsigned *languages, struct op_error *error);
 

@@ -9,6 +9,7 @@
 #include "libimage/elf/elf.h"
 #include "libimage/unwind/compile.h"
 #include "libutil/clock.h"
+#include "sandbox/inspect_service.h"
 
 /* Past either limit, the file that would expire first is forgotten, and read again if need be. */
 enum {
@@ -74,6 +75,7 @@ static void evict(struct op_file_service *service, struct op_cached_file *file)
 {
     op_elf_close(file->elf);
     op_buffer_free(&file->unwind);
+    op_buffer_free(&file->recognition);
     *file = service->cache.items[--service->cache.count];
 }
 
@@ -150,6 +152,22 @@ static int prepare_unwind(struct op_cached_file *file, int fd)
     return 0;
 }
 
+static int answer_recognition(struct op_cached_file *file, int fd, struct op_buffer *answer)
+{
+    if (!file->is_recognised) {
+        struct op_elf *elf;
+        int status = open_elf(file, fd, &elf);
+        if (status)
+            return status;
+        op_buffer_clear(&file->recognition);
+        op_recognise_runtime(elf, &file->recognition);
+        file->is_recognised = !file->recognition.failed;
+        op_elf_close(elf);
+    }
+    op_buffer_put(answer, file->recognition.data, file->recognition.size);
+    return file->is_recognised ? 0 : -ENOMEM;
+}
+
 static int copy_file(struct op_cached_file *file, const struct op_loader_request *request, int fd)
 {
     int status = prepare_elf(file, fd, request->copy_names);
@@ -161,6 +179,8 @@ static int copy_file(struct op_cached_file *file, const struct op_loader_request
 static int answer_question(struct op_cached_file *file, const struct op_loader_request *request,
                            int fd, const uint64_t *offsets, struct op_buffer *answer)
 {
+    if (request->question == OP_LOADER_RECOGNISE)
+        return answer_recognition(file, fd, answer);
     if (request->question == OP_LOADER_COPY)
         return copy_file(file, request, fd);
     if (request->question == OP_LOADER_NAMES)
@@ -192,7 +212,11 @@ int op_file_service_answer(struct op_file_service *service, const struct op_load
         op_elf_replace_file(file->elf, -1);
     if (file->has_index && !had_index)
         malloc_trim(0);
-    file->expires = op_now() + (request->file_is_mapped ? MAPPED_LIFETIME : UNMAPPED_LIFETIME);
+    /* Every mapped file is recognised, and most are never sampled, so these are the first to go. */
+    if (request->question == OP_LOADER_RECOGNISE)
+        file->expires = OP_MAX(file->expires, op_now() + UNMAPPED_LIFETIME / 2);
+    else
+        file->expires = op_now() + (request->file_is_mapped ? MAPPED_LIFETIME : UNMAPPED_LIFETIME);
     /* This is checked last, because the file may change while it is read. */
     if (!has_changed(&request->file, fd))
         return status;

@@ -15,6 +15,8 @@ struct op_cached_file {
     bool has_index, has_names, has_unwind;
     int unwind_status;
     struct op_buffer unwind;
+    bool is_recognised;
+    struct op_buffer recognition; /* empty unless it is a runtime */
     uint64_t expires;
 };
 

@@ -85,7 +85,8 @@ static void keep(struct op_inspect_service *service, struct op_attached_process 
     if (service->processes.count == PROCESS_LIMIT) {
         size_t oldest = 0;
         for (size_t i = 1; i < PROCESS_LIMIT; i++) {
-            if (service->processes.items[i]->last_used < service->processes.items[oldest]->last_used)
+            if (service->processes.items[i]->last_used <
+                service->processes.items[oldest]->last_used)
                 oldest = i;
         }
         forget(service, oldest);
@@ -147,7 +148,8 @@ static enum op_inspect_answer describe(struct op_attached_process *process, stru
         return OP_ANSWER_UNCHANGED;
     struct op_memory saved = op_memory_saved(copies, asked->copies_size);
     if (asked->copies_size &&
-        op_inspect_describe(inspector, &process->inspected, &saved, &asked->question, description) &&
+        op_inspect_describe(inspector, &process->inspected, &saved, &asked->question,
+                            description) &&
         !saved.failed)
         return OP_ANSWER_DESCRIPTION;
 
@@ -168,7 +170,8 @@ static void describe_all(struct op_attached_process *process, struct op_memory m
 {
     struct op_buffer description = {0};
     uint64_t deadline = op_now() + REQUEST_TIME;
-    for (const void *bytes; (bytes = op_cursor_bytes(questions, sizeof(struct op_inspect_question)));) {
+    for (const void *bytes;
+         (bytes = op_cursor_bytes(questions, sizeof(struct op_inspect_question)));) {
         struct op_inspect_question asked;
         memcpy(&asked, bytes, sizeof asked);
         const void *copies = op_cursor_bytes(questions, asked.copies_size);

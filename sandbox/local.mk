@@ -1,6 +1,7 @@
 private_PROGRAMS += lib/oprofiled-loader
 lib_oprofiled_loader_SOURCES = \
 	sandbox/file_service.c sandbox/file_service.h \
+	sandbox/inspect_service.c sandbox/inspect_service.h \
 	sandbox/main.c sandbox/protocol.h \
 	sandbox/parse_service.c sandbox/parse_service.h \
 	sandbox/sandbox.c sandbox/sandbox.h

@@ -14,6 +14,7 @@
 #include "libutil/clock.h"
 #include "libutil/io.h"
 #include "sandbox/file_service.h"
+#include "sandbox/inspect_service.h"
 #include "sandbox/parse_service.h"
 #include "sandbox/sandbox.h"
 
@@ -21,6 +22,7 @@ struct loader {
     uint64_t offsets[OP_LOADER_OFFSET_LIMIT]; /* those of the current request */
     struct op_file_service files;
     struct op_parse_service parsers;
+    struct op_inspect_service runtimes;
 };
 
 static bool receive_all(void *bytes, size_t size)
@@ -68,16 +70,24 @@ static bool send_answer(int status, struct op_buffer *body)
     return sent;
 }
 
-static bool serve_parse(struct loader *loader, const struct op_loader_request *request)
+/* Serves a request that is followed by bytes. It closes `fd`. */
+static bool serve_bytes(struct loader *loader, const struct op_loader_request *request, int fd)
 {
     struct op_buffer body = {0};
     uint8_t *bytes = malloc(request->parse.size + 1);
-    bool served =
-        bytes && receive_all(bytes, request->parse.size) &&
-        send_answer(op_parse_service_feed(&loader->parsers, request, loader->offsets, bytes, &body),
-                    &body);
+    if (!bytes || !receive_all(bytes, request->parse.size)) {
+        free(bytes);
+        return false;
+    }
+    int status =
+        request->question == OP_LOADER_PARSE
+            ? op_parse_service_feed(&loader->parsers, request, loader->offsets, bytes, &body)
+            : op_inspect_service_answer(&loader->runtimes, request->question,
+                                        op_cursor_over(bytes, request->parse.size),
+                                        op_memory_live(fd), &body);
     free(bytes);
-    return served;
+    op_close(&fd);
+    return send_answer(status, &body);
 }
 
 /* Returns false if the daemon has gone. */
@@ -87,8 +97,9 @@ static bool serve_next_request(struct loader *loader)
     int fd;
     if (!receive_request(loader, &request, &fd))
         return false;
-    if (request.question == OP_LOADER_PARSE)
-        return serve_parse(loader, &request);
+    if (request.question == OP_LOADER_PARSE || request.question == OP_LOADER_ATTACH ||
+        request.question == OP_LOADER_DESCRIBE)
+        return serve_bytes(loader, &request, fd);
     if (request.question == OP_LOADER_END_PARSE) {
         op_parse_service_end(&loader->parsers, request.parse.id);
         return true;

@@ -16,12 +16,19 @@
  *   unwind:  the compiled table
  *   copy:    nothing
  *   parse:   items, each after a byte of enum op_parsed_item
+ *   recognise: a struct op_recognition for a runtime's file, and nothing for any other
+ *
+ * A request to attach or to describe has /proc/PID/mem attached, if that could be opened. Its bytes
+ * are a struct op_inspect_request and then any questions. It is answered by a struct
+ * op_attach_answer, or by a byte of enum op_inspect_answer for each of the first questions.
  */
 #ifndef SANDBOX_PROTOCOL_H
 #define SANDBOX_PROTOCOL_H
 
 #include <stdbool.h>
 #include <stdint.h>
+
+#include "libruntime/inspect/inspector.h"
 
 #define OP_LOADER_PROGRAM "oprofiled-loader"
 
@@ -48,6 +55,9 @@ enum op_loader_question {
     OP_LOADER_NAMES,
     OP_LOADER_UNWIND,
     OP_LOADER_COPY, /* read what later questions will need, because they will come without a file */
+    OP_LOADER_RECOGNISE, /* say which runtime the file is */
+    OP_LOADER_ATTACH,
+    OP_LOADER_DESCRIBE,
     OP_LOADER_PARSE,
     OP_LOADER_END_PARSE, /* gets no answer */
 };
@@ -72,6 +82,41 @@ enum op_parsed_item {
      * unwind table, each after its size (64). */
     OP_PARSED_OPERATION,
     OP_PARSED_REFUSAL, /* the reason */
+};
+
+struct op_recognition {
+    uint32_t language;
+    int32_t status; /* 0, or a negative errno if it cannot be followed, for this reason */
+    struct op_error reason;
+    struct op_runtime_file file;
+    struct op_elf_segment segments[4]; /* the first executable ones */
+};
+
+struct op_inspect_request {
+    uint64_t generation; /* stands for the process */
+    uint64_t language, bias;
+    uint64_t code_address; /* can be read for as long as the process has its memory */
+    struct op_runtime_file file;
+    struct op_attachment attachment; /* the last one, for questions */
+};
+
+struct op_attach_answer {
+    int32_t status; /* as from an inspector's attach() */
+    struct op_error reason;
+    struct op_attachment attachment;
+};
+
+struct op_inspect_question {
+    struct op_question question;
+    struct op_guard guards[OP_GUARD_LIMIT]; /* those of the description that the daemon has */
+    uint64_t copies_size;                   /* of the saved memory that follows */
+};
+
+enum op_inspect_answer {
+    OP_ANSWER_NONE,
+    OP_ANSWER_DESCRIPTION, /* its size (32 bits) and the encoded description follow */
+    OP_ANSWER_UNCHANGED,   /* the guards still hold */
+    OP_ANSWER_UNREADABLE,  /* the process's memory is gone */
 };
 
 struct op_loader_request {

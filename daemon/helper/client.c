@@ -196,13 +196,24 @@ int op_loader_client_parse(struct op_loader_client *client, const struct op_load
     return exchange(client, &(struct question){request, -1, cuts, bytes}, answer);
 }
 
-int op_loader_client_ask(struct op_loader_client *client, const struct op_loader_request *request,
-                         int fd, const uint64_t *offsets, struct op_cursor *answer)
+static int ask(struct op_loader_client *client, struct question question, struct op_cursor *answer)
 {
     if (client->answer.capacity > 256 * 1024)
         op_buffer_free(&client->answer);
-    struct question question = {request, fd, offsets, NULL};
     int status = exchange(client, &question, answer);
     /* The loader may have been killed while it was idle, so only a second death blames the file. */
     return status == -EPIPE ? exchange(client, &question, answer) : status;
+}
+
+int op_loader_client_ask(struct op_loader_client *client, const struct op_loader_request *request,
+                         int fd, const uint64_t *offsets, struct op_cursor *answer)
+{
+    return ask(client, (struct question){request, fd, offsets, NULL}, answer);
+}
+
+int op_loader_client_inspect(struct op_loader_client *client,
+                             const struct op_loader_request *request, int fd, const void *bytes,
+                             struct op_cursor *answer)
+{
+    return ask(client, (struct question){request, fd, NULL, bytes}, answer);
 }

@@ -27,6 +27,10 @@ void op_loader_client_close(struct op_loader_client *client);
  */
 int op_loader_client_ask(struct op_loader_client *client, const struct op_loader_request *request,
                          int fd, const uint64_t *offsets, struct op_cursor *answer);
+/* Does the same for a request about the memory `fd`, which `bytes` follow. */
+int op_loader_client_inspect(struct op_loader_client *client,
+                             const struct op_loader_request *request, int fd, const void *bytes,
+                             struct op_cursor *answer);
 /* Does the same for OP_LOADER_PARSE, but does not retry, since a new loader lacks the parser. */
 int op_loader_client_parse(struct op_loader_client *client, const struct op_loader_request *request,
                            const uint64_t *cuts, const void *bytes, struct op_cursor *answer);

@@ -277,7 +277,7 @@ static void run_job(struct op_loader *loader, struct job *job)
     struct op_cursor answer = op_cursor_over(NULL, 0);
     if (job->question == OP_LOADER_NAMES) {
         find_names(loader, &job->order);
-    } else if (job->question == OP_LOADER_UNWIND) {
+    } else if (job->question == OP_LOADER_UNWIND || job->question == OP_LOADER_RECOGNISE) {
         int status = ask(loader, job->file, request, NULL, &state, &answer);
         job->receive(job->context, status, answer.next, op_cursor_left(&answer));
     } else if (!loader->stopping) { /* Otherwise the file may as well stay open to the end. */
@@ -333,6 +333,13 @@ int op_loader_order_unwind(struct op_loader *loader, struct op_file *file,
                            op_unwind_receiver *receive, void *context)
 {
     struct job job = {OP_LOADER_UNWIND, .file = file, .receive = receive, .context = context};
+    return enqueue_about_file(loader, job);
+}
+
+int op_loader_order_recognition(struct op_loader *loader, struct op_file *file,
+                                op_unwind_receiver *receive, void *context)
+{
+    struct job job = {OP_LOADER_RECOGNISE, .file = file, .receive = receive, .context = context};
     return enqueue_about_file(loader, job);
 }
 

@@ -62,5 +62,8 @@ typedef void op_unwind_receiver(void *context, int status, const void *table, si
 /* `file` is NULL for the vdso. If this returns 0, `receive` is called exactly once. Never waits. */
 int op_loader_order_unwind(struct op_loader *loader, struct op_file *file,
                            op_unwind_receiver *receive, void *context);
+/* The same, for the answer to OP_LOADER_RECOGNISE. */
+int op_loader_order_recognition(struct op_loader *loader, struct op_file *file,
+                                op_unwind_receiver *receive, void *context);
 
 #endif

@@ -2,4 +2,5 @@ daemon_libcollector_la_SOURCES += \
 	daemon/helper/client.c daemon/helper/client.h \
 	daemon/helper/identity.c daemon/helper/identity.h \
 	daemon/helper/loader.c daemon/helper/loader.h \
+	daemon/helper/memory_reader.c daemon/helper/memory_reader.h \
 	daemon/helper/opener.c daemon/helper/opener.h

@@ -45,7 +45,8 @@ static int carry_out(struct op_memory_reader *reader, struct op_memory_job *job)
 
     struct op_loader_request request = {.question = job->question, .parse.size = job->request.size};
     struct op_cursor answer;
-    int status = op_loader_client_inspect(&reader->client, &request, fd, job->request.data, &answer);
+    int status =
+        op_loader_client_inspect(&reader->client, &request, fd, job->request.data, &answer);
     op_close(&fd);
     op_allowance_spend(&reader->time, job->user, op_now() - job->time, job->time);
     if (!status)

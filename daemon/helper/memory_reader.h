@@ -20,7 +20,8 @@ struct op_memory_job {
 
     /* The reader sets these. */
     int status;     /* the sandbox's; -EBUSY if the user has had too much of its time */
-    int open_error; /* why the memory could not be opened, or 0; the sandbox is asked all the same */
+    int open_error; /* why the memory could not be opened, or 0; the sandbox is asked all the same
+                     */
     uint64_t time;  /* after the memory was opened, and before it was read */
     struct op_buffer answer;
 };

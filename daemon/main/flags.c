@@ -5,6 +5,7 @@
 
 #include "cli/cli.h"
 #include "libimage/unwind/registers.h"
+#include "libruntime/inspectors.h"
 #include "libsession/control/directory.h"
 #include "libutil/text.h"
 
@@ -32,6 +33,8 @@ const struct poptOption op_sampling_options[] = {
      "only these processes, with their threads and children", "LIST"},
     {"cgroup", 0, POPT_ARG_STRING, NULL, OP_FLAG_CGROUP, "only this cgroup and those below it",
      "PATH"},
+    {"runtimes", 0, POPT_ARG_STRING, NULL, OP_FLAG_RUNTIMES,
+     "follow only these of python, java, js, php and ruby, or none", "LIST"},
     {"duration", 0, POPT_ARG_STRING, NULL, OP_FLAG_DURATION,
      "stop after this long, such as 30s or 5m", "TIME"},
     {"image", 0, POPT_ARG_STRING, NULL, OP_FLAG_IMAGE, "only these programs and libraries", "LIST"},
@@ -65,6 +68,7 @@ void op_flags_init(struct op_flags *flags, const char *session_dir)
 {
     *flags = (struct op_flags){.session_dir = session_dir,
                                .stack_size = OP_UNWIND_DEFAULT_STACK_COPY,
+                               .languages = OP_ALL_LANGUAGES,
                                .ipc_group = OP_NO_GROUP,
                                .read_group = OP_NO_GROUP};
 }
@@ -171,6 +175,13 @@ static void add_images(struct op_flags *flags, char *list)
             op_notice("--image %s: %m; it will match only a file with exactly this path", name);
         *(const char **)op_must(OP_ARRAY_PUSH(&flags->images)) = keep(flags, found ? path : name);
     }
+}
+
+static void set_languages(struct op_flags *flags, const char *list)
+{
+    struct op_error error;
+    if (op_parse_languages(list, &flags->languages, &error))
+        op_die("%s", error.text);
 }
 
 static void set_vmlinux(struct op_flags *flags, const char *value)
@@ -281,6 +292,9 @@ void op_flags_set(struct op_flags *flags, enum op_flag flag, char *value)
     case OP_FLAG_DURATION:
         if (!op_parse_duration(value, &flags->duration) || !flags->duration)
             op_die("--duration takes a time above 0, such as 30s or 5m, not '%s'", value);
+        break;
+    case OP_FLAG_RUNTIMES:
+        set_languages(flags, value);
         break;
     case OP_FLAG_INCLUDE_IDLE:
         flags->include_idle = true;

@@ -19,6 +19,7 @@ enum op_flag {
     OP_FLAG_FREQUENCY,
     OP_FLAG_CALLGRAPH,
     OP_FLAG_STACK_SIZE,
+    OP_FLAG_RUNTIMES,
     OP_FLAG_PID,
     OP_FLAG_CGROUP,
     OP_FLAG_DURATION,
@@ -51,6 +52,7 @@ struct op_flags {
     uint64_t frequency;
     enum op_callgraph callgraph;
     uint32_t max_depth, stack_size;
+    unsigned languages; /* of --runtimes; see libruntime/inspectors.h */
     OP_ARRAY(uint32_t) pids;
     const char *cgroup;
     uint64_t duration; /* 0 for no limit */

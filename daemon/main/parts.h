@@ -28,6 +28,7 @@ struct op_recorder {
     struct op_journal journal;
     struct op_host machine;
     struct op_event_info *events;
+    struct op_bpf_frames *bpf; /* NULL unless call stacks go through interpreters */
     struct op_record_source *source;
     struct op_kernel *kernel;
     struct op_cgroup_path cgroup;

@@ -9,6 +9,7 @@
 #include "daemon/main/privileges.h"
 #include "daemon/main/supervisor.h"
 #include "libimage/unwind/registers.h"
+#include "libruntime/inspectors.h"
 #include "libutil/io.h"
 
 enum {
@@ -66,6 +67,9 @@ static int open_folder(void *dir)
 static int open_source(struct op_recorder *recorder, struct op_error *error)
 {
     const struct op_flags *flags = recorder->options.flags;
+    unsigned walked = flags->callgraph == OP_CALLGRAPH_NONE ? 0 : op_walked_languages();
+    if (flags->languages & walked && !(recorder->bpf = op_bpf_frames_create(flags->languages)))
+        return op_fail_memory(error);
     struct op_buffer events = flags->events;
     struct op_probes probes = {.warnings = recorder->journal.log};
     struct op_sampler_options options = {.events = events.size ? op_buffer_text(&events) : NULL,
@@ -73,6 +77,7 @@ static int open_source(struct op_recorder *recorder, struct op_error *error)
                                          .callgraph = flags->callgraph,
                                          .stack_copy_size = flags->stack_size,
                                          .register_mask = OP_UNWIND_REGISTER_MASK,
+                                         .bpf = recorder->bpf,
                                          .include_idle = flags->include_idle,
                                          .pids = flags->pids.items,
                                          .pid_count = flags->pids.count,
@@ -137,6 +142,8 @@ static int create_collector(struct op_recorder *recorder, struct op_error *error
                                            .images = flags->images.items,
                                            .image_count = flags->images.count,
                                            .callgraph = flags->callgraph,
+                                           .languages = flags->languages,
+                                           .bpf = recorder->bpf,
                                            .max_depth = flags->max_depth};
     if (describe_run(recorder, &options.run))
         return op_fail_memory(error);
@@ -205,6 +212,7 @@ static void clean_up(struct op_recorder *recorder)
     op_kernel_close(recorder->kernel);
     if (recorder->source)
         recorder->source->destroy(recorder->source);
+    op_bpf_frames_destroy(recorder->bpf);
     free(recorder->events);
     op_supervisor_destroy(recorder->supervisor);
     op_journal_close(&recorder->journal);

@@ -45,6 +45,7 @@ static void destroy_image(struct op_shared *shared)
     op_file_release(image->file);
     op_shared_release(image->store_data);
     op_shared_release(image->unwind);
+    op_shared_release(image->runtime);
     op_quota_return(&images->memory, image->user, image_bytes(strlen(image->path)));
     free(image);
 }

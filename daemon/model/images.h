@@ -32,7 +32,7 @@ struct op_image {
     uint64_t checked_cpu_time; /* of the process in which the file was last found still mapped */
 
     /* Other parts attach their own state here, which is released with the image. */
-    struct op_shared *store_data, *unwind;
+    struct op_shared *store_data, *unwind, *runtime;
 };
 
 struct op_mapping {

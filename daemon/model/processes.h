@@ -64,6 +64,7 @@ struct op_process {
     uint64_t swept_down_to; /* where the search for ranges outside executable memory goes on */
     struct op_charge range_entries;
     struct op_shared *store_data; /* the store attaches its own state here */
+    struct op_followed *runtime;  /* daemon/runtimes/ sets and clears it */
 
     /* See daemon/model/scope.h. Without --cgroup, every process is inside. */
     enum {

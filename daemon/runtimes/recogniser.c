@@ -44,7 +44,8 @@ static void release_waiters(const struct op_recogniser *recogniser, struct op_ve
     for (size_t i = 0; i < verdict->waiters.count; i++) {
         struct waiter waiter = verdict->waiters.items[i];
         if (verdict->runtime && !waiter.process->end)
-            recogniser->found(recogniser->context, waiter.process, waiter.mapping, verdict->runtime);
+            recogniser->found(recogniser->context, waiter.process, waiter.mapping,
+                              verdict->runtime);
         op_shared_release(waiter.process);
         op_shared_release(waiter.mapping);
     }
@@ -165,7 +166,7 @@ void op_recogniser_release(struct op_recogniser *recogniser)
         finish(recogniser, verdict);
     }
     STAILQ_FOREACH(verdict, &recogniser->at_loader, link)
-        release_waiters(recogniser, verdict);
+    release_waiters(recogniser, verdict);
 }
 
 void op_recogniser_free(struct op_recogniser *recogniser)

@@ -27,7 +27,7 @@ struct op_recogniser {
     STAILQ_HEAD(op_verdict_list, op_verdict) unsent;
     struct op_verdict_list at_loader;
     struct op_verdict_list failed; /* their files could not be opened, and are tried again */
-    size_t sent; /* how many are at the loader */
+    size_t sent;                   /* how many are at the loader */
 };
 
 int op_recogniser_start(struct op_recogniser *recogniser);

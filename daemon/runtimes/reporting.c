@@ -86,7 +86,8 @@ void op_list_runtimes(const struct op_followed_list *all, struct op_runtimes_sta
 {
     const struct op_followed *followed;
     status->count = status->unlisted = 0;
-    TAILQ_FOREACH(followed, all, link) {
+    TAILQ_FOREACH(followed, all, link)
+    {
         /* A runtime may map its own file a second time, which is no second runtime. */
         const struct op_followed *first = followed->process->runtime;
         if (!followed->process->end && (followed == first || followed->language != first->language))

@@ -205,7 +205,8 @@ static void on_runtime_found(void *context, struct op_process *process,
     uint64_t mapped_end = mapping->offset + (mapping->end - mapping->start);
     for (size_t i = 0; i < OP_COUNT_OF(found->segments); i++) {
         const struct op_elf_segment *segment = &found->segments[i];
-        if (segment->offset >= mapped_end || segment->offset + segment->file_size <= mapping->offset)
+        if (segment->offset >= mapped_end ||
+            segment->offset + segment->file_size <= mapping->offset)
             continue;
         uint64_t bias = mapping->start - mapping->offset + segment->offset - segment->address;
         struct op_followed *followed = add(context, process, image, bias, mapping->start);
@@ -544,11 +545,14 @@ int op_runtimes_start(const struct op_runtimes_options *options, struct op_runti
         .notices = {.store = options->store, .log = options->log},
         .memory.limit = DESCRIPTION_BYTES};
     TAILQ_INIT(&runtimes->all);
-    struct op_observer observer = {.context = runtimes, .process = on_process, .mapping = on_mapping};
-    if (op_recogniser_start(&runtimes->recogniser) || !(runtimes->done = op_queue_create(JOB_LIMIT)) ||
+    struct op_observer observer = {
+        .context = runtimes, .process = on_process, .mapping = on_mapping};
+    if (op_recogniser_start(&runtimes->recogniser) ||
+        !(runtimes->done = op_queue_create(JOB_LIMIT)) ||
         op_observers_add(options->observers, &observer))
         return op_fail_memory(error);
-    return op_memory_reader_start(options->root, runtimes->done, JOB_LIMIT, &runtimes->reader, error);
+    return op_memory_reader_start(options->root, runtimes->done, JOB_LIMIT, &runtimes->reader,
+                                  error);
 }
 
 void op_runtimes_release(struct op_runtimes *runtimes)

@@ -54,7 +54,7 @@ static inline struct op_mapping *attribute(struct op_counting *counting,
         kind = op_kind_of_code(mapping);
     }
     struct op_image *image = mapping->image;
-    if (kind == OP_KIND_INTERPRETED || kind == OP_KIND_MARKER || image->type == OP_IMAGE_KERNEL)
+    if (kind == OP_KIND_MARKER || image->type == OP_IMAGE_KERNEL)
         return mapping;
 
     struct op_range_entry piece;
@@ -78,8 +78,24 @@ static bool is_chosen(const struct op_images *images, const struct op_walked_sam
         return true;
     if (sample->frames[0].in_kernel)
         return images->kernel_text->image->chosen;
-    return op_range_map_find(&sample->space->mappings, sample->frames[0].address, &entry) &&
+    /* Interpreted frames come before the machine code that ran them. */
+    const struct op_sample_frame *leaf = sample->frames;
+    while (leaf->kind == OP_KIND_INTERPRETED && leaf + 1 < sample->frames + sample->frame_count)
+        leaf++;
+    return !op_frame_is_function(leaf) &&
+           op_range_map_find(&sample->space->mappings, leaf->address, &entry) &&
            ((struct op_mapping *)entry.value)->image->chosen;
+}
+
+static uint32_t store_function(struct op_counting *counting, uint32_t caller,
+                               const struct op_sample_frame *frame)
+{
+    struct op_function_frame stored = {.function = frame->function,
+                                       .image = frame->kind == OP_KIND_COMPILED ? OP_COMPILED_IMAGE
+                                                                                : frame->language,
+                                       .line = (uint32_t)frame->address,
+                                       .marks = frame->marks};
+    return op_store_function_frame(&counting->functions, counting->store, caller, &stored);
 }
 
 static void count_stack(struct op_counting *counting, const struct op_walked_sample *sample,
@@ -89,8 +105,15 @@ static void count_stack(struct op_counting *counting, const struct op_walked_sam
     uint32_t stack = 0;
     for (size_t i = sample->frame_count; i--;) {
         const struct op_sample_frame *frame = &sample->frames[i];
-        struct op_mapping *mapping = attribute(counting, sample, frame, counted, &is_unknown);
-        stack = mapping ? op_store_frame(counting->store, stack, mapping, frame->address) : 0;
+        if (op_frame_is_function(frame)) {
+            stack = store_function(counting, stack, frame);
+            is_unknown = false;
+        } else {
+            struct op_mapping *mapping = attribute(counting, sample, frame, counted, &is_unknown);
+            stack = mapping ? op_store_frame(counting->store, stack, mapping, frame->address,
+                                             frame->marks)
+                            : 0;
+        }
         if (!stack)
             break;
     }
@@ -106,7 +129,7 @@ void op_count_held(struct op_counting *counting)
 {
     for (size_t i = 0; i < counting->held_count; i++) {
         struct op_held_sample *held = &counting->held[i];
-        held->counted.stack = op_store_frame(counting->store, 0, held->mapping, held->address);
+        held->counted.stack = op_store_frame(counting->store, 0, held->mapping, held->address, 0);
         if (op_store_add_sample(counting->store, &held->counted))
             counting->unknown += held->is_unknown ? held->counted.count : 0;
         op_shared_release(held->mapping);
@@ -148,7 +171,7 @@ void op_count_sample(struct op_counting *counting, const struct op_walked_sample
                                         .state = sample->state};
     if (!counted.thread)
         op_store_add_sample(store, &counted); /* without a stack, it counts as lost */
-    else if (sample->frame_count > 1)
+    else if (sample->frame_count > 1 || op_frame_is_function(sample->frames))
         count_stack(counting, sample, &counted);
     else
         hold(counting, sample, &counted);

@@ -4,6 +4,7 @@
 
 #include "daemon/model/model.h"
 #include "daemon/sample/sample.h"
+#include "daemon/store/functions.h"
 #include "daemon/store/range_store.h"
 
 /* Set the first three members, and zero the rest. */
@@ -14,6 +15,7 @@ struct op_counting {
 
     uint64_t unknown; /* samples whose leaf had neither a file nor a range when they were counted */
     uint64_t last_kernel_miss;
+    struct op_function_store functions; /* the owner frees it */
     /*
      * A sample with one frame costs little but the cache miss of looking its address up. Such
      * samples are therefore held back, while the memory for all of them is fetched at once.

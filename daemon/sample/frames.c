@@ -16,6 +16,8 @@ struct search {
     /* The mapping of the last address, which is most often that of the next one too. */
     struct op_range_entry place;
     const struct op_image *ready; /* the last one whose table was there */
+    /* At most one of these is set, in a process whose runtime is followed. */
+    struct op_source_search *stepper, *walker;
 };
 
 /* A part of the kernel's chain, without its marker. */
@@ -47,6 +49,8 @@ static bool push_frame(struct search *search, struct op_sample_frame frame)
 {
     if (search->found.sample.frame_count == search->finder->depth_limit)
         return cut(search, OP_COUNTER_CUT_DEPTH);
+    if (search->walker)
+        search->finder->stack_pointers[search->found.sample.frame_count] = 0;
     search->finder->frames[search->found.sample.frame_count++] = frame;
     return true;
 }
@@ -55,8 +59,9 @@ static bool push_frame(struct search *search, struct op_sample_frame frame)
 static bool push(struct search *search, uint64_t address)
 {
     struct op_mapping *mapping = search->place.value;
-    return push_frame(search,
-                      (struct op_sample_frame){address, mapping, op_kind_of_code(mapping), false});
+    return push_frame(search, (struct op_sample_frame){.address = address,
+                                                       .mapping = mapping,
+                                                       .kind = op_kind_of_code(mapping)});
 }
 
 static bool is_code(struct search *search, uint64_t address)
@@ -81,23 +86,6 @@ static bool enter_user_code(struct search *search, const struct op_sample *sampl
     return !sample->in_kernel || push(search, pc);
 }
 
-static void follow_chain(struct search *search, const struct op_sample *sample, struct chain user)
-{
-    if (!enter_user_code(search, sample, user.addresses[0]))
-        return;
-    size_t next = 1;
-    for (; next < user.length && user.addresses[next]; next++) {
-        uint64_t call = user.addresses[next] - 1;
-        if (!(is_code(search, call) ? push(search, call) : cut(search, OP_COUNTER_CUT_BAD_FRAME)))
-            return;
-    }
-    /* The kernel does not say why it stopped, but no thread does its work in its first frame. */
-    if (next == 1)
-        cut(search, OP_COUNTER_CUT_NO_RULE);
-    else if (search->found.sample.frame_count >= search->finder->chain_limit)
-        cut(search, OP_COUNTER_CUT_DEPTH);
-}
-
 /* Returns the range at the sample's time or, for a sample that has waited, one announced since. */
 static const struct op_live_range *find_range(const struct search *search, uint64_t address)
 {
@@ -112,6 +100,61 @@ static const struct op_live_range *find_range(const struct search *search, uint6
     const struct op_live_range *range = piece.value;
     return range->timed.order.time <= sample->time || !(range->flags & OP_RANGE_EXACT) ? range
                                                                                        : NULL;
+}
+
+/*
+ * Shows the newest frame to its process's runtime, and puts the functions that this names in its
+ * place. Returns true if the runtime has also stepped out of the frame.
+ */
+static bool step_by_runtime(struct search *search, struct op_unwind_walk *walk, bool name_only,
+                            enum op_unwind_outcome *outcome)
+{
+    struct op_source_search *source = search->stepper;
+    struct op_walked_sample *sample = &search->found.sample;
+    struct op_sample_frame native = sample->frames[sample->frame_count - 1];
+    bool in_file = op_kind_of_code(search->place.value) == OP_KIND_NATIVE;
+    bool has_stepped = op_source_step(source, walk, name_only, in_file, outcome);
+    bool is_interpreted =
+        source->name_count && source->names[source->name_count - 1].kind == OP_KIND_INTERPRETED;
+    /* A range has the last word on compiled code: it may bring machine code, or be the user's. */
+    if (!source->name_count || (!is_interpreted && !in_file && find_range(search, native.address)))
+        return has_stepped;
+    sample->frame_count--;
+    for (size_t i = 0; i < source->name_count; i++)
+        push_frame(search, source->names[i]);
+    native.marks = OP_MARK_INTERPRETER;
+    if (is_interpreted)
+        push_frame(search, native);
+    return has_stepped;
+}
+
+static void name_by_runtime(struct search *search, uint64_t pc, bool interrupted)
+{
+    if (!search->stepper)
+        return;
+    struct op_unwind_walk walk = {.machine = op_unwind_machine_of_sample(PERF_SAMPLE_REGS_ABI_64),
+                                  .pc = pc,
+                                  .interrupted = interrupted};
+    step_by_runtime(search, &walk, true, &(enum op_unwind_outcome){0});
+}
+
+static void follow_chain(struct search *search, const struct op_sample *sample, struct chain user)
+{
+    if (!enter_user_code(search, sample, user.addresses[0]))
+        return;
+    name_by_runtime(search, user.addresses[0], true);
+    size_t next = 1;
+    for (; next < user.length && user.addresses[next]; next++) {
+        uint64_t call = user.addresses[next] - 1;
+        if (!(is_code(search, call) ? push(search, call) : cut(search, OP_COUNTER_CUT_BAD_FRAME)))
+            return;
+        name_by_runtime(search, user.addresses[next], false);
+    }
+    /* The kernel does not say why it stopped, but no thread does its work in its first frame. */
+    if (next == 1)
+        cut(search, OP_COUNTER_CUT_NO_RULE);
+    else if (search->found.sample.frame_count >= search->finder->chain_limit)
+        cut(search, OP_COUNTER_CUT_DEPTH);
 }
 
 static bool is_python_trampoline(const struct op_live_range *range)
@@ -184,7 +227,12 @@ static bool step(struct search *search, struct op_unwind_walk *walk)
 {
     const struct op_mapping *mapping = search->place.value;
     enum op_unwind_outcome outcome;
-    if (op_image_is_anonymous(mapping->image)) {
+    if (search->walker && !walk->beyond_copy && walk->known >> walk->machine->stack_pointer & 1)
+        search->finder->stack_pointers[search->found.sample.frame_count - 1] =
+            walk->registers[walk->machine->stack_pointer];
+    if (search->stepper && step_by_runtime(search, walk, walk->beyond_copy, &outcome)) {
+        /* The outcome is the runtime's. */
+    } else if (op_image_is_anonymous(mapping->image)) {
         outcome = step_in_generated_code(search, walk);
     } else {
         const struct op_unwind_rule *rule = find_rule(search, walk);
@@ -241,25 +289,65 @@ static void find_user_frames(struct search *search, const struct op_sample *samp
     }
 }
 
-struct op_found_frames op_find_frames(const struct op_frame_finder *finder,
-                                      const struct op_walked_sample *leaf,
-                                      const struct op_sample *sample)
+static void merge_interpreted_frames(struct search *search, const struct op_sample *sample)
 {
-    struct search search = {.finder = finder, .found.sample = *leaf};
-    struct op_walked_sample *walked = &search.found.sample;
-    walked->frames = finder->frames;
-    /* The leaf is kept, because a precise event's address is better than the chain's first. */
-    finder->frames[0] = leaf->frames[0];
+    const struct op_frame_finder *finder = search->finder;
+    struct op_walked_sample *walked = &search->found.sample;
+    struct op_native_stack native = {finder->frames, finder->stack_pointers, walked->frame_count,
+                                     !walked->truncated};
+    struct op_merged_stack merged = {
+        .frames = finder->merged, .limit = finder->depth_limit, .unknown = finder->unknown};
+    if (!op_source_merge(search->walker, sample, &native, &merged))
+        return;
+    walked->frames = merged.frames;
+    walked->frame_count = merged.count;
+    if (merged.is_cut && !walked->truncated)
+        cut(search, merged.count == merged.limit ? OP_COUNTER_CUT_DEPTH : OP_COUNTER_CUT_BAD_FRAME);
+}
 
+static void find_callers(struct search *search, const struct op_sample *sample)
+{
+    struct op_walked_sample *walked = &search->found.sample;
     struct chain kernel =
         sample->in_kernel ? chain_part(sample, PERF_CONTEXT_KERNEL) : (struct chain){0};
     for (size_t i = 1; i < kernel.length && !walked->truncated; i++)
-        push_frame(&search,
+        push_frame(search,
                    (struct op_sample_frame){.address = kernel.addresses[i] - 1, .in_kernel = true});
     if (!walked->truncated)
-        find_user_frames(&search, sample);
-    if (walked->truncated)
-        finder->frames[walked->frame_count++] =
+        find_user_frames(search, sample);
+    if (search->walker)
+        merge_interpreted_frames(search, sample);
+}
+
+struct op_found_frames op_find_frames(const struct op_frame_finder *finder,
+                                      const struct op_walked_sample *leaf,
+                                      const struct op_sample *sample, bool may_await_answers)
+{
+    struct search search = {.finder = finder, .found.sample = *leaf};
+    struct op_walked_sample *walked = &search.found.sample;
+    struct op_followed *followed = op_followed_in(leaf->task->process);
+    struct op_source_search source;
+    if (followed) {
+        op_source_search_begin(&source, finder->runtimes, followed,
+                               (struct op_lookup){leaf->time, may_await_answers, false});
+        search.stepper = op_inspector_of(followed)->step ? &source : NULL;
+        search.walker = sample->interpreted_size && !search.stepper ? &source : NULL;
+    }
+    walked->frames = finder->frames;
+    /* The leaf is kept, because a precise event's address is better than the chain's first. */
+    finder->frames[0] = leaf->frames[0];
+    finder->stack_pointers[0] = 0;
+
+    if (!finder->leaf_only)
+        find_callers(&search, sample);
+    else if (!sample->in_kernel && is_code(&search, sample->ip))
+        name_by_runtime(&search, sample->ip, true);
+    if (walked->truncated) {
+        struct op_sample_frame *frames =
+            walked->frames == finder->merged ? finder->merged : finder->frames;
+        frames[walked->frame_count++] =
             (struct op_sample_frame){.mapping = finder->truncated, .kind = OP_KIND_MARKER};
+    }
+    search.found.awaits_answers = followed && source.lookup.must_wait;
     return search.found;
 }

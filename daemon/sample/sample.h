@@ -7,17 +7,32 @@
 enum op_frame_kind {
     OP_KIND_NATIVE,      /* machine code of a file, the vdso or the kernel's core text */
     OP_KIND_GENERATED,   /* machine code outside those, which only a range can name */
-    OP_KIND_INTERPRETED, /* a function of a runtime, at a made-up address in a made-up mapping */
+    OP_KIND_INTERPRETED, /* a function that a runtime interprets */
+    OP_KIND_COMPILED,    /* a function that a runtime has compiled, and that its memory names */
     OP_KIND_MARKER,      /* no code at all, but a word such as "[truncated]" */
 };
 
+struct op_source_function;
+
 struct op_sample_frame {
-    uint64_t address; /* that of a caller lies inside its call instruction */
-    /* Borrowed. If it is NULL, the address is machine code, and counting finds mapping and kind. */
-    struct op_mapping *mapping;
-    enum op_frame_kind kind;
+    /* That of a caller lies inside its call instruction. A runtime's function has its line here. */
+    uint64_t address;
+    union {
+        /* Borrowed. If it is NULL, the address is machine code, and counting finds mapping and
+         * kind. */
+        struct op_mapping *mapping;
+        struct op_source_function *function; /* borrowed, for a runtime's function */
+    };
+    enum op_frame_kind kind : 8;
     bool in_kernel;
+    uint8_t language; /* of a runtime's function */
+    uint32_t marks;   /* of enum op_frame_mark */
 };
+
+static inline bool op_frame_is_function(const struct op_sample_frame *frame)
+{
+    return frame->kind == OP_KIND_INTERPRETED || frame->kind == OP_KIND_COMPILED;
+}
 
 static inline enum op_frame_kind op_kind_of_code(const struct op_mapping *mapping)
 {

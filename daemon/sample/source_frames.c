@@ -37,7 +37,8 @@ static void name(struct op_step *step, const struct op_description *description,
 void op_source_search_begin(struct op_source_search *search, struct op_runtimes *runtimes,
                             struct op_followed *followed, struct op_lookup lookup)
 {
-    search->step = (struct op_step){.layout = &followed->attachment.layout, .ask = ask, .name = name};
+    search->step =
+        (struct op_step){.layout = &followed->attachment.layout, .ask = ask, .name = name};
     search->runtimes = runtimes;
     search->followed = followed;
     search->lookup = lookup;
@@ -108,8 +109,9 @@ static void put_interpreted(struct merge *merge, struct op_cursor *entries)
          (entry = next_entry(entries)) && entry->type != OP_WALK_LOOP;) {
         struct op_question question = {.address = entry->address, .cookie = entry->cookie};
         struct op_bytes copies = take_copies(entries);
-        struct op_description *description = op_runtimes_describe(
-            search->runtimes, search->followed, &question, copies.data, copies.size, &search->lookup);
+        struct op_description *description =
+            op_runtimes_describe(search->runtimes, search->followed, &question, copies.data,
+                                 copies.size, &search->lookup);
         const struct op_source_row *row;
         struct op_source_function *function = merge->out->unknown;
         uint32_t line = 0;

@@ -46,7 +46,7 @@ struct op_native_stack {
 struct op_merged_stack {
     struct op_sample_frame *frames;
     size_t count, limit;
-    bool is_cut;                       /* by the limit, or by that of the BPF program's record */
+    bool is_cut;                        /* by the limit, or by that of the BPF program's record */
     struct op_source_function *unknown; /* stands for a function whose name could not be read */
 };
 

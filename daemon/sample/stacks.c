@@ -24,19 +24,26 @@
 #define TABLE_PATIENCE (10 * OP_SECOND)
 #define NAME_WAIT_BYTES ((size_t)4 << 20)
 #define NAME_PATIENCE (200 * OP_MILLISECOND)
-/* How long a dump waits for tables. It is short, because the rings go on filling. */
+/* The same for samples that wait for the sandbox to read a runtime's memory. */
+#define ANSWER_WAIT_BYTES ((size_t)32 << 20)
+#define ANSWER_PATIENCE (2 * OP_SECOND)
+/* How long a dump waits for tables, and then for answers. It is short, because the rings go on
+ * filling. */
 #define DUMP_PATIENCE (30 * OP_MILLISECOND)
 
 struct parked {
     STAILQ_ENTRY(parked) link;
     size_t bytes;
     uint64_t deadline;
-    const struct op_image *awaited; /* NULL while it waits for a name */
+    const struct op_image *awaited; /* NULL unless it waits for a table */
+    bool waits_for_name;
+    uint64_t answer_deadline; /* 0 until it first waits for answers */
+    uint64_t replies;         /* the runtime's count of them when it was last walked */
     struct op_space space;
     struct op_walked_sample leaf;
     struct op_sample_frame leaf_frame;
     struct op_sample sample;
-    uint64_t words[]; /* the chain, the registers and the stack */
+    uint64_t words[]; /* the chain, the registers, the interpreter's frames and the stack */
 };
 
 /* The first sample has the earliest deadline, or one that is nearly so. */
@@ -48,8 +55,9 @@ struct wait_queue {
 struct op_stacks {
     struct op_stacks_options options;
     struct op_frame_finder finder;
-    struct wait_queue for_tables, for_names;
-    struct op_sample_frame frames[];
+    struct wait_queue for_tables, for_names, for_answers;
+    struct op_source_function unknown;
+    struct op_sample_frame frames[]; /* the finder's three arrays */
 };
 
 static uint32_t read_chain_limit(int root)
@@ -63,7 +71,9 @@ static uint32_t read_chain_limit(int root)
 struct op_stacks *op_stacks_create(const struct op_stacks_options *options)
 {
     uint32_t depth = options->max_depth ? OP_MIN(options->max_depth, DEPTH_LIMIT) : DEFAULT_DEPTH;
-    struct op_stacks *stacks = calloc(1, sizeof *stacks + (depth + 1) * sizeof *stacks->frames);
+    size_t room = depth + 1;
+    struct op_stacks *stacks =
+        calloc(1, sizeof *stacks + room * (2 * sizeof *stacks->frames + sizeof(uint64_t)));
     if (!stacks)
         return NULL;
     stacks->options = *options;
@@ -74,7 +84,14 @@ struct op_stacks *op_stacks_create(const struct op_stacks_options *options)
                                  .live = options->live,
                                  .chain_limit = read_chain_limit(options->root),
                                  .depth_limit = depth,
-                                 .frames = stacks->frames};
+                                 .runtimes = options->runtimes,
+                                 .unknown = &stacks->unknown,
+                                 .leaf_only = options->leaf_only,
+                                 .frames = stacks->frames,
+                                 .merged = stacks->frames + room,
+                                 .stack_pointers = (uint64_t *)(stacks->frames + 2 * room)};
+    stacks->unknown = (struct op_source_function){.name = "[unknown]", .file = ""};
+    STAILQ_INIT(&stacks->for_answers.samples);
     STAILQ_INIT(&stacks->for_tables.samples);
     STAILQ_INIT(&stacks->for_names.samples);
     if (!stacks->finder.tables) {
@@ -98,7 +115,8 @@ static struct parked *copy_sample(const struct op_walked_sample *leaf,
 {
     size_t chain = sample->chain_length * sizeof *sample->chain;
     size_t registers = __builtin_popcountll(sample->register_mask) * sizeof *sample->registers;
-    size_t bytes = sizeof(struct parked) + chain + registers + sample->stack_size;
+    size_t bytes =
+        sizeof(struct parked) + chain + registers + sample->interpreted_size + sample->stack_size;
     struct parked *parked = room && bytes <= room ? malloc(bytes) : NULL;
     if (!parked)
         return NULL;
@@ -107,6 +125,7 @@ static struct parked *copy_sample(const struct op_walked_sample *leaf,
     void *next = parked->words;
     parked->sample.chain = append(&next, sample->chain, chain);
     parked->sample.registers = append(&next, sample->registers, registers);
+    parked->sample.interpreted = append(&next, sample->interpreted, sample->interpreted_size);
     parked->sample.stack = append(&next, sample->stack, sample->stack_size);
     parked->leaf.space = &parked->space;
     parked->leaf_frame = leaf->frames[0];
@@ -161,6 +180,7 @@ static void wait_for_name(struct op_stacks *stacks, struct parked *parked)
 {
     op_range_map_free(&parked->space.files); /* This wait is too long to block an unmount for. */
     parked->awaited = NULL;
+    parked->waits_for_name = true;
     parked->deadline = stacks->finder.now + NAME_PATIENCE;
     enqueue(&stacks->for_names, parked);
 }
@@ -171,17 +191,32 @@ static void wait_for_table(struct op_stacks *stacks, struct parked *parked,
     if (image != parked->awaited)
         parked->deadline = stacks->finder.now + TABLE_PATIENCE;
     parked->awaited = image;
+    parked->waits_for_name = false;
     enqueue(&stacks->for_tables, parked);
+}
+
+static void wait_for_answers(struct op_stacks *stacks, struct parked *parked)
+{
+    if (!parked->answer_deadline)
+        parked->answer_deadline = stacks->finder.now + ANSWER_PATIENCE;
+    parked->awaited = NULL;
+    parked->replies = op_followed_in(parked->leaf.task->process)->replies;
+    enqueue(&stacks->for_answers, parked);
 }
 
 /* Counts the sample, or has it wait on. `now` is UINT64_MAX if nothing may wait any longer. */
 static void try_again(struct op_stacks *stacks, struct parked *parked, uint64_t now)
 {
-    struct op_found_frames found = op_find_frames(&stacks->finder, &parked->leaf, &parked->sample);
     bool may_wait = now != UINT64_MAX;
+    bool may_await_answers = now < (parked->answer_deadline ?: UINT64_MAX) &&
+                             parked->bytes <= room_left(&stacks->for_answers, ANSWER_WAIT_BYTES);
+    struct op_found_frames found =
+        op_find_frames(&stacks->finder, &parked->leaf, &parked->sample, may_await_answers);
     if (may_wait && found.awaited && (found.awaited != parked->awaited || now < parked->deadline)) {
         wait_for_table(stacks, parked, found.awaited);
-    } else if (may_wait && parked->awaited && may_gain_from_a_name(&found) &&
+    } else if (found.awaits_answers) {
+        wait_for_answers(stacks, parked);
+    } else if (may_wait && !parked->waits_for_name && may_gain_from_a_name(&found) &&
                parked->bytes <= room_left(&stacks->for_names, NAME_WAIT_BYTES)) {
         wait_for_name(stacks, parked);
     } else {
@@ -196,6 +231,18 @@ static void try_all_again(struct op_stacks *stacks, struct wait_queue *queue, ui
         try_again(stacks, take_first(queue), now);
 }
 
+static void try_those_with_replies(struct op_stacks *stacks, uint64_t now)
+{
+    for (size_t left = stacks->for_answers.count; left; left--) {
+        struct parked *parked = take_first(&stacks->for_answers);
+        const struct op_followed *followed = op_followed_in(parked->leaf.task->process);
+        if (followed && followed->replies == parked->replies && now < parked->answer_deadline)
+            enqueue(&stacks->for_answers, parked);
+        else
+            try_again(stacks, parked, now);
+    }
+}
+
 static bool park(struct op_stacks *stacks, const struct op_walked_sample *leaf,
                  const struct op_sample *sample, const struct op_found_frames *found)
 {
@@ -204,6 +251,10 @@ static bool park(struct op_stacks *stacks, const struct op_walked_sample *leaf,
         parked = copy_sample(leaf, sample, room_left(&stacks->for_tables, TABLE_WAIT_BYTES));
         if (parked)
             wait_for_table(stacks, parked, found->awaited);
+    } else if (found->awaits_answers) {
+        parked = copy_sample(leaf, sample, room_left(&stacks->for_answers, ANSWER_WAIT_BYTES));
+        if (parked)
+            wait_for_answers(stacks, parked);
     } else if (may_gain_from_a_name(found)) {
         parked = copy_sample(leaf, sample, room_left(&stacks->for_names, NAME_WAIT_BYTES));
         if (parked)
@@ -216,16 +267,18 @@ void op_stacks_add(struct op_stacks *stacks, const struct op_walked_sample *leaf
                    const struct op_sample *sample, uint64_t now)
 {
     stacks->finder.now = now;
-    struct op_found_frames found = op_find_frames(&stacks->finder, leaf, sample);
+    struct op_found_frames found = op_find_frames(&stacks->finder, leaf, sample, true);
     if (stacks->options.live) {
         if (park(stacks, leaf, sample, &found))
             return;
+        if (found.awaits_answers)
+            found = op_find_frames(&stacks->finder, leaf, sample, false);
     } else {
         /* A recording loses nothing while we wait. */
         while (found.awaited &&
                op_unwind_tables_await(stacks->finder.tables, op_now() + TABLE_PATIENCE)) {
             op_unwind_tables_poll(stacks->finder.tables, now);
-            found = op_find_frames(&stacks->finder, leaf, sample);
+            found = op_find_frames(&stacks->finder, leaf, sample, false);
         }
     }
     stacks->options.count(stacks->options.context, &found.sample);
@@ -236,6 +289,7 @@ void op_stacks_poll(struct op_stacks *stacks, uint64_t now)
     stacks->finder.now = now;
     if (op_unwind_tables_poll(stacks->finder.tables, now) || is_due(&stacks->for_tables, now))
         try_all_again(stacks, &stacks->for_tables, now);
+    try_those_with_replies(stacks, now);
     while (is_due(&stacks->for_names, now))
         try_again(stacks, take_first(&stacks->for_names), now);
 }
@@ -250,8 +304,12 @@ void op_stacks_flush(struct op_stacks *stacks, uint64_t now, bool at_end)
     stacks->finder.now = now;
     uint64_t deadline = op_now() + (at_end ? TABLE_PATIENCE : DUMP_PATIENCE);
     try_all_again(stacks, &stacks->for_names, now);
-    while (stacks->for_tables.count && op_unwind_tables_await(stacks->finder.tables, deadline))
+    /* A walk that an answer takes further may need another table, and the other way round. */
+    while ((stacks->for_tables.count && op_unwind_tables_await(stacks->finder.tables, deadline)) ||
+           (stacks->for_answers.count &&
+            op_runtimes_await(stacks->options.runtimes, deadline + DUMP_PATIENCE)))
         op_stacks_poll(stacks, now);
+    try_all_again(stacks, &stacks->for_answers, UINT64_MAX);
     try_all_again(stacks, &stacks->for_tables, UINT64_MAX);
     try_all_again(stacks, &stacks->for_names, UINT64_MAX);
 }
@@ -260,6 +318,8 @@ void op_stacks_release(struct op_stacks *stacks)
 {
     while (stacks && stacks->for_tables.count)
         destroy_parked(take_first(&stacks->for_tables));
+    while (stacks && stacks->for_answers.count)
+        destroy_parked(take_first(&stacks->for_answers));
     while (stacks && stacks->for_names.count)
         destroy_parked(take_first(&stacks->for_names));
 }

@@ -3,6 +3,7 @@
 #define DAEMON_SAMPLE_STACKS_H
 
 #include "daemon/model/ranges.h"
+#include "daemon/runtimes/runtimes.h"
 #include "daemon/sample/sample.h"
 
 /* All that these point to is borrowed. */
@@ -10,6 +11,8 @@ struct op_stacks_options {
     const struct op_ranges *ranges;
     struct op_mapping *truncated; /* for the marker that ends an incomplete stack */
     struct op_loader *loader;
+    struct op_runtimes *runtimes; /* NULL if none is followed */
+    bool leaf_only;               /* no call stacks are recorded, but runtimes name the leaf */
     struct op_log *log;
     int root;           /* a descriptor of "/", or -1 */
     bool live;          /* false for a recording */

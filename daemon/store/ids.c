@@ -193,11 +193,12 @@ static inline uint32_t mapping_id(struct op_store *store, struct op_mapping *map
 }
 
 uint32_t op_store_frame(struct op_store *store, uint32_t caller, struct op_mapping *mapping,
-                        uint64_t address)
+                        uint64_t address, uint32_t marks)
 {
     bool is_new = false;
     uint32_t id = mapping_id(store, mapping);
-    uint32_t stack = id ? op_encoder_stack(store->encoder, caller, id, address, &is_new) : 0;
+    uint32_t stack =
+        id ? op_encoder_stack(store->encoder, caller, id | marks, address, &is_new) : 0;
     store->has_failed |= !stack;
     if (!is_new)
         return stack;

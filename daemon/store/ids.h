@@ -39,7 +39,7 @@ uint32_t op_store_thread(struct op_store *store, struct op_task *task,
                          struct op_shared_text *cgroup);
 /* Puts a frame on top of the stack `caller`, and has its address named if it is new. */
 uint32_t op_store_frame(struct op_store *store, uint32_t caller, struct op_mapping *mapping,
-                        uint64_t address);
+                        uint64_t address, uint32_t marks);
 /* Prefetches the memory that op_store_frame() will need for a frame without a caller. */
 void op_store_expect_frame(const struct op_store *store, const struct op_mapping *mapping,
                            uint64_t address);

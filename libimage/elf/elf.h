@@ -93,6 +93,12 @@ int op_elf_find_symbol(struct op_elf *elf, const char *name, struct op_elf_symbo
 /* Finds one by its name in the source: "vm::run", "vm::run(int)", or "f" for f.lto_priv.0. */
 int op_elf_find_source_name(struct op_elf *elf, const char *name, struct op_elf_symbol *symbol);
 
+/*
+ * Returns a bit for each of `names` that the file defines in .dynsym, or in .symtab if it has no
+ * dynamic symbols. It reads the table once. There are at most 64 names, and any may be NULL.
+ */
+uint64_t op_elf_exports(struct op_elf *elf, const char *const *names, size_t count);
+
 /* Copies bytes of the file. Fails if some are missing, or if the file has been rewritten. */
 bool op_elf_read(const struct op_elf *elf, uint64_t offset, void *bytes, size_t size);
 

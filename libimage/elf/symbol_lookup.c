@@ -16,12 +16,19 @@ enum match {
     MATCH_EXPORTED,
 };
 
+struct name_list {
+    const char *const *names;
+    size_t count;
+    uint64_t found;
+};
+
 struct query {
     const char *name;
     size_t length;
     bool (*accepts)(const struct query *query, const char *symbol);
     char last_word[64]; /* an identifier that every match contains, or empty */
     enum match best;
+    struct name_list *list; /* for a search that looks at every symbol */
     struct op_elf_symbol *result;
 };
 
@@ -100,6 +107,25 @@ int op_elf_find_symbol(struct op_elf *elf, const char *name, struct op_elf_symbo
     struct query query = {
         .name = name, .length = strlen(name), .accepts = has_raw_name, .result = symbol};
     return search(elf, &query);
+}
+
+static bool note_listed_name(const struct query *query, const char *symbol)
+{
+    struct name_list *list = query->list;
+    for (size_t i = 0; i < list->count; i++) {
+        if (list->names[i] && *list->names[i] == *symbol && !strcmp(list->names[i], symbol))
+            list->found |= UINT64_C(1) << i;
+    }
+    return false;
+}
+
+uint64_t op_elf_exports(struct op_elf *elf, const char *const *names, size_t count)
+{
+    struct name_list list = {names, count, 0};
+    struct query query = {.accepts = note_listed_name, .list = &list};
+    bool is_static = !op_symbol_table_locate(elf, OP_DYNSYM).symbols.size;
+    search_table(elf, is_static ? OP_SYMTAB : OP_DYNSYM, &query);
+    return list.found;
 }
 
 /* Link-time optimisation renames static functions. Other suffixes mark parts or clones. */

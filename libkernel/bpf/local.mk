@@ -1,5 +1,5 @@
 libkernel_libkernel_la_SOURCES += libkernel/bpf/frames.c libkernel/bpf/frames.h \
-	libkernel/bpf/settings.h
+	libkernel/bpf/settings.h libkernel/perf/frame_output.c libkernel/perf/frame_output.h
 libkernel_libkernel_la_LIBADD += $(BPF_LIBS)
 
 if HAVE_BPF

@@ -27,17 +27,18 @@ int op_frame_output_open(struct op_frame_output *output, const struct op_bpf_pro
     int fd = op_perf_event_open(&attr, -1, (int)cpu, 0);
     if (fd < 0)
         return fd;
-    int status = ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring_fd) ? -errno
-                                                               : op_bpf_set_output(program, cpu, fd);
+    int status = ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, ring_fd)
+                     ? -errno
+                     : op_bpf_set_output(program, cpu, fd);
     if (status) {
         close(fd);
         return status;
     }
-    op_frame_output_close(output);
-    *output = (struct op_frame_output){
-        .is_open = true,
-        .fd = fd,
-        .data_offset = sizeof(struct perf_event_header) + 8 * __builtin_popcountll(common)};
+    if (output->is_open)
+        close(output->fd);
+    output->is_open = true;
+    output->fd = fd;
+    output->data_offset = sizeof(struct perf_event_header) + 8 * __builtin_popcountll(common);
     return 0;
 }
 

@@ -32,6 +32,7 @@ void op_ring_merge_remove(struct op_ring_merge *merge, size_t index)
 {
     struct op_ring_reader *reader = merge->readers.items[index];
     merge->readers.items[index] = merge->readers.items[--merge->readers.count];
+    op_frame_output_close(&reader->frame_output);
     op_ring_unmap(&reader->ring);
     for (size_t i = 0; i < reader->events.count; i++)
         if (reader->events.items[i] != reader->ring_fd)
@@ -102,12 +103,20 @@ static inline void deliver(const struct delivery *to, struct op_ring_reader *rea
 {
     struct op_record record;
     const struct op_decoder *decoder = &reader->decoder;
+    if (reader->frame_output.is_open && op_frame_output_take(&reader->frame_output, reader->next))
+        return;
     if (reader->sample_decoders && reader->next->type == PERF_RECORD_SAMPLE)
         decoder =
             op_table_get_pointer(reader->sample_decoders, op_decode_id(decoder, reader->next), 0);
     if (!decoder || op_decode(decoder, reader->next, &record) <= 0)
         return;
-    if (record.type == OP_RECORD_LOST)
+    if (reader->frame_output.is_open)
+        op_frame_output_give(&reader->frame_output, &record);
+    /* The ring's count includes the BPF program's records, and the events' own totals do not. */
+    if (record.type == OP_RECORD_LOST && reader->frame_output.is_open &&
+        decoder->read_format & OP_PERF_FORMAT_LOST)
+        report_loss(to, reader, op_ring_reader_totals(reader).lost, record.time);
+    else if (record.type == OP_RECORD_LOST)
         report_loss(to, reader, reader->lost_in_records += record.lost.count, record.time);
     else if (!reader->filtered || to->merge->accept(to->merge->owner, reader, &record))
         to->handle(to->context, &record);

@@ -3,6 +3,7 @@
 #define LIBKERNEL_PERF_MERGE_H
 
 #include "libkernel/perf/decode.h"
+#include "libkernel/perf/frame_output.h"
 #include "libkernel/perf/ring.h"
 #include "libutil/array.h"
 #include "libutil/table.h"
@@ -27,6 +28,7 @@ struct op_ring_reader {
     bool filtered;           /* the merge passes its records through `accept` */
     uint32_t largest_record; /* with less room than this, records may have been lost */
     OP_ARRAY(int) events;
+    struct op_frame_output frame_output;
     int ring_fd;      /* one of `events`, or an event that only holds the ring */
     bool had_records; /* set by the merge, and cleared by the owner */
 

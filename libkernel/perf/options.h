@@ -2,6 +2,7 @@
 #ifndef LIBKERNEL_PERF_OPTIONS_H
 #define LIBKERNEL_PERF_OPTIONS_H
 
+#include "libkernel/bpf/frames.h"
 #include "libkernel/perf/support.h"
 #include "libutil/log.h"
 
@@ -19,8 +20,9 @@ struct op_sampler_options {
     const char *events; /* the --events list; NULL or "" for the default */
     uint64_t frequency; /* 0 for the default */
     enum op_callgraph callgraph;
-    uint32_t stack_copy_size; /* for OP_CALLGRAPH_DWARF */
-    uint64_t register_mask;   /* for OP_CALLGRAPH_DWARF */
+    uint32_t stack_copy_size;  /* for OP_CALLGRAPH_DWARF */
+    uint64_t register_mask;    /* for OP_CALLGRAPH_DWARF */
+    struct op_bpf_frames *bpf; /* to put on the events, or NULL; must outlive the sampler */
     bool include_idle;
 
     /* What to sample: these processes with their threads and descendants, or a cgroup (as a

@@ -36,6 +36,9 @@ struct op_sample {
     const uint64_t *registers;
     const uint8_t *stack;
     uint32_t stack_size; /* the bytes that were really copied */
+    /* What the BPF program recorded of an interpreter: see libruntime/inspect/walk_record.h. */
+    uint32_t interpreted_size;
+    const void *interpreted;
 };
 
 /* Nanoseconds since the event's previous OP_RECORD_TIMES. A pair that was not measured is 0. */

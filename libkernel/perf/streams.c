@@ -90,6 +90,32 @@ static uint32_t watermark_of(const struct op_stream *stream)
     return stream->event ? (uint32_t)(stream->ring_size / 4) : 1;
 }
 
+/* Returns the stream's BPF program, which the first call loads, or NULL if it has none. */
+static const struct op_bpf_program *program_of(struct op_streams *streams,
+                                               const struct op_stream *stream)
+{
+    struct op_bpf_program *program = &streams->programs[stream - streams->layout.items];
+    if (!streams->bpf || !stream->event || stream->event->sites ||
+        stream->attr.type == PERF_TYPE_TRACEPOINT)
+        return NULL;
+    return program->fd || !op_bpf_frames_load(streams->bpf, program) ? program : NULL;
+}
+
+/* An output is an event on the whole CPU, so it is opened anew each time that comes online. */
+static void open_frame_outputs(struct op_streams *streams, uint32_t cpu)
+{
+    for (size_t i = 0; i < streams->merge.readers.count; i++) {
+        struct op_ring_reader *reader = streams->merge.readers.items[i];
+        const struct op_bpf_program *program = program_of(streams, reader->stream);
+        int status = program && reader->decoder.cpu == cpu
+                         ? op_frame_output_open(&reader->frame_output, program,
+                                                &reader->stream->attr, cpu, reader->ring_fd)
+                         : 0;
+        if (status && status != -ENODEV)
+            op_bpf_frames_note_failure(streams->bpf, status);
+    }
+}
+
 /* Opens one event that writes to the reader: on a thread, or on the whole CPU if `tid` is 0. */
 static int add_event(struct op_streams *streams, struct op_ring_reader *reader, uint32_t tid,
                      const struct op_uprobe_site *site)
@@ -123,6 +149,9 @@ static int add_event(struct op_streams *streams, struct op_ring_reader *reader, 
     if (fd < 0)
         return fd;
     reader->events.items[reader->events.count++] = fd;
+    const struct op_bpf_program *program = program_of(streams, stream);
+    if (program && ioctl(fd, PERF_EVENT_IOC_SET_BPF, program->fd))
+        op_bpf_frames_note_failure(streams->bpf, -errno);
     if (reader->ring_fd < 0)
         return map_ring(streams, reader, fd);
     return ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, reader->ring_fd) ? -errno : 0;
@@ -207,6 +236,7 @@ int op_streams_add_cpu(struct op_streams *streams, uint32_t cpu, struct op_error
             return explain(streams, stream, 0, cpu, status, error);
         }
     }
+    open_frame_outputs(streams, cpu);
     return 0;
 }
 
@@ -304,6 +334,7 @@ int op_streams_open(struct op_streams *streams, int root, const struct op_perf_s
                     struct op_error *error)
 {
     *streams = (struct op_streams){.layout.support = support,
+                                   .bpf = options->bpf,
                                    .sampling = options->from_exec,
                                    .cgroup_fd = -1,
                                    .samples_fd = epoll_create1(EPOLL_CLOEXEC),

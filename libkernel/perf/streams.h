@@ -10,6 +10,9 @@
 struct op_streams {
     struct op_stream_layout layout;
     struct op_ring_merge merge;
+    struct op_bpf_frames *bpf; /* or NULL */
+    /* Each stream's copy of that program; its descriptor is 0 until it is loaded. */
+    struct op_bpf_program programs[2 * OP_EVENT_LIMIT + 2];
     struct op_id_list cpus;       /* that have readers of the streams that are not per task */
     struct op_id_list processes;  /* the chosen ones, then the descendants that they had at first */
     struct op_id_list threads;    /* that the per-task streams were opened on */

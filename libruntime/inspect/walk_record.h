@@ -56,7 +56,8 @@ enum {
     OP_WALK_COPY_LIMIT = 4096,
 };
 
-/* The record's first four bytes, ahead of its header. They tell it from a sample in the same ring. */
+/* The record's first four bytes, ahead of its header. They tell it from a sample in the same ring.
+ */
 #define OP_WALK_MARK 0xf7a3e5c1U
 
 /* Entries follow this header, from the innermost frame outwards. */

@@ -181,8 +181,8 @@ void op_control_shutdown(const char *session_dir)
 static void print_json(bool running, const struct op_status *status)
 {
     op_json_print(stdout,
-                  json_pack("{sb sb so sI sI sI sI sI sI sI sI}", "running", running, "sampling",
-                            status->sampling, "pid",
+                  json_pack("{sb sb so sI sI sI sI sI sI sI sI so sI}", "running", running,
+                            "sampling", status->sampling, "pid",
                             running ? json_integer((json_int_t)status->pid) : json_null(),
                             "samples", (json_int_t)status->samples, "lost",
                             (json_int_t)status->lost, "mappings", (json_int_t)status->mappings,
@@ -190,7 +190,26 @@ static void print_json(bool running, const struct op_status *status)
                             "commands_rejected", (json_int_t)status->commands_rejected,
                             "mappings_refused", (json_int_t)status->mappings_refused, "unknown",
                             (json_int_t)status->unknown, "files_refused",
-                            (json_int_t)status->files_refused));
+                            (json_int_t)status->files_refused, "runtimes",
+                            op_status_runtimes_json(&status->runtimes), "runtimes_unlisted",
+                            (json_int_t)status->runtimes.unlisted));
+}
+
+static void print_runtimes(const struct op_runtimes_status *runtimes)
+{
+    for (size_t i = 0; i < runtimes->count; i++) {
+        const struct op_runtime_group *group = &runtimes->groups[i];
+        printf("%s: %s%s%s in %s (pid", *group->reason ? "Not followed" : "Followed", group->title,
+               *group->version ? " " : "", group->version, group->program);
+        size_t listed = OP_MIN(group->processes, OP_COUNT_OF(group->pids));
+        for (size_t j = 0; j < listed; j++)
+            printf("%s %" PRIu32, j ? "," : "", group->pids[j]);
+        if (listed < group->processes)
+            printf(" and %zu more", group->processes - listed);
+        printf(")%s%s\n", *group->reason ? ": " : "", group->reason);
+    }
+    if (runtimes->unlisted)
+        printf("Runtimes: %" PRIu64 " more processes are not listed\n", runtimes->unlisted);
 }
 
 static void print_text(bool running, const struct op_status *status)
@@ -209,6 +228,7 @@ static void print_text(bool running, const struct op_status *status)
         printf("Files: %" PRIu64
                " not held for lack of descriptors (raise the daemon's ulimit -n)\n",
                status->files_refused);
+    print_runtimes(&status->runtimes);
 }
 
 void op_control_status(const char *session_dir, const struct op_settings *settings, bool json)
@@ -229,6 +249,8 @@ void op_control_status(const char *session_dir, const struct op_settings *settin
     if (running && status.pid != (uint64_t)holder.pid)
         status = (struct op_status){.pid = (uint64_t)holder.pid};
     status.sampling &= running;
+    if (!running)
+        status.runtimes = (struct op_runtimes_status){0};
 
     if (json) {
         print_json(running, &status);
