@@ -17,8 +17,7 @@ static bool define_image(struct op_store *store, unsigned image, struct op_funct
         store->encoder, is_compiled ? OP_IMAGE_RUNTIME_COMPILED : OP_IMAGE_RUNTIME_INTERPRETED,
         is_compiled ? OP_JIT_IMAGE : op_languages[image].image);
     if (ids->image)
-        ids->mapping = op_encoder_mapping(store->encoder, ids->image, 0,
-                                          op_function_address(UINT64_C(1) << NUMBER_BITS, 0), 0);
+        ids->mapping = op_encoder_mapping(store->encoder, ids->image, 0, UINT64_MAX, 0);
     return ids->mapping;
 }
 

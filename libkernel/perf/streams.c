@@ -94,7 +94,7 @@ static uint32_t watermark_of(const struct op_stream *stream)
 static const struct op_bpf_program *program_of(struct op_streams *streams,
                                                const struct op_stream *stream)
 {
-    struct op_bpf_program *program = &streams->programs[stream - streams->layout.items];
+    struct op_bpf_program *program = &streams->programs[stream->event_index];
     if (!streams->bpf || !stream->event || stream->event->sites ||
         stream->attr.type == PERF_TYPE_TRACEPOINT)
         return NULL;
@@ -107,7 +107,7 @@ static void open_frame_outputs(struct op_streams *streams, uint32_t cpu)
     for (size_t i = 0; i < streams->merge.readers.count; i++) {
         struct op_ring_reader *reader = streams->merge.readers.items[i];
         const struct op_bpf_program *program = program_of(streams, reader->stream);
-        int status = program && reader->decoder.cpu == cpu
+        int status = program && reader->decoder.cpu == cpu && !reader->stream->unused
                          ? op_frame_output_open(&reader->frame_output, program,
                                                 &reader->stream->attr, cpu, reader->ring_fd)
                          : 0;
@@ -428,5 +428,7 @@ uint64_t op_streams_widen(struct op_streams *streams)
     }
     uint64_t now = op_now();
     switch_events(streams, true);
+    for (size_t i = 0; i < streams->cpus.count; i++)
+        open_frame_outputs(streams, streams->cpus.items[i]);
     return now;
 }

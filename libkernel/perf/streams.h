@@ -11,8 +11,8 @@ struct op_streams {
     struct op_stream_layout layout;
     struct op_ring_merge merge;
     struct op_bpf_frames *bpf; /* or NULL */
-    /* Each stream's copy of that program; its descriptor is 0 until it is loaded. */
-    struct op_bpf_program programs[2 * OP_EVENT_LIMIT + 2];
+    /* Each event's copy of that program; its descriptor is 0 until it is loaded. */
+    struct op_bpf_program programs[OP_EVENT_LIMIT];
     struct op_id_list cpus;       /* that have readers of the streams that are not per task */
     struct op_id_list processes;  /* the chosen ones, then the descendants that they had at first */
     struct op_id_list threads;    /* that the per-task streams were opened on */
