@@ -1,6 +1,6 @@
 # Each folder's local.mk declares its own unit tests. The other suites find their files by name.
 
-EXTRA_DIST += tests/run tests/e2e tests/slow tests/corpus tests/bench tests/workloads tests/unit/unit.h
+EXTRA_DIST += tests/run tests/e2e tests/slow tests/runtimes tests/corpus tests/bench tests/workloads tests/unit/unit.h
 
 # $(call run_tests,FOLDER) installs what tests/FOLDER needs and runs it.
 run_tests = $(srcdir)/scripts/install-packages $(srcdir)/tests/run $(srcdir)/tests/$(1) && \
@@ -12,7 +12,7 @@ CLEANFILES += tests/unit/lib
 tests/unit/lib:
 	$(AM_V_at)$(MKDIR_P) $(@D) && ln -sfn ../../lib $@
 
-.PHONY: unit-tests check-e2e check-slow check-corpus check-sanitized bench
+.PHONY: unit-tests check-e2e check-slow check-runtimes check-corpus check-sanitized bench
 unit-tests: all
 	$(MAKE) $(AM_MAKEFLAGS) $(check_PROGRAMS) $(check_DATA)
 
@@ -24,6 +24,10 @@ check-e2e: all
 
 check-slow: unit-tests
 	$(call run_tests,slow)
+
+# The versions of each runtime that Debian lacks, from conda-forge.
+check-runtimes: unit-tests
+	$(call run_tests,runtimes)
 
 check-corpus: unit-tests
 	$(call run_tests,corpus)

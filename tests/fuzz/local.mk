@@ -9,6 +9,7 @@ tests_fuzzer_SOURCES = \
 	tests/fuzz/fuzz.c tests/fuzz/fuzz.h tests/fuzz/collector.c \
 	tests/fuzz/image.c tests/fuzz/import.c tests/fuzz/jit.c tests/fuzz/kernel.c \
 	tests/fuzz/optrace.c tests/fuzz/session.c tests/fuzz/text.c tests/fuzz/unwind.c \
+	tests/fuzz/runtime.c $(SAVED_PROCESS_FILES) \
 	client/opagent/java_name.c \
 	client/optrace/analysis.c client/optrace/code_range.c client/optrace/instruction.c \
 	tools/opcontrol/settings.c tools/opcontrol/sibling.c \

@@ -9,6 +9,7 @@ from struct import pack, unpack_from
 
 HERE = Path(__file__).resolve().parent
 BUILD, FOLDER = map(Path, sys.argv[1:])
+SAVED_PROCESSES = Path(__file__).parents[1] / "fixtures" / "runtimes"
 
 MAPS = (
     "55d0c0000000-55d0c0001000 r-xp 00001000 fe:01 1234    /bin/a b (deleted)\n"
@@ -307,6 +308,8 @@ def main(scratch):
         "segments": segments(scratch),
         "vmprof": vmprof_profiles(scratch),
         "perf_data": perf_recordings(),
+        "runtime_memory": [path.read_bytes() for path in sorted(SAVED_PROCESSES.iterdir())],
+        "runtime_description": [bytes(13) + b"\1d\1\2f\0a.py\0\3" + bytes([0, 0, 4, 8, 0, 5])],
         "optrace_table": [optrace_table()],
         "code_ranges": [loaded_module()],
         "instructions": [bytes.fromhex("53 488b1d10000000 ffd3 7402 c5f877 5b 488b0424 c3")],

@@ -153,7 +153,7 @@ def churn(seconds):
         scope.clear()
 
 
-def main():
+def run_scenarios():
     seconds = float(sys.argv[2])
     for name in sys.argv[1].split(","):
         scenario = globals()[name]
@@ -163,4 +163,4 @@ def main():
             repeat(scenario, seconds)
 
 
-main()
+run_scenarios()
