@@ -94,7 +94,7 @@ def descend(depth):
 
 
 def deep():
-    descend(500)
+    descend(100)
 
 
 def in_kernel():

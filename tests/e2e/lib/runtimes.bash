@@ -1,0 +1,47 @@
+# For tests of the runtimes that are followed. Load lib/common, lib/daemon and lib/stacks first.
+
+# Python, PHP and Ruby need the BPF program.
+need_bpf() {
+    need_root
+    grep -q 'define HAVE_BPF' "$OP_BUILD/config.h" || skip "this build has no BPF program"
+}
+
+# fold_session [FLAG or SPECIFICATION...]: leaves the stacks of $SESSION in $FOLDED, and notices in $NOTICES.
+fold_session() {
+    FOLDED=$SESSION.folded NOTICES=$SESSION.notices
+    opreport --session-dir "$SESSION" --format=folded "$@" >"$FOLDED" 2>"$NOTICES" ||
+        fail "$(cat "$NOTICES")"
+}
+
+# profile_stacks OPERF_ARGUMENT...: records into $SESSION, and folds it.
+profile_stacks() {
+    operf -d "$SESSION" "$@" 2>"$SESSION.stderr" || fail "$(cat "$SESSION.stderr")"
+    fold_session
+}
+
+# assert_true_chains CHAINS LOOP FUNCTION...: 99% of the stacks in $FOLDED are true and none is false,
+# as tests/workloads/runtimes/judge.py has it, and each of the functions is in ten true ones.
+assert_true_chains() {
+    local verdict name
+    verdict=$(python3 -B "$WORKLOADS/runtimes/judge.py" "$1" "$FOLDED" "$2")
+    jq -e '.share >= 99 and .false == 0' <<<"$verdict" >/dev/null || fail "$verdict"
+    for name in "${@:3}"; do
+        jq -e --arg name "$name" '.functions[$name] >= 10' <<<"$verdict" >/dev/null ||
+            fail "too few samples of $name: $verdict"
+    done
+}
+
+# line_of FILE TEXT: the number of the line that has the text.
+line_of() {
+    grep -nF -- "$2" "$1" | cut -d: -f1
+}
+
+# runtime_status PID: the entry of `opcontrol --status --format=json` that lists the process.
+runtime_status() {
+    checked control --status --format=json | jq -ce --argjson pid "$1" '.runtimes[] | select(.pids | index($pid))'
+}
+
+# is_followed PID: a condition for wait_until.
+is_followed() {
+    runtime_status "$1" | jq -e .followed >/dev/null
+}

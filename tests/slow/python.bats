@@ -1,0 +1,138 @@
+#!/usr/bin/env bats
+# Debian's CPython, which is stripped, as a service that nobody prepared for profiling.
+#
+# packages: python3 libpython3-dev gcc
+
+load ../e2e/lib/common
+load ../e2e/lib/daemon
+load ../e2e/lib/stacks
+load ../e2e/lib/runtimes
+load ../workloads/python/common
+
+PYTHON=/usr/bin/python3
+
+setup() {
+    need_bpf
+    need_command $PYTHON
+    cd "$BATS_TEST_TMPDIR" || return
+}
+
+teardown() {
+    end_spawned
+}
+
+has_run_for_a_while() {
+    [ "$(awk '{ print $14 }' "/proc/$1/stat")" -ge 20 ]
+}
+
+@test "every kind of call gives the true stack" {
+    check_python $PYTHON
+}
+
+@test "so it does where libpython is a library" {
+    echo 'int Py_BytesMain(int, char **); int main(int c, char **v) { return Py_BytesMain(c, v); }' >host.c
+    cc -o host host.c "-l$(basename "$(readlink -f $PYTHON)")"
+    PYTHONHOME=/usr check_python ./host
+}
+
+@test "operf -g -p gives a running service its shares and lines, and never stops it" {
+    spawn $PYTHON -S "$KNOWN" shares 60
+    wait_until has_run_for_a_while "$SPAWNED"
+    spawn operf -d "$SESSION" -g -p "$SPAWNED" 2>stderr
+    local service
+    service=$(head -1 spawned)
+    wait_until has_samples burn 400
+    kill -INT "$SPAWNED"
+    wait "$SPAWNED"
+    fold_session
+    assert_known_stacks heavy light
+    assert_between "$(share ';shares;' ';heavy;')" 67 83 "the share of heavy"
+    assert_burn_lines
+    # A process that only computes gives up its CPU only when it is stopped.
+    assert_between "$(awk '/^voluntary_ctxt/ { print $2 }' "/proc/$service/status")" 0 20
+}
+
+@test "the daemon follows another user's service in a container, and lists it" {
+    unshare -mpf true || skip "needs namespaces"
+    share_tmpdir
+    mkdir box
+    spawn unshare -mpf --kill-child sh -ec "mount -t tmpfs box box; cp $PYTHON $KNOWN box; PYTHONHOME=/usr \
+        exec setpriv --reuid=65534 --regid=65534 --clear-groups --pdeathsig=KILL box/python3 -S box/known.py through_c 60"
+    wait_until pgrep -P "$SPAWNED" -x python3
+    local service
+    service=$(pgrep -P "$SPAWNED")
+    wait_until has_run_for_a_while "$service"
+    start_daemon --callgraph
+    wait_until is_followed "$service"
+    control --status | grep -E "^Followed: CPython 3\.[0-9]+\.[0-9]+ in $PWD/box/python3 \(pid $service\)\$"
+    wait_until has_samples burn 100 "tgid:$service"
+    fold_session "tgid:$service"
+    assert_known_stacks key
+    kill -KILL "$service"
+    wait_until has_ended "$service"
+    run -4 runtime_status "$service"
+}
+
+@test "a profiler in a PID namespace of its own finds the frames too" {
+    unshare -mpf --mount-proc true || skip "needs namespaces"
+    unshare -mpf --mount-proc operf -d "$SESSION" -g $PYTHON -S "$KNOWN" shares 0.2
+    fold_session
+    assert_known_stacks heavy
+}
+
+@test "a program that an interpreter execs does not get its frames" {
+    profile_stacks -g $PYTHON -S -c '
+import os, sys
+def before(): sum(range(3000000)); os.execv(sys.executable, ["python3", "-S", sys.argv[1], "shares", "0.2"])
+before()' "$KNOWN"
+    assert_known_stacks heavy
+    assert_callers ';before' '^[^;]*;[^ ]*<module>;before' 100
+    run -1 grep 'before.*run_scenarios' "$FOLDED"
+}
+
+@test "frame-pointer stacks and a second event have the functions too" {
+    profile_stacks --callgraph=fp --events cpu-clock,task-clock $PYTHON -S "$KNOWN" shares 0.2
+    for event in cpu-clock task-clock; do
+        fold_session "event:$event"
+        assert_known_stacks heavy
+    done
+}
+
+@test "functions keep their names when the sandbox that reads memory is killed" {
+    spawn $PYTHON -S "$KNOWN" churn 60
+    local service=$SPAWNED
+    start_daemon --callgraph --pid "$service"
+    wait_until has_samples burn 50
+    pgrep -P "$DAEMON" | xargs kill -KILL
+    wait_until has_samples burn $(($(samples_of burn) + 100))
+    is_followed "$service"
+    fold_session
+    assert_callers ';odd;.*burn' ';made_[0-9]*[13579]__odd;odd;' 95
+}
+
+@test "the status says why a runtime is not followed" {
+    spawn $PYTHON -S "$KNOWN" shares 60
+    local service=$SPAWNED
+    wait_until has_run_for_a_while "$service"
+    start_daemon --pid "$service"
+    wait_until runtime_status "$service"
+    control --status | grep -E '^Not followed: CPython .*--callgraph'
+    stop_daemon
+    start_daemon --pid "$service" --callgraph --runtimes java
+    wait_until runtime_status "$service"
+    assert_equal "$(runtime_status "$service" | jq -c '[.runtime, .followed, .reason]')" \
+        '["python",false,"--runtimes leaves it out"]'
+}
+
+@test "an ordinary user gets native frames, and one notice that says what is missing" {
+    [ "$(cat /proc/sys/kernel/perf_event_paranoid)" -le 2 ] || skip "users may not sample here"
+    share_tmpdir
+    mkdir -m 777 open
+    cp -r "$OP_BUILD/bin" "$OP_BUILD/lib" "$KNOWN" .
+    SESSION=$PWD/open/session
+    as_nobody bin/operf -d "$SESSION" -g $PYTHON -S known.py shares,forks 0.2 2>stderr
+    assert_equal "$(grep -c 'CPython.*is not followed.*BPF.*run as root' stderr)" 1
+    fold_session
+    assert_equal "$(grep -c 'CPython.*is not followed' "$NOTICES")" 1
+    assert_callers _PyEval_EvalFrameDefault ';_start;' 95
+}

@@ -1,0 +1,26 @@
+# What the tests of CPython's frames share.
+
+KNOWN=$WORKLOADS/python/known.py
+
+# assert_known_stacks FUNCTION...: the stacks in $FOLDED are those of known.py.
+assert_known_stacks() {
+    assert_true_chains "$WORKLOADS/python/known.chains" _PyEval_EvalFrameDefault "$@"
+}
+
+# check_python PYTHON: every kind of call gives the true stack, with its native frames in between.
+check_python() {
+    local scenarios=shares,through_c,generators,coroutines,methods,deep,in_kernel,threads,forks,churn
+    profile_stacks -g "$1" -S "$KNOWN" $scenarios 0.08
+    assert_known_stacks heavy key inner_generator inner_coroutine 计算 descend in_kernel \
+        in_first_thread in_second_thread in_child even odd
+    assert_callers ';key;.*burn' ';_start;.*;through_c;.+;reducer;.+;key;.*burn' 95
+    assert_callers ';in_kernel;.*getrandom' ';_start;.*;in_kernel;.+;do_syscall_64' 90
+    assert_callers ';descend;.*burn' ';deep;.*descend;.*burn'
+    assert_equal "$(grep -E ';descend;.*burn' "$FOLDED" | head -1 | grep -o descend | wc -l)" 100
+    # Each of these functions was freed at once, and the next one took its addresses.
+    assert_callers ';odd;.*burn' ';made_[0-9]*[13579]__odd;([^;]*;)*odd;'
+    assert_callers ';even;.*burn' ';made_[0-9]*[02468]_even;([^;]*;)*even;'
+    assert_between "$(share ';burn' '_PyEval_EvalFrameDefault[^;]*;[^ ]*burn')" 0 1 "the share with a bare loop"
+    assert_equal "$(report_json -g | jq -r '.rows[] | select(.symbol == "burn") | "\(.image) \(.kind) \(.file)"')" \
+        "[python] interpreted $KNOWN"
+}
