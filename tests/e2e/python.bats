@@ -12,7 +12,7 @@ load ../workloads/python/common
 @test "operf -g gives Python's functions between the native ones" {
     need_bpf
     need_command /usr/bin/python3
-    profile_stacks -g /usr/bin/python3 -S "$KNOWN" through_c,forks,churn 0.1
+    profile_stacks -g /usr/bin/python3 -S "$KNOWN" shares,through_c,forks,churn 0.1
     assert_known_stacks key in_child odd
     assert_callers ';key;burn' ';_start;.*;through_c;.+;reducer;.+;key;burn' 95
 }

@@ -45,7 +45,7 @@ has_run_for_a_while() {
     kill -INT "$SPAWNED"
     wait "$SPAWNED"
     fold_session
-    assert_known_stacks heavy light
+    assert_all_stacks_known heavy light
     assert_between "$(share ';shares;' ';heavy;')" 67 83 "the share of heavy"
     assert_burn_lines
     # A process that only computes gives up its CPU only when it is stopped.
@@ -67,7 +67,7 @@ has_run_for_a_while() {
     control --status | grep -E "^Followed: CPython 3\.[0-9]+\.[0-9]+ in $PWD/box/python3 \(pid $service\)\$"
     wait_until has_samples burn 100 "tgid:$service"
     fold_session "tgid:$service"
-    assert_known_stacks key
+    assert_all_stacks_known key
     kill -KILL "$service"
     wait_until has_ended "$service"
     run -4 runtime_status "$service"
@@ -130,8 +130,8 @@ before()' "$KNOWN"
     mkdir -m 777 open
     cp -r "$OP_BUILD/bin" "$OP_BUILD/lib" "$KNOWN" .
     SESSION=$PWD/open/session
-    as_nobody bin/operf -d "$SESSION" -g $PYTHON -S known.py shares,forks 0.2 2>stderr
-    assert_equal "$(grep -c 'CPython.*is not followed.*BPF.*run as root' stderr)" 1
+    as_nobody bin/operf -d "$SESSION" -g $PYTHON -S known.py shares,forks 0.2
+    assert_equal "$(grep -c 'CPython.*is not followed.*BPF.*run as root' "$SESSION/samples/operf.log")" 1
     fold_session
     assert_equal "$(grep -c 'CPython.*is not followed' "$NOTICES")" 1
     assert_callers _PyEval_EvalFrameDefault ';_start;' 95

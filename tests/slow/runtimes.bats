@@ -155,7 +155,7 @@ assert_hot_line() {
 @test "CPython: operf --jit -g shows Python functions as callers" {
     local python=$OP_TOOLS/python313/bin/python3
     [ -x "$python" ] || skip "needs CPython 3.12 or later"
-    profile --jit -g "$python" "$JIT/hot.py" 1
+    profile --jit -g --runtimes=none "$python" "$JIT/hot.py" 1
     opreport --session-dir "$SESSION" --format=folded >stacks
     assert_between "$(awk '{ all += $NF } /py::outer:.*py::hot:/ { both += $NF }
         END { print 100 * both / all }' stacks)" 85 100 "the share under outer and hot"

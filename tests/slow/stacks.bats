@@ -42,7 +42,7 @@ GO_STACK='^known;runtime.goexit[^;]*;runtime.main;main.main;main.outer;main.inne
 @test "Python functions appear in CPython's stacks under --jit" {
     local python=$OP_TOOLS/python313/bin/python3
     need_command "$python"
-    record --jit -g "$python" "$WORKLOADS/stacks/nested.py"
+    record --jit -g --runtimes=none "$python" "$WORKLOADS/stacks/nested.py"
     assert_callers 'builtin_sum' ';_start;.*;py::outer.*;py::inner.*;py::leaf.*;builtin_sum' 99
 }
 

@@ -161,3 +161,15 @@ in_each_guest() {
     }
     in_each_guest throttling check
 }
+
+@test "the BPF program loads, and finds Python's frames, also on a CPU that came back online" {
+    check() {
+        for SESSION in "$PWD/session" "$PWD/own"; do
+            opreport --session-dir "$SESSION" --format=folded >"$BATS_TEST_TMPDIR/folded"
+            assert_between "$(awk '/;<module>;middle;.+;leaf/ { sum += $NF } END { print sum + 0 }' \
+                "$BATS_TEST_TMPDIR/folded")" 10 1000 "the samples in leaf"
+            run -1 grep '\[unknown\];' "$BATS_TEST_TMPDIR/folded"
+        done
+    }
+    in_each_guest python check
+}

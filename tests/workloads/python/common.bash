@@ -4,12 +4,17 @@ KNOWN=$WORKLOADS/python/known.py
 
 # assert_known_stacks FUNCTION...: the stacks in $FOLDED are those of known.py.
 assert_known_stacks() {
-    assert_true_chains "$WORKLOADS/python/known.chains" _PyEval_EvalFrameDefault "$@"
+    assert_true_chains "$WORKLOADS/python/known.chains" '' "$@"
+}
+
+# The same for a process that ran before the recording began, in which no sample may lack its frames.
+assert_all_stacks_known() {
+    assert_true_chains "$WORKLOADS/python/known.chains" . "$@"
 }
 
 # check_python PYTHON: every kind of call gives the true stack, with its native frames in between.
 check_python() {
-    local scenarios=shares,through_c,generators,coroutines,methods,deep,in_kernel,threads,forks,churn
+    local scenarios=shares,shares,through_c,generators,coroutines,methods,deep,in_kernel,threads,forks,churn
     profile_stacks -g "$1" -S "$KNOWN" $scenarios 0.08
     assert_known_stacks heavy key inner_generator inner_coroutine 计算 descend in_kernel \
         in_first_thread in_second_thread in_child even odd
@@ -23,4 +28,14 @@ check_python() {
     assert_between "$(share ';burn' '_PyEval_EvalFrameDefault[^;]*;[^ ]*burn')" 0 1 "the share with a bare loop"
     assert_equal "$(report_json -g | jq -r '.rows[] | select(.symbol == "burn") | "\(.image) \(.kind) \(.file)"')" \
         "[python] interpreted $KNOWN"
+}
+
+# The time that burn() takes itself is at the two lines of its loop, and each has a good part of it.
+assert_burn_lines() {
+    local lines loop body
+    lines=$(opreport --session-dir "$SESSION" --details --debug-info --include-symbols burn)
+    loop=$(awk -v place="known.py:$(line_of "$KNOWN" "burn's loop")" '$4 == place { print $3 }' <<<"$lines")
+    body=$(awk -v place="known.py:$(line_of "$KNOWN" "burn's body")" '$4 == place { print $3 }' <<<"$lines")
+    assert_between "$loop" 3 70 "the share of the loop's first line" || fail "$lines"
+    assert_between "$(jq -n "$loop + $body")" 98 100.1 "the share of both lines" || fail "$lines"
 }
