@@ -24,7 +24,7 @@ profile_stacks() {
 # may be empty for a program that was recorded from its start, when it was not yet followed.
 assert_true_chains() {
     local verdict name
-    verdict=$(python3 -B "$WORKLOADS/runtimes/judge.py" "$1" "$FOLDED" "$2")
+    verdict=$(python3 -B -E "$WORKLOADS/runtimes/judge.py" "$1" "$FOLDED" "$2")
     jq -e '.share >= 99 and .false == 0' <<<"$verdict" >/dev/null || fail "$verdict"
     for name in "${@:3}"; do
         jq -e --arg name "$name" '.functions[$name] >= 10' <<<"$verdict" >/dev/null ||
