@@ -9,7 +9,7 @@
 #include "daemon/model/observer.h"
 #include "libkernel/perf/sampler.h"
 #include "libproc/cgroup.h"
-#include "libsession/control/status.h"
+#include "libsession/control/runtime_list.h"
 #include "libsession/format/model.h"
 #include "libutil/error.h"
 #include "libutil/log.h"

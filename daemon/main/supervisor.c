@@ -85,10 +85,20 @@ static bool refresh_status(struct op_supervisor *supervisor)
     status->mappings = counters.mappings;
     status->mappings_refused = counters.mappings_refused;
     status->files_refused = counters.totals[OP_COUNTER_FILES_REFUSED];
-    op_collector_runtimes(supervisor->recorder->collector, &status->runtimes);
     status->commands_accepted = accepted;
     status->commands_rejected = rejected;
     return news;
+}
+
+static void publish_runtimes(const struct op_recorder *recorder)
+{
+    struct op_runtimes_status runtimes;
+    op_collector_runtimes(recorder->collector, &runtimes);
+    int samples = op_session_dir_samples(&recorder->dir);
+    errno = samples < 0 ? -samples : -op_runtime_list_write(samples, &runtimes);
+    if (errno)
+        op_log(recorder->journal.log, "cannot write %s: %m", OP_RUNTIMES_NAME);
+    op_close(&samples);
 }
 
 static void publish_status(struct op_supervisor *supervisor)
@@ -97,12 +107,11 @@ static void publish_status(struct op_supervisor *supervisor)
     supervisor->next_status = op_now() + STATUS_INTERVAL;
     if (!op_session_dir_is_locked(&recorder->dir))
         return;
-    /* On a full disk the file cannot grow past its block, so older dumps and the list of runtimes
-     * are left out. */
-    if (supervisor->disk_fails) {
+    /* On a full disk the file cannot grow past its block, so older dumps are left out. */
+    if (supervisor->disk_fails)
         op_status_keep_dumps(&supervisor->status, DUMPS_IN_ONE_BLOCK);
-        supervisor->status.runtimes.count = 0;
-    }
+    else
+        publish_runtimes(recorder);
     errno = -op_status_write(recorder->dir.fd, &supervisor->status);
     if (errno)
         op_log(recorder->journal.log, "cannot write %s: %m", OP_STATUS_NAME);

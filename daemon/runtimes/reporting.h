@@ -4,7 +4,7 @@
 
 #include "daemon/runtimes/followed.h"
 #include "daemon/store/store.h"
-#include "libsession/control/status.h"
+#include "libsession/control/runtime_list.h"
 
 /* Set the store and the log, and zero the rest. */
 struct op_runtime_notices {

@@ -12,7 +12,7 @@
 #include "daemon/runtimes/followed.h"
 #include "daemon/store/store.h"
 #include "libkernel/bpf/frames.h"
-#include "libsession/control/status.h"
+#include "libsession/control/runtime_list.h"
 
 /* All that these point to is borrowed. */
 struct op_runtimes_options {

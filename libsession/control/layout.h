@@ -18,5 +18,6 @@
 /* Inside samples/. */
 #define OP_CURRENT_PROFILE "current"
 #define OP_PREVIOUS_PROFILE "previous"
+#define OP_RUNTIMES_NAME "oprofiled.runtimes"
 
 #endif

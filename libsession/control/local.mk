@@ -10,6 +10,7 @@ libsession_control_libcontrol_la_SOURCES = \
 	libsession/control/lock.c libsession/control/lock.h \
 	libsession/control/log_file.c libsession/control/log_file.h \
 	libsession/control/host.c libsession/control/host.h \
+	libsession/control/runtime_list.c libsession/control/runtime_list.h \
 	libsession/control/status.c libsession/control/status.h
 
 check_PROGRAMS += tests/unit/libsession/command_test

@@ -26,7 +26,6 @@ static const struct {
     {"mappings", offsetof(struct op_status, mappings)},
     {"mappings_refused", offsetof(struct op_status, mappings_refused)},
     {"files_refused", offsetof(struct op_status, files_refused)},
-    {"runtimes_unlisted", offsetof(struct op_status, runtimes.unlisted)},
     {"commands_accepted", offsetof(struct op_status, commands_accepted)},
     {"commands_rejected", offsetof(struct op_status, commands_rejected)},
 };
@@ -62,44 +61,6 @@ const struct op_dump_answer *op_status_find_dump(const struct op_status *status,
     return NULL;
 }
 
-json_t *op_status_runtimes_json(const struct op_runtimes_status *runtimes)
-{
-    json_t *list = json_array();
-    for (size_t i = 0; i < runtimes->count; i++) {
-        const struct op_runtime_group *group = &runtimes->groups[i];
-        json_t *pids = json_array();
-        for (size_t j = 0; j < OP_MIN(group->processes, OP_COUNT_OF(group->pids)); j++)
-            json_array_append_new(pids, json_integer(group->pids[j]));
-        json_array_append_new(list, json_pack("{ss ss ss? ss sb ss? sI so}", "runtime",
-                                              group->language, "name", group->title, "version",
-                                              *group->version ? group->version : NULL, "program",
-                                              group->program, "followed", !*group->reason, "reason",
-                                              *group->reason ? group->reason : NULL, "processes",
-                                              (json_int_t)group->processes, "pids", pids));
-    }
-    return list;
-}
-
-#define READ_TEXT(field, object, key)                                                              \
-    snprintf(field, sizeof(field), "%s", json_string_value(json_object_get(object, key)) ?: "")
-
-static void read_runtimes(const json_t *list, struct op_runtimes_status *runtimes)
-{
-    runtimes->count = OP_MIN(json_array_size(list), OP_COUNT_OF(runtimes->groups));
-    for (size_t i = 0; i < runtimes->count; i++) {
-        const json_t *object = json_array_get(list, i), *pids = json_object_get(object, "pids");
-        struct op_runtime_group *group = &runtimes->groups[i];
-        READ_TEXT(group->language, object, "runtime");
-        READ_TEXT(group->title, object, "name");
-        READ_TEXT(group->version, object, "version");
-        READ_TEXT(group->program, object, "program");
-        READ_TEXT(group->reason, object, "reason");
-        group->processes = (uint32_t)json_integer_value(json_object_get(object, "processes"));
-        for (size_t j = 0; j < OP_COUNT_OF(group->pids); j++)
-            group->pids[j] = (uint32_t)json_integer_value(json_array_get(pids, j));
-    }
-}
-
 int op_status_write(int directory, const struct op_status *status)
 {
     json_t *root = json_object();
@@ -110,7 +71,6 @@ int op_status_write(int directory, const struct op_status *status)
         memcpy(&value, (const char *)status + counters[i].offset, sizeof value);
         failed |= json_object_set_new(root, counters[i].key, json_integer((json_int_t)value));
     }
-    failed |= json_object_set_new(root, "runtimes", op_status_runtimes_json(&status->runtimes));
     failed |= json_object_set_new(root, dumps_key(false), json_array());
     failed |= json_object_set_new(root, dumps_key(true), json_array());
     for (size_t i = 0; i < status->dump_count; i++) {
@@ -150,8 +110,8 @@ int op_status_read(int directory, struct op_status *status)
         return result ? result : -EBADMSG;
 
     *status = (struct op_status){.sampling = json_is_true(json_object_get(root, "sampling"))};
-    READ_TEXT(status->boot_id, root, "boot_id");
-    read_runtimes(json_object_get(root, "runtimes"), &status->runtimes);
+    const char *boot_id = json_string_value(json_object_get(root, "boot_id"));
+    snprintf(status->boot_id, sizeof status->boot_id, "%s", boot_id ? boot_id : "");
     for (size_t i = 0; i < OP_COUNT_OF(counters); i++) {
         uint64_t value = (uint64_t)json_integer_value(json_object_get(root, counters[i].key));
         memcpy((char *)status + counters[i].offset, &value, sizeof value);

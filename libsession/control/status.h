@@ -16,21 +16,6 @@ struct op_dump_answer {
     bool failed;
 };
 
-/* Running processes that have the same runtime, program and reason. All text is valid UTF-8. */
-struct op_runtime_group {
-    char language[8]; /* as --runtimes spells it */
-    char title[24], version[48], program[256];
-    char reason[256]; /* why they are not followed; "" if they are */
-    uint32_t processes;
-    uint32_t pids[8]; /* of the first of them */
-};
-
-struct op_runtimes_status {
-    struct op_runtime_group groups[48];
-    size_t count;
-    uint64_t unlisted; /* the processes of further groups */
-};
-
 struct op_status {
     bool sampling;
     char boot_id[40];
@@ -39,7 +24,6 @@ struct op_status {
     uint64_t mappings, mappings_refused;
     uint64_t files_refused;
     uint64_t commands_accepted, commands_rejected;
-    struct op_runtimes_status runtimes;
     struct op_dump_answer dumps[OP_DUMPS_KEPT]; /* oldest first */
     size_t dump_count;
 };
@@ -54,9 +38,5 @@ const struct op_dump_answer *op_status_find_dump(const struct op_status *status,
 /* These return 0 or a negative errno. */
 int op_status_write(int directory, const struct op_status *status);
 int op_status_read(int directory, struct op_status *status);
-
-struct json_t;
-/* Returns a new JSON array of the groups, or NULL if memory runs out. */
-struct json_t *op_status_runtimes_json(const struct op_runtimes_status *runtimes);
 
 #endif

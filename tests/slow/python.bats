@@ -65,6 +65,9 @@ has_run_for_a_while() {
     start_daemon --callgraph
     wait_until is_followed "$service"
     control --status | grep -E "^Followed: CPython 3\.[0-9]+\.[0-9]+ in $PWD/box/python3 \(pid $service\)\$"
+    cp "$OP_BUILD/bin/opcontrol" .
+    assert_equal "$(as_nobody ./opcontrol --session-dir "$SESSION" --status --format=json | jq -c '[.running, .runtimes]')" \
+        '[true,null]'
     wait_until has_samples burn 100 "tgid:$service"
     fold_session "tgid:$service"
     assert_all_stacks_known key

@@ -12,6 +12,7 @@
 #include "libsession/control/client.h"
 #include "libsession/control/entry.h"
 #include "libsession/control/lock.h"
+#include "libsession/control/runtime_list.h"
 #include "libsession/control/status.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
@@ -178,38 +179,50 @@ void op_control_shutdown(const char *session_dir)
     close(directory);
 }
 
-static void print_json(bool running, const struct op_status *status)
+static void print_json(bool running, const struct op_status *status, json_t *runtimes)
 {
-    op_json_print(stdout,
-                  json_pack("{sb sb so sI sI sI sI sI sI sI sI so sI}", "running", running,
-                            "sampling", status->sampling, "pid",
-                            running ? json_integer((json_int_t)status->pid) : json_null(),
-                            "samples", (json_int_t)status->samples, "lost",
-                            (json_int_t)status->lost, "mappings", (json_int_t)status->mappings,
-                            "commands_accepted", (json_int_t)status->commands_accepted,
-                            "commands_rejected", (json_int_t)status->commands_rejected,
-                            "mappings_refused", (json_int_t)status->mappings_refused, "unknown",
-                            (json_int_t)status->unknown, "files_refused",
-                            (json_int_t)status->files_refused, "runtimes",
-                            op_status_runtimes_json(&status->runtimes), "runtimes_unlisted",
-                            (json_int_t)status->runtimes.unlisted));
+    json_t *root = json_pack(
+        "{sb sb so sI sI sI sI sI sI sI sI}", "running", running, "sampling", status->sampling,
+        "pid", running ? json_integer((json_int_t)status->pid) : json_null(), "samples",
+        (json_int_t)status->samples, "lost", (json_int_t)status->lost, "mappings",
+        (json_int_t)status->mappings, "commands_accepted", (json_int_t)status->commands_accepted,
+        "commands_rejected", (json_int_t)status->commands_rejected, "mappings_refused",
+        (json_int_t)status->mappings_refused, "unknown", (json_int_t)status->unknown,
+        "files_refused", (json_int_t)status->files_refused);
+    json_object_update(root, runtimes);
+    op_json_print(stdout, root);
 }
 
-static void print_runtimes(const struct op_runtimes_status *runtimes)
+static const char *text_of(const json_t *object, const char *key)
 {
-    for (size_t i = 0; i < runtimes->count; i++) {
-        const struct op_runtime_group *group = &runtimes->groups[i];
-        printf("%s: %s%s%s in %s (pid", *group->reason ? "Not followed" : "Followed", group->title,
-               *group->version ? " " : "", group->version, group->program);
-        size_t listed = OP_MIN(group->processes, OP_COUNT_OF(group->pids));
-        for (size_t j = 0; j < listed; j++)
-            printf("%s %" PRIu32, j ? "," : "", group->pids[j]);
-        if (listed < group->processes)
-            printf(" and %zu more", group->processes - listed);
-        printf(")%s%s\n", *group->reason ? ": " : "", group->reason);
-    }
-    if (runtimes->unlisted)
-        printf("Runtimes: %" PRIu64 " more processes are not listed\n", runtimes->unlisted);
+    return json_string_value(json_object_get(object, key)) ?: "";
+}
+
+static void print_runtime(const json_t *group)
+{
+    const json_t *pids = json_object_get(group, "pids");
+    const char *version = text_of(group, "version"), *reason = text_of(group, "reason");
+    printf("%s: %s%s%s in %s (pid", *reason ? "Not followed" : "Followed", text_of(group, "name"),
+           *version ? " " : "", version, text_of(group, "program"));
+    for (size_t i = 0; i < json_array_size(pids); i++)
+        printf("%s %lld", i ? "," : "", json_integer_value(json_array_get(pids, i)));
+    json_int_t more =
+        json_integer_value(json_object_get(group, "processes")) - (json_int_t)json_array_size(pids);
+    if (more > 0)
+        printf(" and %lld more", more);
+    printf(")%s%s\n", *reason ? ": " : "", reason);
+}
+
+static void print_runtimes(const json_t *runtimes)
+{
+    const json_t *groups = json_object_get(runtimes, "runtimes");
+    json_int_t unlisted = json_integer_value(json_object_get(runtimes, "runtimes_unlisted"));
+    for (size_t i = 0; i < json_array_size(groups); i++)
+        print_runtime(json_array_get(groups, i));
+    if (unlisted)
+        printf("Runtimes: %lld more processes are not listed\n", unlisted);
+    if (json_is_null(groups))
+        puts("Runtimes: listed only for those who may read the profile");
 }
 
 static void print_text(bool running, const struct op_status *status)
@@ -228,7 +241,6 @@ static void print_text(bool running, const struct op_status *status)
         printf("Files: %" PRIu64
                " not held for lack of descriptors (raise the daemon's ulimit -n)\n",
                status->files_refused);
-    print_runtimes(&status->runtimes);
 }
 
 void op_control_status(const char *session_dir, const struct op_settings *settings, bool json)
@@ -245,17 +257,18 @@ void op_control_status(const char *session_dir, const struct op_settings *settin
     bool running = directory >= 0 && op_lock_is_held(directory, &holder);
     if (directory >= 0)
         op_status_read(directory, &status);
+    json_t *runtimes = op_runtime_list_read(running ? directory : -1);
     op_close(&directory);
     if (running && status.pid != (uint64_t)holder.pid)
         status = (struct op_status){.pid = (uint64_t)holder.pid};
     status.sampling &= running;
-    if (!running)
-        status.runtimes = (struct op_runtimes_status){0};
 
     if (json) {
-        print_json(running, &status);
+        print_json(running, &status, runtimes);
     } else {
         print_text(running, &status);
+        print_runtimes(runtimes);
         op_settings_print(settings, stdout);
     }
+    json_decref(runtimes);
 }
