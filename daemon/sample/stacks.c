@@ -302,12 +302,15 @@ int op_stacks_fd(const struct op_stacks *stacks)
 void op_stacks_flush(struct op_stacks *stacks, uint64_t now, bool at_end)
 {
     stacks->finder.now = now;
+    struct op_runtimes *runtimes = stacks->options.runtimes;
     uint64_t deadline = op_now() + (at_end ? TABLE_PATIENCE : DUMP_PATIENCE);
     try_all_again(stacks, &stacks->for_names, now);
-    /* A walk that an answer takes further may need another table, and the other way round. */
+    if (runtimes)
+        op_runtimes_send(runtimes);
+    /* A sample that waits for a table may need answers too, and an answer may lead to a table. */
     while ((stacks->for_tables.count && op_unwind_tables_await(stacks->finder.tables, deadline)) ||
-           (stacks->for_answers.count &&
-            op_runtimes_await(stacks->options.runtimes, deadline + DUMP_PATIENCE)))
+           (runtimes && stacks->for_tables.count + stacks->for_answers.count &&
+            op_runtimes_await(runtimes, deadline + DUMP_PATIENCE)))
         op_stacks_poll(stacks, now);
     try_all_again(stacks, &stacks->for_answers, UINT64_MAX);
     try_all_again(stacks, &stacks->for_tables, UINT64_MAX);
