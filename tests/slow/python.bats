@@ -43,8 +43,9 @@ has_run_for_a_while() {
 
 @test "operf -g -p gives a running service its shares and lines, and never stops it" {
     spawn $PYTHON -S "$KNOWN" shares 60
-    wait_until has_run_for_a_while "$SPAWNED"
-    local service=$SPAWNED
+    wait_until has_run_for_a_while "$SPAWNED" 40
+    local service=$SPAWNED switches
+    switches=$(grep ^voluntary_ctxt "/proc/$service/status")
     spawn operf -d "$SESSION" -g -p "$service" 2>stderr
     wait_until grep -q "Profiler started" stderr
     wait_until has_run_for_a_while "$service" $(($(user_time "$service") + 70))
@@ -54,7 +55,7 @@ has_run_for_a_while() {
     assert_all_stacks_known heavy light
     assert_between "$(share ';shares;' ';heavy;')" 67 83 "the share of heavy"
     # A process that only computes gives up its CPU only when it is stopped.
-    assert_between "$(awk '/^voluntary_ctxt/ { print $2 }' "/proc/$service/status")" 0 20
+    assert_equal "$(grep ^voluntary_ctxt "/proc/$service/status")" "$switches"
 }
 
 @test "the daemon follows another user's service in a container, and lists it" {
