@@ -402,6 +402,7 @@ static int start_parts(struct op_collector *collector, struct op_error *error)
 
     struct op_runtimes_options runtimes = {.languages = options->languages,
                                            .bpf = options->bpf,
+                                           .has_chosen_processes = options->pid_count,
                                            .processes = &collector->model.processes,
                                            .observers = &collector->observers,
                                            .loader = collector->loader,

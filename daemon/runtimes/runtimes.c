@@ -145,12 +145,16 @@ static const char *find_obstacle(const struct op_runtimes *runtimes, struct op_f
 {
     const struct op_runtimes_options *options = &runtimes->options;
     const struct op_recognition *found = &followed->image->found;
-    bool is_left_out = !(options->languages >> followed->language & 1);
     bool needs_bpf = op_inspector_of(followed)->walk;
-    followed->is_by_choice = is_left_out || (needs_bpf && !options->bpf);
-    if (followed->is_by_choice)
-        return is_left_out ? "--runtimes leaves it out"
-                           : "its functions show only in call graphs, which --callgraph records";
+    if (!(options->languages >> followed->language & 1)) {
+        followed->is_by_choice = true;
+        return "--runtimes leaves it out";
+    }
+    if (needs_bpf && !options->bpf) {
+        /* Some script runs on every machine, so a recording of all of it would always say this. */
+        followed->is_by_choice = !options->has_chosen_processes;
+        return "its functions show only in call graphs, so record with --callgraph";
+    }
     if (found->status)
         return found->reason.text;
     return needs_bpf ? op_bpf_frames_problem(options->bpf) : NULL;

@@ -18,6 +18,7 @@
 struct op_runtimes_options {
     unsigned languages;        /* a bit for each enum op_language */
     struct op_bpf_frames *bpf; /* NULL if no call stacks are recorded */
+    bool has_chosen_processes; /* the recording is of a command, or of --pid */
     struct op_processes *processes;
     struct op_observers *observers;
     struct op_loader *loader;

@@ -6,12 +6,17 @@ import os
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("OP_BUILD", SOURCE / "build"))
 WORKLOADS = SOURCE / "tests" / "workloads"
+TOOLS = Path(
+    os.environ.get("OP_TOOLS")
+    or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "oprofiled"
+)
 os.environ["PATH"] = f"{BUILD / 'bin'}:{os.environ['PATH']}"
 
 
@@ -35,6 +40,35 @@ def measure(command, **options):
         if child.returncode:
             raise subprocess.CalledProcessError(child.returncode, command)
         return Cost(wall, usage.ru_utime + usage.ru_stime, int(peak.read()) / 1024)
+
+
+@contextmanager
+def running(*commands):
+    children = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
+    try:
+        time.sleep(0.3)
+        yield [child.pid for child in children]
+    finally:
+        for child in children:
+            child.kill()
+            child.wait()
+
+
+def tasks(pids):
+    return [task for pid in pids for task in Path(f"/proc/{pid}/task").iterdir()]
+
+
+def family(pid):
+    children = [int(n) for task in tasks([pid]) for n in (task / "children").read_text().split()]
+    return [pid, *(member for child in children for member in family(child))]
+
+
+def cpu_seconds(pids):
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks(pids)) / 1e9
+
+
+def peak_megabytes(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def heading(title):

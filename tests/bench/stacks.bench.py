@@ -8,7 +8,6 @@ import signal
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,43 +26,14 @@ class Recording:
     memory: float  # peak resident MB of all its processes
 
 
-@contextmanager
-def running(*commands):
-    children = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
-    try:
-        time.sleep(0.3)
-        yield [child.pid for child in children]
-    finally:
-        for child in children:
-            child.kill()
-            child.wait()
-
-
-def tasks(pids):
-    return [task for pid in pids for task in Path(f"/proc/{pid}/task").iterdir()]
-
-
-def family(pid):
-    children = [int(n) for task in tasks([pid]) for n in (task / "children").read_text().split()]
-    return [pid, *(member for child in children for member in family(child))]
-
-
-def cpu_seconds(pids):
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks(pids)) / 1e9
-
-
-def peak_megabytes(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-
-
 def record(command, pids, frequency):
     recorder = subprocess.Popen(command, **QUIET)
     time.sleep(WARM_UP)
-    members = family(recorder.pid)
-    spent, worked = cpu_seconds(members), cpu_seconds(pids)
+    members = harness.family(recorder.pid)
+    spent, worked = harness.cpu_seconds(members), harness.cpu_seconds(pids)
     time.sleep(WINDOW)
-    spent, worked = cpu_seconds(members) - spent, cpu_seconds(pids) - worked
-    memory = sum(map(peak_megabytes, members))
+    spent, worked = harness.cpu_seconds(members) - spent, harness.cpu_seconds(pids) - worked
+    memory = sum(map(harness.peak_megabytes, members))
     recorder.send_signal(signal.SIGINT)
     _, recorder.returncode, usage = os.wait4(recorder.pid, 0)
     return Recording(spent * 1e6 / (worked * frequency), usage.ru_utime + usage.ru_stime, memory)
@@ -121,7 +91,7 @@ def measure_memory(folder, pids):
     subprocess.run(["javac", "-d", folder, STACKS / "Nested.java"], check=True)
     node = ["node", "-e", "for (;;) JSON.parse(JSON.stringify(process.versions))"]
     java = ["java", "-XX:+PreserveFramePointer", "-cp", folder, "Nested", "300000"]
-    with running(node, java) as others:
+    with harness.running(node, java) as others:
         ours = record_ours(folder / "memory", pids + others, 1000, "dwarf")
     harness.heading("With node and java running as well")
     harness.figure("peak resident MB, with the loader", ours.memory, at_most=100)
@@ -137,7 +107,7 @@ def compare_compiling():
 
 
 def main():
-    with tempfile.TemporaryDirectory() as name, running(PYTHON, PYTHON) as pids:
+    with tempfile.TemporaryDirectory() as name, harness.running(PYTHON, PYTHON) as pids:
         compare_dwarf(Path(name), pids)
         compare_fp(Path(name), pids)
         measure_memory(Path(name), pids)

@@ -131,6 +131,9 @@ before()' "$KNOWN"
     start_daemon --pid "$service"
     wait_until runtime_status "$service"
     control --status | grep -E '^Not followed: CPython .*--callgraph'
+    wait_until has_samples _PyEval_EvalFrameDefault 1
+    fold_session
+    grep 'CPython .* is not followed.*--callgraph' "$NOTICES"
     stop_daemon
     start_daemon --pid "$service" --callgraph --runtimes java
     wait_until runtime_status "$service"

@@ -97,6 +97,16 @@ def deep():
     descend(100)
 
 
+def thirty_deep():
+    """With <module>, run_scenarios and repeat, it makes 30 frames of different functions."""
+    LEVELS["level_25"]()
+
+
+LEVELS = {"level_0": burn}
+for level in range(1, 26):
+    exec(f"def level_{level}(): level_{level - 1}()", LEVELS)
+
+
 def in_kernel():
     os.urandom(1 << 20)
 

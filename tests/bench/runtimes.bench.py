@@ -1,0 +1,219 @@
+"""Runtimes that are followed with no flag: how true, how soon and how dear their frames are.
+
+Each runtime has an entry in RUNTIMES. "make bench BENCH=runtimes RUNTIME=python" runs one.
+"""
+
+# packages: python3
+# conda: python311 python=3.11
+# conda: py-spy py-spy
+
+import ctypes
+import json
+import os
+import re
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import harness
+
+sys.path.append(str(harness.WORKLOADS / "runtimes"))
+from judge import judge
+
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+WARM_UP, WINDOW = 1, 4  # seconds
+
+
+@dataclass
+class Runtime:
+    title: str
+    images: set[str]  # of its functions
+    known: list  # runs for minutes, in the stacks that `chains` lists
+    chains: Path
+    brief: list  # computes in one function from its start, for a few tenths of a second
+    real: Callable[[Path], list]  # given a folder, returns the command of a real program
+    peer_name: str
+    peer: Callable[[int, Path], Counter]  # samples a pid to its end: self samples by function
+    further: Callable[[Path], None] | None = None  # prints the figures that only it has
+
+
+@contextmanager
+def recording(session, *flags):
+    recorder = subprocess.Popen(
+        ["operf", "-d", session, "-g", *map(str, flags)], stderr=subprocess.PIPE, text=True
+    )
+    try:
+        while "Profiler started" not in (line := recorder.stderr.readline()):
+            if not line:
+                sys.exit("operf did not start")
+        yield recorder
+    finally:
+        recorder.send_signal(signal.SIGINT)
+        recorder.communicate()
+
+
+def report(session, *flags):
+    command = ["opreport", "--session-dir", session, *flags]
+    return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
+
+
+def plain(name):
+    return name.rsplit(".", 1)[-1]
+
+
+def innermost_functions(runtime, session, *specifications):
+    """Counts samples by their innermost function of the language, which may be None."""
+    counts = Counter()
+    for row in map(json.loads, report(session, "--format=jsonl", *specifications).splitlines()):
+        frames = zip(row["stack"], row["stack_images"])
+        names = [plain(name) for name, image in frames if image in runtime.images]
+        counts[names[-1] if names else None] += row["samples"]
+    return counts
+
+
+def true_chains(runtime, folder):
+    with harness.running(runtime.known) as (pid,):
+        time.sleep(WARM_UP)
+        with recording(folder / "known", "-p", pid):
+            time.sleep(WINDOW)
+    verdict = judge(runtime.chains, report(folder / "known", "--format=folded"), ".")
+    harness.figure("stacks with the true callers, %", verdict["share"], at_least=99)
+    harness.figure("stacks with a false frame", verdict["false"], at_most=0)
+
+
+def first_frames(runtime, folder):
+    """The program never waits, so each of its samples without a function is 1 ms of its start."""
+    pids = []
+    with recording(folder / "brief", "-s", "--frequency", 1000):
+        for _ in range(5):
+            with subprocess.Popen(runtime.brief) as process:
+                pids.append(process.pid)
+    delays = [innermost_functions(runtime, folder / "brief", f"tid:{pid}")[None] for pid in pids]
+    harness.figure("first frames of a new binary, ms", delays[0], at_most=100)
+    harness.figure("first frames of later runs, ms", statistics.median(delays[1:]), at_most=100)
+
+
+def beside_the_peer(runtime, folder):
+    with subprocess.Popen(runtime.real(folder), **QUIET) as process:
+        time.sleep(0.3)
+        with recording(folder / "real", "-p", process.pid):
+            theirs = runtime.peer(process.pid, folder)
+    ours = innermost_functions(runtime, folder / "real")
+    del ours[None]
+    rows = [
+        (name, 100 * ours[name] / ours.total(), 100 * count / theirs.total())
+        for name, count in theirs.most_common(10)
+    ]
+    for name, our_share, their_share in rows:
+        harness.figure(f"  {name[:36]}, %", our_share, their_share)
+    difference = max(abs(our_share - their_share) for _, our_share, their_share in rows)
+    harness.figure(f"top ten beside {runtime.peer_name}, points apart", difference, at_most=3)
+
+
+def bpf_totals(pid, *keys):
+    """Adds up what the kernel says of the process's BPF programs and maps."""
+    texts = [path.read_text() for path in Path(f"/proc/{pid}/fdinfo").iterdir()]
+    objects = {re.search(r"(prog|map)_id:.*", text)[0]: text for text in texts if "memlock" in text}
+    return [
+        sum(int(n) for text in objects.values() for n in re.findall(rf"{key}:\s*(\d+)", text))
+        for key in keys
+    ]
+
+
+@contextmanager
+def bpf_statistics():
+    """The kernel times BPF programs for as long as this descriptor is open."""
+    sys_bpf, enable_stats = 321, 32
+    fd = ctypes.CDLL(None).syscall(sys_bpf, enable_stats, ctypes.create_string_buffer(4), 4)
+    try:
+        yield
+    finally:
+        os.close(fd)
+
+
+def memory(runtime, folder):
+    commands = [["nice", "-n19", *runtime.known]] * 50
+    with harness.running(*commands), recording(folder / "many", "-s") as recorder:
+        time.sleep(3 * WINDOW)
+        resident = sum(map(harness.peak_megabytes, harness.family(recorder.pid)))
+        (maps,) = bpf_totals(recorder.pid, "memlock")
+    harness.figure("memory with 50 processes, MB", resident + maps / 2**20, at_most=100)
+
+
+PYTHON = harness.TOOLS / "python311" / "bin" / "python"
+PYTHON_KNOWN = ["/usr/bin/python3", "-S", harness.WORKLOADS / "python" / "known.py"]
+
+
+def py_spy(pid, folder, *flags):
+    output = folder / "py-spy.folded"
+    command = [harness.TOOLS / "py-spy" / "bin" / "py-spy", "record", "--nonblocking"]
+    cost = harness.measure([*command, "-f", "raw", "-o", output, "-p", pid, *flags], **QUIET)
+    counts = Counter()
+    for line in output.read_text().splitlines():
+        stack, count = line.rsplit(" ", 1)
+        counts[stack.rsplit(";", 1)[-1].split(" (")[0]] += int(count)
+    return counts, cost
+
+
+def python_2to3(folder):
+    library = PYTHON.parents[1] / "lib" / "python3.11"
+    return [PYTHON, "-m", "lib2to3", library / "asyncio", library / "email", library / "logging"]
+
+
+def python_cost(folder):
+    with harness.running([*PYTHON_KNOWN, "thirty_deep", "300"]) as (pid,):
+        counts, peer = py_spy(pid, folder, "-r", 100, "-d", WINDOW)
+        with bpf_statistics(), recording(folder / "cost", "-p", pid) as recorder:
+            time.sleep(WARM_UP)
+            members = harness.family(recorder.pid)
+
+            def totals():
+                run_time, runs = bpf_totals(recorder.pid, "run_time_ns", "run_cnt")
+                return harness.cpu_seconds(members) * 1e6, run_time / 1e3, runs
+
+            before = totals()
+            time.sleep(WINDOW)
+            daemon, program, samples = (b - a for a, b in zip(before, totals()))
+    theirs = peer.cpu * 1e6 / counts.total()
+    harness.figure("CPU for a sample 30 deep, us", (daemon + program) / samples, theirs, ratio=0.1)
+    harness.figure("  of that in BPF", program / samples)
+
+
+RUNTIMES = {
+    "python": Runtime(
+        title="CPython",
+        images={"[python]"},
+        known=[*PYTHON_KNOWN, ",".join(["shares,through_c,generators,coroutines"] * 200), "0.3"],
+        chains=harness.WORKLOADS / "python" / "known.chains",
+        brief=[PYTHON, "-S", "-c", "for _ in range(10**7): pass"],
+        real=python_2to3,
+        peer_name="py-spy",
+        peer=lambda pid, folder: py_spy(pid, folder, "-r", 500)[0],
+        further=python_cost,
+    ),
+}
+
+
+def main():
+    if os.geteuid():
+        sys.exit("The runtimes' benchmark needs root.")
+    for name in os.environ.get("RUNTIME", "").split() or RUNTIMES:
+        runtime = RUNTIMES[name]
+        harness.heading(f"{runtime.title}, followed with no flag")
+        with tempfile.TemporaryDirectory() as folder:
+            for measure in (true_chains, first_frames, beside_the_peer, memory):
+                measure(runtime, Path(folder))
+            if runtime.further:
+                runtime.further(Path(folder))
+
+
+if __name__ == "__main__":
+    main()
