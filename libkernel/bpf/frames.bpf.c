@@ -1,3 +1,4 @@
+// tidy-flags: -target bpf -ffreestanding -idirafter /usr/include/x86_64-linux-gnu
 /*
  * The program that runs on a sampling event. If the daemon follows the sampled process, it walks
  * the interpreter's frames and writes them into the event's ring. It always lets the ordinary

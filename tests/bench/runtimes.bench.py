@@ -73,7 +73,7 @@ def innermost_functions(runtime, session, *specifications):
     """Counts samples by their innermost function of the language, which may be None."""
     counts = Counter()
     for row in map(json.loads, report(session, "--format=jsonl", *specifications).splitlines()):
-        frames = zip(row["stack"], row["stack_images"])
+        frames = zip(row["stack"], row["stack_images"], strict=True)
         names = [plain(name) for name, image in frames if image in runtime.images]
         counts[names[-1] if names else None] += row["samples"]
     return counts
@@ -181,7 +181,7 @@ def python_cost(folder):
 
             before = totals()
             time.sleep(WINDOW)
-            daemon, program, samples = (b - a for a, b in zip(before, totals()))
+            daemon, program, samples = (b - a for a, b in zip(before, totals(), strict=True))
     theirs = peer.cpu * 1e6 / counts.total()
     harness.figure("CPU for a sample 30 deep, us", (daemon + program) / samples, theirs, ratio=0.1)
     harness.figure("  of that in BPF", program / samples)

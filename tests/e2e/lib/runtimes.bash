@@ -7,6 +7,7 @@ need_bpf() {
 }
 
 # fold_session [FLAG or SPECIFICATION...]: leaves the stacks of $SESSION in $FOLDED, and notices in $NOTICES.
+# shellcheck disable=SC2120 # the tests pass arguments
 fold_session() {
     FOLDED=$SESSION.folded NOTICES=$SESSION.notices
     opreport --session-dir "$SESSION" --format=folded "$@" >"$FOLDED" 2>"$NOTICES" ||

@@ -1,4 +1,4 @@
-"""Prints what print_layout.c does, from a CPython's debug information: gdb -batch -x THIS PYTHON."""
+"""Prints what print_layout.c does, from debug information: gdb -batch -x THIS PYTHON."""
 
 import gdb
 

@@ -21,7 +21,7 @@ def judge(chains_path, folded, loop=None):
     chains = [line.split(";") for line in Path(chains_path).read_text().splitlines() if line]
     names = {name for chain in chains for name in chain}
     starts = {tuple(chain[: end + 1]) for chain in chains for end in range(len(chain))}
-    calls = {call for chain in chains for call in zip(chain, chain[1:])}
+    calls = {call for chain in chains for call in itertools.pairwise(chain)}
     verdicts, wrong, by_function = Counter(true=0, false=0, partial=0), Counter(), Counter()
     for line in folded.splitlines():
         stack, count = line.rsplit(" ", 1)
@@ -30,7 +30,7 @@ def judge(chains_path, folded, loop=None):
         if known in starts and "[unknown]" not in frames:
             verdict = "true"
             by_function.update(dict.fromkeys(known, int(count)))
-        elif "[unknown]" not in frames and not calls.issuperset(zip(known, known[1:])):
+        elif "[unknown]" not in frames and not calls.issuperset(itertools.pairwise(known)):
             verdict = "false"
         elif known or (loop and re.search(loop, stack)):
             verdict = "partial"
