@@ -27,7 +27,7 @@ const struct op_view op_views[] = {
     {"pprof", STACKS | OP_VIEW_SPLIT | OP_VIEW_MAPPINGS | OP_VIEW_PLAIN_NAMES,
      .write = op_write_pprof,
      .not_for_terminals = "a pprof profile is binary; add -o profile.pb.gz, or pipe it"},
-    {"html", FLAME_GRAPH | OP_VIEW_TIMELINE, .write = op_write_html,
+    {"html", FLAME_GRAPH | OP_VIEW_TIMELINE | OP_VIEW_INLINE, .write = op_write_html,
      .not_for_terminals = "HTML is for a browser; add -o profile.html, or pipe it"},
     {0},
 };

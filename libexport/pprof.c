@@ -187,7 +187,7 @@ static uint64_t function_id(struct writer *writer, uint32_t owner, const struct 
 {
     const struct op_function *own = &writer->query->functions.items[owner];
     Pprof__Function function = PPROF__FUNCTION__INIT;
-    function.name = text_id(writer, place->function ? place->function : own->name);
+    function.name = text_id(writer, op_query_readable(writer->query, place->function) ?: own->name);
     function.file = text_id(writer, place->file);
     /* pprof cuts <...> and (...) out of a name that equals its raw one. */
     if (!place->function && (own->name != own->raw_name || !strpbrk(own->name, "<(")))
@@ -210,7 +210,7 @@ static void emit_location(struct writer *writer, uint32_t id)
 {
     const struct op_profile_frame *frame = &writer->query->profile->frames.items[id];
     struct op_location chain[OP_INLINE_LIMIT + 1];
-    size_t count = op_query_locate(writer->query, frame->symbol, frame->address, chain);
+    size_t count = op_query_frame_chain(writer->query, id, chain);
     Pprof__Mapping *mapping = find_mapping(writer, frame);
     writer->failed |= !mapping;
     if (!mapping)
@@ -291,10 +291,14 @@ static void set_labels(struct writer *writer, const struct op_count *count)
 /* `values` holds a zero for each measure, and is left so. */
 static void emit_sample(struct writer *writer, const struct op_count *count, int64_t *values)
 {
-    const struct op_profile_stack *stacks = writer->query->profile->stacks.items;
+    const struct op_profile *profile = writer->query->profile;
+    const struct op_profile_stack *stacks = profile->stacks.items;
     writer->path.count = 0;
     for (uint32_t stack = count->stack; stack; stack = stacks[stack].caller) {
         uint32_t frame = stacks[stack].frame;
+        /* The caller's location already has what is inlined at its address. */
+        if (profile->symbols.items[profile->frames.items[frame].symbol].inlined)
+            continue;
         if (!writer->location_ids[frame])
             emit_location(writer, frame);
         writer->failed |= OP_ARRAY_APPEND(&writer->path, writer->location_ids[frame]) != 0;

@@ -49,7 +49,8 @@ static bool would_gain_from_addresses(const struct op_report *report)
     double percent = 0;
     for (size_t i = 0; i < report->selection.counts.count; i++) {
         const struct op_count *count = &report->selection.counts.items[i];
-        uint32_t frame = profile->stacks.items[count->stack].frame;
+        uint32_t frame =
+            profile->stacks.items[op_query_skip_inlined(report->query, count->stack)].frame;
         const struct op_profile_symbol *symbol =
             &profile->symbols.items[profile->frames.items[frame].symbol];
         if (symbol->named || symbol->address)
@@ -182,6 +183,8 @@ void op_report_notices(const struct op_report *report, struct op_notices *notice
     /* Rows for loading into other tools are useful without stacks too. */
     if ((report->grouping.keys & OP_BY_STACK) && (selection->has_stacks || !report->view->stream))
         op_notices_of_stacks(notices, report->query, selection);
+    if (report->inline_frames && report->symbols)
+        op_notices_of_inlining(notices, report->query, selection);
     op_notices_of_unnamed_code(notices, report->query, selection);
 }
 

@@ -29,6 +29,7 @@ enum op_view_trait {
     OP_VIEW_COLUMNS = 1 << 11,    /* a list such as cpu:0,1 splits it */
     OP_VIEW_TIMELINE = 1 << 12,
     OP_VIEW_ADDRESSES = 1 << 13, /* symbols, told apart by their addresses */
+    OP_VIEW_INLINE = 1 << 14,    /* inlined functions as frames, with or without --inline */
 };
 
 struct op_report;
@@ -48,7 +49,7 @@ struct op_report {
     const struct op_view *view;
     const char **argv; /* XML has the command line as its title */
     /* These are opreport's flags. They are ints so that popt can set them. */
-    int symbols, details, callgraph, debug_info, inclusive;
+    int symbols, details, callgraph, debug_info, inclusive, inline_frames;
     int long_names, no_header, show_address, accumulated, global_percent;
     double threshold;   /* percent */
     bool implied_split; /* by a list such as cpu:0,1, and not by --split */

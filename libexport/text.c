@@ -238,7 +238,7 @@ static void print_detail(struct op_text_table *table, const struct op_detail *de
     put_address(table, op_text_detail_address(report, detail));
     for (size_t i = 0; i < report->selection.columns.count; i++)
         put_counts(table, i, op_detail_amounts(table->rows, detail)[i], NULL);
-    if (report->debug_info)
+    if (report->debug_info || (detail->line && !detail->address))
         put_location(table, op_query_locate_frame(report->query, detail->frame));
     end_line(table);
 }

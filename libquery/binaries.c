@@ -258,12 +258,11 @@ static size_t locate_announced(struct op_query *query, const struct op_profile_s
             *mark = (struct last_lookup){symbol->lines.data, offset, symbol->lines.size - left};
         }
         if (count < OP_INLINE_LIMIT)
-            chain[count++] = (struct op_location){row.function, row.file, row.line, NULL};
+            chain[count++] =
+                (struct op_location){.function = row.function, .file = row.file, .line = row.line};
     }
-    for (size_t i = 0; i < count; i++)
-        chain[i].function = op_query_readable(query, chain[i].function);
     if (!count && symbol->file)
-        chain[count++] = (struct op_location){NULL, symbol->file, symbol->line, NULL};
+        chain[count++] = (struct op_location){.file = symbol->file, .line = symbol->line};
     return count;
 }
 
@@ -289,18 +288,27 @@ size_t op_query_locate(struct op_query *query, uint32_t symbol_id, uint64_t addr
     for (size_t i = 0; i < count; i++) {
         bool own = i + 1 == count;
         const struct op_source_frame *frame = &frames[own ? (size_t)found - 1 : i];
-        chain[i] = (struct op_location){own ? NULL : op_query_readable(query, frame->function),
-                                        frame->file, frame->line, frame->file_md5};
+        chain[i] = (struct op_location){own ? NULL : frame->function, frame->file, frame->line,
+                                        frame->first_line, frame->file_md5};
     }
     return count;
 }
 
-struct op_location op_query_locate_frame(struct op_query *query, uint32_t id)
+size_t op_query_frame_chain(struct op_query *query, uint32_t id,
+                            struct op_location chain[OP_INLINE_LIMIT])
 {
     const struct op_profile_frame *frame = &query->profile->frames.items[id];
+    const struct op_profile_symbol *symbol = &query->profile->symbols.items[frame->symbol];
+    if (!symbol->inlined && !op_is_runtime_image(&query->profile->images.items[symbol->image]))
+        return op_query_locate(query, frame->symbol, frame->address, chain);
+    chain[0] = (struct op_location){.file = symbol->file, .line = frame->line};
+    return symbol->file != NULL;
+}
+
+struct op_location op_query_locate_frame(struct op_query *query, uint32_t id)
+{
     struct op_location chain[OP_INLINE_LIMIT];
-    return op_query_locate(query, frame->symbol, frame->address, chain) ? chain[0]
-                                                                        : (struct op_location){0};
+    return op_query_frame_chain(query, id, chain) ? chain[0] : (struct op_location){0};
 }
 
 struct op_location op_announced_start(const struct op_profile_symbol *symbol)
@@ -310,8 +318,8 @@ struct op_location op_announced_start(const struct op_profile_symbol *symbol)
     if (!symbol->file || !symbol->line)
         while (op_range_line_next(&table, &row))
             if (row.file && !row.function)
-                return (struct op_location){NULL, row.file, row.line, NULL};
-    return (struct op_location){NULL, symbol->file, symbol->line, NULL};
+                return (struct op_location){.file = row.file, .line = row.line};
+    return (struct op_location){.file = symbol->file, .line = symbol->line};
 }
 
 struct op_location op_query_locate_function(struct op_query *query, uint32_t id)
@@ -319,8 +327,8 @@ struct op_location op_query_locate_function(struct op_query *query, uint32_t id)
     struct op_table *starts = &query->binaries->starts;
     uint64_t line = op_table_get(starts, id, 1);
     if (line)
-        return (struct op_location){NULL, op_table_get_pointer(starts, id, 0), (uint32_t)(line - 1),
-                                    NULL};
+        return (struct op_location){.file = op_table_get_pointer(starts, id, 0),
+                                    .line = (uint32_t)(line - 1)};
 
     const struct op_function *function = &query->functions.items[id];
     struct op_location chain[OP_INLINE_LIMIT];

@@ -5,6 +5,7 @@ libquery_libquery_la_SOURCES = \
 	libquery/filter.c libquery/filter.h \
 	libquery/folders.c libquery/folders.h \
 	libquery/graph.c libquery/graph.h \
+	libquery/inlined.c libquery/inlined.h \
 	libquery/naming.c libquery/naming.h \
 	libquery/notices.c libquery/notices.h \
 	libquery/query.c libquery/query.h \

@@ -13,6 +13,8 @@ struct op_naming {
     struct op_table by_address;   /* (the profile's image, address) */
     struct op_table by_name;      /* (image, name), for the first of each name */
     struct op_table nth_of_name;  /* (that first one, rank) */
+    struct op_table by_source;    /* (that first one, source file); this yields one too */
+    struct op_table interpreted;  /* (name) to 1, if an interpreted function has it */
     struct op_table ranks;        /* (that first one, the profile's image) to how many were met */
 };
 
@@ -31,6 +33,8 @@ void op_naming_destroy(struct op_naming *naming)
     op_table_free(&naming->by_address);
     op_table_free(&naming->by_name);
     op_table_free(&naming->nth_of_name);
+    op_table_free(&naming->by_source);
+    op_table_free(&naming->interpreted);
     op_table_free(&naming->ranks);
     free(naming);
 }
@@ -53,7 +57,7 @@ const char *op_naming_app(struct op_query *query, const char *path)
 static const char *without_tier(struct op_query *query, const char *name)
 {
     size_t offset, marks = op_js_tier_marks(name, &offset);
-    if (!marks)
+    if (!marks || query->options.demangling == OP_DEMANGLE_NONE)
         return name;
     char *joined;
     if (asprintf(&joined, "%.*s%s", (int)offset, name, name + offset + marks) < 0)
@@ -88,23 +92,67 @@ static uint64_t find_by_name(struct op_query *query, const struct op_function *f
     return find_or_add(query, &query->naming->by_name, (uintptr_t)image, (uintptr_t)name, function);
 }
 
+static const char *source_file_of(struct op_query *query, const struct op_function *function)
+{
+    const char *file = query->profile->symbols.items[function->symbol].file;
+    const char *slash = file && query->options.identity == OP_SAME_NAME ? strrchr(file, '/') : NULL;
+    return file ? op_query_string(query, slash ? slash + 1 : file) : NULL;
+}
+
+/* Interpreted and inlined functions have no address, so their source files tell namesakes apart. */
+static uint64_t find_by_source(struct op_query *query, const struct op_function *function,
+                               const char *name)
+{
+    uint64_t first = find_by_name(query, function, name);
+    const char *file = source_file_of(query, function);
+    const char *first_file =
+        first ? source_file_of(query, &query->functions.items[first - 1]) : NULL;
+    if (!file || !first_file || file == first_file)
+        return first;
+    return find_or_add(query, &query->naming->by_source, first, (uintptr_t)file, function);
+}
+
+/* A function that is both interpreted and compiled has one name, so neither has a tier's mark. */
+static uint64_t find_interpreted(struct op_query *query, struct op_function *function)
+{
+    struct op_naming *naming = query->naming;
+    function->name = without_tier(query, function->name);
+    const char *jit = op_query_string(query, OP_JIT_IMAGE);
+    if (!function->name || !jit ||
+        op_table_put(&naming->interpreted, (uintptr_t)function->name, 0, 1))
+        return 0;
+    uint64_t compiled = op_table_get(&naming->by_name, (uintptr_t)jit, (uintptr_t)function->name);
+    if (compiled)
+        query->functions.items[compiled - 1].name = function->name;
+    return find_by_source(query, function, function->name);
+}
+
+/* An inlined copy is counted with the function's own body, if that was sampled too. */
+static uint64_t find_inlined(struct op_query *query, const struct op_function *function)
+{
+    const char *name =
+        query->options.identity == OP_SAME_NAME ? function->name : function->raw_name;
+    bool is_mangled = function->name != function->raw_name;
+    return is_mangled ? find_by_name(query, function, name) : find_by_source(query, function, name);
+}
+
 static uint64_t find_generated(struct op_query *query, const struct op_function *function)
 {
-    const char *common = query->options.demangling == OP_DEMANGLE_NONE
-                             ? function->name
-                             : without_tier(query, function->name);
+    const char *common = without_tier(query, function->name);
     uint64_t id = find_by_name(query, function, common);
     if (!id)
         return 0;
     struct op_function *first = &query->functions.items[id - 1];
     /* The mark stays only as long as all sampled compilations have the same one. */
-    if (first->name != function->name)
+    if (first->name != function->name ||
+        op_table_get(&query->naming->interpreted, (uintptr_t)common, 0))
         first->name = common;
     /* A compilation that has source lines represents the function better than one without. */
     const struct op_profile_symbol *symbols = query->profile->symbols.items;
     const struct op_profile_symbol *known = &symbols[first->symbol];
     const struct op_profile_symbol *met = &symbols[function->symbol];
-    if (!known->file && !known->lines.size && (met->file || met->lines.size)) {
+    if (!met->inlined && (known->inlined || (!known->file && !known->lines.size)) &&
+        (met->file || met->lines.size)) {
         first->symbol = function->symbol;
         first->address = function->address;
         first->size = function->size;
@@ -149,6 +197,10 @@ static uint64_t find_function(struct op_query *query, struct op_function functio
 
     if (image->kind == OP_CODE_JIT)
         return find_generated(query, &function);
+    if (image->kind == OP_CODE_INTERPRETED)
+        return find_interpreted(query, &function);
+    if (query->profile->symbols.items[function.symbol].inlined)
+        return find_inlined(query, &function);
     /* The kernel moves with every boot, so only its names tell its functions apart. */
     if (!in_file)
         return find_by_name(query, &function, function.raw_name);

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "libquery/binaries.h"
 #include "libquery/filter.h"
 #include "libruntime/runtimes.h"
 #include "libsession/format/shortfall.h"
@@ -157,6 +158,64 @@ void op_notices_of_stacks(struct op_notices *notices, const struct op_query *que
     op_buffer_free(&text);
 }
 
+/* Files that lack names or debug information are mentioned from this share of the samples on. */
+#define NOTABLE_PERCENT 10
+
+typedef bool sample_test(struct op_query *query, const struct op_function *leaf);
+
+/*
+ * Returns an array, which the caller frees, of each image's share of the samples that fell in a
+ * file or the kernel and pass the test. One more item holds their sum. Returns NULL without memory.
+ */
+static double *shares_by_image(struct op_query *query, const struct op_selection *selection,
+                               sample_test *passes)
+{
+    const struct op_profile *profile = query->profile;
+    double *shares = calloc(profile->images.count + 1, sizeof *shares);
+    for (size_t i = 0; shares && i < selection->counts.count; i++) {
+        const struct op_count *count = &selection->counts.items[i];
+        uint32_t frame = profile->stacks.items[count->stack].frame;
+        uint32_t image = profile->symbols.items[profile->frames.items[frame].symbol].image;
+        enum op_image_type type = profile->images.items[image].type;
+        if ((type == OP_IMAGE_FILE || type == OP_IMAGE_KERNEL) &&
+            passes(query, &query->functions.items[op_query_leaf(query, count->stack)])) {
+            shares[image] += op_count_percent(selection, count);
+            shares[profile->images.count] += op_count_percent(selection, count);
+        }
+    }
+    return shares;
+}
+
+static uint32_t largest_share(const double *shares, size_t count)
+{
+    uint32_t largest = 0;
+    for (uint32_t i = 1; i < count; i++)
+        if (shares[i] > shares[largest])
+            largest = i;
+    return largest;
+}
+
+static bool lacks_lines(struct op_query *query, const struct op_function *leaf)
+{
+    return !op_query_locate_function(query, (uint32_t)(leaf - query->functions.items)).file;
+}
+
+void op_notices_of_inlining(struct op_notices *notices, struct op_query *query,
+                            const struct op_selection *selection)
+{
+    size_t count = query->profile->images.count;
+    double *shares = shares_by_image(query, selection, lacks_lines);
+    notices->failed |= !shares;
+    if (shares && shares[count] >= NOTABLE_PERCENT)
+        op_notices_add(notices,
+                       "%.1f%% of the samples are in code without debug information, most of all "
+                       "in %s, so --inline cannot show what is inlined there; build it with -g, or "
+                       "install its debug package",
+                       shares[count],
+                       query->profile->images.items[largest_share(shares, count)].path);
+    free(shares);
+}
+
 /* Samples in one stretch of memory that nobody has named. */
 struct unnamed {
     const struct op_profile_image *image;
@@ -231,12 +290,16 @@ static void add_owner(struct op_notices *notices, const struct op_selection *sel
                        "this names them:",
                        percent);
     else if (many && runtime)
-        op_notices_add(
-            notices,
-            "%.1f%% of the samples are in unnamed generated code of %s (pid %" PRIu32
-            "). %s names its functions if you %s, or run it under operf --jit. While the "
-            "profiler runs, this gives them one name:",
-            percent, op_short_name(codes->app), codes->image->pid, runtime->name, runtime->advice);
+        op_notices_add(notices,
+                       "%.1f%% of the samples are in unnamed generated code of %s (pid %" PRIu32
+                       "). %s%s names its functions if you %s, or run it under operf --jit. While "
+                       "the profiler runs, this gives them one name:",
+                       percent, op_short_name(codes->app), codes->image->pid,
+                       runtime->needs_switch ? ""
+                                             : "The recorder normally reads the names from the "
+                                               "process; its notices and opcontrol --status say "
+                                               "what keeps it from that. As a fallback, ",
+                       runtime->name, runtime->advice);
     else if (many)
         op_notices_add(notices,
                        "%.1f%% of the samples are in unnamed generated code of %s (pid %" PRIu32

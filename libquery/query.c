@@ -28,6 +28,8 @@ void op_query_destroy(struct op_query *query)
         op_profile_destroy(query->profile);
     OP_ARRAY_FREE(&query->functions);
     OP_ARRAY_FREE(&query->frame_functions);
+    OP_ARRAY_FREE(&query->inlined_frames);
+    op_table_free(&query->inlined_chains);
     op_intern_free(&query->strings);
     op_intern_free(&query->groups);
     free(query);

@@ -4,6 +4,7 @@
 
 #include "libquery/binaries.h"
 #include "libquery/filter.h"
+#include "libquery/inlined.h"
 #include "libquery/naming.h"
 #include "libquery/times.h"
 #include "libutil/clock.h"
@@ -62,6 +63,11 @@ static void show_progress(void *context, size_t segments_done, size_t segments)
         options->progress(options->context, segments_done, segments);
 }
 
+static uint32_t add_inlined(void *context, uint32_t stack, uint64_t address)
+{
+    return op_inlined_extend(((struct op_reading *)context)->query, stack, address);
+}
+
 static void add_summary(struct op_profile_summary *all, const struct op_profile_summary *one)
 {
     all->segments += one->segments;
@@ -81,6 +87,9 @@ int op_reading_run(struct op_reading *reading, struct op_profile_visitor visitor
     visitor.warning = warn;
     visitor.notice = pass_on_notice;
     visitor.progress = show_progress;
+    visitor.frames = query->options.frames;
+    visitor.inlined_frames = query->options.inlining != OP_INLINE_NONE;
+    visitor.add_inlined = query->options.inlining == OP_INLINE_ALL ? add_inlined : NULL;
     reading->last_refusal = -1;
     for (int key = OP_SPEC_IMAGE; key < OP_SPEC_FILTERS; key++)
         reading->filters_leaves |= op_spec_has(reading->spec, key);
@@ -119,6 +128,8 @@ bool op_reading_keeps(struct op_reading *reading, const char *app, uint32_t stac
     if (!reading->filters_leaves || !stack)
         return stack != 0;
     const struct op_profile *profile = reading->query->profile;
+    if (reading->query->options.inlining == OP_INLINE_STORED)
+        stack = op_query_skip_inlined(reading->query, stack);
     uint32_t id = op_query_leaf(reading->query, stack);
     uint32_t symbol = profile->frames.items[profile->stacks.items[stack].frame].symbol;
     uint64_t leaf = (uint64_t)id << 32 | symbol;

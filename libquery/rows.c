@@ -80,8 +80,9 @@ static int add_detail(struct builder *builder, uint32_t row, uint32_t frame,
         for (size_t i = 0; i < rows->selection->columns.count; i++)
             if (!OP_ARRAY_PUSH(&rows->detail_amounts))
                 return -ENOMEM;
-        struct op_detail detail = {row, frame, (uint32_t)first - 1,
-                                   rows->query->profile->frames.items[frame].address};
+        const struct op_profile_frame *sampled = &rows->query->profile->frames.items[frame];
+        struct op_detail detail = {row, frame, (uint32_t)first - 1, sampled->line,
+                                   sampled->address};
         if (OP_ARRAY_APPEND(&rows->details, detail) ||
             op_table_put(&builder->detail_ids, row, frame, first))
             return -ENOMEM;
@@ -137,8 +138,7 @@ static int compare_details(const void *left, const void *right)
     const struct op_detail *a = left, *b = right;
     if (a->row_id != b->row_id)
         return OP_COMPARE(a->row_id, b->row_id);
-    return a->address != b->address ? OP_COMPARE(a->address, b->address)
-                                    : OP_COMPARE(a->frame, b->frame);
+    return OP_COMPARE(a->address, b->address) ?: OP_COMPARE(a->line, b->line) ?: OP_COMPARE(a->frame, b->frame);
 }
 
 static void complete_rows(struct op_rows *rows)

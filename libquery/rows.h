@@ -47,6 +47,7 @@ struct op_detail {
     uint32_t row_id;
     uint32_t frame;   /* the profile's */
     uint32_t amounts; /* private */
+    uint32_t line;    /* the frame's; a runtime's function has this in place of an address */
     uint64_t address;
 };
 

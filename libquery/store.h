@@ -23,7 +23,16 @@ enum op_split {
     OP_SPLIT_TID
 };
 
+/* This decides which inlined functions are frames of their own. */
+enum op_inlining {
+    OP_INLINE_NONE,
+    OP_INLINE_STORED, /* only those that the recorder stored as frames, which no address leads to */
+    OP_INLINE_ALL,    /* also those in debug information and in the line tables of ranges */
+};
+
 struct op_query_options {
+    enum op_frame_choice frames;
+    enum op_inlining inlining;
     enum op_profile_detail detail;
     enum op_demangling demangling;
     enum op_identity identity;
@@ -53,14 +62,29 @@ struct op_query {
     OP_ARRAY(struct op_function) functions;
     OP_ARRAY(uint32_t) frame_functions; /* by the profile's frame */
     struct op_intern strings, groups;   /* one copy of each, so that their pointers compare */
-    struct op_naming *naming;           /* private */
-    struct op_binaries *binaries;       /* private */
+    OP_ARRAY(uint32_t) inlined_frames;  /* private: chains of frames plus one, each ended by 0 */
+    struct op_table inlined_chains; /* private: (symbol, address) to its chain's place plus one */
+    struct op_naming *naming;       /* private */
+    struct op_binaries *binaries;   /* private */
 };
 
 /* Returns the innermost function of a stack, which must not be 0. */
 static inline uint32_t op_query_leaf(const struct op_query *query, uint32_t stack)
 {
     return query->frame_functions.items[query->profile->stacks.items[stack].frame];
+}
+
+/* Returns the stack without the inlined functions at its innermost end. */
+static inline uint32_t op_query_skip_inlined(const struct op_query *query, uint32_t stack)
+{
+    const struct op_profile *profile = query->profile;
+    for (; profile->stacks.items[stack].caller; stack = profile->stacks.items[stack].caller) {
+        const struct op_profile_frame *frame =
+            &profile->frames.items[profile->stacks.items[stack].frame];
+        if (!frame->inlined && !profile->symbols.items[frame->symbol].inlined)
+            break;
+    }
+    return stack;
 }
 
 /* Returns the query's one copy of a string, or NULL for lack of memory. */

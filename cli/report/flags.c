@@ -14,6 +14,9 @@ const struct poptOption op_selecting_flags[] = {
             "all but these"),
     OP_FLAG("exclude-dependent", 'x', OP_FLAG_SPEC + OP_SPEC_EXCLUDE_DEPENDENT, NULL,
             "leave out each program's libraries, generated code and time in the kernel"),
+    OP_FLAG(
+        "frames", 0, OP_FLAG_FRAMES, "all|source|native",
+        "a language's frames among the native ones, alone, or the interpreter's in their place"),
     OP_FLAG("threshold", 't', OP_FLAG_THRESHOLD, "PERCENT", "hide what is below this share"),
     OP_FLAG("image-path", 'p', OP_FLAG_SPEC + OP_SPEC_IMAGE_PATH, "LIST",
             "folders that hold binaries or debug files"),
@@ -43,6 +46,11 @@ double op_flag_threshold(const char *text)
     if (end == text || end[strspn(end, "% \t\r\n")] || !(percent >= 0 && percent <= 100))
         op_die("--threshold takes a percentage from 0 to 100, such as 0.5, not '%s'", text);
     return percent;
+}
+
+enum op_frame_choice op_flag_frames(const char *word)
+{
+    return op_flag_choose("--frames", word, "all|source|native");
 }
 
 enum op_demangling op_flag_demangling(const char *word)

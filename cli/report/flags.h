@@ -17,6 +17,7 @@
 
 /* A command's own flags have lower numbers. */
 enum {
+    OP_FLAG_FRAMES = 0xfe,
     OP_FLAG_THRESHOLD = 0xff,
     OP_FLAG_SPEC = 0x100, /* plus a key */
 };
@@ -32,6 +33,7 @@ extern const struct poptOption op_selecting_flags[];
 /* Returns the place of a word among `choices`, which reads "a|b|c". */
 int op_flag_choose(const char *flag, const char *word, const char *choices);
 double op_flag_threshold(const char *text);
+enum op_frame_choice op_flag_frames(const char *word);
 enum op_demangling op_flag_demangling(const char *word);
 
 /* The first four are in the order of enum op_split. */

@@ -1,6 +1,8 @@
 // What is selected, and the controls that change it.
 
-const KIND_LEGEND = { user: "native", jit: "generated", kernel: "kernel", unknown: "unknown" };
+const KIND_LEGEND = {
+  user: "native", interpreted: "interpreted", jit: "generated", kernel: "kernel", unknown: "unknown",
+};
 const CHANGE_LEGEND = { more: "larger share than in the baseline", less: "smaller share" };
 
 // Text, or a /regular expression/. Either ignores case.

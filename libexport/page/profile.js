@@ -30,7 +30,7 @@ async function inflate(base64) {
   return new Uint8Array(await new Response(stream).arrayBuffer());
 }
 
-const KINDS = ["user", "jit", "kernel", "unknown"];
+const KINDS = ["user", "interpreted", "jit", "kernel", "unknown"];
 const compareText = (a, b) => (a < b ? -1 : a > b ? 1 : 0);
 const share = (part, whole) => (whole ? part / whole : 0);
 

@@ -141,6 +141,7 @@ static int add_frames(struct op_dwarf_index *index, struct unit *unit, uint64_t 
             return -ENOMEM;
         place.file_md5 = place.file ? unit->lines.files.items[file].md5 : NULL;
         place.function = scope ? scope->name : NULL;
+        place.first_line = scope ? scope->first_line : 0;
         int status = OP_ARRAY_APPEND(frames, place);
         if (status || !scope || !scope->caller)
             return status;

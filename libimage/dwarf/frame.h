@@ -12,6 +12,7 @@ struct op_source_frame {
     const char *file;        /* joined with the compiler's working folder; NULL if unknown */
     uint32_t line;           /* 0 if unknown */
     uint32_t column;         /* 0 if unknown */
+    uint32_t first_line;     /* where the function is declared; 0 if unknown */
     const uint8_t *file_md5; /* of the text that was compiled; NULL if the compiler gave none */
 };
 

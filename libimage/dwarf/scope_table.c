@@ -170,6 +170,10 @@ static int note_attribute(Dwarf_Attribute *attribute, void *context)
         if (description->is_concrete && !dwarf_formudata(attribute, &number))
             scope->call_line = number;
         break;
+    case DW_AT_decl_line:
+        if (!scope->first_line && !dwarf_formudata(attribute, &number))
+            scope->first_line = number;
+        break;
     case DW_AT_call_column:
         if (description->is_concrete && !dwarf_formudata(attribute, &number))
             scope->call_column = number <= UINT16_MAX ? number : 0;

@@ -8,7 +8,7 @@ struct op_scope {
     void *entry;      /* its DIE, as libdw addresses it */
     const char *name; /* this and the call are valid once `described` */
     uint32_t caller;  /* the number of the scope that it was inlined into, or 0 */
-    uint32_t call_file, call_line;
+    uint32_t call_file, call_line, first_line;
     uint16_t call_column;
     bool described;
 };

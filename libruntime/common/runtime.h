@@ -20,6 +20,7 @@ struct op_runtime {
     const char *name;        /* as messages call it */
     const char *programs[2]; /* its executables' names, without a version */
     const char *advice;      /* completes "It names its functions if you ..." */
+    bool needs_switch;       /* the recorder has no other way to learn its names */
 
     /* The environment variable through which `operf --jit` makes it name its code. */
     const char *variable;

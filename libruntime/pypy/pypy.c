@@ -82,6 +82,7 @@ const struct op_runtime op_pypy_runtime = {
     .name = "PyPy",
     .programs = {"pypy"},
     .advice = "start it with PYPYLOG=" LOG_SETTING,
+    .needs_switch = true,
     .variable = "PYPYLOG",
     .put_switches = put_switches,
 };

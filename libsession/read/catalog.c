@@ -146,7 +146,8 @@ static bool is_same_symbol(const struct op_profile_symbol *a, const struct op_pr
 {
     return a->image == b->image && a->name == b->name && a->address == b->address &&
            a->size == b->size && a->file == b->file && a->line == b->line &&
-           a->lines.data == b->lines.data && a->code.data == b->code.data;
+           a->lines.data == b->lines.data && a->code.data == b->code.data &&
+           a->inlined == b->inlined;
 }
 
 uint32_t op_catalog_symbol(struct op_profile *profile, const struct op_profile_symbol *symbol)

@@ -41,6 +41,7 @@ struct op_profile_symbol {
     uint32_t image;
     const char *name;            /* raw. Without a symbol: "FILE+0xSTART" or the image's path */
     bool named;                  /* false for those two substitutes */
+    bool inlined;                /* made by a visitor's `add_inlined`; it has no address */
     uint64_t address, size;      /* as a frame's `address`; 0 if the symbol has none */
     const char *file;            /* only where a runtime or a command gave it; else NULL */
     uint32_t line;               /* the function's first */
@@ -58,7 +59,7 @@ struct op_profile_frame {
     uint32_t mapping; /* 0 for a named range; only with OP_KEEP_MAPPINGS */
     uint64_t address; /* link-time in an ELF image, else run-time; a caller's is inside the call */
     uint64_t runtime_address; /* only with OP_KEEP_MAPPINGS */
-    uint32_t line;            /* of a runtime's function, which has no address; 0 if unknown */
+    uint32_t line;            /* of a runtime's or an inlined function; 0 if unknown */
     bool inlined;             /* into its caller's frame */
 };
 
@@ -154,6 +155,11 @@ struct op_profile_visitor {
      */
     uint32_t (*bucket)(void *context, const struct op_profile_group *group);
     int (*sums)(void *context, const struct op_profile_sum *sums, size_t count);
+    /*
+     * Optional: returns a new stack with the functions added that are inlined at `address` in its
+     * innermost frame. The address is as a frame's, and is given even if the profile keeps none.
+     */
+    uint32_t (*add_inlined)(void *context, uint32_t stack, uint64_t address);
     /* Optional: an amount that counts for one event alone. It is in the summary's total too. */
     void (*event_counter)(void *context, uint32_t event, enum op_counter counter, uint64_t amount);
     /* Optional: each distinct notice of the recorder. `pid` is its process, or 0 for all. */

@@ -460,6 +460,18 @@ static void put_in_cache(struct op_resolver *resolver, uint32_t stack,
         resolver->windows.items[resolver->windows.count++] = window;
 }
 
+static uint32_t add_inlined(const struct op_resolver *resolver, uint32_t stack, uint32_t location)
+{
+    const struct op_profile *profile = resolver->profile;
+    uint32_t symbol = profile->frames.items[profile->stacks.items[stack].frame].symbol;
+    struct place place = locate(resolver, location);
+    uint64_t address = place.address;
+    if (profile->images.items[profile->symbols.items[symbol].image].type != OP_IMAGE_RANGE)
+        address =
+            link_address(&place.names->facts, place.mapping->offset + place.location->distance);
+    return resolver->visitor->add_inlined(resolver->visitor->context, stack, address);
+}
+
 uint32_t op_resolve_stack_slowly(struct op_resolver *resolver, uint32_t stack, uint32_t process,
                                  struct op_sample_time when)
 {
@@ -480,6 +492,8 @@ uint32_t op_resolve_stack_slowly(struct op_resolver *resolver, uint32_t stack, u
         stack = resolver->path.items[--resolver->path.count];
         uint32_t frame = resolve_frame(resolver, stacks[stack].location, process, when, &window);
         window.stack = op_catalog_stack(resolver->profile, frame, window.stack);
+        if (resolver->visitor->add_inlined && !resolver->profile->index->failed)
+            window.stack = add_inlined(resolver, window.stack, stacks[stack].location);
         put_in_cache(resolver, stack, window);
     }
     return window.stack;

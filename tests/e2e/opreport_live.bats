@@ -90,6 +90,14 @@ quit() {
     quit
 }
 
+@test "it takes --frames, and lists an interpreted function's lines" {
+    interpreted_program /app/a.py | make_session "$SESSION"
+    open_live --frames=source
+    wait_until screen_has ' 100.00% 100.00% 10 python [python] work'
+    press Enter $' 80.00% 8 spent at a.py:6\n 20.00% 2 spent at a.py:5'
+    quit
+}
+
 @test "names stay text, and e shows the next event" {
     make_session "$SESSION" <<EOF
 event cycles 1000

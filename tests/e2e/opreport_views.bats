@@ -246,6 +246,10 @@ EOF
         assert_contains "$stderr" "$advice"
         assert_equal "${stderr_lines[1]}" \
             "    echo \"add_mapping jit 0x70000 0x80000 pid=7\" > $(realpath "$SESSION")/oprofiled.ipc"
+        case $app in
+        *nodemon | *pypy*) assert_lacks "$stderr" "As a fallback" ;;
+        *) assert_contains "$stderr" "As a fallback" ;;
+        esac
         if [ "$app" = /bin/nodemon ]; then
             assert_lacks "$stderr" "operf --jit"
         else

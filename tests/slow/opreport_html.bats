@@ -58,6 +58,9 @@ sample 2 0x70010
 sample 1 0x71010
 EOF
     varying_period | page weights
+    { interpreted_program a.py && printf '%s\n' "image anon anon 0x700000 0x800000" \
+        "line 0 0 9 A.java inner" "line 0 1 3 A.java" "range 0x700000 0x700100 outer" \
+        "sample 10 0x700010"; } | page frames
     many_stacks | page large
     SESSION=$PWD/large
     assert_equal "$(report --format=folded | wc -l)" 100000

@@ -106,13 +106,13 @@ static void count_spots(struct annotation *annotation)
         const struct op_profile_frame *frame =
             &profile->frames.items[profile->stacks.items[count->stack].frame];
         struct routine *routine = find_routine(annotation, &routines, count, frame->symbol);
-        struct op_amount *amounts =
-            op_table_get_pointer(&spots, (uintptr_t)routine, frame->address);
+        uint64_t key = frame->address ?: frame->line;
+        struct op_amount *amounts = op_table_get_pointer(&spots, (uintptr_t)routine, key);
         if (!amounts) {
             amounts = new_amounts(annotation);
             *(struct spot *)op_must(OP_ARRAY_PUSH(&routine->spots)) =
-                (struct spot){frame->address, amounts};
-            remember(&spots, (uintptr_t)routine, frame->address, (uintptr_t)amounts);
+                (struct spot){frame->address, frame->line, amounts};
+            remember(&spots, (uintptr_t)routine, key, (uintptr_t)amounts);
         }
         op_amount_add(&amounts[count->column], count->samples, count->weight);
         op_amount_add(&routine->amounts[count->column], count->samples, count->weight);
@@ -161,7 +161,8 @@ static struct place record_place(struct annotation *annotation, const struct rou
             reference->md5 && memcmp(reference->md5, location->md5, OP_MD5_SIZE) != 0;
         reference->md5 = location->md5;
     }
-    return (struct place){file, location->line, location->function};
+    return (struct place){file, location->line,
+                          op_query_readable(annotation->query, location->function)};
 }
 
 /* This avoids the query's warning of a missing file, since warn_of_gaps() gives a fuller one. */
@@ -176,10 +177,15 @@ static size_t locate(const struct annotation *annotation, const struct routine *
 }
 
 struct place annotation_place(struct annotation *annotation, const struct routine *routine,
-                              uint64_t address)
+                              const struct spot *spot)
 {
+    if (op_is_runtime_image(routine_image(annotation, routine))) {
+        struct op_location line = {.file = routine_symbol(annotation, routine)->file,
+                                   .line = spot->line};
+        return record_place(annotation, routine, &line);
+    }
     struct op_location chain[OP_INLINE_LIMIT];
-    size_t count = locate(annotation, routine, address, chain);
+    size_t count = locate(annotation, routine, spot->address, chain);
     /* Inlined code that the compiler gave no line goes to the line of its call. */
     for (size_t i = annotation->options->fold_inlines && count ? count - 1 : 0; i < count; i++) {
         struct place place = record_place(annotation, routine, &chain[i]);
@@ -193,7 +199,8 @@ static struct place find_start(struct annotation *annotation, const struct routi
 {
     struct op_location chain[OP_INLINE_LIMIT];
     size_t count = 0;
-    if (routine_image(annotation, routine)->kind == OP_CODE_JIT) {
+    enum op_code_kind kind = routine_image(annotation, routine)->kind;
+    if (kind == OP_CODE_JIT || kind == OP_CODE_INTERPRETED) {
         struct op_location own = op_announced_start(routine_symbol(annotation, routine));
         chain[count++] =
             own.file ? own : op_query_locate_function(annotation->query, routine->function);
@@ -227,7 +234,7 @@ static void count_lines(struct annotation *annotation, struct op_table *known,
     }
     for (size_t i = 0; i < routine->spots.count; i++) {
         const struct spot *spot = &routine->spots.items[i];
-        struct place place = annotation_place(annotation, routine, spot->address);
+        struct place place = annotation_place(annotation, routine, spot);
         if (!place.file) {
             add_amounts(annotation, &routine->unplaced, spot->amounts);
             continue;

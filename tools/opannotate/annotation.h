@@ -13,9 +13,10 @@
 
 /* Each `amounts` below has an entry for each of the selection's columns. */
 
-/* A sampled address. */
+/* A sampled address or, in a runtime's function, which has no addresses, a sampled line. */
 struct spot {
     uint64_t address;
+    uint32_t line;
     struct op_amount *amounts;
 };
 
@@ -78,9 +79,9 @@ struct place {
     const char *inlined; /* the function that the line is in, unless that is the routine */
 };
 
-/* Returns the source line that an address is charged to. */
+/* Returns the source line that a spot, sampled or not, is charged to. */
 struct place annotation_place(struct annotation *annotation, const struct routine *routine,
-                              uint64_t address);
+                              const struct spot *spot);
 /* Looks for the file on the first call. */
 const struct source_text *annotation_text(const struct annotation *annotation, struct file *file);
 

@@ -93,8 +93,10 @@ void code_open(struct code *code, struct annotation *annotation, const struct ro
         code->missing = open_vdso(code, image);
     else if (image->type == OP_IMAGE_RANGE)
         code->missing = open_range(code, image);
-    else if (image->type == OP_IMAGE_IMPORTED)
+    else if (image->type == OP_IMAGE_IMPORTED || image->kind == OP_CODE_INTERPRETED)
         code->missing = "is interpreted; use --source";
+    else if (image->type == OP_IMAGE_RUNTIME_COMPILED)
+        code->missing = "was named without its bytes; use --source, or record with operf --jit";
     else
         code->missing = "is code that nobody announced; opreport says how to name it";
     if (!code->missing && !machine_format(code->machine))

@@ -68,6 +68,8 @@ bool listing_next(struct listing *listing, struct row *row)
             decode(listing, listing->lone_instruction.data, listing->lone_instruction.size, row);
     }
     if (listing->annotation->options->source || listing->annotation->options->json)
-        row->place = annotation_place(listing->annotation, listing->routine, row->address);
+        row->place =
+            annotation_place(listing->annotation, listing->routine,
+                             row->amounts ? spot : &(struct spot){.address = row->address});
     return true;
 }

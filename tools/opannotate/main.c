@@ -19,6 +19,28 @@ static bool write_view(struct annotation *annotation)
     return true;
 }
 
+static void select_samples(struct annotation *annotation, struct op_messages *messages)
+{
+    const struct options *options = annotation->options;
+    op_selection_free(&annotation->selection);
+    struct op_error error;
+    int status =
+        op_query_select(annotation->query, &options->spec, NULL, &annotation->selection, &error);
+    op_messages_clear_progress(messages);
+    if (status)
+        op_die("%s", error.text);
+}
+
+static bool has_interpreted_code(const struct op_query *query, const struct op_selection *selection)
+{
+    for (size_t i = 0; i < selection->counts.count; i++) {
+        uint32_t function = op_query_leaf(query, selection->counts.items[i].stack);
+        if (query->functions.items[function].kind == OP_CODE_INTERPRETED)
+            return true;
+    }
+    return false;
+}
+
 int main(int argc, const char **argv)
 {
     struct options options = {0};
@@ -30,12 +52,14 @@ int main(int argc, const char **argv)
     op_messages_start(&messages, &options.query);
     struct annotation annotation = {.options = &options,
                                     .query = op_must(op_query_create(&options.query))};
-    struct op_error error;
-    int status =
-        op_query_select(annotation.query, &options.spec, NULL, &annotation.selection, &error);
-    op_messages_clear_progress(&messages);
-    if (status)
-        op_die("%s", error.text);
+    select_samples(&annotation, &messages);
+    /* Most of a script's time is spent in the runtime's own functions, below its lines. */
+    if (!options.frames_given && has_interpreted_code(annotation.query, &annotation.selection)) {
+        op_notice("time in native code counts for the interpreted line that called it; "
+                  "--frames=all shows the native lines");
+        annotation.query->options.frames = OP_FRAMES_SOURCE;
+        select_samples(&annotation, &messages);
+    }
     annotation_build(&annotation);
     refuse_empty_view(&annotation);
 

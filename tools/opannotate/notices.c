@@ -31,6 +31,8 @@ const char *why_no_lines(const struct annotation *annotation, const struct routi
         return "is a kernel module, whose lines are not read";
     if (image->type == OP_IMAGE_VDSO)
         return "has no debug information; use --assembly";
+    if (op_is_runtime_image(image))
+        return "has code for which its runtime gave no line";
     if (image->type == OP_IMAGE_RANGE || image->type == OP_IMAGE_IMPORTED)
         return "has code that was announced without lines; a jitdump or libopagent can give them";
     return "is code that nobody announced; opreport says how to name it";

@@ -91,6 +91,10 @@ static void take_flag(struct options *options, int flag, char *value, unsigned *
     case FLAG_OBJDUMP:
         take_objdump_flags(options, value);
         break;
+    case OP_FLAG_FRAMES:
+        options->query.frames = op_flag_frames(value);
+        options->frames_given = true;
+        break;
     case FLAG_DEMANGLE:
         options->query.demangling = op_flag_demangling(value);
         break;
@@ -183,6 +187,9 @@ void options_parse(struct options *options, int argc, const char **argv)
     op_cli_end(&cli);
 
     options->source |= !options->assembly;
+    if (options->assembly && !options->frames_given)
+        options->query.frames = OP_FRAMES_NATIVE;
+    options->query.inlining = options->fold_inlines ? OP_INLINE_NONE : OP_INLINE_STORED;
     options->query.merge_unit_masks = merged & 1U << OP_MERGE_UNIT_MASK;
     options->query.split = op_implied_split(&options->spec, merged);
     check_combination(options);

@@ -15,6 +15,7 @@ struct options {
     word_list search_dirs, base_dirs, include_files, exclude_files;
     struct op_spec spec;
     struct op_query_options query;
+    bool frames_given;
 };
 
 /* Fills zeroed options. Dies on a bad command line. */

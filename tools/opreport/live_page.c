@@ -78,7 +78,9 @@ static void list_lines(struct lister *lister, const struct op_row *row)
         char text[512];
         if (place.file && place.line)
             snprintf(text, sizeof text, "%s:%" PRIu32 " %s", op_short_name(place.file), place.line,
-                     place.function ? place.function : "");
+                     op_query_readable(live->snapshot->query, place.function) ?: "");
+        else if (!detail->address)
+            snprintf(text, sizeof text, "an unknown line");
         else
             snprintf(text, sizeof text, "0x%" PRIx64, detail->address);
         struct live_entry entry = {

@@ -41,6 +41,7 @@ void live_start_colours(void)
     init_pair(OP_CODE_KERNEL, COLOR_YELLOW, -1);
     init_pair(OP_CODE_MODULE, COLOR_YELLOW, -1);
     init_pair(OP_CODE_JIT, COLOR_GREEN, -1);
+    init_pair(OP_CODE_INTERPRETED, COLOR_MAGENTA, -1);
     init_pair(OP_CODE_UNKNOWN, COLOR_RED, -1);
 }
 

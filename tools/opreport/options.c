@@ -75,6 +75,9 @@ static void take_flag(struct parser *parser, int flag, char *value)
     case OP_FLAG_THRESHOLD:
         report->threshold = op_flag_threshold(value);
         break;
+    case OP_FLAG_FRAMES:
+        report->query_options.frames = op_flag_frames(value);
+        break;
     case FLAG_DEMANGLE:
         report->query_options.demangling = op_flag_demangling(value);
         parser->demangling_given = true;
@@ -184,8 +187,12 @@ static void derive_options(const struct parser *parser)
     report->grouping.keys = OP_BY_APP | (stacks ? OP_BY_STACK : OP_BY_LEAF) |
                             (traits & OP_VIEW_MAPPINGS ? OP_BY_THREAD : 0);
     query->detail = report->details ? OP_KEEP_ADDRESSES : OP_KEEP_SYMBOLS;
-    if (traits & OP_VIEW_MAPPINGS)
+    if (traits & OP_VIEW_MAPPINGS) {
         query->detail = OP_KEEP_MAPPINGS;
+        query->inlining = OP_INLINE_STORED; /* pprof finds the others by their addresses */
+    }
+    if (report->symbols && (report->inline_frames || (traits & OP_VIEW_INLINE)))
+        query->inlining = OP_INLINE_ALL;
     if (!parser->demangling_given)
         query->demangling = traits & OP_VIEW_PLAIN_NAMES ? OP_DEMANGLE_PLAIN : OP_DEMANGLE_NORMAL;
     if (report->differential)
@@ -233,6 +240,7 @@ void options_parse(struct options *parsed, int argc, const char **argv)
         SWITCH("details", 'd', details, "list each function's addresses"),
         SWITCH("callgraph", 'c', callgraph, "list each function's callers and callees"),
         SWITCH("inclusive", 0, inclusive, "add the samples of callees, and sort by that"),
+        SWITCH("inline", 0, inline_frames, "show inlined functions as frames of their own"),
         SWITCH("debug-info", 'g', debug_info, "add source files and lines"),
         OP_FLAG("format", 0, FLAG_FORMAT, "FORMAT", op_buffer_text(&parser.formats)),
         OP_FLAG("xml", 'X', FLAG_XML, NULL, "the same as --format=xml"),

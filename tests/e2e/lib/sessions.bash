@@ -47,6 +47,26 @@ sample 5 0x20001010 0xffffffff81001010
 EOF
 }
 
+# interpreted_program FILE: main() in FILE calls work(), which spends half of its time in malloc().
+# An address in the runtime's image is 0x1000000000 + (FUNCTION << 24) + LINE.
+interpreted_program() {
+    cat <<EOF
+stacks
+event cycles 1000
+image file /bin/python 0x1000 0x9000 aa11
+symbol 0x2000 16 start
+symbol 0x3000 16 eval
+symbol 0x4000 16 malloc
+image interpreted [python] 0x1000000000 0x2000000000
+function 1 main $1 1
+function 2 work $1 4
+thread 7 7 /bin/python
+sample 3 0x2000 0x3000/interpreter 0x1001000002 0x1002000006
+sample 2 0x2000 0x3000/interpreter 0x1001000002 0x1002000005
+sample 5 0x2000 0x3000/interpreter 0x1001000002 0x1002000006 0x4000
+EOF
+}
+
 # `rare` has 90% of the samples, and `bulk` 99.1% of the weight.
 varying_period() {
     printf '%s\n' stacks "event faults 0" "image file /bin/app 0x1000 0x9000 aa11" "thread 7 7 /bin/app" \

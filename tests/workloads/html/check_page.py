@@ -85,6 +85,15 @@ class PageTest(unittest.TestCase):
         page.hover(self.box(0.9, 3))
         self.assertEqual(page.text("#detail"), "99.10% · 9,910 events · bulk in app")
 
+    def test_inlined_and_interpreted_functions_are_boxes(self):
+        page = self.open("frames.html")
+        page.hover(self.box(0.2, 3))
+        self.assert_says("#detail", "10 samples · inner in [jit]")
+        page.hover(self.box(0.7, 4))
+        self.assert_says("#detail", "10 samples · work in [python]")
+        red, green, blue = self.colour(0.7, 4)
+        self.assertTrue(blue > red > green)
+
     def test_search(self):
         page = self.open("two.html")
         plain = self.colour(0.03, 3)
