@@ -34,7 +34,7 @@ const struct poptOption op_sampling_options[] = {
     {"cgroup", 0, POPT_ARG_STRING, NULL, OP_FLAG_CGROUP, "only this cgroup and those below it",
      "PATH"},
     {"runtimes", 0, POPT_ARG_STRING, NULL, OP_FLAG_RUNTIMES,
-     "follow only these of python, java, js, php and ruby, or none", "LIST"},
+     "which to follow: python, java, js, php, ruby or none", "LIST"},
     {"duration", 0, POPT_ARG_STRING, NULL, OP_FLAG_DURATION,
      "stop after this long, such as 30s or 5m", "TIME"},
     {"image", 0, POPT_ARG_STRING, NULL, OP_FLAG_IMAGE, "only these programs and libraries", "LIST"},

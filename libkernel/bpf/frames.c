@@ -1,5 +1,6 @@
 #include "libkernel/bpf/frames.h"
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <sys/stat.h>
 

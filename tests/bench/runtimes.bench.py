@@ -107,7 +107,7 @@ def beside_the_peer(runtime, folder):
         with recording(folder / "real", "-p", process.pid):
             theirs = runtime.peer(process.pid, folder)
     ours = innermost_functions(runtime, folder / "real")
-    del ours[None]
+    del ours[None], theirs[""]  # py-spy prints a stack that tore while it read as an empty one
     rows = [
         (name, 100 * ours[name] / ours.total(), 100 * count / theirs.total())
         for name, count in theirs.most_common(10)

@@ -140,6 +140,19 @@ END
     service_has NRestarts 0
 }
 
+@test "its sandbox lets it load the BPF program, and follow another user's Python" {
+    [ "$(uname -m)" = x86_64 ] || skip "runtimes are followed only on x86-64"
+    apt_install python3-minimal
+    boot
+    root enter setpriv --reuid=65534 --regid=65534 --clear-groups python3 -c '
+import time
+def followed():
+    for _ in range(100000): pass
+while time.process_time() < 1: followed()'
+    wait_until has_rows '.symbol == "followed" and .image == "[python]"'
+    service_has NRestarts 0
+}
+
 @test "the unit allows exactly the capabilities that the daemon keeps when started by hand" {
     boot
     root enter oprofiled --session-dir /tmp/by-hand

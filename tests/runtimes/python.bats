@@ -53,10 +53,10 @@ check_version() {
     PYTHONHOME=$OP_TOOLS/python39 check_python ./python
 }
 
-@test "threads that run copies of the bytecode have their stacks" {
+@test "threads that run copies of the bytecode have the right lines" {
     use 314t
     profile_stacks -g "$PYTHON" -S "$KNOWN" threads 0.3
-    assert_known_stacks in_first_thread in_second_thread
+    assert_burn_lines
 }
 
 @test "-X perf gives the same stacks, with no doubled frames" {

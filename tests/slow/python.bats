@@ -54,6 +54,12 @@ has_run_for_a_while() {
     fold_session
     assert_all_stacks_known heavy light
     assert_between "$(share ';shares;' ';heavy;')" 67 83 "the share of heavy"
+    assert_burn_lines
+    fold_session --frames=source
+    assert_callers ';heavy;' '^[^;]*;<module>;run_scenarios;repeat;shares;heavy;burn [0-9]+$' 99
+    fold_session --frames=native
+    assert_callers . ';_start;.*;_PyEval_EvalFrameDefault' 99
+    assert_lacks "$(cat "$FOLDED")" burn
     # A process that only computes gives up its CPU only when it is stopped.
     assert_equal "$(grep ^voluntary_ctxt "/proc/$service/status")" "$switches"
 }

@@ -111,6 +111,33 @@ def in_kernel():
     os.urandom(1 << 20)
 
 
+def first_leaf(value):
+    return value
+
+
+def second_leaf(value):
+    return value
+
+
+def first_caller(value):
+    return first_leaf(value)
+
+
+def second_caller(value):
+    return max([value], key=second_leaf)
+
+
+def yielder():
+    yield from map(first_caller, range(3))
+
+
+def brief_calls():
+    """Nearly all of its time goes into entering and leaving frames."""
+    for _ in range(1000):
+        for value in map(second_caller, yielder()):
+            first_caller(value)
+
+
 def in_first_thread():
     burn()
 
