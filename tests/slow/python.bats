@@ -110,6 +110,22 @@ before()' "$KNOWN"
     run -1 grep 'before.*run_scenarios' "$FOLDED"
 }
 
+@test "the oldest of 500 threads is found, and a stack too deep for one record is marked" {
+    profile_stacks -g $PYTHON -S -c '
+import sys, threading, time
+def spin():
+    end = time.thread_time() + 0.2
+    while time.thread_time() < end: pass
+def oldest(): spin()
+def descend(depth): return descend(depth - 1) if depth else spin()
+for _ in range(500): threading.Thread(target=time.sleep, args=(60,), daemon=True).start()
+oldest()
+sys.setrecursionlimit(5000)
+descend(3000)'
+    assert_callers ';oldest;' ';_start;.*;<module>;oldest;spin' 99
+    assert_callers ';descend;spin' '^[^;]*;\[truncated\];descend;descend;'
+}
+
 @test "frame-pointer stacks and a second event have the functions too" {
     profile_stacks --callgraph=fp --events cpu-clock,task-clock $PYTHON -S "$KNOWN" shares 0.2
     for event in cpu-clock task-clock; do

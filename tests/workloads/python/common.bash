@@ -14,10 +14,11 @@ assert_all_stacks_known() {
 
 # check_python PYTHON: every kind of call gives the true stack, with its native frames in between.
 check_python() {
-    local scenarios=shares,shares,through_c,generators,coroutines,methods,deep,in_kernel,threads,forks,churn
-    profile_stacks -g "$1" -S "$KNOWN" $scenarios 0.08
-    assert_known_stacks heavy key inner_generator inner_coroutine 计算 descend in_kernel \
-        in_first_thread in_second_thread in_child even odd
+    local scenarios=shares,shares,through_c,generators,coroutines,methods,brief_calls,deep
+    scenarios+=,in_kernel,threads,forks,churn
+    profile_stacks -g "$1" -S "$KNOWN" "$scenarios" 0.08
+    assert_known_stacks heavy key inner_generator inner_coroutine 计算 yielder descend \
+        in_kernel in_first_thread in_second_thread in_child even odd
     assert_callers ';key;.*burn' ';_start;.*;through_c;.+;reducer;.+;key;.*burn' 95
     assert_callers ';in_kernel;.*getrandom' ';_start;.*;in_kernel;.+;do_syscall_64' 90
     assert_callers ';descend;.*burn' ';deep;.*descend;.*burn'
