@@ -21,6 +21,8 @@ struct name_space {
 
 /* glibc's, for a program without DT_DEBUG, such as a library that can be run. */
 #pragma weak _r_debug
+/* musl's counterpart. */
+extern struct r_debug *_dl_debug_addr __attribute__((weak, visibility("default")));
 
 static const struct name_space *first_name_space;
 
@@ -97,6 +99,18 @@ static const struct name_space *find_name_space(const Elf64_Phdr *segments, size
     return (const void *)&_r_debug;
 }
 
+/* After "ld.so PROGRAM", what the kernel tells of the program is true of the loader instead. */
+static bool add_program_run_by_loader(char **arguments)
+{
+    first_name_space = &_dl_debug_addr ? (const void *)_dl_debug_addr : (const void *)&_r_debug;
+    if (!first_name_space)
+        return false;
+    const struct link_map *map = first_name_space->debug.r_map;
+    /* musl gives the program's path in the link map, and glibc passes the arguments. */
+    const char *path = &_dl_debug_addr ? map->l_name : arguments[0];
+    return op_module_add(map, first_name_space, op_base_name(path ?: ""), NULL, 0);
+}
+
 static bool add_program(void)
 {
     const Elf64_Phdr *segments = (const void *)getauxval(AT_PHDR);
@@ -119,11 +133,11 @@ static const char *find_table_path(char **environment)
 /* glibc runs this before its own constructor has set `environ`; musl passes no arguments. */
 __attribute__((constructor)) static void attach(int count, char **arguments, char **environment)
 {
-    (void)count, (void)arguments;
+    (void)count;
     const char *path = find_table_path(environ ? environ : environment);
     if (!path || getauxval(AT_SECURE) || !op_trace_open_table(path))
         return;
-    if (!add_program()) {
+    if (!(getauxval(AT_BASE) ? add_program() : add_program_run_by_loader(arguments))) {
         op_trace_count_loss(OP_TRACE_LOST_MODULE);
         return;
     }

@@ -1,8 +1,12 @@
 #include "client/optrace/module.h"
 
+#include <errno.h>
+
 #include "client/optrace/system.h"
 
 #define MAX_MODULES 4096 /* the calls of further libraries are missing, and that is reported */
+#define MAX_HEADER_DISTANCE (1UL << 31) /* from the dynamic section; code reaches no further */
+#define PAGE_BYTES 4096
 #define VERSION_HIDDEN 0x8000
 
 static struct op_trace_module modules[MAX_MODULES];
@@ -42,13 +46,14 @@ bool op_module_code(const struct op_trace_module *module, uintptr_t address, str
     return false;
 }
 
-static void read_dynamic_section(struct op_trace_module *module)
+static void read_dynamic_section(struct op_trace_module *module, uintptr_t end)
 {
     const Elf64_Dyn *soname = NULL;
     for (const Elf64_Dyn *entry = module->map->l_ld; entry->d_tag != DT_NULL; entry++) {
         /* glibc has added the bias to some of these, and musl to none. */
         uintptr_t value = entry->d_un.d_val;
-        const void *address = (void *)(value < module->start ? value + module->layout.bias : value);
+        bool has_bias = value >= module->start && value < end;
+        const void *address = (void *)(has_bias ? value : value + module->layout.bias);
         switch (entry->d_tag) {
         case DT_SYMTAB:
             module->symbols = address;
@@ -89,15 +94,41 @@ static void read_dynamic_section(struct op_trace_module *module)
     module->soname = soname && module->strings ? module->strings + soname->d_un.d_val : "";
 }
 
-/* The link map does not say where the ELF header is, but every linker puts it at address 0. */
+/* The kernel reads the set of signals before it refuses this operation, which does not exist. */
+static bool is_readable(uintptr_t address)
+{
+    return OP_SYSCALL(SYS_rt_sigprocmask, -1, address, NULL, sizeof(uint64_t)) == -EINVAL;
+}
+
+static bool is_header_of(const struct link_map *map, uintptr_t address)
+{
+    const Elf64_Ehdr *header = (const void *)address;
+    if (!address || !is_readable(address) || !op_after((const char *)header->e_ident, ELFMAG))
+        return false;
+    const Elf64_Phdr *segment = (const void *)(address + header->e_phoff);
+    for (size_t i = 0; i < header->e_phnum; i++, segment++) {
+        if (!is_readable((uintptr_t)segment) || !is_readable((uintptr_t)&segment->p_vaddr))
+            return false;
+        if (segment->p_type == PT_DYNAMIC)
+            return map->l_addr + segment->p_vaddr == (uintptr_t)map->l_ld;
+    }
+    return false;
+}
+
+/*
+ * The link map does not say where the ELF header is. Nearly every library has it at link-time
+ * address 0. In the others it begins one of the pages below the dynamic section.
+ */
 static const Elf64_Ehdr *find_header(const struct link_map *map)
 {
-    const Elf64_Ehdr *header = (const void *)map->l_addr;
-    unsigned char resident;
-    if (OP_SYSCALL(SYS_mincore, header, 1, &resident) ||
-        !op_after((const char *)header->e_ident, ELFMAG))
-        return NULL;
-    return header;
+    if (is_header_of(map, map->l_addr))
+        return (const void *)map->l_addr;
+    uintptr_t page = (uintptr_t)map->l_ld & -(uintptr_t)PAGE_BYTES;
+    for (size_t left = MAX_HEADER_DISTANCE / PAGE_BYTES; left && page; left--, page -= PAGE_BYTES) {
+        if (is_header_of(map, page))
+            return (const void *)page;
+    }
+    return NULL;
 }
 
 struct op_trace_module *op_module_add(const struct link_map *map, const void *name_space,
@@ -140,7 +171,7 @@ struct op_trace_module *op_module_add(const struct link_map *map, const void *na
     }
     if (!is_this_file)
         return NULL;
-    read_dynamic_section(module);
+    read_dynamic_section(module, end);
     if (!module->symbols || !module->strings)
         return NULL;
     OP_STORE(&module->end, end);

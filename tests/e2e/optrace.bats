@@ -215,6 +215,42 @@ check_plugins() {
     [[ $output == /* && ! -e $output ]]
 }
 
+@test "a library that is not linked at address 0 is traced, wherever it is loaded" {
+    cd "$BATS_TEST_TMPDIR"
+    echo 'int atoi(const char *); void first(void) { for (int i = 0; i < 7; i++) atoi("1"); }' >first.c
+    sed s/first/second/ first.c >second.c
+    echo 'void first(void), second(void); int main(void) { first(); second(); }' >main.c
+    for compiler in gcc musl-gcc; do
+        need_command $compiler
+        # Only one of the two can have the address, and each has inaccessible gaps.
+        for name in first second; do
+            compile $compiler . lib$name.so -shared -fPIC $name.c \
+                -Wl,-Ttext-segment=0x10000000,-z,max-page-size=0x10000
+        done
+        compile $compiler . main main.c -lfirst -lsecond
+        traced ./main
+        assert_calls atoi=14 first=1 second=1
+        assert_nothing_lost
+    done
+}
+
+@test "a program that is started through its loader is traced" {
+    for libc in glibc musl; do
+        [ $libc = glibc ] || need_command musl-gcc
+        loader=$(readelf -l $libc/counts | sed -n 's/.*interpreter: \(.*\)]/\1/p')
+        run -0 traced "$loader" "$PWD/$libc/counts" plain 1000
+        assert_calls lib_leaf=2000 atoi=1000 printf=1
+        assert_nothing_lost
+    done
+    cd "$BATS_TEST_TMPDIR"
+    gcc -fno-builtin -no-pie -o fixed -x c - <<<'int atoi(const char *); int main(void) { return atoi("0"); }'
+    traced /lib64/ld-linux-x86-64.so.2 ./fixed
+    assert_calls atoi=1
+    gcc -static-pie -o static -x c - <<<'int main(void) { return 0; }'
+    run -126 optrace ./static
+    assert_contains "$output" "statically linked"
+}
+
 @test "a static program is refused, also as a script's interpreter" {
     cd "$BATS_TEST_TMPDIR"
     gcc -static -o static -x c - <<<'int main(void) { return 0; }'

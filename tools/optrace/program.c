@@ -38,6 +38,19 @@ static int check_privileges(const char *path, struct op_error *error)
                    path, kind);
 }
 
+/* A static program may be position-independent like a loader, but it is then marked as a program. */
+static bool is_marked_as_program(Elf *elf, const GElf_Phdr *dynamic)
+{
+    Elf_Data *entries =
+        elf_getdata_rawchunk(elf, (int64_t)dynamic->p_offset, dynamic->p_filesz, ELF_T_DYN);
+    GElf_Dyn entry;
+    for (int i = 0; entries && gelf_getdyn(entries, i, &entry) && entry.d_tag != DT_NULL; i++) {
+        if (entry.d_tag == DT_FLAGS_1)
+            return entry.d_un.d_val & DF_1_PIE;
+    }
+    return false;
+}
+
 static int check_elf(Elf *elf, const char *path, struct op_error *error)
 {
     GElf_Ehdr header;
@@ -56,7 +69,11 @@ static int check_elf(Elf *elf, const char *path, struct op_error *error)
 
     for (size_t i = 0; i < count; i++) {
         GElf_Phdr segment;
-        if (gelf_getphdr(elf, (int)i, &segment) && segment.p_type == PT_INTERP)
+        if (!gelf_getphdr(elf, (int)i, &segment))
+            continue;
+        bool is_loader = header.e_type == ET_DYN && segment.p_type == PT_DYNAMIC &&
+                         !is_marked_as_program(elf, &segment);
+        if (segment.p_type == PT_INTERP || is_loader)
             return 0;
     }
     return op_fail(error, -ENOEXEC,

@@ -31,8 +31,9 @@ static const struct {
                             "sites (narrow it with --only)"},
     [OP_TRACE_LOST_EVENT] = {"trace_events", "events that --trace could not print"},
     [OP_TRACE_LOST_MODULE] = {"modules",
-                              "programs or libraries whose calls are missing because their code "
-                              "could not be changed (a policy may forbid writable code)"},
+                              "programs or libraries whose calls are missing because their headers "
+                              "were not found, their process has too many, or a policy forbids "
+                              "changing their code"},
     [OP_TRACE_LOST_LOADER] = {"loaders",
                               "processes whose loader could not be followed, so that calls from "
                               "libraries opened later are missing"},
