@@ -7,6 +7,7 @@ libproc_libproc_la_SOURCES = \
 	libproc/lines.c libproc/lines.h \
 	libproc/mapped_file.c libproc/mapped_file.h \
 	libproc/mapping.c libproc/mapping.h \
+	libproc/moved_text.c libproc/moved_text.h \
 	libproc/proc.c libproc/proc.h \
 	libproc/user_file.c libproc/user_file.h
 

@@ -14,6 +14,7 @@
 #include <sys/ioctl.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
 #include "libproc/user_file.h"
 #include "libutil/io.h"
@@ -51,6 +52,27 @@ bool op_is_still_mapped(int root, uint32_t pid, const struct op_mmap *mapping)
     return exists;
 }
 
+/* Only the links to memfds are followed, because any other file may lie where stat() hangs. */
+static int find_among_descriptors(const struct op_file_search *search)
+{
+    struct op_id_list descriptors = {0};
+    if (op_is_memfd(search->mapping))
+        op_proc_descriptors(search->root, search->pid, &descriptors);
+    int folder = descriptors.count ? op_proc_open(search->root, search->pid, "fd", O_PATH) : -1;
+    int found = -1;
+    for (size_t i = 0; folder >= 0 && found < 0 && i < descriptors.count; i++) {
+        char name[16], target[sizeof "/memfd:"] = "";
+        snprintf(name, sizeof name, "%" PRIu32, descriptors.items[i]);
+        struct stat status;
+        if (readlinkat(folder, name, target, sizeof target - 1) > 0 && !strcmp(target, "/memfd:") &&
+            !fstatat(folder, name, &status, 0) && status.st_ino == search->mapping->inode)
+            found = openat(folder, name, O_PATH | O_CLOEXEC);
+    }
+    op_close(&folder);
+    OP_ARRAY_FREE(&descriptors);
+    return found < 0 ? -ENOENT : found;
+}
+
 /* Returns an O_PATH descriptor of whatever the current route leads to, or a negative errno. */
 static int follow_route(const struct op_file_search *search)
 {
@@ -60,6 +82,8 @@ static int follow_route(const struct op_file_search *search)
         return find_in_map_files(search->root, search->pid, mapping, 0);
     if (search->route == OP_ROUTE_EXE)
         return op_proc_open(search->root, search->pid, "exe", O_PATH);
+    if (search->route == OP_ROUTE_FD)
+        return find_among_descriptors(search);
 
     snprintf(path, sizeof path, "%.*s", (int)op_mapped_path_length(mapping->path), mapping->path);
     if (search->route == OP_ROUTE_ITS_ROOT)

@@ -14,6 +14,7 @@ enum op_file_route {
     OP_ROUTE_NONE,
     OP_ROUTE_MAP_FILES, /* /proc/PID/map_files, which needs privilege and a mapping that is there */
     OP_ROUTE_EXE,       /* /proc/PID/exe */
+    OP_ROUTE_FD,        /* /proc/PID/fd, for a memfd, which has no path */
     OP_ROUTE_ITS_ROOT,  /* the path, inside the process's root */
     OP_ROUTE_OUR_ROOT,  /* the path as we see it, which works after the process has ended */
 };

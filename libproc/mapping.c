@@ -30,6 +30,7 @@ enum op_maps_line op_parse_maps_line(char *line, struct op_mmap *mapping)
     const char *permissions = op_take_word(&line);
     mapping->is_data = !strpbrk(permissions, "xX");
     mapping->is_shared = strchr(permissions, 's') != NULL;
+    mapping->is_writable = strchr(permissions, 'w') != NULL;
     if (!op_take_hex(&line, &mapping->offset) || !take_hex_pair(&line, ':', &major, &minor) ||
         !op_take_decimal(&line, &mapping->inode) || mapping->start >= mapping->end)
         return OP_MAPS_MALFORMED;
@@ -47,4 +48,16 @@ size_t op_mapped_path_length(const char *path)
     size_t length = strlen(path), mark_length = strlen(mark);
     bool deleted = length > mark_length && !strcmp(path + length - mark_length, mark);
     return deleted ? length - mark_length : length;
+}
+
+bool op_is_memfd(const struct op_mmap *mapping)
+{
+    return !strncmp(mapping->path, "/memfd:", strlen("/memfd:"));
+}
+
+bool op_is_memfd_library(const struct op_mmap *mapping)
+{
+    /* The old form of the kernel's record tells neither the file nor how it is mapped. */
+    bool is_described = mapping->inode || mapping->build_id_size;
+    return op_is_memfd(mapping) && is_described && !mapping->is_shared && !mapping->is_writable;
 }

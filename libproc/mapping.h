@@ -12,7 +12,8 @@ struct op_mmap {
     uint64_t inode, generation; /* all four are 0 for anonymous memory, or if unknown */
     const uint8_t *build_id;    /* some recorded files have this in place of those four */
     uint32_t build_id_size;
-    bool is_data, is_shared; /* only /proc tells of these; the kernel's records are all of code */
+    bool is_data;                /* only /proc tells of these; the kernel's records are all of code */
+    bool is_shared, is_writable; /* false if unknown */
     const char *path; /* as the kernel spells it: "//anon", "[vdso]", "/x (deleted)"; may be "" */
 };
 
@@ -26,5 +27,12 @@ enum op_maps_line {
 enum op_maps_line op_parse_maps_line(char *line, struct op_mmap *mapping);
 /* Returns the length of a mapping's path without the " (deleted)" that the kernel may append. */
 size_t op_mapped_path_length(const char *path);
+
+bool op_is_memfd(const struct op_mmap *mapping);
+/*
+ * True if a memfd is mapped as a loader maps a library's code: privately and read-only. A JIT
+ * compiler shares its memfd instead, so that it can write the code through a second mapping.
+ */
+bool op_is_memfd_library(const struct op_mmap *mapping);
 
 #endif

@@ -93,6 +93,11 @@ int op_proc_tids(int root, uint32_t pid, struct op_id_list *tids)
     return list_ids(root, proc_path(pid, 0, "task").text, tids);
 }
 
+int op_proc_descriptors(int root, uint32_t pid, struct op_id_list *descriptors)
+{
+    return list_ids(root, proc_path(pid, 0, "fd").text, descriptors);
+}
+
 static int parse_stat(char *text, struct op_proc_stat *stat)
 {
     /* The command may hold anything, brackets and newlines included. */

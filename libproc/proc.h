@@ -23,6 +23,7 @@ int op_proc_read_memory(uint32_t tid, uint64_t address, void *bytes, size_t size
 /* These replace the list's content, in rising order. Free the list with OP_ARRAY_FREE. */
 int op_proc_pids(int root, struct op_id_list *pids);
 int op_proc_tids(int root, uint32_t pid, struct op_id_list *tids);
+int op_proc_descriptors(int root, uint32_t pid, struct op_id_list *descriptors);
 
 /* Appends the descendants of the listed processes, apart from the caller and its own. */
 int op_proc_add_descendants(int root, struct op_id_list *pids);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "libproc/moved_text.h"
 #include "libutil/clock.h"
 #include "libutil/queue.h"
 
@@ -66,20 +67,60 @@ static int read_threads(int root, struct op_proc_query *query)
 struct maps_reading {
     struct op_proc_query *query;
     size_t bytes;
+    /* The last `run` mappings that were kept are adjacent, and may be a file's moved text. */
+    size_t run;
+    struct op_mmap before_run; /* its path is no longer valid */
 };
 
-static void keep_mapping(void *context, const struct op_mmap *mapping)
+static bool keep_mapping(struct maps_reading *reading, const struct op_mmap *mapping)
 {
-    struct maps_reading *reading = context;
     reading->bytes += sizeof *mapping + strlen(mapping->path);
     char *path = reading->bytes <= MAPPING_BYTES_LIMIT ? strdup(mapping->path) : NULL;
     struct op_mmap *kept = path ? OP_ARRAY_PUSH(&reading->query->mappings) : NULL;
     if (!kept) {
         free(path);
-        return;
+        return false;
     }
     *kept = *mapping;
     kept->path = path;
+    return true;
+}
+
+/* If the run is moved text, this replaces it by the mapping of the file that it once was. */
+static void end_run(struct maps_reading *reading, const struct op_mmap *after)
+{
+    struct op_proc_query *query = reading->query;
+    const struct op_mmap *end = query->mappings.items + query->mappings.count;
+    struct op_mmap text = *after;
+    text.start = (end - reading->run)->start;
+    text.end = end[-1].end;
+    text.is_data = text.is_writable = false;
+    if (!op_place_moved_text(&reading->before_run, text.start, text.end, after, &text.offset))
+        return;
+    for (size_t i = 0; i < reading->run; i++)
+        free((char *)query->mappings.items[--query->mappings.count].path);
+    keep_mapping(reading, &text);
+}
+
+static void visit_mapping(void *context, const struct op_mmap *mapping)
+{
+    struct maps_reading *reading = context;
+    const struct op_proc_query *query = reading->query;
+    if (op_may_be_moved_text(mapping)) {
+        if (reading->run &&
+            query->mappings.items[query->mappings.count - 1].end != mapping->start) {
+            reading->run = 0;
+            reading->before_run = (struct op_mmap){0};
+        }
+        reading->run += keep_mapping(reading, mapping);
+        return;
+    }
+    if (reading->run)
+        end_run(reading, mapping);
+    reading->run = 0;
+    reading->before_run = *mapping;
+    if (!mapping->is_data)
+        keep_mapping(reading, mapping);
 }
 
 static void answer(const struct op_proc_reader *reader, struct op_proc_query *query)
@@ -102,7 +143,8 @@ static void answer(const struct op_proc_reader *reader, struct op_proc_query *qu
     if (query->parts & OP_READ_MAPS && !query->stat.kernel_thread) {
         if (!op_proc_exe(root, query->pid, &text))
             query->program = strdup(op_buffer_text(&text));
-        op_proc_maps(root, query->pid, keep_mapping, &(struct maps_reading){query, 0});
+        uint32_t thread = query->pid;
+        op_proc_all_maps(root, &thread, visit_mapping, &(struct maps_reading){.query = query});
     }
     op_buffer_free(&text);
 }

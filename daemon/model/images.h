@@ -43,6 +43,7 @@ struct op_mapping {
 
     uint32_t pid; /* a process that has, or had, this mapping */
     bool is_program;
+    bool is_from_exec;    /* the kernel made it, so it is not unloaded as a library may be */
     struct op_shared use; /* counts the references of op_images_use() */
     TAILQ_ENTRY(op_mapping) link;
 };

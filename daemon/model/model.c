@@ -233,8 +233,11 @@ struct op_task *op_model_task(struct op_model *model, const struct op_record *sa
 {
     struct op_task *task = op_processes_task(&model->processes, sample->pid, sample->tid);
     if (task && !task->process->end && task->process->scope == OP_INSIDE &&
-        !task->process->lacks_mappings)
+        !task->process->lacks_mappings) {
+        if (task->process->may_have_moved_text)
+            op_scan_moved_text(&model->scan, task->process);
         return task;
+    }
     return make_up_task(model, sample);
 }
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "libproc/moved_text.h"
 #include "libutil/clock.h"
 
 /* The executable mappings of one process. Code in further ones goes unnamed, and the log says so.
@@ -222,6 +223,7 @@ static void inherit(struct op_process *child, const struct op_process *parent)
     child->scope = parent->scope;
     child->deferred = op_shared_retain(parent->deferred);
     child->lacks_mappings = parent->lacks_mappings;
+    child->may_have_moved_text = parent->may_have_moved_text;
     child->fork_depth = parent->fork_depth + 1;
     child->ancestors[0] = parent->key;
     memcpy(child->ancestors + 1, parent->ancestors,
@@ -297,10 +299,10 @@ static struct op_mapping *create_mapping(struct op_processes *processes, struct 
     return mapping;
 }
 
-bool op_process_map(struct op_processes *processes, struct op_process *process, uint64_t time,
-                    const struct op_mmap *mmap)
+static bool put_mapping(struct op_processes *processes, struct op_process *process, uint64_t time,
+                        const struct op_mmap *mmap)
 {
-    if (mmap->start >= mmap->end || process->retired)
+    if (mmap->start >= mmap->end)
         return false;
     struct op_mapping *mapping = create_mapping(processes, process, time, mmap);
     /* If the new mapping was refused, the old one must still go. Its upper part goes too, because
@@ -314,11 +316,39 @@ bool op_process_map(struct op_processes *processes, struct op_process *process, 
         op_range_map_free(&process->space.files);
     bool is_file = mapping && mapping->image->type == OP_IMAGE_FILE;
     process->files_mapped += is_file;
-    if (is_file && !process->app) /* exec maps the program before its interpreter */
+    if (is_file && !process->app) { /* exec maps the program before its interpreter */
         op_process_set_app(processes, process, mmap->path);
+        mapping->is_from_exec = true;
+    }
     op_shared_release(mapping);
     op_notify_mapping(processes->observers, process->key.pid, time ? time : processes->now, mmap);
     return is_file;
+}
+
+bool op_process_map(struct op_processes *processes, struct op_process *process, uint64_t time,
+                    const struct op_mmap *mmap)
+{
+    if (mmap->start >= mmap->end || process->retired)
+        return false;
+    if (!op_may_be_moved_text(mmap))
+        return put_mapping(processes, process, time, mmap);
+
+    struct op_mmap rest = *mmap;
+    struct op_range_entry old = {.start = mmap->end};
+    while (old.start > mmap->start &&
+           op_range_map_last_in(&process->space.mappings, mmap->start, old.start, &old)) {
+        const struct op_mapping *covered = old.value;
+        if (!covered->is_from_exec) {
+            process->may_have_moved_text |= time && covered->image->file;
+            continue;
+        }
+        struct op_mmap above = rest;
+        above.start = old.end;
+        above.offset += old.end - rest.start;
+        put_mapping(processes, process, time, &above);
+        rest.end = old.start;
+    }
+    return put_mapping(processes, process, time, &rest);
 }
 
 struct op_process *op_processes_running(const struct op_processes *processes, uint32_t pid)

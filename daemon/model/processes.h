@@ -61,6 +61,8 @@ struct op_process {
     uint64_t samples;
     uint64_t files_mapped; /* rises with each mapping of a file */
     uint64_t last_miss, next_maps_read, next_cgroup_read;
+    bool may_have_moved_text; /* see op_process_map() */
+    uint64_t next_moved_text_read;
     uint64_t swept_down_to; /* where the search for ranges outside executable memory goes on */
     struct op_charge range_entries;
     struct op_shared *store_data; /* the store attaches its own state here */
@@ -161,7 +163,12 @@ struct op_process *op_process_begin(struct op_processes *processes, uint32_t pid
 /* Renames the thread if it is already there. */
 struct op_task *op_process_add_task(struct op_processes *processes, struct op_process *process,
                                     uint32_t tid, const char *command);
-/* `time` is 0 for a mapping that was found in /proc. Returns true if it holds a file's code. */
+/*
+ * `time` is 0 for a mapping that was found in /proc. Returns true if it holds a file's code.
+ * Anonymous code over the program's text is a copy of that text, and changes nothing. Over a
+ * library's, it may instead have come after a dlclose, which the kernel does not report. Only /proc
+ * can tell the two apart, so the process is marked with `may_have_moved_text`.
+ */
 bool op_process_map(struct op_processes *processes, struct op_process *process, uint64_t time,
                     const struct op_mmap *mmap);
 void op_process_set_app(struct op_processes *processes, struct op_process *process,

@@ -22,6 +22,8 @@
 /* With --cgroup, a process that had no sample in one such interval may have been moved out, and is
  * checked. It is therefore let go within two intervals of a move. */
 #define SCOPE_CHECK_INTERVAL (2 * OP_SECOND)
+/* A process that keeps mapping over its libraries has its mappings read at most this often. */
+#define MOVED_TEXT_INTERVAL (100 * OP_MILLISECOND)
 
 #define WHOLE_PROCESS (OP_READ_MAPS | OP_READ_THREADS)
 
@@ -335,6 +337,15 @@ void op_scan_mappings(struct op_scan *scan, struct op_process *process)
     if (process->end || scan->processes->now < process->next_maps_read)
         return;
     process->next_maps_read = scan->processes->now + OP_SECOND;
+    read_now(scan, process->key.pid, OP_READ_MAPS);
+}
+
+void op_scan_moved_text(struct op_scan *scan, struct op_process *process)
+{
+    if (scan->processes->now < process->next_moved_text_read)
+        return;
+    process->next_moved_text_read = scan->processes->now + MOVED_TEXT_INTERVAL;
+    process->may_have_moved_text = false;
     read_now(scan, process->key.pid, OP_READ_MAPS);
 }
 

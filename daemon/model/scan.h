@@ -63,6 +63,8 @@ struct op_process *op_scan_process(struct op_scan *scan, uint32_t pid);
 struct op_process *op_scan_process_in_scope(struct op_scan *scan, uint32_t pid);
 /* Asks whether an undecided process is in the cgroup, and does not wait. */
 void op_scan_scope(struct op_scan *scan, const struct op_process *process);
+/* Finds out whether a process with `may_have_moved_text` has, unless it was asked a moment ago. */
+void op_scan_moved_text(struct op_scan *scan, struct op_process *process);
 /* These two refresh a process's mappings and its cgroup, each at most once a second. */
 void op_scan_mappings(struct op_scan *scan, struct op_process *process);
 void op_scan_cgroup(struct op_scan *scan, struct op_process *process);

@@ -1,6 +1,7 @@
 #include "libkernel/perf/decode.h"
 
 #include <errno.h>
+#include <sys/mman.h>
 
 #include "libkernel/perf/abi.h"
 #include "libutil/array.h"
@@ -213,7 +214,8 @@ static bool take_mapping(struct op_cursor *in, const struct perf_event_header *h
     mapping->offset = op_cursor_u64(in);
     if (header->type == PERF_RECORD_MMAP2) {
         take_file_identity(in, header->misc, mapping);
-        op_cursor_u64(in); /* protection and flags */
+        mapping->is_writable = op_cursor_u32(in) & PROT_WRITE;
+        mapping->is_shared = op_cursor_u32(in) & MAP_SHARED;
     }
     mapping->path = op_cursor_string(in);
     return !(header->misc & PERF_RECORD_MISC_MMAP_DATA) && mapping->start < mapping->end;

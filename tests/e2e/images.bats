@@ -114,6 +114,12 @@ os.execve(fd, ["program", "0.3"], {})' "$BIN/one"
     assert_between "$(samples_where '.symbol == "first_version" and .image == "/memfd:program"')" 200 400
 }
 
+@test "a library that is loaded from a memfd is named and unwound" {
+    profile -g "$BIN/two" "memfd:$BIN/libone.so"
+    assert_unwound
+    assert_between "$(samples_where '.symbol == "first_version" and .image == "/memfd:plugin"')" 150 400
+}
+
 @test "a program in another mount namespace has the inner file's names" {
     mkdir place
     cp "$BIN/one" place/program

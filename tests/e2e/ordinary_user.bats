@@ -38,6 +38,15 @@ prints() {
     assert_contains "$output" "$1"
 }
 
+@test "a user's library in a memfd is named" {
+    local sources=$WORKLOADS/images
+    cc -O1 -shared -fPIC -DSPIN=in_memfd -o plugin.so "$sources/spin.c"
+    cc -O1 -pthread -o host "$sources/main.c" "$sources/spin.c"
+    chmod a+rx plugin.so host
+    as_nobody operf ./host memfd:plugin.so
+    prints in_memfd opreport -l
+}
+
 @test "a user records stacks, and every tool reads the profile" {
     as_nobody operf --callgraph=fp --events cpu-clock,page-faults:1 busy spin 0.05
     prints spin opreport -l

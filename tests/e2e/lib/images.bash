@@ -62,3 +62,11 @@ holds_file() {
 holds_no_file() {
     [ -z "$(held_files)" ]
 }
+
+# assert_unwound: nearly all of the loop's stacks are whole, and there are enough of them.
+assert_unwound() {
+    assert_between "$(samples_of first_version)" 60 1000
+    assert_between "$(opreport --session-dir "$SESSION" --format=folded |
+        awk '/first_version/ { all += $NF } /;main;(.*;)?burn;first_version/ { whole += $NF }
+            END { print int(100 * whole / all) }')" 90 100
+}

@@ -8,6 +8,10 @@
 
 void burn(double seconds);
 
+#ifdef PADDED /* The functions lie on a page of their own, in the midst of the text. */
+__asm__(".text\n.balign 4096\n.fill 4096\n.section .text.last,\"ax\"\n.fill 8192\n.text");
+#endif
+
 #ifdef HIDDEN
 __asm__(".text\n.globl decoy\n.type decoy, @function\ndecoy: ret\n");
 static
