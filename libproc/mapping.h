@@ -12,7 +12,7 @@ struct op_mmap {
     uint64_t inode, generation; /* all four are 0 for anonymous memory, or if unknown */
     const uint8_t *build_id;    /* some recorded files have this in place of those four */
     uint32_t build_id_size;
-    bool is_data;                /* only /proc tells of these; the kernel's records are all of code */
+    bool is_data; /* only /proc tells of these; the kernel's records are all of code */
     bool is_shared, is_writable; /* false if unknown */
     const char *path; /* as the kernel spells it: "//anon", "[vdso]", "/x (deleted)"; may be "" */
 };

@@ -7,9 +7,14 @@
 
 bool op_may_be_moved_text(const struct op_mmap *mapping)
 {
-    static const char *const patterns[] = {
-        "",       "//anon",          "\\[anon*",           "/dev/zero*",
-        "/SYSV*", "/anon_hugepage*", "*/libhugetlbfs.tmp.*", "/dev/hugepages*/* (deleted)"};
+    static const char *const patterns[] = {"",
+                                           "//anon",
+                                           "\\[anon*",
+                                           "/dev/zero*",
+                                           "/SYSV*",
+                                           "/anon_hugepage*",
+                                           "*/libhugetlbfs.tmp.*",
+                                           "/dev/hugepages*/* (deleted)"};
     if (mapping->is_data)
         return false;
     for (size_t i = 0; i < OP_COUNT_OF(patterns); i++) {
@@ -54,7 +59,8 @@ bool op_place_moved_text(const struct op_mmap *before, uint64_t start, uint64_t 
         *offset = 0;
         return after->start == end && (size == after->offset || size == after->offset + page);
     }
-    /* lld packs the segments in the file, so that each shares a page with both of its neighbours. */
+    /* lld packs the segments in the file, so that each shares a page with both of its neighbours.
+     */
     *offset = before->end - origin_of(before) - page;
     return before->end == start && after->start == end && *offset + size == after->offset + page;
 }

@@ -1,6 +1,7 @@
 /*
  * To save TLB misses, some programs copy their code onto huge pages at its own address. The kernel
- * then no longer says which file the code came from, but the file's other mappings still surround it.
+ * then no longer says which file the code came from, but the file's other mappings still surround
+ * it.
  */
 #ifndef LIBPROC_MOVED_TEXT_H
 #define LIBPROC_MOVED_TEXT_H

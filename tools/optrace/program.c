@@ -38,7 +38,8 @@ static int check_privileges(const char *path, struct op_error *error)
                    path, kind);
 }
 
-/* A static program may be position-independent like a loader, but it is then marked as a program. */
+/* A static program may be position-independent like a loader, but it is then marked as a program.
+ */
 static bool is_marked_as_program(Elf *elf, const GElf_Phdr *dynamic)
 {
     Elf_Data *entries =
