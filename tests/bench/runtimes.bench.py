@@ -107,7 +107,7 @@ def beside_the_peer(runtime, folder):
         with recording(folder / "real", "-p", process.pid):
             theirs = runtime.peer(process.pid, folder)
     ours = innermost_functions(runtime, folder / "real")
-    del ours[None], theirs[""]  # py-spy prints a stack that tore while it read as an empty one
+    del ours[None], theirs[""]
     rows = [
         (name, 100 * ours[name] / ours.total(), 100 * count / theirs.total())
         for name, count in theirs.most_common(10)
@@ -154,7 +154,7 @@ PYTHON_KNOWN = ["/usr/bin/python3", "-S", harness.WORKLOADS / "python" / "known.
 
 def py_spy(pid, folder, *flags):
     output = folder / "py-spy.folded"
-    command = [harness.TOOLS / "py-spy" / "bin" / "py-spy", "record", "--nonblocking"]
+    command = [harness.TOOLS / "py-spy" / "bin" / "py-spy", "record"]
     cost = harness.measure([*command, "-f", "raw", "-o", output, "-p", pid, *flags], **QUIET)
     counts = Counter()
     for line in output.read_text().splitlines():
@@ -170,7 +170,7 @@ def python_2to3(folder):
 
 def python_cost(folder):
     with harness.running([*PYTHON_KNOWN, "thirty_deep", "300"]) as (pid,):
-        counts, peer = py_spy(pid, folder, "-r", 100, "-d", WINDOW)
+        counts, peer = py_spy(pid, folder, "--nonblocking", "-r", 100, "-d", WINDOW)
         with bpf_statistics(), recording(folder / "cost", "-p", pid) as recorder:
             time.sleep(WARM_UP)
             members = harness.family(recorder.pid)
@@ -196,6 +196,7 @@ RUNTIMES = {
         brief=[PYTHON, "-S", "-c", "for _ in range(10**7): pass"],
         real=python_2to3,
         peer_name="py-spy",
+        # py-spy samples by the wall clock, so its shares are of CPU time only on an idle machine.
         peer=lambda pid, folder: py_spy(pid, folder, "-r", 500)[0],
         further=python_cost,
     ),
