@@ -96,7 +96,9 @@ static int compare_counts(const void *left, const void *right)
 {
     const struct op_count *a = *(const struct op_count *const *)left,
                           *b = *(const struct op_count *const *)right;
-    return OP_COMPARE(a->group->thread, b->group->thread) ?: OP_COMPARE(a->column, b->column) ?: OP_COMPARE(a->stack, b->stack);
+    if (a->group->thread != b->group->thread)
+        return OP_COMPARE(a->group->thread, b->group->thread);
+    return OP_COMPARE(a->column, b->column) ?: OP_COMPARE(a->stack, b->stack);
 }
 
 /* Returns the id of an event's name, with its place added if an earlier event has that name. */

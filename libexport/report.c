@@ -186,6 +186,8 @@ void op_report_notices(const struct op_report *report, struct op_notices *notice
     if (report->inline_frames && report->symbols)
         op_notices_of_inlining(notices, report->query, selection);
     op_notices_of_unnamed_code(notices, report->query, selection);
+    if (report->symbols)
+        op_notices_of_unnamed_files(notices, report->query, selection);
 }
 
 int op_report_rows(const struct op_report *report, enum op_row_level level, struct op_rows *rows)

@@ -216,6 +216,70 @@ void op_notices_of_inlining(struct op_notices *notices, struct op_query *query,
     free(shares);
 }
 
+static bool lacks_name(struct op_query *query, const struct op_function *leaf)
+{
+    (void)query;
+    return !leaf->named;
+}
+
+static void explain_unnamed(struct op_query *query, uint32_t id, struct op_buffer *text)
+{
+    const struct op_profile_image *image = &query->profile->images.items[id];
+    if (image->type == OP_IMAGE_KERNEL) {
+        op_buffer_printf(text, "the recorder found no symbols for it; /proc/kallsyms hides their "
+                               "addresses from most users, so record as root");
+        return;
+    }
+    const struct op_binary *binary = op_query_binary(query, id);
+    if (binary && binary->source &&
+        (op_source_debug_path(binary->source) || op_source_has_lines(binary->source))) {
+        op_buffer_printf(text, "even its debug information has no symbol there; opannotate -a "
+                               "shows the instructions");
+        return;
+    }
+    if (binary && binary->source)
+        op_buffer_printf(text, "it is stripped; install its debug package (-dbgsym or -debuginfo), "
+                               "or give the folder of an unstripped copy with -p");
+    else
+        op_buffer_printf(text,
+                         "it %s; give the folder of the sampled build's debug file or unstripped "
+                         "copy with -p",
+                         binary && binary->replaced
+                             ? "was stripped, and has been rebuilt or replaced since it was sampled"
+                             : "was stripped, and cannot be read here");
+#ifdef HAVE_DEBUGINFOD
+    const char *servers = secure_getenv("DEBUGINFOD_URLS");
+    if (image->build_id)
+        op_buffer_printf(text,
+                         servers && *servers
+                             ? ". The servers in DEBUGINFOD_URLS gave nothing for build id %s"
+                             : ". A debuginfod server may have build id %s: set DEBUGINFOD_URLS",
+                         image->build_id);
+#endif
+}
+
+void op_notices_of_unnamed_files(struct op_notices *notices, struct op_query *query,
+                                 const struct op_selection *selection)
+{
+    size_t count = query->profile->images.count;
+    double *shares = shares_by_image(query, selection, lacks_name);
+    notices->failed |= !shares;
+    /* It names the three files with the most, and leaves out those that hardly matter. */
+    for (int told = 0; shares && shares[count] >= NOTABLE_PERCENT && told < 3; told++) {
+        uint32_t id = largest_share(shares, count);
+        if (told && shares[id] < shares[count] / 5)
+            break;
+        struct op_buffer cause = {0};
+        explain_unnamed(query, id, &cause);
+        op_notices_add(notices, "%.1f%% of the samples are in unnamed code of %s: %s", shares[id],
+                       query->profile->images.items[id].path, op_buffer_text(&cause));
+        notices->failed |= cause.failed;
+        op_buffer_free(&cause);
+        shares[id] = 0;
+    }
+    free(shares);
+}
+
 /* Samples in one stretch of memory that nobody has named. */
 struct unnamed {
     const struct op_profile_image *image;

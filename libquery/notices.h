@@ -29,6 +29,9 @@ void op_notices_of_stacks(struct op_notices *notices, const struct op_query *que
 /* Adds a notice if many samples are in files whose inlined functions are unknown. */
 void op_notices_of_inlining(struct op_notices *notices, struct op_query *query,
                             const struct op_selection *selection);
+/* If many samples are in files' code that has no name, adds why, and what would help. */
+void op_notices_of_unnamed_files(struct op_notices *notices, struct op_query *query,
+                                 const struct op_selection *selection);
 /* Adds the commands that would name generated code with many samples. */
 void op_notices_of_unnamed_code(struct op_notices *notices, const struct op_query *query,
                                 const struct op_selection *selection);

@@ -138,7 +138,9 @@ static int compare_details(const void *left, const void *right)
     const struct op_detail *a = left, *b = right;
     if (a->row_id != b->row_id)
         return OP_COMPARE(a->row_id, b->row_id);
-    return OP_COMPARE(a->address, b->address) ?: OP_COMPARE(a->line, b->line) ?: OP_COMPARE(a->frame, b->frame);
+    if (a->address != b->address)
+        return OP_COMPARE(a->address, b->address);
+    return OP_COMPARE(a->line, b->line) ?: OP_COMPARE(a->frame, b->frame);
 }
 
 static void complete_rows(struct op_rows *rows)

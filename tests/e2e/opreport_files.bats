@@ -93,6 +93,39 @@ setup() {
     assert_equal "$(rows)" "10 $APP"
 }
 
+@test "a report with much unnamed code says why, and its advice works" {
+    record
+    mkdir kept
+    cp "$APP" kept
+    strip "$APP"
+    DEBUGINFOD_URLS='' run -0 --separate-stderr rows
+    assert_contains "$stderr" "100.0% of the samples are in unnamed code of $APP: it is stripped; install its debug package"
+    assert_contains "$stderr" "may have build id $(build_id "$APP"): set DEBUGINFOD_URLS"
+    DEBUGINFOD_URLS=file://$PWD/empty DEBUGINFOD_CACHE_PATH=$PWD/cache run -0 --separate-stderr rows
+    assert_contains "$stderr" "The servers in DEBUGINFOD_URLS gave nothing"
+    compile 2
+    run -0 --separate-stderr rows
+    assert_contains "$stderr" "has been rebuilt or replaced since it was sampled"
+    rm "$APP"
+    run -0 --separate-stderr rows
+    assert_contains "$stderr" "cannot be read here"
+    run -0 --separate-stderr rows -p kept
+    assert_equal "$output|$stderr" "10 hidden|"
+    run -0 --separate-stderr report
+    assert_equal "$stderr" ""
+}
+
+@test "a little unnamed code gets no notice, and an unnamed kernel gets its own" {
+    printf '%s\n' "event cycles 1" "image file /gone 0x1000 0x9000 aa11" "symbol 0x2000 16 main" \
+        "image kernel vmlinux 0xffffffff81000000 0xffffffff82000000" "thread 7 7 /gone" \
+        "sample 95 0x2000" "sample 5 0x3000" "at 9" "sample 100 0xffffffff81001000" | make_session "$SESSION"
+    run -0 --separate-stderr rows --until @1700000005
+    assert_equal "$stderr" ""
+    run -0 --separate-stderr rows
+    assert_equal "${#stderr_lines[@]}" 1
+    assert_contains "$stderr" "50.0% of the samples are in unnamed code of vmlinux: the recorder found no symbols"
+}
+
 @test "an archive stands alone, with its debug files, and is private" {
     record
     split_debug_file
