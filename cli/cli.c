@@ -118,6 +118,12 @@ void op_notice(const char *format, ...)
     va_end(arguments);
 }
 
+void op_notice_sink(void *context, const char *line)
+{
+    (void)context;
+    op_notice("%s", line);
+}
+
 void op_die(const char *format, ...)
 {
     va_list arguments;

@@ -35,6 +35,8 @@ void op_cli_end(struct op_cli *cli);
 
 /* Prints "COMMAND: TEXT" on stderr as one line, with control characters escaped. */
 void op_notice(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Prints `line` as a notice. It has the form of a log's sink, and ignores the context. */
+void op_notice_sink(void *context, const char *line);
 /* Prints a notice and exits with status 1. */
 _Noreturn void op_die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Returns `pointer`, or dies for lack of memory if it is NULL. */

@@ -56,6 +56,15 @@ int op_read_file(int directory, const char *path, size_t limit, struct op_buffer
     return status;
 }
 
+DIR *op_open_listing(int directory, const char *path)
+{
+    int fd = openat(directory, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+    if (!listing)
+        op_close(&fd);
+    return listing;
+}
+
 void op_close(int *fd)
 {
     int saved = errno;

@@ -2,6 +2,7 @@
 #ifndef LIBUTIL_IO_H
 #define LIBUTIL_IO_H
 
+#include <dirent.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -15,6 +16,8 @@ ssize_t op_pread_all(int fd, void *bytes, size_t size, uint64_t offset);
 int op_read_all(int fd, size_t limit, struct op_buffer *content);
 /* Replaces `content` with a file's. `directory` is a descriptor or AT_FDCWD. */
 int op_read_file(int directory, const char *path, size_t limit, struct op_buffer *content);
+/* Opens a folder for readdir(). Returns NULL with errno set if it cannot. */
+DIR *op_open_listing(int directory, const char *path);
 /* Closes `*fd` unless it is negative, and sets it to -1. Leaves errno alone. */
 void op_close(int *fd);
 /* Raises the soft descriptor limit to the hard one, and returns it. */

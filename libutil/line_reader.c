@@ -16,6 +16,14 @@ void op_line_reader_feed(struct op_line_reader *reader, const void *bytes, size_
     reader->end = size ? reader->next + size : reader->next;
 }
 
+void op_replace_lone_cr(char *text, size_t size)
+{
+    for (char *end = text + size; (text = memchr(text, '\r', (size_t)(end - text))); text++) {
+        if (text + 1 == end || text[1] != '\n')
+            *text = '\n';
+    }
+}
+
 static struct op_line trimmed(const char *text, size_t length, bool overlong)
 {
     if (length && text[length - 1] == '\r')

@@ -31,4 +31,7 @@ bool op_line_reader_next(struct op_line_reader *reader, struct op_line *line);
 /* At the end of a stream: yields the unterminated line, if any. The reader can then start anew. */
 bool op_line_reader_finish(struct op_line_reader *reader, struct op_line *line);
 
+/* Turns each CR that no LF follows into an LF, so that a file with such line ends can be read. */
+void op_replace_lone_cr(char *text, size_t size);
+
 #endif

@@ -4,10 +4,17 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
+#include "libutil/array.h"
+
 enum {
     DIGIT_BITS = 9,
     DIGITS = 1 << DIGIT_BITS,
 };
+
+int op_compare_addresses(const void *a, const void *b)
+{
+    return OP_COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+}
 
 static void distribute(const char *from, char *to, size_t count, size_t item_size, unsigned shift)
 {

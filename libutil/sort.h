@@ -12,6 +12,9 @@
 /* Equal items keep their order. Returns 0, or -ENOMEM with the items untouched. */
 int op_sort_by_address(void *items, size_t count, size_t item_size);
 
+/* Compares two such items for qsort(), which suits short arrays and cannot fail. */
+int op_compare_addresses(const void *a, const void *b);
+
 static inline uint64_t op_item_address(const void *items, size_t index, size_t item_size)
 {
     uint64_t address;

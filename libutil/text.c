@@ -73,6 +73,15 @@ void op_text_printable(struct op_buffer *out, const char *text, size_t length)
     append_checked(out, text, length, true);
 }
 
+char *op_text_trim(char *text)
+{
+    static const char blanks[] = " \t\r\n";
+    text += strspn(text, blanks);
+    for (size_t length = strlen(text); length && strchr(blanks, text[length - 1]);)
+        text[--length] = '\0';
+    return text;
+}
+
 bool op_parse_decimal(const char *text, size_t length, uint64_t *value)
 {
     uint64_t sum = 0;

@@ -18,6 +18,9 @@ void op_text_code_point(struct op_buffer *out, uint32_t code);
  */
 void op_text_printable(struct op_buffer *out, const char *text, size_t length);
 
+/* Cuts blanks and line ends off both ends of `text`, in place, and returns its new start. */
+char *op_text_trim(char *text);
+
 /* The parsers accept only a whole string, with no sign or blanks, and fail on overflow. */
 bool op_parse_decimal(const char *text, size_t length, uint64_t *value);
 /* The number may begin with 0x, and its letters may be in either case. */
