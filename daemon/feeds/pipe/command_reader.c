@@ -65,11 +65,8 @@ static struct op_stamp present_stamp(struct op_command_reader *reader)
     }
     if (reader->stamps.count == STAMP_LIMIT)
         forget_stamps(reader);
-    struct op_stamp *kept = OP_ARRAY_PUSH(&reader->stamps);
-    if (kept) {
-        *kept = stamp;
+    if (!OP_ARRAY_APPEND(&reader->stamps, stamp))
         op_table_put(&reader->stamp_of_pid, pid, 0, reader->stamps.count);
-    }
     return stamp;
 }
 
@@ -195,6 +192,7 @@ int op_read_command_lines(int fd, uint64_t *offset, uint64_t end, enum op_last_l
     ssize_t got = 0;
     while (position < end &&
            (got = op_pread_all(fd, chunk, OP_MIN(sizeof chunk, end - position), position)) > 0) {
+        op_replace_lone_cr(chunk, (size_t)got);
         op_line_reader_feed(&lines, chunk, (size_t)got);
         while (op_line_reader_next(&lines, &line)) {
             *offset = position + (uint64_t)(lines.next - chunk);

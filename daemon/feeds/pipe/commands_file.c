@@ -17,7 +17,7 @@
 #include "libutil/io.h"
 
 #define DRAFT_NAME "." OP_COMMANDS_NAME ".new"
-#define DRAFT_CHUNK_SIZE (256 << 10)
+#define DRAFT_CHUNK_SIZE (256 << 10) /* a compaction writes this many bytes at a time */
 /* The file is compacted once it has this many lines more than twice the live ranges. The margin
  * is large because the count of those lags behind in a flood of commands. */
 #define SPARE_LINES 150000
@@ -29,7 +29,7 @@
  * they stay in force, but do not outlast a restart. */
 #define UNRECORDED_LIMIT (16 << 20)
 #define UNRECORDED_USUAL (1 << 20) /* a larger buffer is freed after use */
-#define FINGERPRINT_SIZE 256
+#define FINGERPRINT_SIZE 256       /* the bytes that are compared to tell an append from an edit */
 #define SMALLEST_PAGE 4096
 
 /* A file that a compaction has replaced. */
@@ -107,10 +107,8 @@ static void read_until(struct op_commands_file *file, uint64_t end, enum op_last
 {
     op_command_reader_begin(file->reader);
     int status = op_read_command_lines(file->fd, &file->offset, end, last, apply_line, file);
-    if (status) {
-        errno = -status;
-        op_log(file->reader->log, "cannot read %s: %m", OP_COMMANDS_NAME);
-    }
+    if (status)
+        op_log(file->reader->log, "cannot read %s: %s", OP_COMMANDS_NAME, strerror(-status));
     take_fingerprint(file);
 }
 
@@ -132,10 +130,9 @@ static void read_whole(struct op_commands_file *file, struct op_replay *replay)
     /* The removals are needed after an edit, and after a kill that kept them from the profile. */
     replay->with_removals = true;
     int status = op_replay_run(replay);
-    if (status) {
-        errno = -status;
-        op_log(file->reader->log, "cannot load the mappings in %s: %m", OP_COMMANDS_NAME);
-    }
+    if (status)
+        op_log(file->reader->log, "cannot load the mappings in %s: %s", OP_COMMANDS_NAME,
+               strerror(-status));
     file->offset = replay->consumed;
     file->lines = replay->lines;
     file->compacted_lines = 0;
@@ -275,8 +272,7 @@ static void compact(struct op_commands_file *file, bool stamped_only)
     if (!status && renameat(directory, DRAFT_NAME, directory, OP_COMMANDS_NAME))
         status = -errno;
     if (status) {
-        errno = -status;
-        op_log(file->reader->log, "cannot compact %s: %m", OP_COMMANDS_NAME);
+        op_log(file->reader->log, "cannot compact %s: %s", OP_COMMANDS_NAME, strerror(-status));
         unlinkat(directory, DRAFT_NAME, 0);
         op_close(&draft.fd);
     } else {
@@ -387,11 +383,12 @@ static void remove_torn_line(struct op_commands_file *file)
     uint64_t end = (uint64_t)file->seen.st_size;
     size_t size = OP_MIN(end, sizeof bytes);
     if (!end || end % SMALLEST_PAGE ||
-        op_pread_all(file->fd, bytes, size, end - size) != (ssize_t)size || bytes[size - 1] == '\n')
+        op_pread_all(file->fd, bytes, size, end - size) != (ssize_t)size)
         return;
+    op_replace_lone_cr(bytes, size);
     const char *newline = memrchr(bytes, '\n', size);
     size_t kept = newline ? (size_t)(newline + 1 - bytes) : 0;
-    if (!ftruncate(file->fd, (off_t)(end - size + kept)))
+    if (kept < size && !ftruncate(file->fd, (off_t)(end - size + kept)))
         fstat(file->fd, &file->seen);
 }
 

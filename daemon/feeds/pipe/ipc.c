@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -138,7 +137,7 @@ static void take_plain_files(struct op_ipc *ipc)
         if (fd < 0 || fstat(fd, &file))
             continue;
         op_command_reader_begin(&ipc->reader);
-        /* Its removal has just renewed its time of change, so the time of writing must do. */
+        /* Removing the file has just changed its ctime, so only its mtime tells its age. */
         bool is_old = op_command_reader_predates_boot(&ipc->reader, file.st_mtime);
         if (is_old || !op_session_dir_trusts(ipc->dir, file.st_uid))
             op_log(ipc->reader.log, "ignored a file in the pipe's place, which is %s",
@@ -317,12 +316,12 @@ int op_ipc_start(const struct op_ipc_options *options, struct op_ipc **result,
 
 void op_ipc_finish(struct op_ipc *ipc)
 {
-    if (!ipc->running)
-        return;
-    ipc->finishing = true;
-    eventfd_write(ipc->wake_fd, 1);
-    pthread_join(ipc->thread, NULL);
-    ipc->running = false;
+    if (ipc->running) {
+        ipc->finishing = true;
+        eventfd_write(ipc->wake_fd, 1);
+        pthread_join(ipc->thread, NULL);
+        ipc->running = false;
+    }
     for (enum pipe_index index = 0; index < PIPE_COUNT; index++)
         op_fifo_close(&ipc->pipes[index]);
 }
@@ -332,8 +331,6 @@ void op_ipc_destroy(struct op_ipc *ipc)
     if (!ipc)
         return;
     op_ipc_finish(ipc);
-    for (enum pipe_index index = 0; index < PIPE_COUNT; index++)
-        op_fifo_close(&ipc->pipes[index]);
     for (size_t i = 0; i < OP_COUNT_OF(ipc->plain_files); i++)
         op_close(&ipc->plain_files[i]);
     op_commands_file_close(ipc->commands);

@@ -29,11 +29,6 @@ static struct op_timed_map *map_of(struct state *state, uint32_t pid)
     return NULL;
 }
 
-static void free_change(struct op_shared *change)
-{
-    free(change);
-}
-
 /* Gives [start, end) to the add at that place in the file, at the time of the current command. */
 static void put(struct state *state, struct op_timed_map *ranges, uint64_t start, uint64_t end,
                 uint64_t line_offset, uint32_t line_size)
@@ -42,10 +37,10 @@ static void put(struct state *state, struct op_timed_map *ranges, uint64_t start
      * it, and all that comes after it replaces it. */
     const struct op_command *command = &state->replay->reader->command;
     uint64_t time = command->has_time ? command->range.time : 0;
-    struct change *change = malloc(sizeof *change);
+    struct change *change = op_shared_create(sizeof *change, NULL);
     if (change)
         *change = (struct change){
-            {{1, free_change}, {.time = time}}, line_offset, line_size, command->has_time};
+            {change->timed.shared, {.time = time}}, line_offset, line_size, command->has_time};
     if (!change || op_timed_map_put(ranges, start, end, command->has_time ? time : ranges->latest,
                                     change, NULL, NULL))
         state->status = -ENOMEM;

@@ -326,6 +326,24 @@ static void copes_with_an_edited_replaced_or_deleted_file(void **state)
     assert_int_equal(the.cells[6].name, 6);
 }
 
+static void reads_a_file_whose_lines_end_in_cr(void **state)
+{
+    (void)state;
+    /* The file fills a page exactly, as one does whose last line a kill has torn. */
+    int fd = open_entry(OP_COMMANDS_NAME, O_CREAT);
+    dprintf(fd, "%-4072s\radd_mapping n2 0x2 0x3\r", "# a note\radd_mapping n1 0x1 0x2");
+    assert_int_equal(lseek(fd, 0, SEEK_CUR), 4096);
+    close(fd);
+    restart();
+    assert_true(the.cells[1].name == 1 && the.cells[2].name == 2);
+    write_entry(OP_COMMANDS_NAME, O_APPEND, "add_mapping n3 0x3 0x4\radd_mapping n4 0x4 0x5\r\n");
+    send_and_dump("add_mapping n5 0x5 0x6\n");
+    assert_counted(3, 0);
+    restart();
+    for (uint32_t i = 1; i <= 5; i++)
+        assert_int_equal(the.cells[i].name, i);
+}
+
 static void replays_only_for_the_same_boot_and_program(void **state)
 {
     (void)state;
@@ -469,6 +487,7 @@ int main(void)
         TEST(takes_files_left_in_the_pipes_place),
         TEST(applies_appended_lines_once),
         TEST(copes_with_an_edited_replaced_or_deleted_file),
+        TEST(reads_a_file_whose_lines_end_in_cr),
         TEST(replays_only_for_the_same_boot_and_program),
         TEST(a_later_time_wins_over_a_later_line),
         TEST(drops_a_line_torn_by_a_kill),
