@@ -1,6 +1,5 @@
 #include "libproc/cgroup.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/magic.h>
@@ -19,14 +18,11 @@
 #include "libutil/io.h"
 #include "libutil/text.h"
 
-/* Processes may fork while they are moved out of a cgroup. After this many rounds, it is left. */
+/* Processes may fork while they are moved out of a cgroup. If it is still not empty after this many
+ * rounds, it is left behind, and a later run removes it. */
 #define REMOVAL_ATTEMPTS 8
 
-/*
- * Finds where the unified hierarchy is mounted. With `for_perf`, a version 1 mount of the
- * perf_event controller comes first, because it takes that controller away from the unified one.
- */
-static bool find_hierarchy(bool for_perf, char *folder, size_t size)
+bool op_cgroup_find_hierarchy(bool for_perf, char folder[static PATH_MAX])
 {
     FILE *mounts = setmntent("/proc/self/mounts", "re");
     struct mntent mount;
@@ -36,7 +32,7 @@ static bool find_hierarchy(bool for_perf, char *folder, size_t size)
         bool legacy =
             for_perf && !strcmp(mount.mnt_type, "cgroup") && hasmntopt(&mount, "perf_event");
         if (legacy || (!*folder && !strcmp(mount.mnt_type, "cgroup2")))
-            snprintf(folder, size, "%s", mount.mnt_dir);
+            snprintf(folder, PATH_MAX, "%s", mount.mnt_dir);
         if (legacy)
             break;
     }
@@ -64,7 +60,7 @@ int op_cgroup_open(const char *name, struct op_error *error)
     if (fd >= 0)
         return fd;
     char hierarchy[PATH_MAX], path[2 * PATH_MAX];
-    if (!find_hierarchy(true, hierarchy, sizeof hierarchy))
+    if (!op_cgroup_find_hierarchy(true, hierarchy))
         return op_fail(error, -ENOENT, "cannot sample cgroup %s: mount a cgroup2 file system first",
                        name);
     snprintf(path, sizeof path, "%s/%s", hierarchy, name);
@@ -158,7 +154,7 @@ static int open_own_cgroup(void *context, char *line)
 {
     int *fd = context;
     char hierarchy[PATH_MAX], path[2 * PATH_MAX];
-    if (strncmp(line, "0::", 3) != 0 || !find_hierarchy(false, hierarchy, sizeof hierarchy))
+    if (strncmp(line, "0::", 3) != 0 || !op_cgroup_find_hierarchy(false, hierarchy))
         return 0;
     snprintf(path, sizeof path, "%s%s", hierarchy, line + 3);
     *fd = open_if_cgroup(path);
@@ -168,7 +164,7 @@ static int open_own_cgroup(void *context, char *line)
 /* A program that was killed leaves its cgroup behind. The kernel removes only an empty one. */
 static void remove_abandoned(int parent_fd, const char *prefix)
 {
-    DIR *listing = fdopendir(openat(parent_fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    DIR *listing = op_open_listing(parent_fd, ".");
     if (!listing)
         return;
     for (struct dirent *entry; (entry = readdir(listing));) {

@@ -10,6 +10,12 @@
 #include "libutil/error.h"
 
 /*
+ * Finds where the unified hierarchy is mounted. With `for_perf`, a version 1 mount of the
+ * perf_event controller comes first, because it takes that controller away from the unified one.
+ * Returns false, and leaves `folder` empty, if there is no such mount.
+ */
+bool op_cgroup_find_hierarchy(bool for_perf, char folder[static PATH_MAX]);
+/*
  * `name` is a folder of a cgroup file system, or a path within the hierarchy that has the
  * perf_event controller. Returns a descriptor or a negative errno.
  */

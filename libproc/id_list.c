@@ -1,14 +1,8 @@
 #include "libproc/id_list.h"
 
-#include <errno.h>
-
 int op_id_list_add(struct op_id_list *list, uint32_t id)
 {
-    uint32_t *item = OP_ARRAY_PUSH(list);
-    if (!item)
-        return -ENOMEM;
-    *item = id;
-    return 0;
+    return OP_ARRAY_APPEND(list, id);
 }
 
 bool op_id_list_has(const struct op_id_list *list, uint32_t id)

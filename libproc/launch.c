@@ -90,7 +90,7 @@ static _Noreturn void exec_when_released(const struct op_child *child, int chann
     if (child->signal_mask)
         sigprocmask(SIG_SETMASK, child->signal_mask, NULL);
     /* Unlike execve(), this hands a script without a "#!" line to the shell. */
-    execvpe(child->path, (char *const *)child->arguments, child->environment ?: environ);
+    execvp(child->path, (char *const *)child->arguments);
     int failure = -errno;
     send(channel, &failure, sizeof failure, MSG_NOSIGNAL);
     _exit(op_cannot_run_status(failure));

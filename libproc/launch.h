@@ -29,9 +29,8 @@ int op_cannot_run_status(int failure);
 struct op_child {
     const char *path; /* from op_find_program() */
     const char *const *arguments;
-    char **environment;               /* NULL for ours */
-    const sigset_t *signal_mask;      /* NULL for ours */
-    struct op_private_cgroup *cgroup; /* NULL for ours */
+    const sigset_t *signal_mask;      /* NULL to inherit ours */
+    struct op_private_cgroup *cgroup; /* NULL to stay in ours */
 
     pid_t pid;
     int channel; /* becomes readable once a released child has run its exec, or has failed to */

@@ -3,7 +3,6 @@
 #define LIBPROC_LINES_H
 
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
 
 /* The line has no line ending, and may be changed in place. Anything but 0 ends the reading. */

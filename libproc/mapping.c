@@ -21,25 +21,25 @@ static void restore_newlines(char *path)
     }
 }
 
-enum op_maps_line op_parse_maps_line(char *line, struct op_mmap *mapping)
+bool op_parse_maps_line(char *line, struct op_mmap *mapping)
 {
     uint64_t major, minor;
     *mapping = (struct op_mmap){0};
     if (!take_hex_pair(&line, '-', &mapping->start, &mapping->end))
-        return OP_MAPS_MALFORMED;
+        return false;
     const char *permissions = op_take_word(&line);
     mapping->is_data = !strpbrk(permissions, "xX");
     mapping->is_shared = strchr(permissions, 's') != NULL;
     mapping->is_writable = strchr(permissions, 'w') != NULL;
     if (!op_take_hex(&line, &mapping->offset) || !take_hex_pair(&line, ':', &major, &minor) ||
         !op_take_decimal(&line, &mapping->inode) || mapping->start >= mapping->end)
-        return OP_MAPS_MALFORMED;
+        return false;
     mapping->major = (uint32_t)major;
     mapping->minor = (uint32_t)minor;
     line += strspn(line, " \t");
     restore_newlines(line);
     mapping->path = line;
-    return mapping->is_data ? OP_MAPS_DATA : OP_MAPS_CODE;
+    return true;
 }
 
 size_t op_mapped_path_length(const char *path)

@@ -17,14 +17,9 @@ struct op_mmap {
     const char *path; /* as the kernel spells it: "//anon", "[vdso]", "/x (deleted)"; may be "" */
 };
 
-enum op_maps_line {
-    OP_MAPS_MALFORMED,
-    OP_MAPS_DATA,
-    OP_MAPS_CODE
-};
-
-/* Takes a line of /proc/PID/maps apart, in place. The mapping's path points into the line. */
-enum op_maps_line op_parse_maps_line(char *line, struct op_mmap *mapping);
+/* Takes a line of /proc/PID/maps apart in place, and returns false if it is malformed. The
+ * mapping's path points into the line. */
+bool op_parse_maps_line(char *line, struct op_mmap *mapping);
 /* Returns the length of a mapping's path without the " (deleted)" that the kernel may append. */
 size_t op_mapped_path_length(const char *path);
 

@@ -1,6 +1,5 @@
 #include "libproc/proc.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -65,18 +64,14 @@ static int compare_ids(const void *a, const void *b)
 static int list_ids(int root, const char *path, struct op_id_list *ids)
 {
     ids->count = 0;
-    int fd = openat(root, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
-    if (!folder) {
-        op_close(&fd);
+    DIR *folder = op_open_listing(root, path);
+    if (!folder)
         return -errno;
-    }
     int status = 0;
     for (const struct dirent *entry; !status && (entry = readdir(folder));) {
         uint64_t id;
-        if (!op_parse_decimal(entry->d_name, strlen(entry->d_name), &id) || id > UINT32_MAX)
-            continue;
-        status = op_id_list_add(ids, (uint32_t)id);
+        if (op_parse_decimal(entry->d_name, strlen(entry->d_name), &id) && id <= UINT32_MAX)
+            status = op_id_list_add(ids, (uint32_t)id);
     }
     closedir(folder);
     OP_ARRAY_SORT(ids, compare_ids);
@@ -142,7 +137,7 @@ struct maps_reading {
     void *context;
     bool with_data;
     bool any_line;
-    uint32_t thread; /* the one whose folder had the lines */
+    uint32_t thread; /* the thread whose maps file was not empty */
 };
 
 static int visit_mapping(void *context, char *line)
@@ -150,8 +145,7 @@ static int visit_mapping(void *context, char *line)
     struct maps_reading *reading = context;
     struct op_mmap mapping;
     reading->any_line = true;
-    if (op_parse_maps_line(line, &mapping) != OP_MAPS_MALFORMED &&
-        (reading->with_data || !mapping.is_data))
+    if (op_parse_maps_line(line, &mapping) && (reading->with_data || !mapping.is_data))
         reading->visit(reading->context, &mapping);
     return 0;
 }

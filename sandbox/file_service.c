@@ -18,7 +18,8 @@ enum {
 };
 /* A file is cached for this long after the last question about it. */
 #define MAPPED_LIFETIME (120 * OP_SECOND)
-/* This is enough for the last samples to be named, and for a build to run its compiler again. */
+/* A file that no process maps is cached for less, which is still enough for the last samples to be
+ * named, and for a build to run its compiler again. */
 #define UNMAPPED_LIFETIME (10 * OP_SECOND)
 
 static int open_vdso(struct op_elf **elf)

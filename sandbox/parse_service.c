@@ -7,7 +7,7 @@
 #include "libruntime/pypy/pypy.h"
 
 enum {
-    REFUSAL_LIMIT = 16 /* in one answer; no more are logged anyway */
+    REFUSAL_LIMIT = 16 /* the refusals in one answer; the daemon would not log further ones */
 };
 
 struct answer {
@@ -25,7 +25,7 @@ static void put_operation(void *context, const struct op_range_op *op)
 {
     struct op_buffer *answer = ((struct answer *)context)->bytes;
     if (answer->size > OP_LOADER_ANSWER_LIMIT)
-        return; /* it is refused as a whole */
+        return; /* An answer this large is refused as a whole, so nothing need be added. */
     op_buffer_u8(answer, OP_PARSED_OPERATION);
     op_buffer_u8(answer, (uint8_t)op->verb);
     op_buffer_u64(answer, op->time);

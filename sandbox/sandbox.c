@@ -62,7 +62,7 @@ static bool filter_system_calls(void)
         REFUSE_UNLESS(SYS_fcntl), LOAD(args[1]), ALLOW_IF(F_DUPFD_CLOEXEC), ALLOW_IF(F_GETFD),
         REFUSE};
     struct sock_fprog program = {OP_COUNT_OF(rules), rules};
-    /* EINVAL: this kernel has no filters. */
+    /* EINVAL means that this kernel has no seccomp filters. */
     return !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program, 0, 0) || errno == EINVAL;
 }
 #else
@@ -72,10 +72,8 @@ static bool filter_system_calls(void)
 }
 #endif
 
-/*
- * The first id is no account's, so that no other process may signal us. A user namespace may have
- * only "nobody", or neither; the capabilities go all the same.
- */
+/* The first id belongs to no account, so no other process may signal the sandbox. A user namespace
+ * may have only the second, "nobody", or neither. The capabilities are dropped in any case. */
 static void leave_root(void)
 {
     static const uid_t ids[] = {2147483646, 65534};
@@ -97,7 +95,8 @@ bool op_enter_sandbox(void)
 #ifndef SANITIZED
     setrlimit(RLIMIT_AS, &(struct rlimit){MEMORY_LIMIT, MEMORY_LIMIT});
 #endif
-    /* Not dumpable: other processes of its user must not reach the files that it is handed. */
+    /* It must not be dumpable, or other processes of its user could reach the files that it
+     * gets. */
     return dropped && !chdir("/") && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
            !prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) && filter_system_calls();
 }

@@ -29,7 +29,8 @@
 #include "libutil/table.h"
 
 #define NAME_LIMIT 8191 /* a longer name is cut */
-/* A larger function gets only its name and lines, and so do all once the file is this large. */
+/* A function's machine code is left out if it is larger than CODE_LIMIT, or once the file has grown
+ * to FULL_DETAIL_LIMIT. The function still gets its name and lines. */
 #define CODE_LIMIT (3 << 20)
 #define FULL_DETAIL_LIMIT (256 << 20)
 /* Past this many live functions, the earlier ones can no longer be unloaded or given lines. */
@@ -50,7 +51,7 @@ struct load {
 static struct {
     pthread_mutex_t lock;
     pthread_once_t once;
-    pid_t pid; /* that the file belongs to; 0 if there is none */
+    pid_t pid; /* the process that the file belongs to, or 0 if there is no file */
     int fd;
     struct stat identity;
     uint64_t size, next_index;
@@ -86,10 +87,7 @@ static int append(const struct iovec *parts, int count)
     if (!getrlimit(RLIMIT_FSIZE, &limit) && dump.size + size > limit.rlim_cur)
         return -EFBIG;
 
-    ssize_t written;
-    do
-        written = pwritev(dump.fd, parts, count, (off_t)dump.size);
-    while (written < 0 && errno == EINTR);
+    ssize_t written = TEMP_FAILURE_RETRY(pwritev(dump.fd, parts, count, (off_t)dump.size));
     if (written == (ssize_t)size) {
         dump.size += size;
         return 0;
@@ -167,7 +165,7 @@ static int ensure_open(void)
     dump.pid = 0;
     op_table_clear(&dump.offsets);
 
-    /* Any of them can be missing, read-only or mounted noexec. */
+    /* Each of these folders can be missing, read-only or mounted noexec. NULL stands for memory. */
     const char *chosen = secure_getenv("JITDUMPDIR");
     const char *folders[] = {chosen, "/tmp", "/var/tmp", NULL};
     int status = -ENOENT;

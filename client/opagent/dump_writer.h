@@ -30,7 +30,7 @@ int op_dump_open(void);
 /* `code` and `source` may be NULL. Without a source, op_dump_add_source() can give one later. */
 int op_dump_load(const char *name, uint64_t address, const void *code, uint32_t size,
                  const struct op_dump_source *source);
-/* For the latest load that had this `code`, if there was one. */
+/* Describes the latest load that had this `code`, and does nothing if there was none. */
 int op_dump_add_source(const void *code, const struct op_dump_source *source);
 /* Does nothing if no load began at that address. */
 int op_dump_unload(uint64_t address);

@@ -50,7 +50,8 @@ int op_write_native_code(op_agent_t agent, const char *name, uint64_t vma, const
                   host_errno);
 }
 
-/* Of entries with one address, the last is kept. */
+/* Entries with the same address keep their order, because the last of them is the one that
+ * counts. */
 static int by_address(const void *left, const void *right)
 {
     const struct debug_line_info *a = *(const struct debug_line_info *const *)left;

@@ -15,9 +15,8 @@ int op_batcher_put(struct op_batcher *batcher, const struct op_range_op *op)
         batcher->batch = op_range_batch_create();
     if (!batcher->batch || op_range_batch_add(batcher->batch, op))
         return -ENOMEM;
-    const struct op_range_details *details = &op->details;
-    batcher->detail_bytes += details->code.size + details->lines.size + details->unwind.size;
-    if (!batcher->single_batch && (op_range_batch_count(batcher->batch) >= OPERATION_LIMIT ||
+    batcher->detail_bytes += op_details_size(&op->details);
+    if (!batcher->single_batch && (batcher->batch->changes.count >= OPERATION_LIMIT ||
                                    batcher->detail_bytes >= DETAIL_BYTES_LIMIT))
         op_batcher_flush(batcher);
     return 0;
@@ -26,7 +25,7 @@ int op_batcher_put(struct op_batcher *batcher, const struct op_range_op *op)
 void op_batcher_flush(struct op_batcher *batcher)
 {
     if (batcher->batch && batcher->inbox) {
-        op_range_batch_set_author(batcher->batch, batcher->author);
+        batcher->batch->author = batcher->author;
         op_inbox_submit(batcher->inbox, batcher->batch);
     } else if (batcher->batch) {
         op_range_batch_destroy(batcher->batch);

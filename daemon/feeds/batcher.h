@@ -7,7 +7,7 @@
 /* Set what you need of the first three members, and zero the rest. Flush it before it goes. */
 struct op_batcher {
     struct op_inbox *inbox; /* while this is NULL, batches are discarded */
-    uint32_t author;        /* see op_range_batch_set_author() */
+    uint32_t author;        /* as in struct op_range_batch */
     bool single_batch;      /* submit nothing before the flush, however large the batch gets */
     struct op_range_batch *batch;
     size_t detail_bytes;

@@ -9,27 +9,26 @@
 
 #include "libimage/sdt/pattern.h"
 #include "libproc/launch.h"
+#include "libproc/user_file.h"
 #include "libutil/cursor.h"
 #include "libutil/io.h"
 
 #define CACHE_PATH "/etc/ld.so.cache"
 #define CACHE_MAGIC "glibc-ld.so.cache1.1"
-#define CACHE_LIMIT (16 << 20)
-/* For systems without that cache. */
+#define CACHE_LIMIT (16 << 20) /* a larger cache is not searched */
+/* These folders are searched last, for the sake of systems without that cache. */
 #define LIBRARY_FOLDERS "/usr/local/lib:/usr/lib64:/usr/lib:/lib64:/lib"
 
 int op_probes_open_regular(const char *path)
 {
     struct stat status;
-    char same_file[32];
     int handle = open(path, O_PATH | O_CLOEXEC), fd;
-    snprintf(same_file, sizeof same_file, "/proc/self/fd/%d", handle);
     if (handle < 0 || fstat(handle, &status))
         fd = -errno;
     else if (!S_ISREG(status.st_mode))
         fd = S_ISDIR(status.st_mode) ? -EISDIR : -ENOEXEC;
-    else if ((fd = open(same_file, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) < 0)
-        fd = -errno;
+    else
+        fd = op_reopen_for_reading(handle);
     op_close(&handle);
     return fd;
 }
@@ -121,7 +120,8 @@ int op_probes_open_file(const char *name, char **path, struct op_error *error)
     *path = bare ? find_bare_name(name) : NULL;
     int fd = op_probes_open_regular(*path ? *path : name);
     if (fd >= 0) {
-        /* Not realpath(): /proc/PID/root and /proc/PID/exe lead elsewhere than their text says. */
+        /* realpath() would be wrong, because the links in /proc/PID lead elsewhere than they
+         * say. */
         char *folder = *path || name[0] == '/' ? NULL : getcwd(NULL, 0);
         if (!*path && asprintf(path, "%s%s%s", folder ? folder : "", folder ? "/" : "",
                                name + (strncmp(name, "./", 2) ? 0 : 2)) < 0) {
@@ -144,12 +144,10 @@ int op_probes_open_file(const char *name, char **path, struct op_error *error)
 /* Takes `memory` over, also on failure. */
 static void *keep(struct op_probes *probes, void *memory)
 {
-    void **slot = memory ? OP_ARRAY_PUSH(&probes->owned) : NULL;
-    if (!slot) {
-        free(memory);
-        return NULL;
-    }
-    return *slot = memory;
+    if (memory && !OP_ARRAY_APPEND(&probes->owned, memory))
+        return memory;
+    free(memory);
+    return NULL;
 }
 
 static int select_sites(struct op_probes *probes, struct op_sdt_pattern *pattern, const char *path,

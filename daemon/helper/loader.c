@@ -6,6 +6,7 @@
 #include "libutil/queue.h"
 #include "libutil/quota.h"
 #include "libutil/range_map.h"
+#include "libutil/sort.h"
 #include "libutil/table.h"
 #include "libutil/text.h"
 
@@ -131,7 +132,7 @@ static void add_symbol(struct op_loader *loader, uint32_t names_image,
     op_names_symbol(&loader->names, names_image, symbol);
 }
 
-/* Stores what the image is, unless the segment knows. Returns the image that holds its names. */
+/* Stores an image's facts, unless the segment has them. Returns the image that holds its names. */
 static uint32_t describe_image(struct op_loader *loader, uint32_t image,
                                const struct op_file_identity *file,
                                const struct op_image_facts *facts)
@@ -185,11 +186,6 @@ static void take_names(struct op_loader *loader, const struct op_names_wanted *w
     }
 }
 
-static int compare_offsets(const void *a, const void *b)
-{
-    return OP_COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
-}
-
 /* Most new addresses lie in a function that is named already. Returns whether any work is left. */
 static bool drop_named(const struct op_loader *loader, struct op_names_wanted *wanted)
 {
@@ -207,7 +203,7 @@ static bool drop_named(const struct op_loader *loader, struct op_names_wanted *w
 
 static void name_file(struct op_loader *loader, struct op_names_wanted *wanted)
 {
-    OP_ARRAY_SORT(&wanted->offsets, compare_offsets);
+    OP_ARRAY_SORT(&wanted->offsets, op_compare_addresses);
     size_t done = 0;
     do {
         struct op_loader_request request = {

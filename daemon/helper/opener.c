@@ -68,7 +68,7 @@ static void release_opener(struct op_opener *opener)
     free(opener);
 }
 
-/* The rules. These functions are called with the lock held. */
+/* The following functions decide what should happen to a file. They need the lock held. */
 
 static bool is_held_for_mapping(const struct op_file *file)
 {
@@ -170,7 +170,7 @@ static void adopt_identity(struct op_file *file, const struct op_file_identity *
     file->copied = OP_PART_NOTHING;
 }
 
-/* The work on the file system. These functions are called without the lock. */
+/* The following functions touch the file system, and so are called without the lock. */
 
 struct examination {
     struct op_mmap mapping;
@@ -180,7 +180,7 @@ struct examination {
     bool must_open;
 
     int fd;                           /* a new descriptor, or a negative errno */
-    struct op_file_identity identity; /* all zeroes if there is no news */
+    struct op_file_identity identity; /* all zeroes unless it was identified anew */
     bool blocks_unmount;
 };
 
@@ -193,7 +193,8 @@ static bool may_be_newer(const struct op_file_search *search, uint64_t mapped)
            !op_is_still_mapped(search->root, search->pid, search->mapping);
 }
 
-/* Nobody unmounts the root, and the mounts of another namespace go away even if they are busy. */
+/* An open file can block the unmount of a file system that is mounted here, other than "/". The
+ * mounts of another namespace go away even if they are busy. */
 static bool blocks_unmount(const struct op_opener *opener, const char *path,
                            const struct stat *status)
 {
@@ -322,7 +323,7 @@ static void *run(void *context)
     return NULL;
 }
 
-/* The calls of other threads. */
+/* The remaining functions are called by other threads. */
 
 struct op_file *op_file_create(struct op_opener *opener, uint32_t user, uint32_t pid, uint64_t time,
                                const struct op_mmap *mapping)

@@ -13,7 +13,7 @@
 #include "cli/cli.h"
 #include "libutil/io.h"
 
-/* A NUL, which no message holds, says that the daemon is ready. */
+/* Copies the daemon's messages to stderr, until it ends or sends a NUL to say that it is ready. */
 static _Noreturn void relay_until_ready(int messages)
 {
     bool said_why = false;

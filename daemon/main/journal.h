@@ -20,12 +20,13 @@ int op_journal_open(struct op_journal *journal, const struct op_session_dir *dir
                     const char *program, struct op_error *error);
 void op_journal_close(struct op_journal *journal);
 
-/* OProfile's lines, which scripts look for: "oprofiled started DATE", and the statistics. */
+/* These write the lines that scripts know from OProfile: "oprofiled started DATE", and
+ * statistics. */
 void op_journal_milestone(struct op_journal *journal, const char *what);
 void op_journal_statistics(struct op_journal *journal, const struct op_collector_counters *counters,
                            uint64_t accepted, uint64_t rejected);
 
-/* For --verbose; `verbosity` is of enum op_verbosity. */
+/* These serve --verbose. `verbosity` holds bits of enum op_verbosity. */
 int op_journal_observe(struct op_journal *journal, struct op_collector *collector,
                        unsigned verbosity);
 void op_journal_range(struct op_journal *journal, const struct op_range_op *op);

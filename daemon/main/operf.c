@@ -49,7 +49,7 @@ struct request {
     const char **command; /* or NULL */
 };
 
-/* Otherwise the command, if there is one, only decides how long the recording lasts. */
+/* If this is false, a command only decides how long the recording lasts. */
 static bool profiles_command(const struct request *request)
 {
     return !request->flags.pids.count && !request->system_wide && !request->flags.cgroup;
@@ -144,21 +144,14 @@ static void report_outcome(const struct op_flags *flags, const struct op_recorde
     fputs("\nProfiling done.\n", stderr);
 }
 
-static void print_notice(void *context, const char *line)
+static void prepare_runtimes(struct op_jit_launch *launch)
 {
-    (void)context;
-    op_notice("%s", line);
-}
-
-static struct op_jit_launch *prepare_runtimes(void)
-{
-    struct op_log *notices = op_must(op_log_create(print_notice, NULL));
-    struct op_jit_launch *launch;
-    struct op_error error;
-    if (op_jit_launch_prepare(notices, &launch, &error))
-        op_die("%s", error.text);
+    struct op_log *notices = op_must(op_log_create(op_notice_sink, NULL));
+    if (!op_jit_launch_prepare(launch, notices)) {
+        op_jit_launch_finish(launch);
+        op_die("out of memory");
+    }
     op_log_destroy(notices);
-    return launch;
 }
 
 static bool ends_soon(const struct op_child *child)
@@ -171,7 +164,7 @@ static bool ends_soon(const struct op_child *child)
     return false;
 }
 
-/* Passes on the signal that ended the recording, and insists if the command outlasts it. */
+/* Passes on the signal that ended the recording, and sends SIGTERM if the command outlasts it. */
 static void interrupt_command(const struct op_child *child, int signal, bool has_had_it)
 {
     if (!has_had_it)
@@ -200,8 +193,7 @@ static int wait_for_command(struct op_child *child)
     return op_exit_status(status);
 }
 
-/* `child` is NULL without a command; with `only_times` it is not profiled. Returns the exit status.
- */
+/* Returns the exit status. `child` may be NULL, and with `only_times` it is not profiled. */
 static int profile(const struct request *request, struct op_child *child, bool only_times)
 {
     struct op_recorder_options run = {.program = "operf",
@@ -251,17 +243,17 @@ static int profile_command(struct request *request)
         op_notice("%s", error.text);
         return op_cannot_run_status(failure);
     }
-    struct op_jit_launch *launch = request->jit ? prepare_runtimes() : NULL;
-    struct op_child child = {.path = path,
-                             .arguments = request->command,
-                             .environment = launch ? op_jit_launch_environment(launch) : NULL};
+    struct op_jit_launch launch = {""};
+    if (request->jit)
+        prepare_runtimes(&launch);
+    struct op_child child = {.path = path, .arguments = request->command};
     if (op_child_fork(&child, &error))
         op_die("%s", error.text);
     bool only_times = !profiles_command(request);
     if (!only_times)
         *(uint32_t *)op_must(OP_ARRAY_PUSH(&request->flags.pids)) = (uint32_t)child.pid;
     int status = profile(request, &child, only_times);
-    op_jit_launch_finish(launch);
+    op_jit_launch_finish(&launch);
     free(path);
     return status;
 }

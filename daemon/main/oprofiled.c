@@ -5,6 +5,7 @@
 #include "daemon/main/detach.h"
 #include "daemon/main/recorder.h"
 
+/* Without --max-size, the oldest segments are deleted past this, so that the disk cannot fill. */
 #define DEFAULT_MAX_SIZE (UINT64_C(1) << 30)
 #define OLD_FLAG(name, letter, value)                                                              \
     {                                                                                              \
@@ -38,7 +39,7 @@ static const struct poptOption options[] = {
     OLD_FLAG("ext-feature", 'x', OP_FLAG_IGNORED),
     POPT_TABLEEND};
 
-/* Returns whether to run. */
+/* Returns false if the flags were only to be checked. */
 static bool parse_flags(int argc, const char **argv, struct op_flags *flags,
                         struct op_recorder_options *run)
 {

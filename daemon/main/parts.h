@@ -1,5 +1,4 @@
-/* A recorder's options, parts and outcome, which recorder.c sets up and the supervisor works with.
- */
+/* A recorder's options, parts and outcome, which recorder.c and the supervisor share. */
 #ifndef DAEMON_MAIN_PARTS_H
 #define DAEMON_MAIN_PARTS_H
 
@@ -40,8 +39,8 @@ struct op_recorder {
 };
 
 struct op_recorder_outcome {
-    int signal;         /* that ended the run, or 0 */
-    bool from_terminal; /* so that the whole process group has had it */
+    int signal;         /* the signal that ended the run, or 0 */
+    bool from_terminal; /* it came from the terminal, so the command has had it too */
     bool timed_out;     /* --duration ended the run */
     uint64_t samples, counters[OP_COUNTER_COUNT];
     bool has_frequency, has_count; /* some event is sampled at --frequency; some at a COUNT */

@@ -3,7 +3,7 @@
 
 #include "libutil/error.h"
 
-/* Gives up, for good, the capabilities that recording never uses. Before any thread starts. */
+/* Gives up the capabilities that recording never uses. Call it before any thread starts. */
 int op_drop_spare_capabilities(struct op_error *error);
 
 #endif

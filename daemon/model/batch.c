@@ -2,13 +2,6 @@
 
 #include <errno.h>
 
-#include "daemon/model/live_range.h"
-
-struct op_range_batch {
-    OP_ARRAY(struct op_range_change) changes;
-    uint32_t author;
-};
-
 struct op_range_batch *op_range_batch_create(void)
 {
     return calloc(1, sizeof(struct op_range_batch));
@@ -35,24 +28,4 @@ int op_range_batch_add(struct op_range_batch *batch, const struct op_range_op *o
         return -ENOMEM;
     batch->changes.items[batch->changes.count++] = change;
     return 0;
-}
-
-void op_range_batch_set_author(struct op_range_batch *batch, uint32_t user)
-{
-    batch->author = user;
-}
-
-uint32_t op_range_batch_author(const struct op_range_batch *batch)
-{
-    return batch->author;
-}
-
-const struct op_range_change *op_range_batch_at(const struct op_range_batch *batch, size_t index)
-{
-    return &batch->changes.items[index];
-}
-
-size_t op_range_batch_count(const struct op_range_batch *batch)
-{
-    return batch->changes.count;
 }

@@ -78,8 +78,7 @@ static void handle_comm(struct op_model *model, const struct op_record *record)
         op_process_add_task(&model->processes, process, record->tid, record->comm.name);
 }
 
-/* The kernel reports no munmap, but a file that is mapped over generated code shows that it ended.
- */
+/* The kernel reports no munmap, but generated code has ended if a file is mapped over it. */
 static void handle_mmap(struct op_model *model, const struct op_record *record)
 {
     struct op_process *process = running_process(model, record);
@@ -158,10 +157,9 @@ static bool may_name(const struct op_model *model, uint32_t author, struct op_pr
 
 void op_model_apply(struct op_model *model, const struct op_range_batch *batch)
 {
-    uint32_t author = op_range_batch_author(batch);
-    uint32_t missing_pid = 0; /* /proc has just been asked for it in vain */
-    for (size_t i = 0; i < op_range_batch_count(batch); i++) {
-        const struct op_range_change *change = op_range_batch_at(batch, i);
+    uint32_t missing_pid = 0; /* the last pid that was looked for in /proc in vain */
+    for (size_t i = 0; i < batch->changes.count; i++) {
+        const struct op_range_change *change = &batch->changes.items[i];
         struct op_process *process = NULL;
         if (change->scope == OP_SCOPE_PROCESS) {
             process = op_processes_at(&model->processes, change->pid, change->time);
@@ -178,12 +176,12 @@ void op_model_apply(struct op_model *model, const struct op_range_batch *batch)
                                      : "there is no such process");
                 continue;
             }
-            if (!may_name(model, author, process)) {
+            if (!may_name(model, batch->author, process)) {
                 op_ranges_refuse(&model->ranges, change, "the process is now another user's");
                 continue;
             }
         }
-        op_ranges_apply(&model->ranges, process, change, author, model->processes.now);
+        op_ranges_apply(&model->ranges, process, change, batch->author, model->processes.now);
     }
 }
 

@@ -44,8 +44,7 @@ void op_model_apply(struct op_model *model, const struct op_range_batch *batch);
 
 /* Returns a sample's thread, which is made up if it is unknown, or NULL if memory runs out. */
 struct op_task *op_model_task(struct op_model *model, const struct op_record *sample);
-/* Returns the path of the cgroup that a sample has as `id`, or NULL. The model keeps the reference.
- */
+/* Returns the path of the cgroup that a sample has as `id`, or NULL. The result is borrowed. */
 struct op_shared_text *op_model_cgroup(struct op_model *model, struct op_task *task, uint64_t id);
 
 /* These return a borrowed mapping, which lasts until the model is next called. */

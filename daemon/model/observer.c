@@ -1,14 +1,8 @@
 #include "daemon/model/observer.h"
 
-#include <errno.h>
-
 int op_observers_add(struct op_observers *observers, const struct op_observer *observer)
 {
-    struct op_observer *added = OP_ARRAY_PUSH(&observers->list);
-    if (!added)
-        return -ENOMEM;
-    *added = *observer;
-    return 0;
+    return OP_ARRAY_APPEND(&observers->list, *observer);
 }
 
 void op_notify_process(const struct op_observers *observers, struct op_process_news news)

@@ -1,6 +1,5 @@
 #include "daemon/model/processes.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -8,8 +7,7 @@
 #include "libproc/moved_text.h"
 #include "libutil/clock.h"
 
-/* The executable mappings of one process. Code in further ones goes unnamed, and the log says so.
- */
+/* The executable mappings of one process. Code in further ones goes unnamed, which is logged. */
 #define MAPPING_LIMIT (1 << 17)
 /* A thread is sampled for a moment after its exit record, so an ended process keeps its address
  * space for this long. When more than this many linger, the oldest retires early. */

@@ -53,7 +53,7 @@ struct op_process {
     bool user_is_checked;
     bool chosen; /* by --image */
     bool retired;
-    bool has_lost_details;         /* the log has said so */
+    bool has_lost_details;         /* the log has said that its ranges lose their code */
     uint64_t started;              /* the time of its fork, which an exec does not change */
     uint64_t end;                  /* 0 while it runs */
     struct op_shared_text *app;    /* the program's path; NULL while unknown */
@@ -103,8 +103,7 @@ enum op_process_change {
     OP_CHANGE_RETIRED,
 };
 
-/* How the store learns of changes. Observers, in contrast, get pids and never the model's objects.
- */
+/* This tells the store of changes. Observers, in contrast, get only pids and not these objects. */
 struct op_process_listener {
     void *context;
     void (*forked)(void *context, struct op_process *child, const struct op_process *parent);

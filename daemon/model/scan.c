@@ -12,7 +12,7 @@
 
 /* How long the collector waits for /proc. After that it goes on without the answer, and does not
  * wait again until one has come. */
-#define PATIENCE (100 * OP_MILLISECOND)
+#define WAIT_LIMIT (100 * OP_MILLISECOND)
 /* The reads that a scan keeps in flight. A read that the collector waits for queues behind them. */
 #define SCAN_WINDOW 16
 /* Scans after losses take at most one part in this many of the time, and are a second apart. */
@@ -170,11 +170,11 @@ static void discard(struct op_scan *scan, struct op_scan_read *read)
     free(read);
 }
 
-static uint64_t patience_deadline(const struct op_scan *scan)
+static uint64_t wait_deadline(const struct op_scan *scan)
 {
     if (!scan->live)
         return UINT64_MAX;
-    return scan->reader_is_slow ? 0 : op_now() + PATIENCE;
+    return scan->reader_is_slow ? 0 : op_now() + WAIT_LIMIT;
 }
 
 /* Returns whether the read is answered by the deadline. Earlier reads are only marked. */
@@ -198,7 +198,7 @@ static struct op_process *read_now(struct op_scan *scan, uint32_t pid, unsigned 
     if (!read)
         return NULL;
     read->was_awaited = true;
-    if (!await(scan, read, patience_deadline(scan)))
+    if (!await(scan, read, wait_deadline(scan)))
         return NULL;
     struct op_process *process = apply(scan, read);
     discard(scan, read);
@@ -293,7 +293,7 @@ void op_scan_poll(struct op_scan *scan, bool wait)
     else if (is_idle && scan->cgroup && now >= scan->next_scope_check)
         begin_scope_check(scan);
     if (scan->read_count || scan->is_running || scan->to_read.count)
-        work_until(scan, wait || !scan->live ? patience_deadline(scan) : 0);
+        work_until(scan, wait || !scan->live ? wait_deadline(scan) : 0);
 }
 
 int op_scan_fd(const struct op_scan *scan)

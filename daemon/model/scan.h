@@ -41,8 +41,7 @@ int op_scan_all(struct op_scan *scan);
 /* It may be called again. */
 void op_scan_stop(struct op_scan *scan);
 
-/* Call it for each record of a process, because the record may be newer than an unapplied answer.
- */
+/* Call it for each record of a process, which may outdate an answer that is on its way. */
 void op_scan_note_record(struct op_scan *scan, uint32_t pid);
 /* Has all processes scanned again soon, because records were lost. */
 void op_scan_note_loss(struct op_scan *scan, uint64_t time);

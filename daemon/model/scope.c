@@ -1,7 +1,7 @@
 #include "daemon/model/scope.h"
 
-/* The memory for one process's remembered mappings. Further ones are read from /proc if it enters.
- */
+/* The memory for one process's remembered mappings. A process with more has its mappings read from
+ * /proc when it enters the scope. */
 #define DEFERRED_BYTES_LIMIT (32 << 10)
 
 /* An entry of a list that runs from the newest to the oldest, so that a fork can share it. */

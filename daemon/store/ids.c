@@ -22,7 +22,7 @@ struct stored_mapping {
     uint32_t listed_for; /* the last process whose stored memory map has it */
 };
 
-/* Returns what hangs from `slot`, which is created if need be, or NULL if memory runs out. */
+/* Returns the store's state in `slot`, which is created if need be, or NULL if memory runs out. */
 static inline void *attached(struct op_shared **slot, size_t size,
                              void (*destroy)(struct op_shared *))
 {
@@ -204,9 +204,8 @@ uint32_t op_store_frame(struct op_store *store, uint32_t caller, struct op_mappi
         return stack;
     op_store_add_location(store);
     struct op_names_wanted *wanted = order_for(store, mapping->image);
-    uint64_t *offset = wanted ? OP_ARRAY_PUSH(&wanted->offsets) : NULL;
-    if (offset)
-        *offset = address - mapping->start + mapping->offset;
+    if (wanted)
+        OP_ARRAY_APPEND(&wanted->offsets, address - mapping->start + mapping->offset);
     return stack;
 }
 

@@ -33,8 +33,7 @@
 struct __attribute__((may_alias)) stored_range {
     uint32_t segment;              /* where it was stored when it was added; or 0 */
     uint32_t details_segment : 31; /* where its code and lines were last offered; or 0 */
-    uint32_t
-        is_whole_on_disk : 1; /* some segment holds all of it, under the process that owns it */
+    uint32_t is_whole_on_disk : 1; /* some segment holds all of it, under its owner */
 };
 
 static struct stored_range *stored_range(struct op_live_range *range)

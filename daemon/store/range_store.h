@@ -1,5 +1,4 @@
-/* Decides which of the model's range operations go into the current segment, and puts them there.
- */
+/* Decides which of the model's range operations the current segment needs, and stores them. */
 #ifndef DAEMON_STORE_RANGE_STORE_H
 #define DAEMON_STORE_RANGE_STORE_H
 

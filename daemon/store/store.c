@@ -11,8 +11,8 @@
 #define SEGMENTS_IN_RETENTION 8
 /* A slice ends early when this much waits in the encoder. */
 #define PENDING_BYTES (2 << 20)
-/* See op_store_add_location(). The number is a little below where the encoder's tables next grow.
- */
+/* A segment may end early at this many addresses, which is a little below where the encoder's
+ * tables next grow, if it has lasted this long. See op_store_add_location(). */
 #define USUAL_LOCATIONS 80000
 #define SHORTEST_USUAL_SEGMENT (30 * OP_SECOND)
 /* A segment has one offset to the wall clock, so a larger change of it begins a new segment. */

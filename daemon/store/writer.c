@@ -11,11 +11,10 @@
 #include "libutil/queue.h"
 #include "libutil/table.h"
 
-/* The jobs that may wait for the disk. Past it, a live recording drops slices and counts them lost.
- */
+/* The jobs that may wait for the disk. Past it, live slices are dropped and counted as lost. */
 #define QUEUE_LIMIT 32
-/* The bytes of dropped range operations that are kept for a later segment. The log tells of more.
- */
+/* The bytes of unwritten range operations that are kept for a later segment. Further ones are
+ * dropped, which is logged. */
 #define UNWRITTEN_RANGES_LIMIT (16 << 20)
 /* How often the open segment is synced, and old ones are deleted. */
 #define UPKEEP_INTERVAL (30 * OP_SECOND)
@@ -112,8 +111,7 @@ static void note_result(struct op_writer *writer, uint32_t number, int status)
     }
     if (number != writer->newest)
         return;
-    /* The log is on the same disk, and may have lost the first message, so this repeats the cause.
-     */
+    /* The log is on the same disk and may have lost the first message, so the cause is repeated. */
     if (writer->failure && !status)
         op_log(writer->options->log,
                "samples are written again; about %" PRIu64 " were lost to: %s",

@@ -70,8 +70,7 @@ static bool is_same_file(const struct op_live_mapping *a, const struct op_live_m
 
 /* Finding modules */
 
-/* A data file must be ruled out unopened, because closing it would drop the caller's locks on it.
- */
+/* Data files are ruled out unopened, because closing one would drop the caller's locks on it. */
 static bool may_begin_module(const struct op_process_files *files, size_t index)
 {
     const struct op_live_mapping *mapping = &files->mappings.items[index];
@@ -86,8 +85,7 @@ static bool may_begin_module(const struct op_process_files *files, size_t index)
     return mapping->executable;
 }
 
-/* Finds the bias and extent. Returns false for a file that is only mapped as data, as by a linker.
- */
+/* Finds the bias and extent. Returns false for a file that is only mapped as data. */
 static bool place_module(const struct op_process_files *files, const struct op_elf *elf,
                          struct module *module)
 {
@@ -135,7 +133,7 @@ static int open_module(const struct op_process_files *files, struct module *modu
     return elf && place_module(files, elf, module) ? 0 : -ENOEXEC;
 }
 
-/* Path and inode are not enough: a plugin that is built and loaded again may get both back. */
+/* Path and inode are not enough, because a plugin that is rebuilt may get both back. */
 static bool is_same_module(const struct module *known, const struct module *seen)
 {
     return known->first.start == seen->first.start && is_same_file(&known->first, &seen->first) &&
@@ -239,7 +237,8 @@ static void rank_modules(const struct op_process_files *files, const module_list
     struct module *program = NULL;
     for (size_t i = 0; i < list->count; i++) {
         struct module *module = list->items[i].module;
-        module->rank = 2 * MAX_MODULES + list->count - i; /* A guess: mmap goes downwards. */
+        /* This guesses the order of loading from the addresses, because mmap works downwards. */
+        module->rank = 2 * MAX_MODULES + list->count - i;
         module->public.is_program = false;
         if (!program && op_process_is_program(files, &module->first))
             program = module;

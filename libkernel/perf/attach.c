@@ -4,7 +4,8 @@
  */
 #include "libkernel/perf/attach.h"
 
-/* How often a list is read. Past that, new tasks have parents with events, and inherit them. */
+/* The most times that threads and children are listed. A task that starts later still has a parent
+ * with events, and inherits them. */
 #define THREAD_LISTINGS 16
 #define CHILD_LISTINGS 4
 
@@ -12,10 +13,7 @@ static int attach_thread(struct op_streams *streams, uint32_t pid, uint32_t tid,
                          struct op_error *error)
 {
     int status = op_streams_open_on_thread(streams, pid, tid, error);
-    if (status)
-        return status;
-
-    return op_id_list_add(&streams->threads, tid) ? op_fail_memory(error) : 0;
+    return !status && op_id_list_add(&streams->threads, tid) ? op_fail_memory(error) : status;
 }
 
 int op_attach_late(struct op_streams *streams, uint32_t tid, struct op_error *error)

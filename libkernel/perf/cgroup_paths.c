@@ -6,9 +6,9 @@
 #include "libkernel/perf/cgroup_paths.h"
 
 #include <fts.h>
-#include <mntent.h>
-#include <stdio.h>
 #include <sys/stat.h>
+
+#include "libproc/cgroup.h"
 
 /* The paths in one generation. One that is dropped while its cgroup exists is found again. */
 #define GENERATION_SIZE 16384
@@ -17,14 +17,7 @@
 void op_cgroup_paths_init(struct op_cgroup_paths *paths)
 {
     *paths = (struct op_cgroup_paths){0};
-    FILE *mounts = setmntent("/proc/self/mounts", "re");
-    struct mntent mount;
-    char text[2 * PATH_MAX];
-    while (mounts && !*paths->mount && getmntent_r(mounts, &mount, text, sizeof text))
-        if (!strcmp(mount.mnt_type, "cgroup2"))
-            snprintf(paths->mount, sizeof paths->mount, "%s", mount.mnt_dir);
-    if (mounts)
-        endmntent(mounts);
+    op_cgroup_find_hierarchy(false, paths->mount);
     struct stat top;
     paths->sees_root = stat(paths->mount, &top) || top.st_ino == ROOT_CGROUP_ID;
 }

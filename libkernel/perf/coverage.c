@@ -10,9 +10,11 @@
 /* The times are read often at first, so that a short run is scaled too, and then less often. */
 #define SHORTEST_INTERVAL (5 * OP_MILLISECOND)
 #define LONGEST_INTERVAL OP_SECOND
-/* With many threads and CPUs a measurement is costly. It is held to this share of a long run. */
+/* With many threads and CPUs a measurement is costly, so it may take only one part in this many of
+ * a long run's time. */
 #define COST_DIVISOR 200
-/* Two events are neither started nor read at the same instant. A gap below this is not a wait. */
+/* Two events are neither started nor read at the same instant, so a smaller difference between
+ * their times does not mean that one had to wait for a counter. */
 #define TOLERANCE (2 * OP_MILLISECOND)
 
 /* An event that the user limited to user code or to the kernel is not meant to cover all time. */

@@ -1,6 +1,5 @@
 #include "libkernel/perf/cpus.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -110,26 +109,21 @@ static int add_core_pmu(int devices, const char *name, struct op_core_pmus *pmus
         return 0;
     snprintf(path, sizeof path, "%s/cpus", name);
     int status = read_cpus(devices, path, &cpus);
-    struct op_core_pmu *pmu = status ? NULL : OP_ARRAY_PUSH(pmus);
-    if (!pmu) {
+    if (!status)
+        status = OP_ARRAY_APPEND(pmus, (struct op_core_pmu){(uint32_t)type, cpus});
+    if (status)
         OP_ARRAY_FREE(&cpus);
-        return !status || status == -ENOMEM ? -ENOMEM : 0;
-    }
-    *pmu = (struct op_core_pmu){(uint32_t)type, cpus};
-    return 0;
+    return status == -ENOMEM ? status : 0;
 }
 
 int op_core_pmus_read(int root, struct op_core_pmus *pmus)
 {
-    int fd = openat(root, "sys/bus/event_source/devices", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *devices = fd < 0 ? NULL : fdopendir(fd);
-    if (!devices) {
-        op_close(&fd);
+    DIR *devices = op_open_listing(root, "sys/bus/event_source/devices");
+    if (!devices)
         return errno == ENOMEM ? -ENOMEM : 0;
-    }
     int status = 0;
     for (const struct dirent *entry; !status && (entry = readdir(devices));)
-        status = add_core_pmu(fd, entry->d_name, pmus);
+        status = add_core_pmu(dirfd(devices), entry->d_name, pmus);
     closedir(devices);
     return status;
 }

@@ -10,7 +10,7 @@ int op_cpus_online(int root, struct op_id_list *cpus);
 /* Lists the CPUs that are online or could be brought online. */
 int op_cpus_present(int root, struct op_id_list *cpus);
 
-/* The first CPU's clock, or 0 if it is unknown. */
+/* Returns the first CPU's clock rate, or 0 if it is unknown. */
 uint32_t op_cpu_mhz(int root);
 /* Stores the first CPU's model name, or "unknown". */
 void op_cpu_model(int root, char *model, size_t size);

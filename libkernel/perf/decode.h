@@ -55,14 +55,15 @@ static inline uint64_t op_decode_word(const struct perf_event_header *header, si
     return word;
 }
 
-/* One field, without decoding the rest; 0 if the record has none. */
+/* Returns a record's time without decoding the rest, or 0 if it has none. */
 static inline uint64_t op_decode_time(const struct op_decoder *decoder,
                                       const struct perf_event_header *header)
 {
     return op_decode_word(header, decoder->sample_time, decoder->trailer_time);
 }
 
-/* Which event wrote the record. Events that share a ring or a file all keep it in one place. */
+/* Returns the id of the event that wrote the record. Events that share a ring or a file all keep it
+ * in the same place. */
 static inline uint64_t op_decode_id(const struct op_decoder *decoder,
                                     const struct perf_event_header *header)
 {

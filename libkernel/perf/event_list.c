@@ -5,6 +5,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "libutil/text.h"
+
 #define BLANKS " \t\r\n"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
@@ -13,16 +15,7 @@ enum {
     DAEMON_FIELDS = 7, /* NAME:CODE:COUNTER:COUNT:MASK:KERNEL:USER */
 };
 
-static char *trim(char *text)
-{
-    text += strspn(text, BLANKS);
-    size_t length = strlen(text);
-    while (length && strchr(BLANKS, text[length - 1]))
-        text[--length] = '\0';
-    return text;
-}
-
-/* In any C base, as OProfile reads them. */
+/* Numbers may be decimal, hexadecimal or octal, as they may in OProfile. */
 static bool parse_number(const char *text, uint64_t *value)
 {
     char *end;
@@ -41,11 +34,11 @@ static size_t split_fields(char *text, char **fields, size_t limit)
         *rest++ = '\0';
     else
         rest = NULL;
-    fields[0] = trim(text);
+    fields[0] = op_text_trim(text);
     size_t count = 1;
     for (char *field; (field = strsep(&rest, ":")); count++)
         if (count < limit)
-            fields[count] = trim(field);
+            fields[count] = op_text_trim(field);
     return count;
 }
 
@@ -64,7 +57,7 @@ static bool parse_switch(const char *text, bool *value)
     return !*text || !*value || !strcmp(text, "1");
 }
 
-/* COUNT[:MASK[:KERNEL[:USER]]], each of which may be empty. */
+/* Parses the fields COUNT[:MASK[:KERNEL[:USER]]], each of which may be empty. */
 static int parse_settings(char *const *fields, size_t count, struct op_event_spec *spec,
                           struct op_error *error)
 {
@@ -89,7 +82,7 @@ static int parse_settings(char *const *fields, size_t count, struct op_event_spe
 
 static int parse_probe(char *text, struct op_event_spec *spec, struct op_error *error)
 {
-    memcpy(text, "sdt", 3); /* NOLINT(bugprone-not-null-terminated-result): only its case */
+    memcpy(text, "sdt", 3); /* NOLINT(bugprone-not-null-terminated-result): this lowers its case */
     spec->name = text;
     spec->probe = text + strlen("sdt:");
     const char *name = strrchr(spec->probe, ':');
@@ -137,7 +130,7 @@ int op_event_list_parse(const char *text, struct op_event_list *list, struct op_
     if (!list->text)
         return op_fail_memory(error);
     for (char *rest = list->text, *item; (item = strsep(&rest, ","));) {
-        if (!*(item = trim(item)))
+        if (!*(item = op_text_trim(item)))
             continue;
         if (list->count == OP_EVENT_LIMIT)
             return op_fail(error, -E2BIG, "too many events: give at most %d", OP_EVENT_LIMIT);

@@ -25,7 +25,7 @@ struct op_event_spec {
 struct op_event_list {
     struct op_event_spec items[OP_EVENT_LIMIT];
     size_t count;
-    char *text; /* that the items point into */
+    char *text; /* a copy of the list, which the items point into */
 };
 
 /* NULL or a text without events gives the one event "default". Free the list even on failure. */

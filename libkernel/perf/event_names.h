@@ -13,7 +13,7 @@ struct op_generic_event {
 };
 
 const struct op_generic_event *op_generic_events(size_t *count);
-/* In any letter case. Returns NULL, or the event with `*spelling` as its list has it. */
+/* Finds an event in any letter case, or returns NULL. `*spelling` gets the name as it is listed. */
 const struct op_generic_event *op_generic_event_find(const char *name, const char **spelling);
 
 #endif

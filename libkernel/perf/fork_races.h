@@ -15,8 +15,7 @@ struct op_fork_races {
 /* Call it once the streams are attached to running processes. */
 void op_fork_races_after_attach(struct op_fork_races *races);
 void op_fork_races_after_switch(struct op_fork_races *races);
-/* Call it for each fork that a per-task stream reports. The parent then no longer counts as busy.
- */
+/* Call it for each fork that a per-task stream reports. The parent is then no longer busy. */
 void op_fork_races_note_fork(struct op_fork_races *races, struct op_streams *streams,
                              const struct op_record *fork);
 /*

@@ -15,15 +15,14 @@ struct op_event_code {
 /* The strings last until the next call. */
 struct op_native_event {
     const char *pmu, *name, *description;
-    const char *mask,
-        *mask_description; /* only in a listing, and NULL for an event without masks */
-    uint32_t type;         /* these four are for perf_event_attr */
+    const char *mask, *mask_description; /* only in a listing; NULL if the event has no masks */
+    uint32_t type;                       /* these four are for perf_event_attr */
     uint64_t config, config1, config2;
 };
 
 struct op_native_events;
 
-/* NULL if libpfm4 is not installed, or was left out of the build. */
+/* Returns NULL if libpfm4 is not installed, or was left out of the build. */
 struct op_native_events *op_native_events_open(void);
 /* Takes NULL. */
 void op_native_events_close(struct op_native_events *library);
@@ -46,7 +45,7 @@ void op_native_events_list(struct op_native_events *library,
                            void (*visit)(void *context, const struct op_native_event *event),
                            void *context);
 
-/* The config of a raw event, from the two numbers of the CPU's manual. */
+/* Returns the config of a raw event, given the two numbers in the CPU's manual. */
 uint64_t op_raw_event_config(uint64_t code, uint64_t mask);
 
 #endif

@@ -41,7 +41,8 @@ static inline void op_ring_refresh(struct op_ring *ring)
 /* The slow path of op_ring_peek(). */
 const struct perf_event_header *op_ring_join(struct op_ring *ring);
 
-/* The oldest record, whole and 8-aligned, or NULL. It lasts until the next peek or release. */
+/* Returns the oldest record, whole and 8-aligned, or NULL. It lasts until the next peek or
+ * release. */
 static inline const struct perf_event_header *op_ring_peek(struct op_ring *ring)
 {
     if (ring->tail == ring->head)

@@ -34,7 +34,8 @@
  */
 #define EXITS_TO_JUDGE 32
 #define SAMPLES_PER_EXIT 10
-/* Each guard takes a descriptor. A parent past this many may lose samples, and a notice says so. */
+/* The most threads for which guard_against_swaps() holds a descriptor. A further parent may lose
+ * samples to its children, and a notice then says that CPU time is missing. */
 #define SWAP_GUARD_LIMIT 256
 
 struct target {
@@ -157,7 +158,7 @@ static bool accept_change(struct sampler *sampler, const struct op_ring_reader *
 static bool is_in_scope(const struct sampler *sampler, const struct op_stream *stream,
                         const struct op_record *sample)
 {
-    /* The old and the new events of a widening overlap for a moment. */
+    /* After the change to whole CPUs, the per-task events and the new ones overlap for a moment. */
     if (sampler->widened_at && op_event_measures_time(&stream->attr) &&
         stream->per_task == (sample->time >= sampler->widened_at))
         return false;
@@ -264,8 +265,7 @@ static void add_cpu(struct sampler *sampler, uint32_t cpu, uint64_t time, op_rec
     if (sampler->has_targets)
         return;
     op_log(sampler->notices, "CPU %u came online, and is sampled", cpu);
-    /* Programs may have started on that CPU before its events were opened, so /proc is read again.
-     */
+    /* Programs may have started on that CPU before it had events, so /proc is read again. */
     handle(context, &(struct op_record){.type = OP_RECORD_LOST, .cpu = cpu, .time = time});
 }
 
@@ -317,7 +317,7 @@ static int drain(struct op_record_source *source, uint64_t horizon, op_record_ha
     look_for_short_threads(sampler);
     if (op_fork_races_repair(&sampler->races, &sampler->streams, sampler->notices))
         handle(context, &(struct op_record){.type = OP_RECORD_LOST, .time = horizon});
-    /* A check interrupts every CPU without records, so it is avoided for per-task events. */
+    /* A check interrupts each CPU that has had no records, so per-task events do without it. */
     bool needs_every_cpu = !sampler->has_targets || sampler->has_probes || sampler->widened_at;
     if (now >= sampler->next_cpu_check && (needs_every_cpu || sampler->quick_checks)) {
         check_cpus(sampler, horizon, handle, context);

@@ -12,11 +12,11 @@
  */
 int op_sampler_open(const struct op_sampler_options *options, struct op_record_source **source,
                     struct op_error *error);
-/* The sampler owns them. */
+/* Returns the events as reports show them. The sampler owns them. */
 const struct op_sampler_event *op_sampler_events(const struct op_record_source *source,
                                                  size_t *count);
 
-/* The chosen processes with the descendants that they had at the start. The sampler owns it. */
+/* Returns the chosen processes with their descendants at the start. The sampler owns the list. */
 const struct op_id_list *op_sampler_processes(const struct op_record_source *source);
 
 #endif

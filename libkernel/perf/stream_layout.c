@@ -25,6 +25,7 @@
 /* A probe's hits come in bursts that no rate bounds, so with stack copies it gets more. */
 #define BURST_FACTOR 4
 
+/* These serve to estimate how many bytes a stream writes, and how large one record can be. */
 #define UNKNOWN_RATE 50000 /* samples a second, for an event with a count */
 #define TYPICAL_CHAIN 256  /* bytes */
 #define LONGEST_CHAIN (8 * 1024)

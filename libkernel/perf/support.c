@@ -8,6 +8,7 @@
 #include "libproc/lines.h"
 #include "libutil/clock.h"
 
+/* To see if an event interrupts, it is sampled at this period for at most this much CPU time. */
 #define TRIAL_PERIOD 200000
 #define TRIAL_TIME (20 * OP_MILLISECOND)
 

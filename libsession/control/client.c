@@ -4,9 +4,9 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include "libsession/control/entry.h"
 #include "libsession/control/lock.h"
 #include "libsession/control/status.h"
 #include "libutil/array.h"
@@ -51,7 +51,7 @@ static int write_without_signal(int fd, const char *text)
     return status;
 }
 
-/* -EAGAIN while the pipe is missing, unread or full: the daemon may be starting, ending or busy. */
+/* Returns -EAGAIN while the pipe is missing, unread or full, as when the daemon starts or ends. */
 static int try_to_send(int directory, const char *lines)
 {
     int fd = openat(directory, OP_CONTROL_PIPE_NAME,

@@ -7,7 +7,8 @@
 #include "libutil/range_op.h"
 
 enum {
-    /* With the newline. A write of this size is never spliced with another (PIPE_BUF). */
+    /* The bytes in a line with its newline. A write of this size (PIPE_BUF) is never mixed with
+     * another. A longer line is rejected. */
     OP_PIPE_LINE_LIMIT = 4096,
     /* Room for any line from the pipe once it is quoted and stamped. */
     OP_STORED_LINE_LIMIT = 2 * OP_PIPE_LINE_LIMIT + 256,

@@ -1,6 +1,5 @@
 #include "libsession/control/entry.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -123,12 +122,9 @@ int op_entry_publish(int directory, const char *name, const void *content, size_
 int op_entry_each(int directory, int (*visit)(int directory, const char *name, void *context),
                   void *context)
 {
-    int fd = openat(directory, ".", FOLDER_FLAGS);
-    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
-    if (!listing) {
-        op_close(&fd);
+    DIR *listing = op_open_listing(directory, ".");
+    if (!listing)
         return -errno;
-    }
     int first_failure = 0;
     for (const struct dirent *entry; (entry = readdir(listing));) {
         if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, ".."))

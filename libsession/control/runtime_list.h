@@ -18,6 +18,7 @@ struct op_runtime_group {
 };
 
 struct op_runtimes_status {
+    /* Processes that fit none of this many groups are counted in `unlisted`. */
     struct op_runtime_group groups[48];
     size_t count;
     uint64_t unlisted; /* the processes of further groups, which are only counted */

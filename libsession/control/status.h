@@ -7,7 +7,10 @@
 #include <stdint.h>
 
 enum {
+    /* The bytes in a dump's id. A command with a longer one is rejected. */
     OP_DUMP_ID_LIMIT = 64,
+    /* The answers that are listed. Past it the oldest is dropped, which keeps the file small, and
+     * a client that has not seen its answer by then waits in vain. */
     OP_DUMPS_KEPT = 256
 };
 
@@ -32,7 +35,7 @@ struct op_status {
 void op_status_add_dump(struct op_status *status, const char *id, bool failed);
 /* Forgets all but the newest `count` answers. */
 void op_status_keep_dumps(struct op_status *status, size_t count);
-/* NULL if it has not been answered. */
+/* Returns NULL if that dump has not been answered. */
 const struct op_dump_answer *op_status_find_dump(const struct op_status *status, const char *id);
 
 /* These return 0 or a negative errno. */

@@ -1,13 +1,13 @@
 #include "libsession/format/frame.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <unistd.h>
 #include <xxhash.h>
 
+#include "libutil/io.h"
+#include "libutil/sort.h"
 #include "libutil/text.h"
 
 static const char frame_mark[4] = "\xf5OPF";
@@ -170,32 +170,20 @@ struct op_segment_name op_segment_name(uint64_t number)
     return name;
 }
 
-static int compare_numbers(const void *a, const void *b)
-{
-    return OP_COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
-}
-
 int op_segments_list(int folder, struct op_segment_numbers *numbers)
 {
-    int fd = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
-    if (!listing) {
-        int status = -errno;
-        if (fd >= 0)
-            close(fd);
-        return status;
-    }
+    DIR *listing = op_open_listing(folder, ".");
+    if (!listing)
+        return -errno;
     int status = 0;
     numbers->count = 0;
     for (const struct dirent *entry; !status && (entry = readdir(listing));) {
         uint64_t number;
-        if (!op_parse_decimal(entry->d_name, strcspn(entry->d_name, "."), &number) ||
-            strcmp(entry->d_name, op_segment_name(number).text) != 0)
-            continue;
-        if (!(status = OP_ARRAY_RESERVE(numbers, numbers->count + 1)))
-            numbers->items[numbers->count++] = number;
+        if (op_parse_decimal(entry->d_name, strcspn(entry->d_name, "."), &number) &&
+            !strcmp(entry->d_name, op_segment_name(number).text))
+            status = OP_ARRAY_APPEND(numbers, number);
     }
     closedir(listing);
-    OP_ARRAY_SORT(numbers, compare_numbers);
+    OP_ARRAY_SORT(numbers, op_compare_addresses);
     return status;
 }

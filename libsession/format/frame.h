@@ -17,8 +17,8 @@ enum {
     OP_FRAME_HEADER_SIZE = 32,
     /* Bounds what a damaged size can make a reader allocate. A larger frame is not written. */
     OP_FRAME_SIZE_LIMIT = 1 << 28,
-    /* Bounds a reader's tables. The encoder fails at it, so a recorder starts a new segment sooner.
-     */
+    /* This bounds a reader's tables. The encoder fails at it, so a recorder starts a new segment
+     * before that. */
     OP_SEGMENT_ID_LIMIT = 1 << 22,
 };
 
@@ -116,7 +116,7 @@ bool op_frame_unstage(struct op_cursor *staged, struct op_frame *frame);
 /* Appends a frame as it is stored; uncompressed if `zstd` is NULL. */
 void op_frame_pack(struct op_buffer *out, const struct op_frame *frame, ZSTD_CCtx *zstd);
 
-/* The size of the stored frame that begins with this header, or 0 if it is no header. */
+/* Returns the size of the stored frame that begins with this header, or 0 if it is invalid. */
 size_t op_frame_stored_size(struct op_cursor header);
 
 enum op_frame_result {
@@ -128,7 +128,8 @@ enum op_frame_result {
 
 /* Steps over one stored frame, whose checksum it verifies. */
 enum op_frame_result op_frame_next(struct op_cursor *file, struct op_frame *frame);
-/* Makes a stored frame's payload the plain one, in `space` if need be. 0, -EBADMSG or -ENOMEM. */
+/* Decompresses a stored frame's payload, into `space` if need be. Returns 0, -EBADMSG or
+ * -ENOMEM. */
 int op_frame_unpack(struct op_frame *frame, ZSTD_DCtx *zstd, struct op_buffer *space);
 /* Likewise, with `room` for its plain size. After a failure the frame is unchanged. */
 int op_frame_unpack_into(struct op_frame *frame, ZSTD_DCtx *zstd, uint8_t *room);
@@ -149,7 +150,7 @@ struct op_segment_numbers {
     size_t count, capacity;
 };
 
-/* The folder's segments, oldest first. Returns 0 or a negative errno. */
+/* Lists the folder's segments, oldest first. Returns 0 or a negative errno. */
 int op_segments_list(int folder, struct op_segment_numbers *numbers);
 
 struct op_segment_name {
@@ -157,7 +158,7 @@ struct op_segment_name {
 };
 
 struct op_segment_name op_segment_name(uint64_t number);
-/* For reading. Returns a descriptor or a negative errno. */
+/* Opens a segment for reading. Returns a descriptor or a negative errno. */
 int op_segment_open(int folder, const struct op_segment_name *name);
 
 #endif

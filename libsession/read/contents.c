@@ -1,7 +1,6 @@
 #include "libsession/read/contents.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <unistd.h>
 
 #include "libutil/io.h"
@@ -56,9 +55,8 @@ static int list_frames(struct op_contents *contents)
             continue;
         is_damaged |= !is_intact;
         has_slice |= is_intact && next.frame.type == OP_FRAME_SAMPLES;
-        if (OP_ARRAY_RESERVE(&contents->frames, contents->frames.count + 1))
+        if (OP_ARRAY_APPEND(&contents->frames, next))
             return -ENOMEM;
-        contents->frames.items[contents->frames.count++] = next;
     }
     return 0;
 }

@@ -318,13 +318,9 @@ static void load_container(struct op_definitions *definitions, struct op_profile
 static void load_notice(struct op_definitions *definitions, struct op_profile *profile,
                         struct op_cursor *in)
 {
-    struct op_defined_notice *notice = OP_ARRAY_PUSH(&definitions->notices);
-    if (!notice) {
-        profile->index->failed = true;
-        return;
-    }
-    notice->pid = read_u32(in);
-    notice->text = read_text(profile, in);
+    struct op_defined_notice notice = {.pid = read_u32(in)};
+    notice.text = read_text(profile, in);
+    profile->index->failed |= OP_ARRAY_APPEND(&definitions->notices, notice) != 0;
 }
 
 static void load_names(struct op_definitions *definitions, struct op_profile *profile,

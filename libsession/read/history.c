@@ -57,9 +57,9 @@ void op_history_destroy(struct op_range_history *history)
     if (!history)
         return;
     size_t position = 0;
-    for (struct op_table_entry *entry; (entry = op_table_next(&history->processes, &position));) {
-        free_scope((struct scope *)(uintptr_t)entry->value);
-        free((void *)(uintptr_t)entry->value);
+    for (struct scope *scope; (scope = op_table_next_pointer(&history->processes, &position));) {
+        free_scope(scope);
+        free(scope);
     }
     free_scope(&history->global);
     free_scope(&history->kernel);
@@ -104,7 +104,8 @@ static void read_add(struct op_cursor *in, struct op_history_op *op,
     details->code = read_bytes(in);
 }
 
-/* keep_text() and keep_bytes() copy into the history. Empty becomes NULL. False without memory. */
+/* keep_text() and keep_bytes() replace their argument with the history's own copy, or with NULL if
+ * it is empty. They return false if memory runs out. */
 static bool keep_text(struct op_range_history *history, const char **text)
 {
     bool is_empty = !*text || !**text;
@@ -183,15 +184,9 @@ int op_history_load(struct op_range_history *history, struct op_frame *frame)
     return 0;
 }
 
-/* This also sorts spans, whose first member is their start. */
-static int compare_addresses(const void *a, const void *b)
-{
-    return OP_COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
-}
-
 void op_history_seal(struct op_range_history *history)
 {
-    OP_ARRAY_SORT(&history->touched, compare_addresses);
+    OP_ARRAY_SORT(&history->touched, op_compare_addresses);
     struct span *spans = history->touched.items;
     size_t merged = 0;
     for (size_t i = 0; i < history->touched.count; i++) {
@@ -225,7 +220,7 @@ static size_t edge_rank(const struct scope *scope, uint64_t address)
     return (size_t)(low - scope->edges.items) + (*low <= address);
 }
 
-/* Run twice: to count each node's operations, then, with the lists allocated, to fill them. */
+/* This runs twice: first to count each node's operations, and then to fill the nodes' lists. */
 static void distribute(struct scope *scope)
 {
     size_t leaves = scope->edges.count;
@@ -257,7 +252,7 @@ static int build_tree(struct scope *scope)
         edges[2 * i] = scope->ops.items[i].start;
         edges[2 * i + 1] = scope->ops.items[i].end;
     }
-    qsort(edges, 2 * count, sizeof *edges, compare_addresses);
+    qsort(edges, 2 * count, sizeof *edges, op_compare_addresses);
     size_t leaves = 1;
     for (size_t i = 1; i < 2 * count; i++) {
         if (edges[i] != edges[leaves - 1])
@@ -285,7 +280,7 @@ struct neighbours {
     struct op_history_op *before, *after;
 };
 
-/* The operations on `address` that are nearest to `moment` on each side; an equal one is before. */
+/* Finds the operations on `address` just before and after `moment`. An equal one is before it. */
 static struct neighbours search(const struct scope *scope, uint64_t address,
                                 const struct op_history_op *moment)
 {

@@ -22,7 +22,7 @@ struct op_history_op {
 struct op_range_history *op_history_create(struct op_intern *strings);
 void op_history_destroy(struct op_range_history *history);
 
-/* Adds a ranges or repeats frame, from after its boot id. 0, -EBADMSG or -ENOMEM. */
+/* Adds a ranges or repeats frame whose boot id has been read. Returns 0, -EBADMSG or -ENOMEM. */
 int op_history_load(struct op_range_history *history, struct op_frame *frame);
 /* Call this between the last load and the first question. */
 void op_history_seal(struct op_range_history *history);

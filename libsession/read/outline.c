@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "libsession/format/summary.h"
 #include "libsession/read/catalog.h"
@@ -119,8 +118,7 @@ static void decide(struct op_outline *outline, struct op_outlined_segment *segme
     }
 }
 
-/* Whether a segment that is not decoded may have names for the samples of an earlier one that is.
- */
+/* Returns whether a segment that is skipped may have names for an earlier, wanted one. */
 static bool may_name_wanted_samples(const struct op_outline *outline,
                                     const struct op_cursor *summary)
 {
@@ -164,8 +162,7 @@ static int outline_from_index(struct op_outline *outline, int fd,
     if (status || (status = read_frame_at(outline, fd, segment, op_cursor_u64(&tail),
                                           OP_FRAME_INDEX, &index)))
         return status;
-    struct op_buffer index_bytes =
-        outline->file; /* kept, because the cursors below point into it */
+    struct op_buffer index_bytes = outline->file; /* The cursors below point into it. */
     outline->file = (struct op_buffer){0};
     segment->span.first = op_cursor_u64(&index.payload);
     segment->span.last = op_cursor_u64(&index.payload);
@@ -257,8 +254,7 @@ static int outline_segments(struct op_outline *outline, const struct op_segment_
         if (fd == -ENOENT)
             continue; /* Retention has just deleted it. */
         segment->failure = fd < 0 ? fd : outline_file(outline, fd, segment);
-        if (fd >= 0)
-            close(fd);
+        op_close(&fd);
         segment->wanted &= !segment->failure;
         failures += segment->failure != 0;
         if (segment->failure == -ENOMEM || failures == numbers->count)

@@ -139,8 +139,7 @@ static int read_segment(struct reading *reading, struct op_outlined_segment *seg
                                                  : visit_segment(reading, segment, contents);
 }
 
-/* Requests the first wanted segment from `index` on, and returns its index or the segments' count.
- */
+/* Starts to load the first wanted segment from `index` on. Returns its index, or the count. */
 static size_t request_next(struct reading *reading, size_t index, struct op_contents *contents,
                            bool may_read_ahead)
 {

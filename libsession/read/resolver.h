@@ -35,7 +35,7 @@ struct op_resolver {
 
 #define OP_STACK_VARIES (UINT32_C(1) << 31)
 
-/* Makes an array `size` zeroes; false without memory. */
+/* Fills an array with `size` zeroes, and yields false if memory runs out. */
 #define OP_FILL_WITH_ZEROES(array, size)                                                           \
     (!OP_ARRAY_RESERVE(array, (size) + 1) &&                                                       \
      memset((array)->items, 0, ((array)->count = (size)) * sizeof *(array)->items))

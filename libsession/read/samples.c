@@ -223,7 +223,7 @@ static int deliver_totals(struct op_sample_reader *reader, uint32_t id)
     return status;
 }
 
-/* NULL without memory. */
+/* Returns NULL if memory runs out. */
 static struct op_bucket *use_bucket(struct op_sample_reader *reader, uint32_t id, uint64_t period)
 {
     while (reader->buckets.count <= id) {
@@ -322,14 +322,13 @@ static int deliver_heap(struct op_sample_reader *reader)
     for (size_t i = 0; !status && i < reader->heap.count; i++) {
         const struct op_heap_total *total = &reader->heap.items[i];
         const struct op_profile_count *count = &total->count;
-        struct op_profile_group group = {reader->last_slice.time,
-                                         reader->last_slice.duration,
-                                         total->thread,
-                                         0,
-                                         total->event,
-                                         OP_STATE_ALLOCATED,
-                                         count,
-                                         1};
+        struct op_profile_group group = {.time = reader->last_slice.time,
+                                         .duration = reader->last_slice.duration,
+                                         .thread = total->thread,
+                                         .event = total->event,
+                                         .state = OP_STATE_ALLOCATED,
+                                         .counts = count,
+                                         .count = 1};
         /* A total is negative if damage has cost an allocation and left its free. */
         if ((int64_t)count->samples <= 0 || (int64_t)count->weight < 0)
             continue;
@@ -352,12 +351,9 @@ int op_samples_finish(struct op_sample_reader *reader)
         return status;
     for (uint32_t stack = 0; stack < reader->totals.count; stack++) {
         struct op_stack_total total = reader->totals.items[stack];
-        if (!total.samples)
-            continue;
-        struct summed_stack *summed = OP_ARRAY_PUSH(&reader->buckets.items[total.bucket].stacks);
-        if (!summed)
+        if (total.samples && OP_ARRAY_APPEND(&reader->buckets.items[total.bucket].stacks,
+                                             (struct summed_stack){stack, total.samples}))
             return op_fail_memory(reader->error);
-        *summed = (struct summed_stack){stack, total.samples};
     }
     for (uint32_t id = 0; !status && id < reader->buckets.count; id++) {
         if (!reader->buckets.items[id].is_used)
@@ -368,8 +364,7 @@ int op_samples_finish(struct op_sample_reader *reader)
     return status ? status : deliver_sums(reader);
 }
 
-/* Reads a group's event, and its period or 0. Format 1 has the period here, and not only in the
- * run. */
+/* Reads a group's event, and its period or 0. Only format 1 stores the period in the group. */
 static uint64_t read_event(const struct op_run_info *run, struct op_cursor *in,
                            struct stored_group *stored)
 {

@@ -179,10 +179,7 @@ uint32_t op_encoder_mapping(struct op_encoder *encoder, uint32_t image, uint64_t
                             uint64_t end, uint64_t offset)
 {
     struct op_buffer *out = &encoder->sections[OP_SECTION_MAPPINGS].bytes;
-    uint64_t *remembered = OP_ARRAY_PUSH(&encoder->mapping_starts);
-    if (remembered)
-        *remembered = start;
-    out->failed |= !remembered;
+    out->failed |= OP_ARRAY_APPEND(&encoder->mapping_starts, start) != 0;
     op_buffer_uleb(out, image);
     op_buffer_uleb(out, start);
     op_buffer_uleb(out, end - start);

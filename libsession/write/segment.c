@@ -1,7 +1,6 @@
 #include "libsession/write/segment.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

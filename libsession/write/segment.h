@@ -2,8 +2,6 @@
 #ifndef LIBSESSION_WRITE_SEGMENT_H
 #define LIBSESSION_WRITE_SEGMENT_H
 
-#include <sys/types.h>
-
 #include "libutil/buffer.h"
 #include "libutil/error.h"
 
@@ -27,11 +25,8 @@ int op_segment_close(struct op_segment *segment, struct op_error *error);
  * Returns how many it deleted.
  */
 int op_segments_prune(int folder, uint64_t max_bytes, uint64_t max_age, struct op_error *error);
-/*
- * For a recorder that has no segment to write to. If `status` says that the disk is full, it prunes
- * the folder to `max_bytes`, at the cost of the newest segment too. Returns whether any was
- * deleted.
- */
+/* This is for a recorder that has no segment to write to. If `status` says that the disk is full,
+ * it prunes the folder to `max_bytes`, even the newest segment. Returns whether any was deleted. */
 bool op_segments_make_room(int folder, uint64_t max_bytes, int status);
 
 #endif

@@ -95,16 +95,11 @@ int op_slice_add(struct op_slice *slice, const struct op_encoder_sample *sample,
 
     uint64_t weight = has_weight ? sample->weight : 0;
     if (sample->count > 1 || weight > WEIGHT_MASK) {
-        struct stack_count *large = OP_ARRAY_PUSH(&group->large);
-        if (large)
-            *large = (struct stack_count){sample->stack, OP_MAX(sample->count, 1), weight};
-        slice->bytes += sizeof *large;
-        return large ? 0 : -ENOMEM;
+        struct stack_count large = {sample->stack, OP_MAX(sample->count, 1), weight};
+        slice->bytes += sizeof large;
+        return OP_ARRAY_APPEND(&group->large, large);
     }
-    uint64_t *packed = OP_ARRAY_PUSH(&group->packed);
-    if (packed)
-        *packed = (uint64_t)sample->stack << WEIGHT_BITS | weight;
-    return packed ? 0 : -ENOMEM;
+    return OP_ARRAY_APPEND(&group->packed, (uint64_t)sample->stack << WEIGHT_BITS | weight);
 }
 
 bool op_slice_is_empty(const struct op_slice *slice)

@@ -37,7 +37,7 @@ static inline bool is_stack(const struct op_stack_table *table, uint32_t id,
            known->caller == key.caller;
 }
 
-/* Its entry, or the vacant one where it would go. The table must have a capacity. */
+/* Returns a location's entry, or the vacant one where it would go. The capacity must not be 0. */
 static inline struct op_known_location *probe(const struct op_stack_table *table, uint32_t mapping,
                                               uint64_t address)
 {

@@ -53,7 +53,7 @@ assert_agreement() {
     need_command rustc
     rustc -O -g "$IMAGE/words.rs"
     assert_agreement words 50000
-    assert_equal "$(names -e words "$(opresolve -e words --symbol words::tally | cut -d' ' -f1)")" words::tally
+    assert_equal "$(names -e words "$(opresolve -e words --symbol words::count_words | cut -d' ' -f1)")" words::count_words
     rustc -O -g -C symbol-mangling-version=v0 "$IMAGE/words.rs"
     assert_equal "$(names -e words "$(opresolve -e words --symbol words::main | cut -d' ' -f1)")" words::main
 }

@@ -172,7 +172,7 @@ static void add_image(const struct archive *archive, uint32_t id, struct op_tabl
         return;
     /* An imported profile may name any path at all. */
     if (image->type == OP_IMAGE_FILE && (*image->path != '/' || strstr(image->path, "/../"))) {
-        op_notice("left out %s: it is no plain absolute path", image->path);
+        op_notice("left out %s: its path is relative, or has '..' in it", image->path);
         return;
     }
     if (binary->path && op_table_get(paths, (uintptr_t)image->path, 0)) {
@@ -265,12 +265,6 @@ static void parse(struct archive *archive, int argc, const char **argv)
         op_die("name the archive with -o DIR, or list its files with -l");
 }
 
-static void show_warning(void *context, const char *text)
-{
-    (void)context;
-    op_notice("%s", text);
-}
-
 int main(int argc, const char **argv)
 {
     struct archive archive = {0};
@@ -278,7 +272,7 @@ int main(int argc, const char **argv)
     parse(&archive, argc, argv);
     op_raise_descriptor_limit();
     signal(SIGPIPE, SIG_IGN);
-    struct op_query_options options = {.warning = show_warning};
+    struct op_query_options options = {.warning = op_notice_sink};
     archive.query = op_must(op_query_create(&options));
     if (op_folders_find(&archive.spec, &archive.folders, &error))
         op_die("%s", error.text);

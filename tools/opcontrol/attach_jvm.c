@@ -1,8 +1,5 @@
-/*
- * HotSpot listens on /tmp/.java_pidPID once it gets SIGQUIT while /tmp/.attach_pidPID exists. That
- * signal kills most other programs, so we first make sure that the process is a JVM that handles
- * it.
- */
+/* HotSpot listens on /tmp/.java_pidPID once it gets SIGQUIT while /tmp/.attach_pidPID exists. That
+ * signal kills most other programs, so it is sent only to a JVM that handles it. */
 #include "tools/opcontrol/attach_jvm.h"
 
 #include <fcntl.h>
@@ -17,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "libproc/proc.h"
+#include "libproc/user_file.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
 #include "libutil/private_file.h"
@@ -84,7 +81,7 @@ static int inspect(struct jvm *jvm, struct op_error *error)
 static bool is_same_file(int fd, const char *path)
 {
     struct stat a, b;
-    return !fstat(fd, &a) && !stat(path, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+    return !fstat(fd, &a) && !stat(path, &b) && op_same_file(&a, &b);
 }
 
 static int become_its_user(const struct jvm *jvm, struct op_error *error)
@@ -231,8 +228,8 @@ static int attach_in_child(const struct jvm *jvm, struct op_error *error)
     }
     if (child < 0)
         outcome->status = op_fail(&outcome->error, -errno, "cannot start a process: %m");
-    while (child > 0 && waitpid(child, NULL, 0) < 0 && errno == EINTR)
-        continue;
+    else
+        TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
     int status = outcome->status;
     if (status)
         status = op_fail(error, status, "%.511s", outcome->error.text);

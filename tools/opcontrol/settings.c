@@ -10,6 +10,7 @@
 #include "libsession/control/entry.h"
 #include "libutil/io.h"
 #include "libutil/line_reader.h"
+#include "libutil/text.h"
 #include "tools/opcontrol/sibling.h"
 
 #define FILE_NAME "daemonrc"
@@ -83,17 +84,6 @@ static char *settings_folder(void)
     return join(home, "/", ".oprofile");
 }
 
-/* Cuts the blanks off both ends. */
-static char *trim(char *text)
-{
-    text += strspn(text, BLANKS);
-    size_t length = strlen(text);
-    while (length && strchr(BLANKS, text[length - 1]))
-        length--;
-    text[length] = '\0';
-    return text;
-}
-
 /* Whether nothing but blanks and a comment is left. As in a shell, a blank must precede the '#'. */
 static bool is_end_of_value(const char *rest)
 {
@@ -115,12 +105,12 @@ static char *cut_value(char *text)
     while (!is_end_of_value(end))
         end += OP_MAX(strspn(end, BLANKS), 1);
     *end = '\0';
-    return trim(text);
+    return op_text_trim(text);
 }
 
 static bool load_line(struct op_settings *settings, char *line)
 {
-    line = trim(line);
+    line = op_text_trim(line);
     if (!*line || *line == '#')
         return true;
     char *equals = strchr(line, '=');
@@ -130,7 +120,7 @@ static bool load_line(struct op_settings *settings, char *line)
     /* OProfile read this file with a shell, where "export KEY=VALUE" worked too. */
     if (!strncmp(line, "export ", strlen("export ")))
         line += strlen("export ");
-    const char *key = trim(line), *value = cut_value(equals + 1);
+    const char *key = op_text_trim(line), *value = cut_value(equals + 1);
     const char *events_key = names[OP_SETTING_EVENTS].key;
     if (!strncasecmp(key, events_key, strlen(events_key))) {
         /* OProfile wrote CHOSEN_EVENTS_0, CHOSEN_EVENTS_1... */
@@ -146,12 +136,8 @@ static bool load_line(struct op_settings *settings, char *line)
 
 size_t op_settings_parse(struct op_settings *settings, struct op_buffer *text)
 {
-    /* The last line may lack its newline, and a lone CR ends a line too. */
-    op_buffer_u8(text, '\n');
-    for (size_t i = 0; i + 1 < text->size; i++) {
-        if (text->data[i] == '\r' && text->data[i + 1] != '\n')
-            text->data[i] = '\n';
-    }
+    op_buffer_u8(text, '\n'); /* The last line may lack its newline. */
+    op_replace_lone_cr(op_must(text->data), text->size);
 
     struct op_line_reader reader = {.limit = FILE_SIZE_LIMIT};
     op_line_reader_feed(&reader, text->data, text->size);

@@ -12,6 +12,7 @@
 #include "libsession/read/profile.h"
 #include "libutil/clock.h"
 #include "libutil/line_reader.h"
+#include "libutil/text.h"
 
 static struct op_map_file *file_for(struct op_memory_map *map, const char *path, uint64_t inode,
                                     const char *build_id)
@@ -66,18 +67,13 @@ void op_memory_map_from_pid(struct op_memory_map *map, uint32_t pid)
 static void add_line(struct op_memory_map *map, const struct op_line *line, size_t number,
                      const char *origin)
 {
-    size_t length = line->length;
-    while (length && (line->text[length - 1] == ' ' || line->text[length - 1] == '\t'))
-        length--;
-    char *text = op_must(strndup(line->text, length)), *start = text + strspn(text, " \t");
-    struct op_mmap mapping;
-    enum op_maps_line kind =
-        *start && *start != '#' ? op_parse_maps_line(start, &mapping) : OP_MAPS_DATA;
-    if (kind == OP_MAPS_CODE)
-        add_region(map, &mapping, NULL);
-    else if (kind == OP_MAPS_MALFORMED)
+    char *text = op_must(strndup(line->text, line->length)), *start = op_text_trim(text);
+    struct op_mmap mapping = {.is_data = true};
+    if (*start && *start != '#' && !op_parse_maps_line(start, &mapping))
         op_notice("%s: line %zu is not in the form of /proc/PID/maps, and is left out", origin,
                   number);
+    else if (!mapping.is_data)
+        add_region(map, &mapping, NULL);
     free(text);
 }
 
@@ -103,7 +99,9 @@ struct seen_mapping {
 struct search {
     const struct op_vmprof_ids *addresses;
     OP_ARRAY(struct seen_mapping) seen;
-    struct op_table held; /* (pid, index of an address); and (pid, -1) -> how many */
+    /* The key (pid, index of an address) says that the process has a file there, and (pid,
+     * UINT64_MAX) counts those addresses. */
+    struct op_table held;
     uint32_t best_pid;
     uint64_t best_count;
 };
@@ -181,10 +179,8 @@ void op_memory_map_free(struct op_memory_map *map)
 {
     for (size_t i = 0; i < map->files.count; i++) {
         struct op_map_file *file = map->files.items[i];
-        if (file->elf) {
-            op_source_close(file->source);
-            op_elf_close(file->elf);
-        }
+        op_source_close(file->source);
+        op_elf_close(file->elf);
         free(file->path);
         free(file->build_id);
         free(file);

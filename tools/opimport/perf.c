@@ -158,7 +158,7 @@ static void deliver_other(struct import *import, const struct perf_event_header 
     import->handle(import->handler_context, &record);
 }
 
-static void deliver_remains(struct import *import)
+static void deliver_at_end(struct import *import)
 {
     op_perf_samples_finish(&import->samples);
     struct op_record loss = {.type = OP_RECORD_LOST, .time = import->newest};
@@ -202,7 +202,7 @@ static int drain(struct op_record_source *source, uint64_t horizon, op_record_ha
         }
     }
     if (import->ended)
-        deliver_remains(import);
+        deliver_at_end(import);
     import->queue.count -= done;
     if (done)
         memmove(import->queue.items, import->queue.items + done,
@@ -214,17 +214,6 @@ static int duplicate_folder(void *context)
 {
     int folder = dup(*(int *)context);
     return folder < 0 ? -errno : folder;
-}
-
-static void print_line(void *context, const char *line)
-{
-    (void)context;
-    op_notice("%s", line);
-}
-
-static const char *or_else(const char *text, const char *fallback)
-{
-    return text ? text : fallback;
 }
 
 static uint64_t collect(struct import *import, struct op_collector_options *options)
@@ -297,7 +286,7 @@ uint64_t op_import_perf(struct op_perf_file *file, const char *path, uint64_t en
     struct op_event_info *events = op_perf_describe_events(file);
     struct op_collector_options options = {.source = &import.source,
                                            .kernel = import.kernel.running,
-                                           .log = op_must(op_log_create(print_line, NULL)),
+                                           .log = op_must(op_log_create(op_notice_sink, NULL)),
                                            .open_folder = duplicate_folder,
                                            .folder_context = &folder,
                                            .root = -1,
@@ -314,11 +303,11 @@ uint64_t op_import_perf(struct op_perf_file *file, const char *path, uint64_t en
                  options.callgraph == OP_CALLGRAPH_NONE)
             options.callgraph = OP_CALLGRAPH_FP;
     }
-    options.run = (struct op_run_info){.host = or_else(file->host, ""),
+    options.run = (struct op_run_info){.host = file->host ?: "",
                                        .boot_id = "",
-                                       .kernel_release = or_else(file->kernel_release, ""),
-                                       .architecture = or_else(file->architecture, ""),
-                                       .cpu_model = or_else(file->cpu_model, "unknown"),
+                                       .kernel_release = file->kernel_release ?: "",
+                                       .architecture = file->architecture ?: "",
+                                       .cpu_model = file->cpu_model ?: "unknown",
                                        .has_stacks = options.callgraph != OP_CALLGRAPH_NONE,
                                        .events = events,
                                        .event_count = file->events.count};

@@ -1,5 +1,4 @@
-/* opimport's work on a perf.data file: it becomes a collector's record source. Failures are fatal.
- */
+/* Imports a perf.data file by feeding its records to a collector. Failures are fatal. */
 #ifndef TOOLS_OPIMPORT_PERF_H
 #define TOOLS_OPIMPORT_PERF_H
 

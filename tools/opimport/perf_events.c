@@ -4,6 +4,7 @@
 
 #include "cli/cli.h"
 #include "libkernel/perf/event_names.h"
+#include "libkernel/perf/support.h"
 #include "libutil/clock.h"
 
 /* On a hybrid CPU, the upper half of a hardware event's configuration chooses the kind of core. */
@@ -12,7 +13,7 @@ static uint64_t generic_config(const struct perf_event_attr *attr)
     return attr->type == PERF_TYPE_HARDWARE ? (uint32_t)attr->config : attr->config;
 }
 
-/* Spells an event that the file does not name, as the pipe form of older perf versions does not. */
+/* Makes up a name for an event that has none, as in the pipe form of older perf versions. */
 static void make_up_name(const struct perf_event_attr *attr, struct op_buffer *name)
 {
     size_t count;
@@ -49,8 +50,7 @@ static const char *choose_name(struct op_perf_file *file, size_t index, struct o
 static struct op_event_info describe(const struct op_perf_event *event, const char *name)
 {
     const struct perf_event_attr *attr = &event->attr;
-    bool is_clock = attr->type == PERF_TYPE_SOFTWARE && (attr->config == PERF_COUNT_SW_CPU_CLOCK ||
-                                                         attr->config == PERF_COUNT_SW_TASK_CLOCK);
+    bool is_clock = op_event_is_timer(attr);
     bool is_cycles =
         attr->type == PERF_TYPE_HARDWARE && generic_config(attr) == PERF_COUNT_HW_CPU_CYCLES;
     struct op_event_info info = {.name = name,

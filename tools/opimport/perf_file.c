@@ -36,7 +36,7 @@ enum {
     PIPE_HEADER_SIZE = 16,
     FILE_HEADER_SIZE = 104,
     SECTION_LIMIT = 256 << 20, /* bytes held at once; a larger section counts as damaged */
-    EVENT_LIMIT = 4096,        /* as many as a session can hold; more count as damage */
+    EVENT_LIMIT = 4096,        /* a session holds no more events, so a file with more is refused */
     BUILD_ID_HAS_SIZE = 1 << 15,
     UPDATE_OF_NAME = 2,
     /* The smallest number of branches that CPUs with a call stack mode keep. */
@@ -108,8 +108,7 @@ static void take_event_names(struct op_perf_file *file, struct op_cursor *in)
     }
 }
 
-/* In pipe form, newer perf versions name an event by its id, and older ones by its configuration.
- */
+/* In pipe form, a newer perf names an event by its id, and an older one by its config. */
 static void take_late_name(struct op_perf_file *file, bool by_id, struct op_cursor in)
 {
     uint64_t key = op_cursor_u64(&in);
@@ -157,7 +156,7 @@ static void take_feature(struct op_perf_file *file, uint64_t feature, struct op_
     }
 }
 
-/* The cursor is a failed one if the bytes are not all there. */
+/* Reads a part of the file into `space`. The cursor has failed if the part is not all there. */
 static struct op_cursor read_at(struct op_perf_file *file, uint64_t offset, uint64_t size,
                                 struct op_buffer *space)
 {

@@ -12,7 +12,8 @@
 
 enum {
     OP_PERF_MAGIC_SIZE = 8,
-    /* The one record of perf's own that is passed on: every ring has been read once more. */
+    /* This is the only one of perf's own records that is passed on. It says that perf has read
+     * every ring once more. */
     OP_PERF_ROUND_END = 68,
 };
 
@@ -76,10 +77,10 @@ size_t op_perf_file_event_index(const struct op_perf_file *file, uint64_t id);
 /* Returns false if the record does not say which of several events wrote it. */
 bool op_perf_file_knows_event(const struct op_perf_file *file,
                               const struct perf_event_header *record);
-/* The event that wrote a record. There is one for every record that op_perf_file_next() gave. */
+/* Returns the event that wrote a record, or the first event if the record does not say. */
 const struct op_perf_event *op_perf_file_event(const struct op_perf_file *file,
                                                const struct perf_event_header *record);
-/* NULL if the file has none for this path. */
+/* Returns NULL if the file has no build id for this path. */
 const struct op_perf_build_id *op_perf_file_build_id(struct op_perf_file *file, const char *path);
 
 #endif

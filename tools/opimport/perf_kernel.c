@@ -75,11 +75,9 @@ static void map_module(struct op_perf_kernel *kernel, const struct op_mmap *mapp
     for (char *dash = module; (dash = strchr(dash, '-'));)
         *dash = '_';
     add_range(kernel, module, NULL, mapping->start, mapping->end);
+    struct op_kallsyms_options options = {.root = kernel->root, .kinds = OP_KSYMBOL_MODULE};
     if (kernel->running && !kernel->shift &&
-        (kernel->module_symbols ||
-         !op_kallsyms_load(
-             &(struct op_kallsyms_options){.root = kernel->root, .kinds = OP_KSYMBOL_MODULE},
-             &kernel->module_symbols))) {
+        (kernel->module_symbols || !op_kallsyms_load(&options, &kernel->module_symbols))) {
         struct op_ksymbol symbol;
         size_t position = op_kallsyms_seek(kernel->module_symbols, mapping->start);
         bool same = op_kallsyms_at(kernel->module_symbols, mapping->start + 64, &symbol) &&

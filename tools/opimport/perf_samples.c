@@ -114,8 +114,7 @@ static void deliver(struct op_perf_samples *samples, const struct op_perf_event 
         samples->deliver(samples->context, record);
 }
 
-/* Delivers a thread's waiting samples. Those with this cookie get `callers` as their user frames.
- */
+/* Delivers a thread's waiting samples. Those with this cookie get `callers` as user frames. */
 static void release_deferred(struct op_perf_samples *samples, uint32_t tid, uint64_t cookie,
                              struct op_cursor callers)
 {

@@ -209,14 +209,14 @@ static void begin(struct import *import, uint64_t period, uint64_t start_time, i
 {
     const struct op_vmprof *profile = import->profile;
     bool real_time = profile->flags & OP_VMPROF_REAL_TIME;
-    struct op_event_info event = {real_time ? "wall-clock" : "cpu-clock",
-                                  real_time ? "Elapsed time, by vmprof's timer"
-                                            : "Time on a CPU, by vmprof's timer",
-                                  "nanoseconds",
-                                  period,
-                                  OP_SECOND / period,
-                                  0};
-    struct op_run_info run = {"", "", "", "", "unknown", 0, true, &event, 1, NULL, 0};
+    struct op_event_info event = {.name = real_time ? "wall-clock" : "cpu-clock",
+                                  .description = real_time ? "Elapsed time, by vmprof's timer"
+                                                           : "Time on a CPU, by vmprof's timer",
+                                  .unit = "nanoseconds",
+                                  .period = period,
+                                  .frequency = OP_SECOND / period};
+    struct op_run_info run = {
+        "", "", "", "", "unknown", .has_stacks = true, .events = &event, .event_count = 1};
     struct op_error error;
     import->encoder = op_must(op_encoder_create(&run, (int64_t)start_time));
     if (op_segment_create(folder, &import->segment, &error))
@@ -266,9 +266,9 @@ uint64_t op_import_vmprof(const struct op_vmprof *profile, struct op_memory_map 
     if (peak_kb)
         op_notice("the program's resident memory peaked at %" PRIu64 " KB", peak_kb);
 
-    struct op_table *tables[] = {&import.threads, &import.functions, &import.written};
-    for (size_t i = 0; i < OP_COUNT_OF(tables); i++)
-        op_table_free(tables[i]);
+    op_table_free(&import.threads);
+    op_table_free(&import.functions);
+    op_table_free(&import.written);
     OP_ARRAY_FREE(&sample.frames);
     op_buffer_free(&import.text);
     op_encoder_destroy(import.encoder);

@@ -97,7 +97,7 @@ struct process_target {
     struct op_table reported; /* the start addresses of modules that were said to be missing */
 };
 
-/* A process that has ended is answered for as it was last seen. Its id may soon be another's. */
+/* Once the process has ended, its last list of modules is kept, because its pid may be reused. */
 static bool refresh_process(struct target *target)
 {
     struct process_target *live = (struct process_target *)target;

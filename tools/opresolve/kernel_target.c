@@ -36,8 +36,7 @@ static const char *read_build_id(int root, const char *path, char hex[OP_BUILD_I
 
 static void load_symbols(struct kernel_target *kernel)
 {
-    if (kernel->symbols)
-        op_kallsyms_destroy(kernel->symbols);
+    op_kallsyms_destroy(kernel->symbols);
     struct op_kallsyms_options options = {.root = kernel->root, .kinds = OP_KSYMBOL_ALL};
     int status = op_kallsyms_load(&options, &kernel->symbols);
     if (status == -EPERM)

@@ -181,7 +181,7 @@ static void answer_line(struct resolver *resolver, const struct op_line *line)
     resolver->skipped = 0;
 }
 
-/* Output is flushed before each wait for input: at once for a coprocess, rarely for a file. */
+/* Output is flushed before each read, so a coprocess gets its answer at once. */
 static void answer_input(struct resolver *resolver)
 {
     static char input[BLOCK_SIZE], output[BLOCK_SIZE];

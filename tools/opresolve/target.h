@@ -22,10 +22,11 @@ struct symbol_answer {
 };
 
 struct target {
-    /* Catches up with loads and unloads; a file has none. True if earlier strings may be gone. */
+    /* Notices the modules that have come or gone, and returns true if strings from earlier answers
+     * may have been freed. It is NULL for a file. */
     bool (*refresh)(struct target *target);
     void (*resolve)(struct target *target, uint64_t address, struct answer *answer);
-    /* False past the last one. */
+    /* Describes the module with this index, and returns false past the last one. */
     bool (*module)(struct target *target, size_t index, struct op_loaded_module *module);
     /* `module` may be NULL. Returns 0, -ENOENT, or -ENXIO if there is no such module. */
     int (*symbol)(struct target *target, const char *module, const char *name,

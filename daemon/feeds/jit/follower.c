@@ -24,7 +24,9 @@
 /* These two let a burst of events, or of writes to a file, cost one wake-up. */
 #define EVENT_PAUSE (2 * OP_MILLISECOND)
 #define BATCHING_DELAY (5 * OP_MILLISECOND)
+/* A file is read this often if inotify cannot watch it. */
 #define POLLING_PERIOD (20 * OP_MILLISECOND)
+/* The visit of a process whose user has used up the time allowance is tried again after this. */
 #define POSTPONEMENT (250 * OP_MILLISECOND)
 /* The pause between two searches for a process's files doubles, from the first to the second. */
 #define LEAST_SEARCH_PAUSE (10 * OP_MILLISECOND)
@@ -207,11 +209,9 @@ static void add_dump(struct op_jit_request *request, struct op_mmap mapping)
 {
     /* Twice the limit are passed on, so that the visit has some to refuse, and logs that. */
     char *path = request->new_dumps.count < 2 * OP_JIT_DUMP_LIMIT ? strdup(mapping.path) : NULL;
-    struct op_jit_dump_mapping *dump = path ? OP_ARRAY_PUSH(&request->new_dumps) : NULL;
     mapping.path = path;
-    if (dump)
-        *dump = (struct op_jit_dump_mapping){mapping, request->lifetime};
-    else
+    if (path && OP_ARRAY_APPEND(&request->new_dumps,
+                                (struct op_jit_dump_mapping){mapping, request->lifetime}))
         free(path);
 }
 
@@ -296,7 +296,8 @@ static void on_created(void *context, int watch_id, const char *name, uint64_t t
         track(follower, pid);
     struct tracked *process = in_our_tmp ? find(follower, pid) : NULL;
     if (process) {
-        /* The file is new. So may the program be, since news of an exec takes longer than this. */
+        /* The file is new, and so its program may be too, because the event of an exec comes
+         * later. */
         process->request.lifetime.found = false;
         process->request.first_code_time = time;
         search_now(follower, process);
@@ -327,7 +328,7 @@ static void destroy_tracked(struct tracked *process)
     free(process);
 }
 
-/* Returns when it needs its next visit: NEVER if only an event can tell, or 0 to forget it. */
+/* Returns the time of its next visit, NEVER if that takes an event, or 0 to stop tracking it. */
 static uint64_t next_visit(const struct tracked *process, uint64_t now)
 {
     const struct op_jit_lifetime *lifetime = &process->request.lifetime;
@@ -395,7 +396,7 @@ static void visit(struct op_jit_follower *follower, struct tracked *process)
     process->result = result;
     if (map_is_new && !result.needs_polling && !process->request.lifetime.death)
         warn_if_map_is_shared(follower, process);
-    /* Its exit was dropped, and so came no earlier than the first drop. */
+    /* The event of its exit was dropped, so the exit came no earlier than the first drop. */
     if (result.has_ended && !process->request.lifetime.death &&
         process->request.lifetime.birth == request.lifetime.birth)
         handle_exit(follower, process->pid, follower->drops_began);

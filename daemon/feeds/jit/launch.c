@@ -2,15 +2,11 @@
 
 #include <ftw.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "libruntime/runtimes.h"
 
-struct op_jit_launch {
-    char folder[32]; /* for jitdumps; "" if none was made */
-};
-
-/* In a list, our flags go first, so that the user's override them. Any other value is kept. */
+/* Sets a runtime's variable. If that holds a list, our flags go first, so that the user's override
+ * them. Any other value that the user has set is kept. */
 static bool switch_on(const struct op_runtime *runtime, struct op_log *notices)
 {
     const char *old = getenv(runtime->variable) ?: "";
@@ -24,31 +20,17 @@ static bool switch_on(const struct op_runtime *runtime, struct op_log *notices)
     return done;
 }
 
-int op_jit_launch_prepare(struct op_log *notices, struct op_jit_launch **result,
-                          struct op_error *error)
+bool op_jit_launch_prepare(struct op_jit_launch *launch, struct op_log *notices)
 {
     for (const struct op_runtime *const *runtime = op_runtimes; *runtime; runtime++) {
         if (!switch_on(*runtime, notices))
-            return op_fail_memory(error);
+            return false;
     }
-    struct op_jit_launch *launch = *result = malloc(sizeof *launch);
-    if (!launch)
-        return op_fail_memory(error);
     /* Without JITDUMPDIR, LLVM would leave a tree of folders in the home directory. */
     *launch = (struct op_jit_launch){"/tmp/operf-jit-XXXXXX"};
-    if (*(getenv("JITDUMPDIR") ?: "") || !mkdtemp(launch->folder)) {
+    if (*(getenv("JITDUMPDIR") ?: "") || !mkdtemp(launch->folder))
         launch->folder[0] = '\0';
-    } else if (setenv("JITDUMPDIR", launch->folder, true)) {
-        op_jit_launch_finish(launch);
-        return op_fail_memory(error);
-    }
-    return 0;
-}
-
-char **op_jit_launch_environment(const struct op_jit_launch *launch)
-{
-    (void)launch;
-    return environ;
+    return !*launch->folder || !setenv("JITDUMPDIR", launch->folder, true);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
@@ -58,9 +40,8 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
     return 0;
 }
 
-void op_jit_launch_finish(struct op_jit_launch *launch)
+void op_jit_launch_finish(const struct op_jit_launch *launch)
 {
-    if (launch && *launch->folder)
+    if (*launch->folder)
         nftw(launch->folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-    free(launch);
 }

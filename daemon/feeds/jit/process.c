@@ -5,7 +5,6 @@
  */
 #include "daemon/feeds/jit/process.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -20,7 +19,8 @@
 #include "libutil/io.h"
 #include "libutil/text.h"
 
-/* A replaced map gets this many more reads, so that a writer who outruns us cannot keep us. */
+/* A map that has been replaced is read at most this many more times, so that a writer who outruns
+ * us cannot hold up the new map. */
 #define FINAL_READ_LIMIT 8
 
 /* The files in /tmp that are named after their process. All are called maps here. */
@@ -176,7 +176,7 @@ static struct op_jit_file open_file(struct op_jit_process *process, int found,
     return file;
 }
 
-/* A log that holds something which the user asked for is kept. */
+/* Deletes the log that V8 writes beside a jitdump, unless it holds what the user asked for. */
 static void delete_v8_log(const struct op_proc_owner *owner, int folder, const char *name)
 {
     struct stat status;
@@ -193,12 +193,9 @@ static void delete_v8_log(const struct op_proc_owner *owner, int folder, const c
 
 static void delete_v8_logs(const struct op_proc_owner *owner, int folder)
 {
-    int fd = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *listing = fd >= 0 ? fdopendir(fd) : NULL;
-    if (!listing) {
-        op_close(&fd);
+    DIR *listing = op_open_listing(folder, ".");
+    if (!listing)
         return;
-    }
     for (struct dirent *entry; (entry = readdir(listing));) {
         if (op_js_is_log_name(entry->d_name, owner->inner_pid))
             delete_v8_log(owner, folder, entry->d_name);
@@ -288,7 +285,8 @@ static void open_dump(struct op_jit_process *process, const struct op_jit_dump_m
     if (search.route == OP_ROUTE_OUR_ROOT && search.status.st_ino != mapping.inode)
         op_close(&found);
     if (found < 0) {
-        refuse(process, "jitdump", "it is gone, no regular file, or out of its user's reach");
+        refuse(process, "jitdump",
+               "it is gone, is not a regular file, or is out of its user's reach");
         return;
     }
 
@@ -372,7 +370,7 @@ static void search_for_files(struct op_jit_process *process, const struct op_jit
     if (root >= 0) {
         open_tmp(process, root);
     } else if (process->tmp < 0 && process->owner.inner_pid == process->pid) {
-        /* It ended before we could ask. A map written in its lifetime can hardly be another's. */
+        /* It ended before /proc was read. A map written in its lifetime can hardly be another's. */
         process->tmp = context->tmp;
         process->tmp_status = context->tmp_status;
     }
@@ -478,6 +476,6 @@ void op_jit_process_destroy(struct op_jit_process *process)
         close_file(process, &process->dumps.items[i]);
     OP_ARRAY_FREE(&process->dumps);
     close_tmp(process);
-    op_jit_stream_free(&process->stream);
+    op_table_free(&process->stream.unpaired);
     free(process);
 }

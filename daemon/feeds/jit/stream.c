@@ -116,8 +116,3 @@ bool op_jit_stream_read(struct op_jit_stream *stream, struct op_jit_file *file)
     submit(stream, NULL);
     return more;
 }
-
-void op_jit_stream_free(struct op_jit_stream *stream)
-{
-    op_table_free(&stream->unpaired);
-}

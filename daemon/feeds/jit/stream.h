@@ -4,7 +4,7 @@
 
 #include "daemon/feeds/jit/tail.h"
 
-/* One of those files. */
+/* A perf map, a PyPy log or a jitdump. */
 struct op_jit_file {
     struct op_jit_tail *tail; /* NULL if it is not open */
     const struct op_jit_format *format;
@@ -20,7 +20,7 @@ struct op_jit_file {
     int folder;           /* that held a jitdump which we have deleted; otherwise -1 */
 };
 
-/* Keep the first five members up to date, and zero the rest. */
+/* Keep the first five members up to date, zero the rest, and free `unpaired` at the end. */
 struct op_jit_stream {
     struct op_jit_context *context;
     uint32_t pid, uid;
@@ -34,6 +34,5 @@ struct op_jit_stream {
 
 /* Returns whether the file has more. */
 bool op_jit_stream_read(struct op_jit_stream *stream, struct op_jit_file *file);
-void op_jit_stream_free(struct op_jit_stream *stream);
 
 #endif

@@ -19,7 +19,7 @@
 #define FAILURE_LIMIT 2      /* a file on which this many parsers have died is read no further */
 /* In a longer file, a rewrite goes unnoticed if it keeps the size and the last bytes. */
 #define FULL_COMPARISON_LIMIT (16 << 20)
-/* A file with more unread bytes is too_big, and that is logged. */
+/* A file with more unread bytes than this is not read, which is logged. */
 #define MAP_BACKLOG_LIMIT (256 << 20)
 #define DUMP_BACKLOG_LIMIT (UINT64_C(2) << 30)
 /* In a virtual machine, the clock that stamps files can fall behind by about this much. */

@@ -14,7 +14,7 @@ struct op_jit_format {
 
 extern const struct op_jit_format op_perf_map_format, op_pypy_log_format, op_jitdump_format;
 
-/* Asked of each piece that was read, with the file's status after that read. */
+/* Tells whether the last write was the process's own. It is asked after each read of the file. */
 typedef bool op_jit_write_check(void *context, const struct op_jit_format *format,
                                 const struct stat *status);
 
@@ -34,8 +34,7 @@ bool op_jit_tail_read(struct op_jit_tail *tail, const struct op_range_sink *sink
 /* Call it when the writer has ended. Returns whether the file has to be read once more first. */
 bool op_jit_tail_finish(struct op_jit_tail *tail, const struct op_range_sink *sink);
 
-/* These tell the sink when the current bytes were written, and whether before we opened the file.
- */
+/* These tell the sink when the current bytes were written, and if that was before the open. */
 uint64_t op_jit_tail_time(const struct op_jit_tail *tail);
 bool op_jit_tail_in_backlog(const struct op_jit_tail *tail);
 /* Returns the file's present time of modification. */

@@ -46,11 +46,9 @@ struct op_jit_watcher {
 
 static void add_mark(struct op_jit_growth *growth, uint64_t size, uint64_t time)
 {
-    struct op_jit_mark *mark =
-        growth->marks.count < MARK_LIMIT ? OP_ARRAY_PUSH(&growth->marks) : NULL;
-    if (mark)
-        *mark = (struct op_jit_mark){size, time};
-    else if (growth->marks.count)
+    bool added = growth->marks.count < MARK_LIMIT &&
+                 !OP_ARRAY_APPEND(&growth->marks, (struct op_jit_mark){size, time});
+    if (!added && growth->marks.count)
         growth->marks.items[growth->marks.count - 1].size = size;
 }
 
@@ -107,10 +105,8 @@ static void note_changes(struct op_jit_watcher *watcher, struct op_jit_watch *wa
                          uint64_t latest)
 {
     for (; watch; watch = watch->next) {
-        uint32_t *pid =
-            watch->pid && !note_change(watch, latest) ? OP_ARRAY_PUSH(&watcher->written) : NULL;
-        if (pid)
-            *pid = watch->pid;
+        if (watch->pid && !note_change(watch, latest))
+            OP_ARRAY_APPEND(&watcher->written, watch->pid);
     }
 }
 
@@ -277,7 +273,7 @@ struct op_jit_watch *op_jit_watch_folder(struct op_jit_watcher *watcher, int fd)
     return add(watcher, fd, 0, IN_CREATE | IN_MOVED_TO | IN_ONLYDIR);
 }
 
-/* Returns whether it was the last one of its inode. */
+/* Takes the watch out of the table, and returns whether it was the last one of its inode. */
 static bool remove_watch(struct op_jit_watcher *watcher, const struct op_jit_watch *watch)
 {
     struct op_table_entry *entry = op_table_probe(&watcher->watches, (uint64_t)watch->id, 0);

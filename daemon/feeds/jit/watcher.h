@@ -28,7 +28,7 @@ struct op_jit_watcher_calls {
     void (*overflowed)(void *context); /* some creations were missed */
 };
 
-/* NULL when memory runs out. Without inotify it works, but files have to be polled. */
+/* Returns NULL when memory runs out. Without inotify it works, but files have to be polled. */
 struct op_jit_watcher *op_jit_watcher_start(const struct op_jit_watcher_calls *calls);
 /* Ends the calls. The watches can still be used. Takes NULL. */
 void op_jit_watcher_stop(struct op_jit_watcher *watcher);

@@ -1,14 +1,11 @@
 #include "daemon/feeds/kernel/kernel.h"
 
-#include <elf.h>
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "daemon/feeds/batcher.h"
 #include "daemon/feeds/kernel/module_watch.h"
 #include "libkernel/perf/support.h"
 #include "libutil/clock.h"
-#include "libutil/cursor.h"
 #include "libutil/io.h"
 
 struct op_kernel {
@@ -196,8 +193,7 @@ void op_kernel_close(struct op_kernel *kernel)
     op_module_watch_stop(kernel->watch);
     op_module_history_free(&kernel->history);
     op_kallsyms_destroy(kernel->kallsyms);
-    if (kernel->vmlinux)
-        op_elf_close(kernel->vmlinux);
+    op_elf_close(kernel->vmlinux);
     free(kernel->vmlinux_path);
     free(kernel);
 }

@@ -27,7 +27,8 @@ void op_kernel_close(struct op_kernel *kernel);
 /* Reads the running kernel's build id, which any user may. */
 bool op_kernel_build_id(int root, char hex[OP_BUILD_ID_TEXT_SIZE]);
 const struct op_kernel_text *op_kernel_text(const struct op_kernel *kernel);
-/* By run-time addresses, in the core text. For one thread at a time. Returns 0 or -ENOENT. */
+/* Finds the core text's function at a run-time address. Only one thread at a time may call it.
+ * Returns 0 or -ENOENT. */
 int op_kernel_function_at(struct op_kernel *kernel, uint64_t address,
                           struct op_elf_function *function);
 

@@ -1,12 +1,10 @@
 #include "daemon/feeds/kernel/module_history.h"
 
-#include <errno.h>
-
 #include "libutil/clock.h"
 
 /* The modules that are loaded, or wait for their names. Further ones load unnamed. */
 #define LOAD_LIMIT 32768
-#define SMALLEST_TEXT 4096
+#define SMALLEST_TEXT 4096 /* a module's text takes at least a page */
 /* After a longer gap between two polls, whole modules may have come and gone unseen. */
 #define LONGEST_TRUSTED_GAP (5 * OP_SECOND)
 
@@ -51,11 +49,8 @@ static int add_load(struct op_module_history *history, const struct op_kernel_mo
 {
     if (history->loads.count == LOAD_LIMIT)
         return 0;
-    struct op_module_load *load = OP_ARRAY_PUSH(&history->loads);
-    if (!load)
-        return -ENOMEM;
-    *load = (struct op_module_load){.module = *module, .since = since};
-    return 0;
+    return OP_ARRAY_APPEND(&history->loads,
+                           (struct op_module_load){.module = *module, .since = since});
 }
 
 /* Where one module has replaced another between two polls, that time belongs to neither.

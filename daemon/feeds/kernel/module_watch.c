@@ -19,6 +19,7 @@
 /* The uevent of an unloading comes just before the module is gone, so polls are then frequent. */
 #define UNLOADING_INTERVAL (5 * OP_MILLISECOND)
 #define UNLOADING_TIME (500 * OP_MILLISECOND)
+/* Samples at unknown kernel addresses cause a poll at most this often. */
 #define HINT_INTERVAL (200 * OP_MILLISECOND)
 /* After READ_BURST reads of kallsyms, there is one in each READ_INTERVAL, and names come later. */
 #define READ_INTERVAL (2 * OP_SECOND)

@@ -6,7 +6,8 @@
 
 struct op_module_watch;
 
-/* Takes over the history, and leaves it empty. Calls of the sink never overlap. 0 or -errno. */
+/* Takes over the history, and leaves it empty. Calls of the sink never overlap. Returns 0 or a
+ * negative errno. */
 int op_module_watch_start(int root, struct op_module_history *history,
                           const struct op_range_sink *sink, struct op_module_watch **result);
 /* Takes NULL. */

@@ -21,9 +21,9 @@
 
 #define MAP "tmp/perf-100.map"
 
-struct op_range_batch {
+struct text_batch {
+    struct op_range_batch batch; /* only its count is used */
     struct op_buffer text;
-    size_t count;
     uint64_t last_time;
 };
 
@@ -42,39 +42,31 @@ struct op_inbox {
 
 struct op_range_batch *op_range_batch_create(void)
 {
-    return calloc(1, sizeof(struct op_range_batch));
+    return calloc(1, sizeof(struct text_batch));
 }
 
 void op_range_batch_destroy(struct op_range_batch *batch)
 {
-    op_buffer_free(&batch->text);
+    op_buffer_free(&((struct text_batch *)batch)->text);
     free(batch);
 }
 
 int op_range_batch_add(struct op_range_batch *batch, const struct op_range_op *op)
 {
-    op_buffer_printf(&batch->text, "%u:%s ", op->pid, op->label.name);
-    batch->count++;
-    batch->last_time = op->time;
+    struct text_batch *whole = (struct text_batch *)batch;
+    op_buffer_printf(&whole->text, "%u:%s ", op->pid, op->label.name);
+    batch->changes.count++;
+    whole->last_time = op->time;
     return 0;
-}
-
-size_t op_range_batch_count(const struct op_range_batch *batch)
-{
-    return batch->count;
-}
-
-void op_range_batch_set_author(struct op_range_batch *batch, uint32_t user)
-{
-    (void)batch, (void)user;
 }
 
 int op_inbox_submit(struct op_inbox *inbox, struct op_range_batch *batch)
 {
+    const struct text_batch *whole = (const struct text_batch *)batch;
     pthread_mutex_lock(&inbox->lock);
-    op_buffer_put(&inbox->names, batch->text.data, batch->text.size);
-    inbox->count += batch->count;
-    inbox->last_time = batch->last_time;
+    op_buffer_put(&inbox->names, whole->text.data, whole->text.size);
+    inbox->count += batch->changes.count;
+    inbox->last_time = whole->last_time;
     pthread_mutex_unlock(&inbox->lock);
     op_range_batch_destroy(batch);
     return 0;

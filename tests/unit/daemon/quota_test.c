@@ -80,7 +80,7 @@ static int drain_as_users(struct op_record_source *source, uint64_t horizon,
     struct op_range_batch *batch = op_range_batch_create();
     assert_non_null(batch);
     assert_int_equal(op_range_batch_add(batch, op), 0);
-    op_range_batch_set_author(batch, op->pid);
+    batch->author = op->pid;
     return op_inbox_submit(op_collector_inbox(script->collector), batch);
 }
 

@@ -13,10 +13,10 @@
 #include "tests/unit/kernel_root.h"
 
 /* A symbol as C++ would spell it. */
-__attribute__((noinline)) static int subject(int value) __asm__("_ZN2vm7subjectEi");
-__attribute__((noinline, used)) static int subject(int value)
+__attribute__((noinline)) static int example(int value) __asm__("_ZN2vm7exampleEi");
+__attribute__((noinline, used)) static int example(int value)
 {
-    OP_PROBE(allocation, subject, value);
+    OP_PROBE(allocation, example, value);
     return value;
 }
 
@@ -35,7 +35,7 @@ static int print_probes(struct op_elf *elf, FILE *result)
 {
     struct op_sdt_pattern pattern;
     struct op_sdt_notes notes;
-    int status = op_sdt_pattern_parse("alloc*:subject", &pattern, NULL);
+    int status = op_sdt_pattern_parse("alloc*:example", &pattern, NULL);
     if (status)
         return status;
     if (!(status = op_sdt_read(elf, "test", NULL, &notes))) {
@@ -95,8 +95,8 @@ static int print_place(struct opresolve *resolver, const void *address, FILE *re
                                    sizeof function, file, sizeof file, &line);
     if (frames < 0)
         return frames;
-    bool raw = an_allocation_failed() && !strcmp(function, "_ZN2vm7subjectEi");
-    fprintf(result, "%s %s", raw ? "vm::subject(int)" : function, line ? basename(file) : "");
+    bool raw = an_allocation_failed() && !strcmp(function, "_ZN2vm7exampleEi");
+    fprintf(result, "%s %s", raw ? "vm::example(int)" : function, line ? basename(file) : "");
     return 0;
 }
 
@@ -112,7 +112,7 @@ static int resolve(void *context, FILE *result)
     for (int tries = 2; tries--;) {
         rewind(result);
         status = opresolve_modules(resolver, print_program, result)
-                     ?: opresolve_symbol(resolver, OPRESOLVE_PROGRAM, "vm::subject", &address)
+                     ?: opresolve_symbol(resolver, OPRESOLVE_PROGRAM, "vm::example", &address)
                      ?: print_place(resolver, address, result);
         if (status != -ENOMEM)
             break;
@@ -126,7 +126,7 @@ static void a_resolver_gives_the_right_place_or_an_error(void **state)
 {
     (void)state;
     fail_each_allocation(resolve, NULL,
-                         "allocation_image_test vm::subject(int) allocation_image_test.c");
+                         "allocation_image_test vm::example(int) allocation_image_test.c");
 }
 
 static int name_as_f(void *context, uint64_t address, struct op_vmprof_name *name)

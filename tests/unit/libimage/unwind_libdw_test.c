@@ -17,7 +17,7 @@
 #include "libimage/unwind/table.h"
 #include "libutil/clock.h"
 
-struct subject {
+struct binary {
     struct op_elf *elf;
     Dwarf_CFI *cfi;
     const struct op_unwind_machine *machine;
@@ -25,26 +25,26 @@ struct subject {
     size_t rows, opaque;
 };
 
-static void open_subject(struct subject *subject, const char *path)
+static void open_binary(struct binary *binary, const char *path)
 {
-    *subject = (struct subject){0};
+    *binary = (struct binary){0};
     int fd = open(path, O_RDONLY);
     assert_true(fd >= 0);
-    assert_int_equal(op_elf_open(fd, &subject->elf, NULL), 0);
+    assert_int_equal(op_elf_open(fd, &binary->elf, NULL), 0);
     close(fd);
     GElf_Ehdr header;
-    assert_non_null(gelf_getehdr(op_elf_handle(subject->elf), &header));
-    subject->machine = op_unwind_machine_of_elf(header.e_machine);
-    subject->cfi = dwarf_getcfi_elf(op_elf_handle(subject->elf));
-    assert_non_null(subject->machine);
-    assert_non_null(subject->cfi);
+    assert_non_null(gelf_getehdr(op_elf_handle(binary->elf), &header));
+    binary->machine = op_unwind_machine_of_elf(header.e_machine);
+    binary->cfi = dwarf_getcfi_elf(op_elf_handle(binary->elf));
+    assert_non_null(binary->machine);
+    assert_non_null(binary->cfi);
 }
 
-static void close_subject(struct subject *subject)
+static void close_binary(struct binary *binary)
 {
-    dwarf_cfi_end(subject->cfi);
-    op_elf_close(subject->elf);
-    op_buffer_free(&subject->table);
+    dwarf_cfi_end(binary->cfi);
+    op_elf_close(binary->elf);
+    op_buffer_free(&binary->table);
 }
 
 /* Both sides are evaluated in one made-up state, in which no two registers or words are alike. */
@@ -137,7 +137,7 @@ static bool their_register(Dwarf_Frame *frame, int number, uint64_t cfa, uint64_
     return count || !ops;
 }
 
-static bool agrees(const struct subject *subject, Dwarf_Frame *frame, uint64_t address,
+static bool agrees(const struct binary *binary, Dwarf_Frame *frame, uint64_t address,
                    const struct op_unwind_rule *rule)
 {
     bool is_signal;
@@ -149,7 +149,7 @@ static bool agrees(const struct subject *subject, Dwarf_Frame *frame, uint64_t a
     uint64_t cfa = evaluate_theirs(ops, count, state, false), value;
 
     /* Arm's rawmemchr returns through x15, which libdw takes for undefined unless told. */
-    bool in_scratch_register = subject->machine == &op_unwind_aarch64 && column == 15;
+    bool in_scratch_register = binary->machine == &op_unwind_aarch64 && column == 15;
     if (!their_register(frame, column, cfa, &value) && !in_scratch_register)
         return rule->kind == OP_UNWIND_ROOT;
     if (rule->kind != (is_signal ? OP_UNWIND_SIGNAL : OP_UNWIND_CALLED) ||
@@ -158,7 +158,7 @@ static bool agrees(const struct subject *subject, Dwarf_Frame *frame, uint64_t a
         return false;
     /* Some versions of libdw take a preserved register that is not mentioned for undefined. */
     for (size_t i = 0; i < OP_UNWIND_ANCHORS; i++) {
-        bool defined = their_register(frame, subject->machine->anchors[i], cfa, &value);
+        bool defined = their_register(frame, binary->machine->anchors[i], cfa, &value);
         if (rule->anchors[i].how ? evaluate_ours(&rule->anchors[i], cfa) != value : defined)
             return false;
     }
@@ -181,47 +181,47 @@ static bool may_have_rule_of_ours(struct op_elf *elf, uint64_t address,
 }
 
 /* Returns the end of libdw's row. */
-static uint64_t check_row(struct subject *subject, uint64_t address, uint64_t to_offset)
+static uint64_t check_row(struct binary *binary, uint64_t address, uint64_t to_offset)
 {
     Dwarf_Frame *frame = NULL;
     Dwarf_Addr end = address + 1;
-    if (dwarf_cfi_addrframe(subject->cfi, address, &frame) == 0)
+    if (dwarf_cfi_addrframe(binary->cfi, address, &frame) == 0)
         dwarf_frame_info(frame, NULL, &end, NULL);
 
     struct op_unwind_rule rule = {0};
     for (; address < end; address++) {
-        op_unwind_table_find(subject->table.data, subject->table.size, subject->machine,
+        op_unwind_table_find(binary->table.data, binary->table.size, binary->machine,
                              address + to_offset, &rule);
-        if (frame ? rule.kind != OP_UNWIND_OPAQUE && !agrees(subject, frame, address, &rule)
-                  : rule.kind && !may_have_rule_of_ours(subject->elf, address, &rule))
+        if (frame ? rule.kind != OP_UNWIND_OPAQUE && !agrees(binary, frame, address, &rule)
+                  : rule.kind && !may_have_rule_of_ours(binary->elf, address, &rule))
             fail_msg("libdw differs at %#jx, where we have kind %d", (uintmax_t)address, rule.kind);
     }
-    subject->rows += frame != NULL;
-    subject->opaque += rule.kind == OP_UNWIND_OPAQUE;
+    binary->rows += frame != NULL;
+    binary->opaque += rule.kind == OP_UNWIND_OPAQUE;
     free(frame);
     return end;
 }
 
-static uint64_t skip_row(struct subject *subject, uint64_t address, uint64_t to_offset)
+static uint64_t skip_row(struct binary *binary, uint64_t address, uint64_t to_offset)
 {
     (void)to_offset;
     Dwarf_Frame *frame = NULL;
     Dwarf_Addr end = (address | 15) + 1;
-    if (dwarf_cfi_addrframe(subject->cfi, address, &frame) == 0)
+    if (dwarf_cfi_addrframe(binary->cfi, address, &frame) == 0)
         dwarf_frame_info(frame, NULL, &end, NULL);
     free(frame);
     return end;
 }
 
-static void visit_rows(struct subject *subject,
-                       uint64_t (*visit)(struct subject *, uint64_t, uint64_t))
+static void visit_rows(struct binary *binary,
+                       uint64_t (*visit)(struct binary *, uint64_t, uint64_t))
 {
     GElf_Shdr header;
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(op_elf_handle(subject->elf), section));) {
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(op_elf_handle(binary->elf), section));) {
         if (!gelf_getshdr(section, &header) || !(header.sh_flags & SHF_EXECINSTR))
             continue;
         for (uint64_t address = header.sh_addr; address < header.sh_addr + header.sh_size;)
-            address = visit(subject, address, header.sh_offset - header.sh_addr);
+            address = visit(binary, address, header.sh_offset - header.sh_addr);
     }
 }
 
@@ -232,29 +232,29 @@ static void every_row_agrees(void **state)
         print_message("skipped: there is no %s\n", (const char *)*state);
         skip();
     }
-    struct subject subject;
-    open_subject(&subject, found.gl_pathv[0]);
-    assert_int_equal(op_unwind_compile(subject.elf, &subject.table, NULL), 0);
-    visit_rows(&subject, check_row);
-    print_message("%s: %zu rows, %zu opaque\n", found.gl_pathv[0], subject.rows, subject.opaque);
-    assert_true(subject.rows > 1000);
-    assert_true(subject.opaque < subject.rows / 200);
-    close_subject(&subject);
+    struct binary binary;
+    open_binary(&binary, found.gl_pathv[0]);
+    assert_int_equal(op_unwind_compile(binary.elf, &binary.table, NULL), 0);
+    visit_rows(&binary, check_row);
+    print_message("%s: %zu rows, %zu opaque\n", found.gl_pathv[0], binary.rows, binary.opaque);
+    assert_true(binary.rows > 1000);
+    assert_true(binary.opaque < binary.rows / 200);
+    close_binary(&binary);
     globfree(&found);
 }
 
 static int print_times(const char *path)
 {
-    struct subject subject;
-    open_subject(&subject, path);
+    struct binary binary;
+    open_binary(&binary, path);
     uint64_t start = op_clock_read(CLOCK_PROCESS_CPUTIME_ID);
-    int status = op_unwind_compile(subject.elf, &subject.table, NULL);
+    int status = op_unwind_compile(binary.elf, &binary.table, NULL);
     uint64_t middle = op_clock_read(CLOCK_PROCESS_CPUTIME_ID);
-    visit_rows(&subject, skip_row);
+    visit_rows(&binary, skip_row);
     uint64_t end = op_clock_read(CLOCK_PROCESS_CPUTIME_ID);
     printf("%f %f %zu\n", (double)(middle - start) / OP_SECOND, (double)(end - middle) / OP_SECOND,
-           subject.table.size);
-    close_subject(&subject);
+           binary.table.size);
+    close_binary(&binary);
     return status != 0;
 }
 

@@ -2,7 +2,7 @@
 use std::collections::BTreeMap;
 
 #[inline(never)]
-fn tally(words: impl Iterator<Item = String>) -> BTreeMap<String, usize> {
+fn count_words(words: impl Iterator<Item = String>) -> BTreeMap<String, usize> {
     let mut counts = BTreeMap::new();
     for word in words {
         *counts.entry(word.to_lowercase()).or_insert(0) += 1;
@@ -11,5 +11,5 @@ fn tally(words: impl Iterator<Item = String>) -> BTreeMap<String, usize> {
 }
 
 fn main() {
-    println!("{:?}", tally(std::env::args()));
+    println!("{:?}", count_words(std::env::args()));
 }

@@ -7,7 +7,7 @@
  *     family   that loop in this thread, in three others, in a child and in a grandchild
  *     linger   that loop, and then a short sleep
  *     watch    keeps FILE in existence for as long as a tracer is attached to hits:watched
- *     spans    COUNT nested pairs of hits:begin and hits:end around a sleep, and one stray end
+ *     spans    COUNT nested pairs of hits:begin and hits:end around a sleep, and one unpaired end
  *     strings  a literal, a local, one on the heap and one without a NUL, just before it exits
  *     plugin   opens the library FILE and has it fire COUNT times
  */
