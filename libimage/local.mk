@@ -4,6 +4,7 @@ libimage_libimage_la_LIBADD = $(DW_LIBS) $(ELF_LIBS) $(IBERTY_LIBS) $(LZMA_LIBS)
 	$(ZSTD_LIBS) -ldl
 libimage_libimage_la_SOURCES = \
 	libimage/elf/cfi.c libimage/elf/cfi.h \
+	libimage/elf/compressed.c \
 	libimage/elf/data_index.c libimage/elf/data_index.h \
 	libimage/dwarf/debug_file.c libimage/dwarf/debug_file.h \
 	libimage/elf/demangle.c libimage/elf/demangle.h \
@@ -20,6 +21,8 @@ libimage_libimage_la_SOURCES = \
 	libimage/live/process_files.c libimage/live/process_files.h \
 	libimage/dwarf/scope_table.c libimage/dwarf/scope_table.h \
 	libimage/dwarf/source.c libimage/dwarf/source.h \
+	libimage/dwarf/split_file.c libimage/dwarf/split_file.h \
+	libimage/dwarf/split_unit.c libimage/dwarf/split_unit.h \
 	libimage/elf/symbol_lookup.c \
 	libimage/elf/symbol_table.c libimage/elf/symbol_table.h
 

@@ -284,6 +284,9 @@ size_t op_query_locate(struct op_query *query, uint32_t symbol_id, uint64_t addr
         return 0;
     const struct op_source_frame *frames;
     int found = op_source_frames(source, address + shift, &frames);
+    struct op_error warning;
+    if (op_source_take_warning(source, &warning))
+        op_query_warn(query, warning.text);
     size_t count = found < 0 ? 0 : OP_MIN((size_t)found, OP_INLINE_LIMIT);
     for (size_t i = 0; i < count; i++) {
         bool own = i + 1 == count;

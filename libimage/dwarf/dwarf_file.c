@@ -195,6 +195,8 @@ int op_dwarf_file_open(const struct op_elf *elf, struct op_dwarf_file *file)
         file->dwarf = NULL;
     }
     file->lines = content_of(&view, "line");
+    file->addresses = content_of(&view, "addr");
+    file->ranges = content_of(&view, "ranges");
     file->line_strings = strings_of(&view, "line_str");
     file->strings = strings_of(&view, "str");
     return 0;
@@ -210,6 +212,26 @@ void op_dwarf_file_close(struct op_dwarf_file *file)
     *file = (struct op_dwarf_file){0};
 }
 
+static int accept_attribute(Dwarf_Attribute *attribute, void *context)
+{
+    (void)attribute;
+    (void)context;
+    return DWARF_CB_OK;
+}
+
+bool op_dwarf_is_whole(Dwarf_Die *die)
+{
+    return dwarf_getattrs(die, accept_attribute, NULL, 0) >= 0;
+}
+
+int op_dwarf_add_range(const struct op_dwarf_file *file, struct op_dwarf_range range,
+                       op_dwarf_ranges *ranges)
+{
+    if (ranges->count >= MAX_RANGES || !op_dwarf_is_code(file, range.start, range.end))
+        return 0;
+    return OP_ARRAY_APPEND(ranges, range) ?: 1;
+}
+
 int op_dwarf_add_ranges(const struct op_dwarf_file *file, Dwarf_Die *die, uint32_t owner,
                         op_dwarf_ranges *ranges)
 {
@@ -217,8 +239,7 @@ int op_dwarf_add_ranges(const struct op_dwarf_file *file, Dwarf_Die *die, uint32
     Dwarf_Addr base, start, end;
     for (ptrdiff_t next = 0;
          ranges->count < MAX_RANGES && (next = dwarf_ranges(die, next, &base, &start, &end)) > 0;)
-        if (op_dwarf_is_code(file, start, end) &&
-            OP_ARRAY_APPEND(ranges, (struct op_dwarf_range){start, end, owner}))
+        if (op_dwarf_add_range(file, (struct op_dwarf_range){start, end, owner}, ranges) < 0)
             return -ENOMEM;
     return (int)(ranges->count - before);
 }

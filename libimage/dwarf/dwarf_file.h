@@ -17,6 +17,8 @@ typedef OP_ARRAY(struct op_dwarf_range) op_dwarf_ranges;
 struct op_dwarf_file {
     Dwarf *dwarf; /* NULL if the file's DWARF is unusable */
     struct op_cursor lines, line_strings, strings;
+    struct op_cursor addresses, ranges; /* which split units refer to */
+    Dwarf_OOM out_of_memory;            /* the handler of `dwarf`, if it was given one */
     /* Linkers leave the entries of discarded functions in place, with addresses outside this. */
     uint64_t code_start, code_end;
 
@@ -28,9 +30,15 @@ struct op_dwarf_file {
 /* Borrows `elf`. Returns 0 or -ENOMEM; close the file in either case. */
 int op_dwarf_file_open(const struct op_elf *elf, struct op_dwarf_file *file);
 void op_dwarf_file_close(struct op_dwarf_file *file);
+/* Appends the range if it is code. Returns the number of ranges that it added, or -ENOMEM. */
+int op_dwarf_add_range(const struct op_dwarf_file *file, struct op_dwarf_range range,
+                       op_dwarf_ranges *ranges);
 /* Appends the ranges of code that `die` covers. Returns their number, or -ENOMEM. */
 int op_dwarf_add_ranges(const struct op_dwarf_file *file, Dwarf_Die *die, uint32_t owner,
                         op_dwarf_ranges *ranges);
+
+/* Only a walk over all of an entry's attributes checks that the last one fits into the section. */
+bool op_dwarf_is_whole(Dwarf_Die *die);
 
 static inline bool op_dwarf_is_code(const struct op_dwarf_file *file, uint64_t start, uint64_t end)
 {

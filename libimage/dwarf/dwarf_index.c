@@ -17,13 +17,16 @@
 
 struct unit {
     Dwarf_Die die;
-    bool decoded;
+    struct op_split_unit *split;
+    bool has_sought_split, decoded;
     struct op_line_table lines;
     struct op_scope_table scopes;
 };
 
 struct op_dwarf_index {
     struct op_dwarf_file file, supplement;
+    struct op_split_units split_units;
+    const char *missing_file; /* the first that a skeleton named in vain */
     OP_ARRAY(struct unit) units;
     op_dwarf_ranges ranges; /* sorted and disjoint */
     struct op_intern paths;
@@ -40,17 +43,9 @@ __attribute__((noreturn)) static void handle_out_of_memory(void)
     longjmp(*out_of_memory_target, 1);
 }
 
-static int accept_attribute(Dwarf_Attribute *attribute, void *context)
-{
-    (void)attribute;
-    (void)context;
-    return DWARF_CB_OK;
-}
-
 static int add_unit(struct op_dwarf_index *index, Dwarf_Die *die)
 {
-    /* Only a walk over all attributes checks that the last one fits into the section. */
-    if (dwarf_getattrs(die, accept_attribute, NULL, 0) < 0)
+    if (!op_dwarf_is_whole(die))
         return 0;
     int added = op_dwarf_add_ranges(&index->file, die, index->units.count, &index->ranges);
     return added <= 0 ? added : OP_ARRAY_APPEND(&index->units, (struct unit){.die = *die});
@@ -78,7 +73,9 @@ static int list_units(struct op_dwarf_index *index)
     Dwarf_Die die;
     uint8_t type;
     while (!dwarf_get_units(index->file.dwarf, unit, &unit, NULL, &type, &die, NULL))
-        if ((type == DW_UT_compile || type == DW_UT_skeleton) && add_unit(index, &die))
+        /* libdw takes a DWARF 4 skeleton that has children for a split unit. */
+        if ((type == DW_UT_compile || type == DW_UT_skeleton || type == DW_UT_split_compile) &&
+            add_unit(index, &die))
             return -ENOMEM;
     if (OP_SORT_BY_ADDRESS(&index->ranges))
         return -ENOMEM;
@@ -104,16 +101,15 @@ static int decode_unit(struct op_dwarf_index *index, struct unit *unit)
 {
     if (index->decoded_bytes > MAX_DECODED_BYTES)
         forget_units(index);
-    /* With -gsplit-dwarf the scopes are in a .dwo file, which libdw finds and checks by its id. */
-    uint8_t type;
-    Dwarf_Die split;
-    bool is_split = !dwarf_cu_info(unit->die.cu, NULL, &type, NULL, &split, NULL, NULL, NULL) &&
-                    type == DW_UT_skeleton && split.addr;
-    if (is_split)
-        dwarf_new_oom_handler(dwarf_cu_getdwarf(split.cu), handle_out_of_memory);
+    const char *split_file = unit->has_sought_split ? NULL : op_split_file_name(&unit->die);
+    if (split_file && op_split_units_find(&index->split_units, &unit->die, &unit->split))
+        return -ENOMEM;
+    unit->has_sought_split = true;
+    if (!unit->split && !index->missing_file)
+        index->missing_file = split_file;
 
     if (op_line_table_read(&index->file, &unit->die, &unit->lines) ||
-        op_scope_table_read(&index->file, is_split ? &split : &unit->die, &unit->scopes)) {
+        op_scope_table_read(&index->file, &unit->die, unit->split, &unit->scopes)) {
         forget_unit(unit);
         return -ENOMEM;
     }
@@ -187,6 +183,7 @@ int op_dwarf_index_find(struct op_dwarf_index *index, uint64_t address,
 }
 
 int op_dwarf_index_open(const struct op_elf *elf, const struct op_elf *supplement,
+                        const char *const *paths, const struct op_debug_search *search,
                         struct op_dwarf_index **index)
 {
     struct op_dwarf_index *opened = calloc(1, sizeof *opened);
@@ -195,6 +192,9 @@ int op_dwarf_index_open(const struct op_elf *elf, const struct op_elf *supplemen
         op_dwarf_index_close(opened);
         return -ENOMEM;
     }
+    opened->split_units =
+        (struct op_split_units){.skeletons = &opened->file, .paths = paths, .search = search};
+    opened->file.out_of_memory = handle_out_of_memory;
     if (opened->file.dwarf)
         dwarf_new_oom_handler(opened->file.dwarf, handle_out_of_memory);
     if (opened->file.dwarf && opened->supplement.dwarf) {
@@ -203,6 +203,11 @@ int op_dwarf_index_open(const struct op_elf *elf, const struct op_elf *supplemen
     }
     *index = opened;
     return 0;
+}
+
+const char *op_dwarf_index_missing_file(const struct op_dwarf_index *index)
+{
+    return index->missing_file;
 }
 
 void op_dwarf_index_close(struct op_dwarf_index *index)
@@ -215,6 +220,7 @@ void op_dwarf_index_close(struct op_dwarf_index *index)
     op_intern_free(&index->paths);
     /* libdw may have been left holding a lock or half a table, so its memory is given up. */
     if (!index->broken) {
+        op_split_units_free(&index->split_units);
         op_dwarf_file_close(&index->file);
         op_dwarf_file_close(&index->supplement);
     }

@@ -14,6 +14,7 @@
 
 struct walk {
     struct op_scope_table *table;
+    const struct op_split_unit *split; /* NULL for an ordinary unit */
     op_dwarf_ranges ranges;
     bool types_hold_code;
     int status;
@@ -23,7 +24,8 @@ struct walk {
 static uint32_t add_scope(struct walk *walk, Dwarf_Die *die, uint32_t caller)
 {
     uint32_t number = walk->table->scopes.count + 1;
-    int added = op_dwarf_add_ranges(walk->table->file, die, number, &walk->ranges);
+    int added = walk->split ? op_split_unit_add_ranges(walk->split, die, number, &walk->ranges)
+                            : op_dwarf_add_ranges(walk->table->file, die, number, &walk->ranges);
     struct op_scope scope = {.entry = die->addr, .caller = caller};
     walk->status = added <= 0 ? added : OP_ARRAY_APPEND(&walk->table->scopes, scope);
     return added && !walk->status ? number : 0;
@@ -111,9 +113,12 @@ static bool is_c(int language)
 }
 
 int op_scope_table_read(const struct op_dwarf_file *file, Dwarf_Die *unit,
-                        struct op_scope_table *table)
+                        struct op_split_unit *split, struct op_scope_table *table)
 {
-    struct walk walk = {.table = table, .types_hold_code = !is_c(dwarf_srclang(unit))};
+    if (split)
+        unit = op_split_unit_die(split);
+    struct walk walk = {
+        .table = table, .split = split, .types_hold_code = !is_c(dwarf_srclang(unit))};
     table->file = file;
     table->unit = unit->cu;
     walk_children(&walk, unit, 0, 0);

@@ -2,7 +2,7 @@
 #ifndef LIBIMAGE_DWARF_SCOPE_TABLE_H
 #define LIBIMAGE_DWARF_SCOPE_TABLE_H
 
-#include "libimage/dwarf/dwarf_file.h"
+#include "libimage/dwarf/split_unit.h"
 
 struct op_scope {
     void *entry;      /* its DIE, as libdw addresses it */
@@ -27,9 +27,9 @@ struct op_scope_table {
     OP_ARRAY(struct op_scope_boundary) boundaries;
 };
 
-/* Returns 0 or -ENOMEM. */
+/* If `split` is not NULL, `unit` is its skeleton. Returns 0 or -ENOMEM. */
 int op_scope_table_read(const struct op_dwarf_file *file, Dwarf_Die *unit,
-                        struct op_scope_table *table);
+                        struct op_split_unit *split, struct op_scope_table *table);
 void op_scope_table_free(struct op_scope_table *table);
 /* Returns the number of the innermost scope, or 0. */
 uint32_t op_scope_table_find(const struct op_scope_table *table, uint64_t address);

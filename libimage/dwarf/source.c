@@ -20,6 +20,8 @@ struct op_source {
     struct op_function_index *functions; /* built only if the symbols are in another file */
     struct op_data_index *data;
     struct op_dwarf_index *dwarf;
+    const char *paths[3]; /* those beside which split DWARF may lie, up to a NULL */
+    bool has_warned;
     struct op_elf_go_table go; /* loaded when DWARF first has no answer */
     bool has_tried_go;
     op_source_frame_array frames;
@@ -196,7 +198,10 @@ static int open_dwarf(struct op_source *source)
                                       is_separate ? source->separate.path : source->path,
                                       &source->search, &source->supplement))
         return -ENOMEM;
-    return op_dwarf_index_open(source->dwarf_file, source->supplement.elf, &source->dwarf);
+    source->paths[0] = source->path;
+    source->paths[source->path ? 1 : 0] = source->separate.path;
+    return op_dwarf_index_open(source->dwarf_file, source->supplement.elf, source->paths,
+                               &source->search, &source->dwarf);
 }
 
 static int find_go_frames(struct op_source *source, uint64_t address)
@@ -246,4 +251,18 @@ int op_source_frames(struct op_source *source, uint64_t address,
     }
     *frames = chain->items;
     return (int)chain->count;
+}
+
+bool op_source_take_warning(struct op_source *source, struct op_error *warning)
+{
+    const char *missing = source->dwarf ? op_dwarf_index_missing_file(source->dwarf) : NULL;
+    if (!missing || source->has_warned)
+        return false;
+    source->has_warned = true;
+    op_error_format(
+        warning, 0,
+        "%s lacks inlined calls, because its split DWARF in %s is missing, unreadable or of "
+        "another build; put such files, or their .dwp package, beside it",
+        source->paths[0] ?: "a file", missing);
+    return true;
 }

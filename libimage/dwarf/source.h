@@ -49,5 +49,7 @@ int op_source_data_at(struct op_source *source, uint64_t address, struct op_sour
  */
 int op_source_frames(struct op_source *source, uint64_t address,
                      const struct op_source_frame **frames);
+/* Says, once for a source, that an answer of op_source_frames() may have lacked inlined calls. */
+bool op_source_take_warning(struct op_source *source, struct op_error *warning);
 
 #endif

@@ -30,7 +30,7 @@ struct op_data_index {
 static int load_names(const struct op_elf *elf, enum op_symbol_table_kind kind, struct names *names)
 {
     names->table = op_symbol_table_locate(elf, kind);
-    return op_elf_load(elf, names->table.strings, &names->strings);
+    return names->table.status ?: op_elf_load(elf, names->table.strings, &names->strings);
 }
 
 /* Cuts off the version, in place. */

@@ -119,6 +119,48 @@ static void drop_parameters(char *text)
     }
 }
 
+static char *put_utf8(char *out, unsigned long code)
+{
+    static const uint8_t first_bytes[] = {0, 0xc0, 0xe0, 0xf0};
+    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    *out++ = (char)(first_bytes[more] | code >> 6 * more);
+    while (more--)
+        *out++ = (char)(0x80 | (code >> 6 * more & 0x3f));
+    return out;
+}
+
+/* libiberty leaves the rest of an older Rust name's part as it is, from its first escape of a
+ * character that is not ASCII. */
+static void decode_rust_escapes(char *text)
+{
+    static const char *const escapes[][2] = {
+        {"..", "::"},  {"$SP$", "@"}, {"$BP$", "*"}, {"$RF$", "&"}, {"$LT$", "<"},
+        {"$GT$", ">"}, {"$LP$", "("}, {"$RP$", ")"}, {"$C$", ","},
+    };
+    char *out = strstr(text, "$u");
+    if (!out)
+        return;
+    for (const char *next = out; *next;) {
+        size_t digits = starts_with(next, "$u") ? strspn(next + 2, "0123456789abcdef") : 0;
+        unsigned long code = digits && next[2 + digits] == '$' ? strtoul(next + 2, NULL, 16) : 0;
+        bool is_control = code < 0x20 || (code >= 0x7f && code < 0xa0);
+        bool is_surrogate = code >= 0xd800 && code < 0xe000;
+        size_t i = 0;
+        while (i < OP_COUNT_OF(escapes) && !starts_with(next, escapes[i][0]))
+            i++;
+        if (!is_control && !is_surrogate && code <= 0x10ffff) {
+            out = put_utf8(out, code);
+            next += digits + strlen("$u$");
+        } else if (i < OP_COUNT_OF(escapes)) {
+            out = mempcpy(out, escapes[i][1], strlen(escapes[i][1]));
+            next += strlen(escapes[i][0]);
+        } else {
+            *out++ = *next++;
+        }
+    }
+    *out = 0;
+}
+
 static char *demangle(const char *name, enum op_demangling style)
 {
     int options = DMGL_ANSI | (style == OP_DEMANGLE_PLAIN ? 0 : DMGL_PARAMS);
@@ -130,8 +172,10 @@ static char *demangle(const char *name, enum op_demangling style)
     }
     /* Rust goes first: its older names are also valid C++, with the hash as their last part. */
     char *text = rust_demangle(name, options);
-    if (text)
+    if (text) {
+        decode_rust_escapes(text);
         return text;
+    }
     text = cplus_demangle_v3(name, options);
     if (text && style == OP_DEMANGLE_SMART)
         shorten(text);

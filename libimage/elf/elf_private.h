@@ -11,6 +11,18 @@
 
 struct op_function_index;
 
+/* A part of the file. */
+struct op_extent {
+    uint64_t offset, size;
+};
+
+/* See compressed.c. */
+struct op_unpacked_section {
+    uint64_t stored_at;
+    struct op_extent extent; /* empty if the section is damaged */
+    uint8_t *bytes;
+};
+
 struct op_elf {
     int fd;         /* -1 for an image in memory */
     uint8_t *bytes; /* all of an image in memory; otherwise NULL */
@@ -26,15 +38,11 @@ struct op_elf {
     GElf_Phdr dynamic, eh_frame_header; /* PT_NULL if absent */
 
     struct op_function_index *functions;
+    OP_ARRAY(struct op_unpacked_section) unpacked;
 };
 
 /* Returns false once the file has been written to, since our headers may then be out of date. */
 bool op_elf_is_unchanged(const struct op_elf *elf);
-
-/* A part of the file. */
-struct op_extent {
-    uint64_t offset, size;
-};
 
 /*
  * Reads `extent` into memory that the caller frees, with a NUL after it; libelf would keep it
@@ -42,6 +50,15 @@ struct op_extent {
  * -ENOMEM.
  */
 int op_elf_load(const struct op_elf *elf, struct op_extent extent, uint8_t **bytes);
+
+/*
+ * Gives the extent at which a section's content is read, even if it is compressed with zlib or
+ * zstd. The extent is empty if the section cannot be unpacked. Returns 0 or -ENOMEM.
+ */
+int op_elf_section_content(const struct op_elf *elf, const GElf_Shdr *header,
+                           struct op_extent *content);
+/* Returns NULL unless the extent lies in a section that was unpacked. */
+const uint8_t *op_elf_unpacked_bytes(const struct op_elf *elf, struct op_extent extent);
 
 /* Reads a table of fixed-size entries through a small buffer. Set the first three fields. */
 struct op_elf_table_reader {

@@ -160,6 +160,8 @@ static int collect_table(struct builder *builder, enum op_symbol_table_kind kind
     const struct op_elf *elf = index->files[kind];
     const struct op_symbol_table *table = &index->tables[kind];
     index->tables[kind] = op_symbol_table_locate(elf, kind);
+    if (table->status)
+        return table->status;
     if (table->strings.size <= SMALL_STRINGS_SIZE &&
         op_elf_load(elf, table->strings, &index->loaded_strings[kind]))
         return -ENOMEM;

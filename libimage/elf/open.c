@@ -220,6 +220,9 @@ void op_elf_close(struct op_elf *elf)
     elf_end(elf->handle);
     op_close(&elf->fd);
     OP_ARRAY_FREE(&elf->segments);
+    for (size_t i = 0; i < elf->unpacked.count; i++)
+        free(elf->unpacked.items[i].bytes);
+    OP_ARRAY_FREE(&elf->unpacked);
     free(elf->bytes);
     free(elf);
 }

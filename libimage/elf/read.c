@@ -27,8 +27,12 @@ bool op_elf_is_unchanged(const struct op_elf *elf)
 
 bool op_elf_read(const struct op_elf *elf, uint64_t offset, void *bytes, size_t size)
 {
-    if (!is_in_file(elf, offset, size))
-        return false;
+    if (!is_in_file(elf, offset, size)) {
+        const uint8_t *unpacked = op_elf_unpacked_bytes(elf, (struct op_extent){offset, size});
+        if (unpacked)
+            memcpy(bytes, unpacked, size);
+        return unpacked;
+    }
     if (elf->bytes) {
         memcpy(bytes, elf->bytes + offset, size);
         return true;
@@ -40,7 +44,7 @@ int op_elf_load(const struct op_elf *elf, struct op_extent extent, uint8_t **byt
 {
     *bytes = NULL;
     if (!extent.size || extent.size > MAX_LOADED_SIZE ||
-        !is_in_file(elf, extent.offset, extent.size))
+        (!is_in_file(elf, extent.offset, extent.size) && !op_elf_unpacked_bytes(elf, extent)))
         return 0;
     uint8_t *content = malloc(extent.size + 1);
     if (!content)

@@ -56,8 +56,8 @@ static int search_table(const struct op_elf *elf, enum op_symbol_table_kind kind
                         struct query *query)
 {
     struct op_symbol_table table = op_symbol_table_locate(elf, kind);
-    uint8_t *strings;
-    int status = op_elf_load(elf, table.strings, &strings);
+    uint8_t *strings = NULL;
+    int status = table.status ?: op_elf_load(elf, table.strings, &strings);
     if (!strings)
         return status;
 

@@ -66,8 +66,8 @@ struct op_symbol_table op_symbol_table_locate(const struct op_elf *elf,
     while (op_elf_next_section(elf, &section, &header)) {
         if (header.sh_type == (kind == OP_SYMTAB ? SHT_SYMTAB : SHT_DYNSYM) &&
             gelf_getshdr(elf_getscn(elf->handle, header.sh_link), &strings)) {
-            table.symbols = op_section_extent(&header);
-            table.strings = op_section_extent(&strings);
+            table.status = op_elf_section_content(elf, &header, &table.symbols)
+                               ?: op_elf_section_content(elf, &strings, &table.strings);
         } else if (header.sh_type == SHT_GNU_versym && kind == OP_DYNSYM) {
             table.versions = op_section_extent(&header);
         }
@@ -128,5 +128,6 @@ size_t op_symbol_name_length(const char *name)
 
 bool op_elf_has_symtab(struct op_elf *elf)
 {
-    return op_symbol_table_locate(elf, OP_SYMTAB).symbols.size > symbol_size(elf);
+    struct op_symbol_table table = op_symbol_table_locate(elf, OP_SYMTAB);
+    return table.status || table.symbols.size > symbol_size(elf);
 }

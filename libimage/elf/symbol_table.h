@@ -13,6 +13,7 @@ enum op_symbol_table_kind {
 /* The extents are empty where the file has no such table. */
 struct op_symbol_table {
     struct op_extent symbols, strings, versions;
+    int status; /* -ENOMEM if a compressed table could not be unpacked */
 };
 
 struct op_symbol_table op_symbol_table_locate(const struct op_elf *elf,

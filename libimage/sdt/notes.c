@@ -8,6 +8,7 @@
 #include <inttypes.h>
 
 #include "libimage/elf/elf_private.h"
+#include "libimage/sdt/variables.h"
 
 #define NOTE_TYPE 3
 /* These bound the memory that a hostile file costs. */
@@ -204,39 +205,22 @@ void op_sdt_free(struct op_sdt_notes *notes)
     OP_ARRAY_FREE(&notes->sites);
 }
 
-/* Fails for a name that several static variables share: the note does not say which it means. */
+struct place {
+    const struct op_elf *elf;
+    uint64_t site;
+};
+
 static bool resolve_symbol(void *context, const char *name, size_t length, uint64_t *address)
 {
-    Elf *elf = context;
-    bool found = false;
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
-        GElf_Shdr header;
-        if (!gelf_getshdr(section, &header) || header.sh_size > MAX_SECTION_SIZE ||
-            (header.sh_type != SHT_SYMTAB && header.sh_type != SHT_DYNSYM))
-            continue;
-        Elf_Data *symbols = elf_getdata(section, NULL);
-        GElf_Sym symbol;
-        for (int i = 0; symbols && gelf_getsym(symbols, i, &symbol); i++) {
-            if (symbol.st_shndx == SHN_UNDEF || GELF_ST_TYPE(symbol.st_info) == STT_TLS ||
-                GELF_ST_TYPE(symbol.st_info) == STT_FILE)
-                continue;
-            const char *text = elf_strptr(elf, header.sh_link, symbol.st_name);
-            if (!text || strncmp(text, name, length) != 0 || (text[length] && text[length] != '@'))
-                continue;
-            if (found && *address != symbol.st_value)
-                return false;
-            *address = symbol.st_value;
-            found = true;
-        }
-    }
-    return found;
+    const struct place *place = context;
+    return op_sdt_find_variable(place->elf, place->site, name, length, address);
 }
 
 size_t op_sdt_arguments(const struct op_sdt_notes *notes, const struct op_sdt_site *site,
                         struct op_sdt_argument arguments[OP_SDT_MAX_ARGUMENTS])
 {
     size_t count = op_sdt_parse_arguments(notes->machine, site->operands, resolve_symbol,
-                                          op_elf_handle(notes->elf), arguments);
+                                          &(struct place){notes->elf, site->address}, arguments);
     return OP_MIN(count, OP_SDT_MAX_ARGUMENTS);
 }
 

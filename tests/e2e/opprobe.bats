@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # opprobe, and probes placed with opprobe.h.
-# packages: gcc g++ binutils jq
+# packages: gcc g++ binutils jq systemtap-sdt-dev
 # shellcheck disable=SC2154 # run sets $stderr
 
 load lib/common
@@ -133,6 +133,34 @@ attach() {
         gcc -xc -shared -fPIC -ftls-model=initial-exec - -o libtls.so
     compile with_tls gcc hits.c -ldl -Wl,--no-as-needed "$PWD/libtls.so"
     assert_equal "$(hits plugin:fired -- ./with_tls plugin 1 ./libplugin.so)" fired=2
+}
+
+@test "an argument that names a variable of several files is the one of the probe's file" {
+    need_uprobes
+    need_x86_64
+    [ -e /usr/include/sys/sdt.h ] || [ -e /usr/include/x86_64-linux-gnu/sys/sdt.h ] || skip "needs sys/sdt.h"
+    cd "$TMP"
+    mkdir a b
+    # unit NAME DECLARATION
+    unit() {
+        echo "#include <sys/sdt.h>
+            $2;
+            LINKAGE void in_$1(void) { DTRACE_PROBE1(demo, $1, level); }
+            void $1(void) { in_$1(); }"
+    }
+    unit one 'static volatile char level = 11' >a/same.c
+    unit two 'static volatile char level = 22' >b/same.c
+    unit three 'extern volatile char level' >third.c
+    echo 'char level = 33; void one(void), two(void), three(void);
+        int main(void) { one(); two(); three(); }' >main.c
+    for flags in "-g -DLINKAGE=" -DLINKAGE=static; do
+        # shellcheck disable=SC2086 # several flags
+        gcc -O1 -fno-inline $flags a/same.c b/same.c third.c main.c -o namesakes
+        assert_equal "$(values 'demo:*' -- ./namesakes | xargs)" "one [11] two [22] three [33]"
+    done
+    # Nothing tells which file a global function is from, and a guess could be wrong.
+    gcc -O1 -fno-inline -DLINKAGE= a/same.c b/same.c third.c main.c -o namesakes
+    assert_equal "$(values demo:one -- ./namesakes)" "one [null]"
 }
 
 @test "strings are exact from the stack and the file, marked late from the heap, and safe to show" {

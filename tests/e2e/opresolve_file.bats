@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # opresolve -e: symbols, PLT stubs, DWARF and debug files.
-# packages: binutils lld:ld.lld mold clang dwz xz-utils
+# packages: binutils lld:ld.lld mold clang dwz xz-utils elfutils:eu-elfcompress
 
 load lib/common
 load ../workloads/image/common
@@ -53,6 +53,19 @@ need_x86() {
     for method in zlib zlib-gnu zstd; do
         objcopy --compress-debug-sections=$method chain packed || skip "objcopy lacks $method"
         assert_chain -e packed "$PROBE"
+    done
+}
+
+@test "a compressed table of symbols, or of their names" {
+    need_command eu-elfcompress
+    strip -g chain
+    local main
+    main=$(address_of chain main)
+    for sections in .symtab .strtab '.s[yt][mr]tab'; do
+        eu-elfcompress -q --force --permissive -t zlib -n "$sections" -o packed chain
+        readelf -SW packed | grep -q 'tab .* C '
+        assert_equal "$(names -e packed "$main")" main
+        assert_contains "$(opresolve -e packed --symbol main)" "$main main"
     done
 }
 

@@ -12,6 +12,9 @@ static void resolve_in(struct op_source *source, uint64_t address, struct answer
     if (count < 0)
         op_die("cannot read the debug information of %s: %s", answer->module, strerror(-count));
     answer->frame_count = count;
+    struct op_error warning;
+    if (op_source_take_warning(source, &warning))
+        op_notice("%s", warning.text);
     struct op_elf_function function;
     if (!count && !op_source_function_at(source, address, &function)) {
         answer->has_entry = true;

@@ -111,6 +111,9 @@ static void resolve_in_kernel(struct target *target, uint64_t address, struct an
         if (count < 0)
             op_die("cannot read %s: %s", op_source_debug_path(kernel->source), strerror(-count));
         answer->frame_count = count;
+        struct op_error warning;
+        if (op_source_take_warning(kernel->source, &warning))
+            op_notice("%s", warning.text);
     }
     struct op_ksymbol symbol;
     if (!answer->frame_count && find_current(kernel, address, &symbol)) {

@@ -27,6 +27,12 @@ static void demangles_each_language(void **state)
                      "core::fmt::write");
     assert_demangles("_ZN4core3fmt5write17h0123456789abcdefE.llvm.123", OP_DEMANGLE_NORMAL,
                      "core::fmt::write");
+    assert_demangles("_ZN1p13gr$uf6$$udf$e17h0123456789abcdefE", OP_DEMANGLE_NORMAL, "p::größe");
+    assert_demangles(
+        "_ZN51_$LT$p..$u4e2d$$u20$as$u20$p..$u10400$$LP$$RP$_$GT$1f17h0123456789abcdefE",
+        OP_DEMANGLE_NORMAL, "<p::中 as p::𐐀()_>::f");
+    assert_demangles("_ZN1p13a$u9b$$ud800$17h0123456789abcdefE", OP_DEMANGLE_NORMAL,
+                     "p::a$u9b$$ud800$");
     assert_demangles("_RNvCs1234_7mycrate3foo", OP_DEMANGLE_NORMAL, "mycrate::foo");
     assert_demangles("_D3app3runFiZv", OP_DEMANGLE_NORMAL, "app.run(int)");
     assert_demangles("_D3app3runFiZv", OP_DEMANGLE_PLAIN, "app.run");
