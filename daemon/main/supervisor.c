@@ -21,7 +21,7 @@
 /* Replacing the status file costs as much as a thousand samples, so if only the counts of samples
  * have changed it is done at this interval. */
 #define STATUS_INTERVAL (5 * OP_SECOND)
-#define TRIM_INTERVAL (30 * OP_SECOND)
+#define TRIM_INTERVAL (30 * OP_SECOND) /* how often freed memory is returned to the system */
 #define STATISTICS_INTERVAL (600 * OP_SECOND)
 
 enum {
@@ -90,10 +90,12 @@ static bool refresh_status(struct op_supervisor *supervisor)
     return news;
 }
 
-static void publish_runtimes(const struct op_recorder *recorder)
+/* The file lists what is followed now, so a recorder that ends removes it. */
+static void publish_runtimes(const struct op_recorder *recorder, bool is_ending)
 {
-    struct op_runtimes_status runtimes;
-    op_collector_runtimes(recorder->collector, &runtimes);
+    struct op_runtimes_status runtimes = {0};
+    if (!is_ending)
+        op_collector_runtimes(recorder->collector, &runtimes);
     int samples = op_session_dir_samples(&recorder->dir);
     errno = samples < 0 ? -samples : -op_runtime_list_write(samples, &runtimes);
     if (errno)
@@ -110,8 +112,8 @@ static void publish_status(struct op_supervisor *supervisor)
     /* On a full disk the file cannot grow past its block, so older dumps are left out. */
     if (supervisor->disk_fails)
         op_status_keep_dumps(&supervisor->status, DUMPS_IN_ONE_BLOCK);
-    else
-        publish_runtimes(recorder);
+    if (!supervisor->disk_fails || supervisor->ending)
+        publish_runtimes(recorder, supervisor->ending);
     errno = -op_status_write(recorder->dir.fd, &supervisor->status);
     if (errno)
         op_log(recorder->journal.log, "cannot write %s: %m", OP_STATUS_NAME);
@@ -176,7 +178,7 @@ static int flush(struct op_supervisor *supervisor, bool reopen)
     return request_and_wait(recorder->collector, reopen ? OP_REQUEST_REOPEN : OP_REQUEST_FLUSH);
 }
 
-/* Moves the dumps asked for so far into `asked`; false if there was none. */
+/* Moves the dumps that have been asked for into `asked`. Returns false if there was none. */
 static bool take_wanted(struct op_supervisor *supervisor, struct op_status *asked)
 {
     pthread_mutex_lock(&supervisor->lock);

@@ -26,3 +26,14 @@ load ../workloads/python/common
     run -1 operf -d "$SESSION" --runtimes=python,cobol true
     assert_contains "$output" '--runtimes does not know "cobol"'
 }
+
+@test "the list of runtimes that run now goes with the daemon" {
+    need_bpf
+    need_command /usr/bin/python3
+    spawn /usr/bin/python3 -S -c 'import time; time.sleep(600)'
+    start_daemon --callgraph --pid "$SPAWNED"
+    wait_until is_followed "$SPAWNED"
+    [ -s "$SESSION/samples/oprofiled.runtimes" ]
+    stop_daemon
+    [ ! -e "$SESSION/samples/oprofiled.runtimes" ]
+}
