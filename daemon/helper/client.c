@@ -17,7 +17,7 @@
 
 /* A loader that takes longer over one question is killed, and the file goes unnamed. */
 #define TIMEOUT (15 * OP_SECOND)
-#define POLL_INTERVAL (100 * OP_MILLISECOND)
+#define POLL_INTERVAL (100 * OP_MILLISECOND) /* that time is counted in steps of at most this */
 
 static int spawn_on(struct op_loader_client *client, int socket)
 {

@@ -79,8 +79,8 @@ static int map_ring(struct op_streams *streams, struct op_ring_reader *reader, i
     int status = op_ring_map(&reader->ring, fd, reader->stream->ring_size);
     if (status)
         return status == -EPERM ? NO_ROOM : status;
-    /* The wait is edge-triggered, because an event whose task has ended reports a hang-up for ever.
-     */
+    /* The wait is edge-triggered, because an event reports a hang-up for ever once its task
+     * ends. */
     struct epoll_event interest = {.events = EPOLLIN | EPOLLET, .data.fd = fd};
     return epoll_ctl(set_of(streams, reader), EPOLL_CTL_ADD, fd, &interest) ? -errno : 0;
 }
@@ -161,8 +161,7 @@ static int fill_reader(struct op_streams *streams, struct op_ring_reader *reader
 {
     const struct op_stream *stream = reader->stream;
     if (stream->per_task) {
-        /* Any of the sampled threads may end, so a dummy event on our own thread holds their ring.
-         */
+        /* Any sampled thread may end, so a dummy event on our own thread holds their ring. */
         struct perf_event_attr holder = op_dummy_event();
         holder.disabled = holder.watermark = 1;
         holder.wakeup_watermark = watermark_of(stream);
@@ -373,7 +372,6 @@ void op_streams_close(struct op_streams *streams)
 
 static int switch_events(const struct op_streams *streams, bool per_task_only)
 {
-
     int status = 0;
     for (size_t i = 0; i < streams->merge.readers.count; i++) {
         const struct op_ring_reader *reader = streams->merge.readers.items[i];
@@ -399,8 +397,7 @@ void op_streams_repeat_switch(struct op_streams *streams)
     switch_events(streams, true);
 }
 
-/* An event that measures time has two streams, one per task and one on whole CPUs. One is unused.
- */
+/* An event that measures time has a per-task stream and one on whole CPUs, and uses only one. */
 static void swap_used_streams(struct op_streams *streams)
 {
     for (struct op_stream *stream = streams->layout.items;

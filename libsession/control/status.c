@@ -11,7 +11,7 @@
 #include "libutil/io.h"
 
 enum {
-    FILE_SIZE_LIMIT = 1 << 20
+    FILE_SIZE_LIMIT = 1 << 20 /* far more than a daemon writes, so a larger file is refused */
 };
 
 static const struct {

@@ -6,6 +6,7 @@
 #include "libutil/clock.h"
 
 enum {
+    /* This many neighbouring ids share a part of an index; see struct op_shards. */
     SYMBOLS_PER_SHARD = 512,
     CALLERS_PER_SHARD = 4096
 };
@@ -17,7 +18,7 @@ static void free_shards(struct op_shards *shards)
     OP_ARRAY_FREE(shards);
 }
 
-/* NULL without memory. */
+/* Returns NULL if memory runs out. */
 static inline struct op_id_index *shard_at(struct op_shards *shards, size_t number)
 {
     while (shards->count <= number) {
@@ -175,10 +176,9 @@ uint32_t op_catalog_symbol(struct op_profile *profile, const struct op_profile_s
 static uint32_t frame_of_symbol(struct op_profile *profile, uint32_t symbol)
 {
     while (profile->frames.count <= symbol) {
-        struct op_profile_frame *frame = OP_ARRAY_PUSH(&profile->frames);
-        if (!frame)
+        struct op_profile_frame frame = {.symbol = (uint32_t)profile->frames.count};
+        if (OP_ARRAY_APPEND(&profile->frames, frame))
             return fail(profile);
-        frame->symbol = (uint32_t)profile->frames.count - 1;
     }
     return symbol;
 }

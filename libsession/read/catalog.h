@@ -24,11 +24,12 @@ struct op_profile_index {
     uint64_t seed;            /* of their hashes: other users choose names and addresses */
 };
 
-/* The profile's copy; "" after a failure. Every pointer in what is interned must be such a copy. */
+/* These return the profile's copy of a text, or "" after a failure. Every pointer in an item that
+ * is interned must point to such a copy. */
 const char *op_catalog_text(struct op_profile *profile, const char *text);
 const char *op_catalog_format(struct op_profile *profile, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
-/* NULL after a failure. */
+/* Returns the profile's copy, or NULL after a failure. */
 const void *op_catalog_bytes(struct op_profile *profile, const void *bytes, size_t size);
 
 uint32_t op_catalog_run(struct op_profile *profile, const struct op_run_info *run);

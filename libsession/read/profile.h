@@ -164,8 +164,7 @@ struct op_profile_visitor {
     void (*event_counter)(void *context, uint32_t event, enum op_counter counter, uint64_t amount);
     /* Optional: each distinct notice of the recorder. `pid` is its process, or 0 for all. */
     void (*notice)(void *context, uint32_t pid, const char *text);
-    /* Optional: one line about a damaged or unreadable segment, which was skipped or read in part.
-     */
+    /* Optional: one line about a damaged or unreadable segment, which was not read in full. */
     void (*warning)(void *context, const char *text);
     /* Optional: the executable mappings of the sampled processes, oldest first. */
     void (*process_mapping)(void *context, uint32_t pid, const struct op_profile_mapping *mapping);

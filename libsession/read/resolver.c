@@ -62,11 +62,6 @@ static bool may_be_covered(const struct op_resolver *resolver, const struct plac
     return coverable && op_history_touches(resolver->history, place->address, place->address);
 }
 
-static int compare_pages(const void *a, const void *b)
-{
-    return OP_COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
-}
-
 /* True if a module or BPF program is the last thing known at this address. */
 static bool kernel_owns(struct op_resolver *resolver, const struct place *place)
 {
@@ -93,25 +88,22 @@ static void find_coverable(struct op_resolver *resolver)
     }
 }
 
-/* Finds the locations that vary, and the unknown pages of the kernel. False without memory. */
+/* Finds the locations that vary, and the kernel's unknown pages. Fails if memory runs out. */
 static bool classify_locations(struct op_resolver *resolver, bool *varies)
 {
     resolver->unknown_kernel_pages.count = 0;
     for (uint32_t i = 1; i < resolver->definitions->locations.count; i++) {
         struct place place = locate(resolver, i);
         varies[i] = place.image->type == OP_IMAGE_ANON || may_be_covered(resolver, &place);
-        if (place.image->type == OP_IMAGE_KERNEL_ANON && !kernel_owns(resolver, &place)) {
-            uint64_t *page = OP_ARRAY_PUSH(&resolver->unknown_kernel_pages);
-            if (!page)
-                return false;
-            *page = place.address / PAGE;
-        }
+        if (place.image->type == OP_IMAGE_KERNEL_ANON && !kernel_owns(resolver, &place) &&
+            OP_ARRAY_APPEND(&resolver->unknown_kernel_pages, place.address / PAGE))
+            return false;
     }
-    OP_ARRAY_SORT(&resolver->unknown_kernel_pages, compare_pages);
+    OP_ARRAY_SORT(&resolver->unknown_kernel_pages, op_compare_addresses);
     return true;
 }
 
-/* Gives each stack that varies its first window. False without memory. */
+/* Gives each stack that varies its first window. Returns false if memory runs out. */
 static bool classify_stacks(struct op_resolver *resolver, const bool *varies)
 {
     const struct op_definitions *definitions = resolver->definitions;
@@ -136,8 +128,8 @@ int op_resolver_start(struct op_resolver *resolver)
     struct op_profile *profile = resolver->profile;
     if (!definitions->has_run) {
         const char *unknown = op_catalog_text(profile, "");
-        definitions->run = (struct op_run_info){unknown, unknown, unknown, unknown, unknown, 0,
-                                                false,   NULL,    0,       NULL,    0};
+        definitions->run =
+            (struct op_run_info){unknown, unknown, unknown, unknown, .cpu_model = unknown};
     }
     resolver->run = op_catalog_run(profile, &definitions->run);
     if (!OP_FILL_WITH_ZEROES(&resolver->events, definitions->run.event_count + 1) ||
@@ -173,8 +165,8 @@ uint32_t op_resolve_event(struct op_resolver *resolver, uint64_t event)
         *resolved = op_catalog_event(resolver->profile, &run->events[event]) + 1;
     } else if (!*resolved) {
         const char *name = op_catalog_text(resolver->profile, DAMAGED);
-        struct op_event_info unknown = {name, name, op_catalog_text(resolver->profile, "events"),
-                                        0,    0,    0};
+        struct op_event_info unknown = {name, name,
+                                        .unit = op_catalog_text(resolver->profile, "events")};
         *resolved = op_catalog_event(resolver->profile, &unknown) + 1;
     }
     return *resolved - 1;
@@ -479,12 +471,10 @@ uint32_t op_resolve_stack_slowly(struct op_resolver *resolver, uint32_t stack, u
     struct op_resolver_window window = {.process = process, .until = UINT64_MAX};
     resolver->path.count = 0;
     while (!find_cached(resolver, stack, when, &window)) {
-        uint32_t *step = OP_ARRAY_PUSH(&resolver->path);
-        if (!step) {
+        if (OP_ARRAY_APPEND(&resolver->path, stack)) {
             resolver->profile->index->failed = true;
             return 0;
         }
-        *step = stack;
         if (!(stack = stacks[stack].caller))
             break;
     }
