@@ -268,10 +268,8 @@ struct op_task *op_process_add_task(struct op_processes *processes, struct op_pr
     }
     task->scan = processes->scan;
     /* `command` may be that of the old task, which is therefore released last. */
-    if (strncmp(command, task->command, sizeof task->command - 1) != 0) {
+    if (strncmp(command, task->command, sizeof task->command - 1) != 0)
         snprintf(task->command, sizeof task->command, "%s", command);
-        task->renames++;
-    }
     if (old != task)
         op_shared_release(old);
     return task;

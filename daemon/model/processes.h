@@ -82,6 +82,10 @@ struct op_process {
     STAILQ_ENTRY(op_process) ended;
 };
 
+enum {
+    OP_COMMAND_SIZE = 32
+};
+
 /* A thread. */
 struct op_task {
     struct op_shared shared;
@@ -91,10 +95,9 @@ struct op_task {
     uint64_t cgroup_id;
     struct op_shared_text *cgroup;
     uint32_t tid;
-    uint32_t renames; /* rises when the command changes */
-    uint32_t scan;    /* the number of the last scan of /proc during which it was known to exist */
-    uint64_t end;     /* 0 while it runs */
-    char command[32];
+    uint32_t scan; /* the number of the last scan of /proc during which it was known to exist */
+    uint64_t end;  /* 0 while it runs */
+    char command[OP_COMMAND_SIZE];
 };
 
 enum op_process_change {

@@ -162,13 +162,14 @@ void op_count_sample(struct op_counting *counting, const struct op_walked_sample
         op_store_add_counter(store, OP_COUNTER_FILTERED, sample->count);
         return;
     }
-    struct op_encoder_sample counted = {.thread =
-                                            op_store_thread(store, sample->task, sample->cgroup),
-                                        .cpu = sample->cpu,
-                                        .event = sample->event,
-                                        .weight = sample->weight,
-                                        .count = sample->count,
-                                        .state = sample->state};
+    const char *command = sample->command ?: sample->task->command;
+    struct op_encoder_sample counted = {
+        .thread = op_store_thread(store, sample->task, command, sample->cgroup),
+        .cpu = sample->cpu,
+        .event = sample->event,
+        .weight = sample->weight,
+        .count = sample->count,
+        .state = sample->state};
     if (!counted.thread)
         op_store_add_sample(store, &counted); /* without a stack, it counts as lost */
     else if (sample->frame_count > 1 || op_frame_is_function(sample->frames))

@@ -45,6 +45,7 @@ struct op_walked_sample {
     struct op_task *task;
     const struct op_space *space;  /* the process's, or a copy from the sample's time */
     struct op_shared_text *cgroup; /* the thread's at the sample's time, or NULL */
+    const char *command;           /* the same, or NULL for the one that it has now */
     uint32_t cpu, event;
     uint64_t count;  /* of equal samples that it stands for; at least 1 */
     uint64_t weight; /* of all of them together */

@@ -40,6 +40,7 @@ struct parked {
     uint64_t answer_deadline; /* 0 until it first waits for answers */
     uint64_t replies;         /* the runtime's count of them when it was last walked */
     struct op_space space;
+    char command[OP_COMMAND_SIZE]; /* The thread may be renamed while the sample waits. */
     struct op_walked_sample leaf;
     struct op_sample_frame leaf_frame;
     struct op_sample sample;
@@ -129,6 +130,7 @@ static struct parked *copy_sample(const struct op_walked_sample *leaf,
     parked->sample.stack = append(&next, sample->stack, sample->stack_size);
     parked->leaf.space = &parked->space;
     parked->leaf_frame = leaf->frames[0];
+    parked->leaf.command = memcpy(parked->command, leaf->task->command, sizeof parked->command);
     parked->leaf.frames = &parked->leaf_frame;
     op_shared_retain(leaf->cgroup);
     op_shared_retain(leaf->task);

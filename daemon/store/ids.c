@@ -4,7 +4,8 @@ struct stored_task {
     struct op_shared shared;
     struct op_segment_id defined;
     /* What the definition says. A change to any of them needs a new one. */
-    uint32_t process, renames;
+    uint32_t process;
+    char command[OP_COMMAND_SIZE];
     struct op_shared_text *cgroup;
 };
 
@@ -115,23 +116,23 @@ static void destroy_stored_task(struct op_shared *shared)
 }
 
 uint32_t op_store_thread(struct op_store *store, struct op_task *task,
-                         struct op_shared_text *cgroup)
+                         const char command[OP_COMMAND_SIZE], struct op_shared_text *cgroup)
 {
     uint32_t process = process_id(store, task->process);
     struct stored_task *stored = attached(&task->store_data, sizeof *stored, destroy_stored_task);
     if (!process || !stored)
         return 0;
     if (is_defined(store, stored->defined) && stored->process == process &&
-        stored->renames == task->renames && stored->cgroup == cgroup)
+        !strcmp(stored->command, command) && stored->cgroup == cgroup)
         return stored->defined.id;
     op_shared_retain(cgroup);
     op_shared_release(stored->cgroup);
     stored->cgroup = cgroup;
     stored->process = process;
-    stored->renames = task->renames;
-    return remember(store, &stored->defined,
-                    op_encoder_thread(store->encoder, process, task->tid, task->command,
-                                      cgroup ? cgroup->text : ""));
+    memcpy(stored->command, command, sizeof stored->command);
+    return remember(
+        store, &stored->defined,
+        op_encoder_thread(store->encoder, process, task->tid, command, cgroup ? cgroup->text : ""));
 }
 
 static bool has_names(const struct op_store *store, const struct op_image *image)

@@ -36,7 +36,7 @@ struct op_process_listener op_store_process_listener(struct op_store *store);
 
 /* These return an id, or 0 if memory has run out. `cgroup` may be NULL. */
 uint32_t op_store_thread(struct op_store *store, struct op_task *task,
-                         struct op_shared_text *cgroup);
+                         const char command[OP_COMMAND_SIZE], struct op_shared_text *cgroup);
 /* Puts a frame on top of the stack `caller`, and has its address named if it is new. */
 uint32_t op_store_frame(struct op_store *store, uint32_t caller, struct op_mapping *mapping,
                         uint64_t address, uint32_t marks);

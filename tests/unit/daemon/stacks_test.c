@@ -39,6 +39,7 @@ struct world {
     void *order;
     unsigned orders, counted;
     struct op_walked_sample last;
+    char last_command[OP_COMMAND_SIZE];
     size_t frame_count, kernel_frame_count; /* without a marker */
     uint64_t frames[DEPTH];
 };
@@ -74,6 +75,7 @@ static void count_sample(void *context, const struct op_walked_sample *sample)
             assert_int_equal(frame->kind == OP_KIND_GENERATED, frame->mapping->start == GENERATED);
     }
     world->last = *sample;
+    memcpy(world->last_command, sample->command ?: sample->task->command, OP_COMMAND_SIZE);
     world->counted++;
 }
 
@@ -229,6 +231,16 @@ static void a_sample_waits_for_each_table_with_the_mappings_of_its_time(void **s
     assert_int_equal(world->orders, 2);
 }
 
+static void a_sample_that_waits_keeps_the_name_that_its_thread_had(void **state)
+{
+    struct world *world = *state;
+    strcpy(world->task.command, "before");
+    take_stack(world, WORDS(PROGRAM + 1, PROGRAM + ROOT));
+    strcpy(world->task.command, "after");
+    answer(world, 0);
+    assert_string_equal(world->last_command, "before");
+}
+
 static void a_table_that_never_comes_loses_no_sample(void **state)
 {
     struct world *world = *state;
@@ -342,6 +354,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         WORLD_TEST(a_sample_waits_for_each_table_with_the_mappings_of_its_time),
         WORLD_TEST(a_table_that_never_comes_loses_no_sample),
+        WORLD_TEST(a_sample_that_waits_keeps_the_name_that_its_thread_had),
         WORLD_TEST(a_failed_order_is_repeated_but_not_waited_for),
         WORLD_TEST(a_table_goes_when_it_is_idle_or_its_file_is_rewritten),
         WORLD_TEST(a_walk_stops_at_what_is_no_code_and_at_the_depth_limit),
