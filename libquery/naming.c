@@ -53,14 +53,15 @@ const char *op_naming_app(struct op_query *query, const char *path)
     return op_table_put(&query->naming->apps, (uintptr_t)base, 0, (uintptr_t)path) ? NULL : path;
 }
 
-/* All compilations of a JavaScript function are one row, so their names lose the tier's mark. */
+/* All compilations of a JavaScript function are one row, so their names lose the tier's mark.
+ * Node 18 also varies the word before it. */
 static const char *without_tier(struct op_query *query, const char *name)
 {
     size_t offset, marks = op_js_tier_marks(name, &offset);
     if (!marks || query->options.demangling == OP_DEMANGLE_NONE)
         return name;
     char *joined;
-    if (asprintf(&joined, "%.*s%s", (int)offset, name, name + offset + marks) < 0)
+    if (asprintf(&joined, "JS:%s", name + offset + marks) < 0)
         return NULL;
     name = op_query_string(query, joined);
     free(joined);

@@ -23,7 +23,12 @@ static const char *const function_kinds[] = {
 size_t op_js_tier_marks(const char *name, size_t *offset)
 {
     *offset = match_prefix(name, function_kinds);
-    return *offset ? strspn(name + *offset, "~^+*'") : 0;
+    if (!*offset)
+        return 0;
+    /* From Node 26 on, an "o" precedes the mark of code that replaced a running function's. */
+    const char *marks = name + *offset;
+    size_t on_stack = marks[0] == 'o' && (marks[1] == '*' || marks[1] == '+');
+    return on_stack + strspn(marks + on_stack, "~^+*'");
 }
 
 /* Takes ":NUMBER" off the end of the text. */

@@ -1,6 +1,7 @@
 /*
  * V8, as Node runs it. A function's name is "KIND:TIER FUNCTION SCRIPT:LINE:COLUMN", with no space
  * after the tier's mark: "JS:~f /app.js:3:9" is interpreted, and "JS:*f /app.js:3:9" is optimised.
+ * A name that is read from a process's memory has no mark.
  */
 #ifndef LIBRUNTIME_JS_JS_H
 #define LIBRUNTIME_JS_JS_H

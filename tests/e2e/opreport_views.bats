@@ -216,6 +216,22 @@ EOF
     assert_equal "$(rows -D none -i '*hot*')" "50 JS:*hot app.js:1:13, 10 JS:^hot app.js:1:13"
 }
 
+@test "so are those that Node 26 marks as replaced on the stack, and those that Node 18 spells otherwise" {
+    own_session <<'EOF'
+range 0x70000 0x70100 "JS:o*open app.js:1:13"
+range 0x71000 0x71100 "JS:o+open app.js:1:13"
+range 0x72000 0x72100 "JS:*'open app.js:1:13"
+range 0x73000 0x73100 "LazyCompile:*old app.js:9"
+range 0x74000 0x74100 "Function:^old app.js:9"
+sample 10 0x70010
+sample 10 0x71010
+sample 10 0x72010
+sample 3 0x73010
+sample 3 0x74010
+EOF
+    assert_equal "$(rows)" "30 JS:open app.js:1:13, 6 JS:old app.js:9"
+}
+
 @test "-g gives the lines of generated code" {
     own_session <<'EOF'
 line 16 0 4 /src/a.js

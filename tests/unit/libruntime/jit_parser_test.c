@@ -328,6 +328,10 @@ static void a_runtime_is_known_by_its_program_and_its_tiers_by_their_marks(void 
     size_t offset;
     assert_int_equal(op_js_tier_marks("LazyCompile:*'f /a.js:1", &offset), 2);
     assert_int_equal(offset, strlen("LazyCompile:"));
+    assert_int_equal(op_js_tier_marks("JS:o*'f /a.js:1:1", &offset), 3);
+    assert_int_equal(op_js_tier_marks("JS:o+open /a.js:1:1", &offset), 2);
+    assert_int_equal(op_js_tier_marks("JS:*open /a.js:1:1", &offset), 1);
+    assert_int_equal(op_js_tier_marks("JS:open /a.js:1:1", &offset), 0);
     assert_int_equal(op_js_tier_marks("JS:f /a.js:1", &offset), 0);
     assert_int_equal(op_js_tier_marks("*f", &offset), 0);
 }
