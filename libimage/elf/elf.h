@@ -98,6 +98,9 @@ int op_elf_find_source_name(struct op_elf *elf, const char *name, struct op_elf_
  * dynamic symbols. It reads the table once. There are at most 64 names, and any may be NULL.
  */
 uint64_t op_elf_exports(struct op_elf *elf, const char *const *names, size_t count);
+/* The same for local symbols too. It sets the element of `symbols` for each name that is found. */
+uint64_t op_elf_find_symbols(struct op_elf *elf, const char *const *names, size_t count,
+                             struct op_elf_symbol *symbols);
 
 /* Copies bytes of the file. Fails if some are missing, or if the file has been rewritten. */
 bool op_elf_read(const struct op_elf *elf, uint64_t offset, void *bytes, size_t size);

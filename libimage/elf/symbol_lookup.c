@@ -20,6 +20,7 @@ struct name_list {
     const char *const *names;
     size_t count;
     uint64_t found;
+    struct op_elf_symbol *symbols; /* optional: the first match of each name */
 };
 
 struct query {
@@ -52,6 +53,25 @@ static bool is_old_version(const struct op_elf *elf, const struct op_symbol_tabl
     return op_cursor_u16(&version) & VERSION_HIDDEN;
 }
 
+static struct op_elf_symbol describe_symbol(const GElf_Sym *symbol)
+{
+    return (struct op_elf_symbol){symbol->st_value, symbol->st_size,
+                                  GELF_ST_BIND(symbol->st_info) == STB_LOCAL,
+                                  GELF_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC};
+}
+
+static void note_listed_name(struct name_list *list, const char *name, const GElf_Sym *symbol)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        if (list->found >> i & 1 || !list->names[i] || *list->names[i] != *name ||
+            strcmp(list->names[i], name) != 0)
+            continue;
+        list->found |= UINT64_C(1) << i;
+        if (list->symbols)
+            list->symbols[i] = describe_symbol(symbol);
+    }
+}
+
 static int search_table(const struct op_elf *elf, enum op_symbol_table_kind kind,
                         struct query *query)
 {
@@ -69,6 +89,10 @@ static int search_table(const struct op_elf *elf, enum op_symbol_table_kind kind
         if (!has_address(&symbol) || symbol.st_name >= table.strings.size)
             continue;
         const char *name = (const char *)strings + symbol.st_name;
+        if (query->list) {
+            note_listed_name(query->list, name, &symbol);
+            continue;
+        }
         errno = 0;
         if (!query->accepts(query, name)) {
             status = errno == ENOMEM ? -ENOMEM : status; /* it could not be demangled */
@@ -80,8 +104,7 @@ static int search_table(const struct op_elf *elf, enum op_symbol_table_kind kind
             match = MATCH_OLD_VERSION;
         if (match > query->best) {
             query->best = match;
-            *query->result = (struct op_elf_symbol){symbol.st_value, symbol.st_size, local,
-                                                    GELF_ST_TYPE(symbol.st_info) == STT_GNU_IFUNC};
+            *query->result = describe_symbol(&symbol);
         }
     }
     free(strings);
@@ -109,20 +132,20 @@ int op_elf_find_symbol(struct op_elf *elf, const char *name, struct op_elf_symbo
     return search(elf, &query);
 }
 
-static bool note_listed_name(const struct query *query, const char *symbol)
+uint64_t op_elf_find_symbols(struct op_elf *elf, const char *const *names, size_t count,
+                             struct op_elf_symbol *symbols)
 {
-    struct name_list *list = query->list;
-    for (size_t i = 0; i < list->count; i++) {
-        if (list->names[i] && *list->names[i] == *symbol && !strcmp(list->names[i], symbol))
-            list->found |= UINT64_C(1) << i;
-    }
-    return false;
+    struct name_list list = {.names = names, .count = count, .symbols = symbols};
+    struct query query = {.list = &list};
+    /* A full table has the exported symbols too. */
+    search_table(elf, op_elf_has_symtab(elf) ? OP_SYMTAB : OP_DYNSYM, &query);
+    return list.found;
 }
 
 uint64_t op_elf_exports(struct op_elf *elf, const char *const *names, size_t count)
 {
-    struct name_list list = {names, count, 0};
-    struct query query = {.accepts = note_listed_name, .list = &list};
+    struct name_list list = {.names = names, .count = count};
+    struct query query = {.list = &list};
     bool is_static = !op_symbol_table_locate(elf, OP_DYNSYM).symbols.size;
     search_table(elf, is_static ? OP_SYMTAB : OP_DYNSYM, &query);
     return list.found;
