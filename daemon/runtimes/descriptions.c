@@ -115,6 +115,8 @@ static void replace(struct op_descriptions *descriptions, struct op_known_code *
                     struct op_description *description, uint64_t time)
 {
     if (description && entry->description && description->hash == entry->description->hash) {
+        /* A collector may have moved the objects that the guards watch. */
+        memcpy(entry->description->guards, description->guards, sizeof description->guards);
         free(description);
         return;
     }

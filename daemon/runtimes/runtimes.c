@@ -209,8 +209,8 @@ static void on_runtime_found(void *context, struct op_process *process,
     uint64_t mapped_end = mapping->offset + (mapping->end - mapping->start);
     for (size_t i = 0; i < OP_COUNT_OF(found->segments); i++) {
         const struct op_elf_segment *segment = &found->segments[i];
-        if (segment->offset >= mapped_end ||
-            segment->offset + segment->file_size <= mapping->offset)
+        /* V8 maps a part from the middle of its code a second time, which is no second runtime. */
+        if (segment->offset >= mapped_end || segment->offset < mapping->offset)
             continue;
         uint64_t bias = mapping->start - mapping->offset + segment->offset - segment->address;
         struct op_followed *followed = add(context, process, image, bias, mapping->start);

@@ -126,12 +126,13 @@ static void take_rows(struct op_cursor *in, const struct op_description *descrip
 struct op_description *op_description_decode(const void *bytes, size_t size)
 {
     struct op_cursor in = op_cursor_over(bytes, size);
-    struct op_description head = {.hash = XXH3_64bits(bytes, size), .trust = op_cursor_uleb(&in)};
+    struct op_description head = {.trust = op_cursor_uleb(&in)};
     for (size_t i = 0; i < OP_GUARD_LIMIT; i++) {
         head.guards[i].address = op_cursor_uleb(&in);
         head.guards[i].value = op_cursor_uleb(&in);
         head.guards[i].size = op_cursor_uleb(&in);
     }
+    head.hash = XXH3_64bits_withSeed(in.next, op_cursor_left(&in), head.trust);
     head.data_size = op_cursor_uleb(&in);
     const void *data = op_cursor_bytes(&in, head.data_size);
     uint64_t function_count = op_cursor_uleb(&in), row_count = op_cursor_uleb(&in);

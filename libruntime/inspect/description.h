@@ -18,7 +18,7 @@ struct op_question {
 };
 
 enum {
-    OP_GUARD_LIMIT = 4,
+    OP_GUARD_LIMIT = 6,
     /* A longer name or path is cut off at this many bytes. */
     OP_SOURCE_TEXT_LIMIT = 1024,
     /* An encoded description that is larger is dropped, and its code stays unnamed. */
@@ -80,7 +80,7 @@ struct op_source_row {
 /* One allocation, which the caller frees with free(). */
 struct op_description {
     size_t bytes;  /* of the allocation */
-    uint64_t hash; /* of all that it says */
+    uint64_t hash; /* of all that it says, but not of its guards */
     uint64_t trust;
     struct op_guard guards[OP_GUARD_LIMIT];
     const void *data; /* 8-aligned */
