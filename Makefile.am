@@ -53,6 +53,7 @@ include libimage/unwind/local.mk
 include libimage/sdt/local.mk
 include libruntime/local.mk
 include libruntime/inspect/local.mk
+include libruntime/js/local.mk
 include libruntime/python/local.mk
 include libruntime/vmprof/local.mk
 include libsession/local.mk

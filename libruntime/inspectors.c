@@ -4,6 +4,7 @@
 
 /* clang-format off */
 
+#include "libruntime/js/inspector.h"
 #include "libruntime/python/inspector.h"
 
 const struct op_language_info op_languages[OP_LANGUAGE_COUNT] = {
@@ -11,7 +12,7 @@ const struct op_language_info op_languages[OP_LANGUAGE_COUNT] = {
 
     [OP_LANGUAGE_JAVA] = {"java", "[java]", NULL},
 
-    [OP_LANGUAGE_JS] = {"js", "[js]", NULL},
+    [OP_LANGUAGE_JS] = {"js", "[js]", &op_js_inspector},
 
     [OP_LANGUAGE_PHP] = {"php", "[php]", NULL},
 

@@ -81,9 +81,9 @@ assert_hot_line() {
     assert_all_named
 }
 
-@test "Node: without a switch, opreport names the runtime and the switch" {
+@test "Node: with no switch and not followed, opreport names the runtime and the switch" {
     need_command node
-    profile node "$JIT/hot.js" 0.5
+    profile --runtimes=none node "$JIT/hot.js" 0.5
     run -0 --separate-stderr opreport --session-dir "$SESSION" -l
     # shellcheck disable=SC2154 # run sets it
     assert_contains "$stderr" --perf-basic-prof

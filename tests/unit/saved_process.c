@@ -6,6 +6,10 @@ enum {
     STACK_POINTER = 7,
     STACK_LIMIT = 65536,
     FRAME_LIMIT = 256,
+    /* A question that reads more is left out of a saved file, which would otherwise hold all of
+     * V8's builtins, or the parts of a library that were searched in vain. */
+    RECORDED_LIMIT = 256 << 10,
+    RECORDED_LIMIT_IF_NAMELESS = 16 << 10,
 };
 
 struct replay {
@@ -22,9 +26,13 @@ static const struct op_description *describe(struct replay *replay, struct op_me
 {
     struct op_buffer encoded = {0};
     struct op_description **slot = OP_ARRAY_PUSH(&replay->descriptions);
+    size_t recorded = memory->record ? memory->record->size : 0;
     if (slot &&
         op_inspect_describe(replay->inspector, &replay->process, memory, question, &encoded))
         *slot = op_description_decode(encoded.data, encoded.size);
+    bool has_names = slot && *slot && (*slot)->function_count;
+    if (memory->record && memory->bytes > (has_names ? RECORDED_LIMIT : RECORDED_LIMIT_IF_NAMELESS))
+        memory->record->size = recorded;
     op_buffer_free(&encoded);
     return slot ? *slot : NULL;
 }

@@ -2,11 +2,13 @@
  * save_process FILE COMMAND...
  *
  * Runs a runtime until its first thread stops itself with SIGSTOP, prints that thread's frames, and
- * saves what was read for them in FILE, as tests/unit/saved_process.h describes.
+ * saves what was read for them in FILE, as tests/unit/saved_process.h describes. For a runtime
+ * with a stepper, STACK_SIZE in the environment says how many bytes of the stack to walk.
  */
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/ptrace.h>
 #include <sys/user.h>
 #include <sys/wait.h>
@@ -26,7 +28,7 @@ static void look_at_mapping(void *context, const struct op_mmap *mapping)
         return;
     op_recognise_runtime(elf, &answer);
     const struct op_recognition *found = (const void *)answer.data;
-    if (answer.size && !found->status)
+    if (answer.size && !found->status && mapping->offset <= found->segments->offset)
         *saved = (struct saved_process){.language = found->language,
                                         .bias = mapping->start - mapping->offset +
                                                 found->segments->offset - found->segments->address,
@@ -60,6 +62,8 @@ static bool save(pid_t pid, const char *path)
     struct op_buffer pieces = {0}, text = {0};
     int root = open("/", O_PATH);
     op_proc_maps(root, (uint32_t)pid, look_at_mapping, &saved);
+    const char *stack_size = getenv("STACK_SIZE");
+    saved.stack_size = stack_size ? strtoull(stack_size, NULL, 0) : 0;
     struct op_memory memory = op_memory_live(op_proc_open(root, (uint32_t)pid, "mem", O_RDONLY));
     memory.record = &pieces;
     bool is_saved =

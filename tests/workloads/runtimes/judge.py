@@ -17,6 +17,12 @@ from collections import Counter
 from pathlib import Path
 
 
+def plain(name):
+    """Takes the class off a function's name, and the tier and the place off one of V8's."""
+    v8 = re.match(r"(?:JS|LazyCompile|Function|InterpretedFunction):(?:o?[~^+*']+)?(\S*) ", name)
+    return (v8[1] if v8 else name).rsplit(".", 1)[-1]
+
+
 def judge(chains_path, folded, loop=None):
     chains = [line.split(";") for line in Path(chains_path).read_text().splitlines() if line]
     names = {name for chain in chains for name in chain}
@@ -25,7 +31,7 @@ def judge(chains_path, folded, loop=None):
     verdicts, wrong, by_function = Counter(true=0, false=0, partial=0), Counter(), Counter()
     for line in folded.splitlines():
         stack, count = line.rsplit(" ", 1)
-        frames = [frame.rsplit(".", 1)[-1] for frame in stack.split(";")[1:]]
+        frames = [plain(frame) for frame in stack.split(";")[1:]]
         known = tuple(name for name, _ in itertools.groupby(f for f in frames if f in names))
         if known in starts and "[unknown]" not in frames:
             verdict = "true"
