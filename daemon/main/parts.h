@@ -2,12 +2,20 @@
 #ifndef DAEMON_MAIN_PARTS_H
 #define DAEMON_MAIN_PARTS_H
 
+#include <sys/utsname.h>
+
 #include "daemon/collector.h"
 #include "daemon/feeds/batcher.h"
 #include "daemon/feeds/pipe/ipc.h"
 #include "daemon/main/flags.h"
 #include "daemon/main/journal.h"
-#include "libsession/control/host.h"
+
+/* The facts about this machine that a recording carries. */
+struct op_host {
+    struct utsname system;
+    char boot_id[40]; /* "" if it is unknown */
+    char cpu_model[128];
+};
 
 struct op_recorder_options {
     const char *program;

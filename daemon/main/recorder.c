@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <malloc.h>
+#include <stdio.h>
 
 #include "daemon/feeds/jit/follower.h"
 #include "daemon/feeds/kernel/kernel.h"
@@ -9,6 +10,7 @@
 #include "daemon/main/privileges.h"
 #include "daemon/main/supervisor.h"
 #include "libimage/unwind/registers.h"
+#include "libproc/lines.h"
 #include "libruntime/inspectors.h"
 #include "libutil/io.h"
 
@@ -103,6 +105,27 @@ static int open_kernel(struct op_recorder *recorder, struct op_error *error)
     return op_kernel_open(&options, &recorder->kernel, error);
 }
 
+static int take_boot_id(void *context, char *line)
+{
+    struct op_host *host = context;
+    snprintf(host->boot_id, sizeof host->boot_id, "%s", line);
+    return 1;
+}
+
+/* The run's strings point into `host`. */
+static void describe_host(int root, struct op_host *host, struct op_run_info *run)
+{
+    uname(&host->system);
+    op_visit_lines(root, "proc/sys/kernel/random/boot_id", take_boot_id, host);
+    op_cpu_model(root, host->cpu_model, sizeof host->cpu_model);
+    run->host = host->system.nodename;
+    run->boot_id = host->boot_id;
+    run->kernel_release = host->system.release;
+    run->architecture = host->system.machine;
+    run->cpu_model = host->cpu_model;
+    run->cpu_mhz = op_cpu_mhz(root);
+}
+
 static int describe_run(struct op_recorder *recorder, struct op_run_info *run)
 {
     const struct op_flags *flags = recorder->options.flags;
@@ -117,7 +140,7 @@ static int describe_run(struct op_recorder *recorder, struct op_run_info *run)
                                                      .period = events[i].period,
                                                      .frequency = events[i].frequency,
                                                      .unit_mask = events[i].unit_mask};
-    op_host_describe(&recorder->machine, run);
+    describe_host(recorder->root, &recorder->machine, run);
     run->events = recorder->events;
     run->has_stacks = flags->callgraph != OP_CALLGRAPH_NONE;
     run->labels = flags->labels.items;

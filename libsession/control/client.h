@@ -5,7 +5,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "libsession/control/host.h"
 #include "libsession/control/layout.h"
 #include "libutil/error.h"
 

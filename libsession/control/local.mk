@@ -9,7 +9,6 @@ libsession_control_libcontrol_la_SOURCES = \
 	libsession/control/layout.h \
 	libsession/control/lock.c libsession/control/lock.h \
 	libsession/control/log_file.c libsession/control/log_file.h \
-	libsession/control/host.c libsession/control/host.h \
 	libsession/control/runtime_list.c libsession/control/runtime_list.h \
 	libsession/control/status.c libsession/control/status.h
 
