@@ -15,5 +15,4 @@ libruntime_libruntime_la_SOURCES = \
 	libruntime/runtimes.c libruntime/runtimes.h
 
 check_PROGRAMS += tests/unit/libruntime/jit_parser_test
-tests_unit_libruntime_jit_parser_test_SOURCES = tests/unit/libruntime/jit_parser_test.c client/opagent/java_name.c
 tests_unit_libruntime_jit_parser_test_LDADD = $(RUNTIME_LIBS) $(CMOCKA_LIBS)

@@ -10,6 +10,7 @@ libutil_libutil_la_SOURCES = \
 	libutil/id_index.c libutil/id_index.h \
 	libutil/intern.c libutil/intern.h \
 	libutil/io.c libutil/io.h \
+	libutil/java_name.c libutil/java_name.h \
 	libutil/line_reader.c libutil/line_reader.h \
 	libutil/log.c libutil/log.h \
 	libutil/private_file.c libutil/private_file.h \
@@ -19,7 +20,8 @@ libutil_libutil_la_SOURCES = \
 	libutil/range_op.c libutil/range_op.h \
 	libutil/sort.c libutil/sort.h \
 	libutil/table.c libutil/table.h \
-	libutil/text.c libutil/text.h
+	libutil/text.c libutil/text.h \
+	libutil/x86_instruction.c libutil/x86_instruction.h
 
 check_PROGRAMS += tests/unit/libutil/range_map_test tests/unit/libutil/util_test
 tests_unit_libutil_range_map_test_LDADD = $(UTIL_LIBS) $(CMOCKA_LIBS)

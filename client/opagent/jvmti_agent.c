@@ -9,8 +9,8 @@
 #include <stdio.h>
 
 #include "client/opagent/dump_writer.h"
-#include "client/opagent/java_name.h"
 #include "libutil/array.h"
+#include "libutil/java_name.h"
 #include "libutil/table.h"
 
 struct method {

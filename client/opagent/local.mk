@@ -25,8 +25,7 @@ refresh-loader-cache:
 
 if HAVE_JDK
 pkglib_LTLIBRARIES += lib/libjvmti_oprofile.la
-lib_libjvmti_oprofile_la_SOURCES = client/opagent/jvmti_agent.c \
-	client/opagent/java_name.c client/opagent/java_name.h $(AGENT_FILES)
+lib_libjvmti_oprofile_la_SOURCES = client/opagent/jvmti_agent.c libutil/java_name.c $(AGENT_FILES)
 lib_libjvmti_oprofile_la_CFLAGS = $(BASE_CFLAGS) $(JDK_CFLAGS)
 lib_libjvmti_oprofile_la_LDFLAGS = $(AGENT_LINK_FLAGS) -module -avoid-version
 endif

@@ -3,7 +3,7 @@
 #define CLIENT_OPTRACE_ANALYSIS_H
 
 #include "client/optrace/code_range.h"
-#include "client/optrace/instruction.h"
+#include "libutil/x86_instruction.h"
 
 /* Tells whether a function, or one that it ends by jumping to, reads its own return address. */
 bool op_reads_return_address(const struct op_code *segment, const uint8_t *function);

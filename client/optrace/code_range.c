@@ -5,7 +5,7 @@
  */
 #include "client/optrace/code_range.h"
 
-#include "client/optrace/instruction.h"
+#include "libutil/x86_instruction.h"
 
 enum {
     EH_PE_UDATA4 = 0x03,

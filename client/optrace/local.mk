@@ -10,15 +10,15 @@ lib_liboptrace_la_SOURCES = \
 	client/optrace/attach.c \
 	client/optrace/calls.c client/optrace/calls.h \
 	client/optrace/code_range.c client/optrace/code_range.h \
-	client/optrace/instruction.c client/optrace/instruction.h \
 	client/optrace/table_writer.c client/optrace/table_writer.h \
 	client/optrace/module.c client/optrace/module.h \
 	client/optrace/redirect.c client/optrace/redirect.h \
 	client/optrace/selection.c client/optrace/selection.h \
-	client/optrace/system.h client/optrace/table.h client/optrace/x86_64.S
+	client/optrace/system.h client/optrace/table.h client/optrace/x86_64.S \
+	libutil/x86_instruction.c
 endif
 
 check_PROGRAMS += tests/unit/client/optrace_test
-tests_unit_client_optrace_test_LDADD = $(CAPSTONE_LIBS) $(CMOCKA_LIBS)
+tests_unit_client_optrace_test_LDADD = $(UTIL_LIBS) $(CAPSTONE_LIBS) $(CMOCKA_LIBS)
 tests_unit_client_optrace_test_SOURCES = tests/unit/client/optrace_test.c client/optrace/analysis.c \
-	client/optrace/code_range.c client/optrace/instruction.c client/optrace/selection.c
+	client/optrace/code_range.c client/optrace/selection.c

@@ -10,8 +10,7 @@ tests_fuzzer_SOURCES = \
 	tests/fuzz/image.c tests/fuzz/import.c tests/fuzz/jit.c tests/fuzz/kernel.c \
 	tests/fuzz/optrace.c tests/fuzz/session.c tests/fuzz/text.c tests/fuzz/unwind.c \
 	tests/fuzz/runtime.c $(SAVED_PROCESS_FILES) \
-	client/opagent/java_name.c \
-	client/optrace/analysis.c client/optrace/code_range.c client/optrace/instruction.c \
+	client/optrace/analysis.c client/optrace/code_range.c \
 	tools/opcontrol/settings.c tools/opcontrol/sibling.c \
 	tools/opimport/memory_map.c tools/opimport/perf_file.c tools/opimport/perf_samples.c \
 	tools/optrace/summary.c

@@ -1,12 +1,12 @@
 /* What users type, and the names that programs give to their code. */
 #include "libutil/text.h"
-#include "client/opagent/java_name.h"
 #include "libimage/elf/demangle.h"
 #include "libimage/sdt/pattern.h"
 #include "libkernel/perf/event_list.h"
 #include "libquery/spec.h"
 #include "libquery/times.h"
 #include "libutil/clock.h"
+#include "libutil/java_name.h"
 #include "tests/fuzz/fuzz.h"
 #include "tools/opcontrol/settings.h"
 

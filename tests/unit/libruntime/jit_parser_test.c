@@ -3,13 +3,13 @@
 
 #include <inttypes.h>
 
-#include "client/opagent/java_name.h"
 #include "libruntime/jitdump/jitdump.h"
 #include "libruntime/js/js.h"
 #include "libruntime/perf_map/perf_map.h"
 #include "libruntime/pypy/pypy.h"
 #include "libruntime/runtimes.h"
 #include "libutil/cursor.h"
+#include "libutil/java_name.h"
 #include "libutil/jitdump_format.h"
 
 typedef struct op_jit_parser *parser_maker(void);

@@ -1,6 +1,4 @@
-#include "client/optrace/instruction.h"
-
-#include "client/optrace/system.h"
+#include "libutil/x86_instruction.h"
 
 /*
  * What follows each opcode:
@@ -74,7 +72,11 @@ static int32_t next_number(struct decoder *decoder, unsigned size)
     decoder->next += size;
     if (decoder->next > decoder->end)
         return 0;
-    return size == 1 ? (int8_t)*bytes : size == 4 ? op_read_i32(bytes) : 0;
+    if (size != 4)
+        return size == 1 ? (int8_t)*bytes : 0;
+    int32_t number;
+    __builtin_memcpy(&number, bytes, sizeof number);
+    return number;
 }
 
 static uint8_t extend(const struct decoder *decoder, unsigned bits, unsigned rex_bit)

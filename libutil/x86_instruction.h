@@ -2,8 +2,8 @@
  * Takes x86-64 instructions apart just far enough to step over them and see which registers they
  * name. It is written by hand because the tracer can load no library into the program.
  */
-#ifndef CLIENT_OPTRACE_INSTRUCTION_H
-#define CLIENT_OPTRACE_INSTRUCTION_H
+#ifndef LIBUTIL_X86_INSTRUCTION_H
+#define LIBUTIL_X86_INSTRUCTION_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -22,6 +22,8 @@ enum op_register {
     OP_R9,
     OP_R10,
     OP_R11,
+    OP_R12,
+    OP_R13,
     OP_RIP = 16,
     OP_NO_REGISTER,
 };

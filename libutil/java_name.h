@@ -1,6 +1,6 @@
 /* Spells the JVM's signatures as HotSpot's own perf maps do, so that both give the same rows. */
-#ifndef CLIENT_OPAGENT_JAVA_NAME_H
-#define CLIENT_OPAGENT_JAVA_NAME_H
+#ifndef LIBUTIL_JAVA_NAME_H
+#define LIBUTIL_JAVA_NAME_H
 
 #include "libutil/buffer.h"
 

@@ -1,4 +1,4 @@
-#include "client/opagent/java_name.h"
+#include "libutil/java_name.h"
 
 #include <string.h>
 
