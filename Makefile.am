@@ -54,6 +54,7 @@ include libimage/sdt/local.mk
 include libruntime/local.mk
 include libruntime/inspect/local.mk
 include libruntime/js/local.mk
+include libruntime/java/local.mk
 include libruntime/python/local.mk
 include libruntime/vmprof/local.mk
 include libsession/local.mk

@@ -5,12 +5,14 @@
 /* clang-format off */
 
 #include "libruntime/js/inspector.h"
+#include "libruntime/java/inspector.h"
+
 #include "libruntime/python/inspector.h"
 
 const struct op_language_info op_languages[OP_LANGUAGE_COUNT] = {
     [OP_LANGUAGE_PYTHON] = {"python", "[python]", &op_python_inspector},
 
-    [OP_LANGUAGE_JAVA] = {"java", "[java]", NULL},
+    [OP_LANGUAGE_JAVA] = {"java", "[java]", &op_hotspot_inspector},
 
     [OP_LANGUAGE_JS] = {"js", "[js]", &op_js_inspector},
 
