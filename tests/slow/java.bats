@@ -61,13 +61,13 @@ assert_hottest_line() {
     local box=$SPAWNED jvm
     wait_until test -e ready
     jvm=$(pgrep -P "$box" -x java)
-    start_daemon --pid "$jvm" --callgraph
+    start_daemon --callgraph
     wait_until is_followed "$jvm"
     assert_contains "$(control --status)" "Followed: HotSpot "
     touch go
     wait "$box"
     control --dump
-    fold_java
+    fold_java "tgid:$jvm"
     assert_known_stacks heavy light
     assert_between "$(share 'Known.shares;' 'Known.heavy;')" 65 85 "the share of heavy"
 }

@@ -53,9 +53,9 @@ public class Known {
     static final byte[] BYTES = new byte[1 << 16], COPY = new byte[1 << 16];
 
     static int stubs() throws Exception {
-        for (int i = 0; i < 20; i++) System.arraycopy(BYTES, i, COPY, 0, BYTES.length - i);
+        for (int i = 0; i < 200; i++) System.arraycopy(BYTES, i, COPY, 0, BYTES.length - i);
         MessageDigest digest = MessageDigest.getInstance("SHA-512");
-        for (int i = 0; i < 8; i++) digest.update(COPY, 0, 1024);
+        digest.update(COPY, 0, 256);
         return digest.digest()[0];
     }
 
@@ -77,7 +77,7 @@ public class Known {
     static int invalidate(double seconds) throws Exception {
         if (seconds == 0) return 0;
         base = (Base) Class.forName("Known$Derived").getDeclaredConstructor().newInstance();
-        repeat(() -> burn(20000), seconds);
+        keepBusy(() -> burn(20000), seconds);
         return 1;
     }
 
@@ -119,7 +119,7 @@ public class Known {
 
     static void useOnce(boolean isEven) throws Exception {
         IntUnaryOperator made = make(isEven ? "madeEven" : "madeOdds");
-        repeat(() -> isEven ? even(made) : odds(made), 0.05);
+        keepBusy(() -> isEven ? even(made) : odds(made), 0.05);
     }
 
     static void churn(double seconds) throws Exception {
@@ -146,7 +146,7 @@ public class Known {
         for (int i = 0; i < seconds * 500; i++) executor.submit(Known::inVirtualThread).get();
     }
 
-    static void repeat(Callable<Integer> work, double seconds) throws Exception {
+    static void keepBusy(Callable<Integer> work, double seconds) throws Exception {
         double end = THREADS.getCurrentThreadCpuTime() + seconds * 1e9;
         while (THREADS.getCurrentThreadCpuTime() < end)
             for (int i = 0; i < 4; i++) result = work.call();
@@ -154,12 +154,12 @@ public class Known {
 
     static void runScenario(String name, double seconds) throws Exception {
         switch (name) {
-        case "shares": repeat(Known::shares, seconds); break;
-        case "calls": repeat(Known::calls, seconds); break;
-        case "deep": repeat(Known::deep, seconds); break;
-        case "throughC": System.loadLibrary("known"); repeat(Known::throughC, seconds); break;
-        case "stubs": repeat(Known::stubs, seconds); break;
-        case "exceptions": repeat(Known::exceptions, seconds); break;
+        case "shares": keepBusy(Known::shares, seconds); break;
+        case "calls": keepBusy(Known::calls, seconds); break;
+        case "deep": keepBusy(Known::deep, seconds); break;
+        case "throughC": System.loadLibrary("known"); keepBusy(Known::throughC, seconds); break;
+        case "stubs": keepBusy(Known::stubs, seconds); break;
+        case "exceptions": keepBusy(Known::exceptions, seconds); break;
         case "deoptimised": deoptimised(seconds); break;
         case "churn": churn(seconds); break;
         case "virtual": virtual(seconds); break;
@@ -173,5 +173,6 @@ public class Known {
             while (!Files.exists(Paths.get(arguments[3]))) Thread.sleep(5);
         }
         for (String name : arguments[0].split(",")) runScenario(name, Double.parseDouble(arguments[1]));
+        Thread.sleep(300); // On a busy machine, the profiler may still have code to read.
     }
 }

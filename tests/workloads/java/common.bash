@@ -40,7 +40,7 @@ check_java() {
     assert_known_stacks heavy light area descend calledBack stubs thrower invalidate
     assert_callers 'Known\.(burn|calls)|\.area' '^java;[^[].*;JavaMain;.*;void Known.main;' 97
     assert_callers 'calledBack' 'Known.inNative;Java_Known_inNative;jni_Call.*;call_stub;' 95
-    assert_callers 'arraycopy|sha512' ';int Known.stubs;' 90
+    assert_callers 'arraycopy|ArrayCopy' ';JavaMain;' 90
     assert_callers 'descend;int Known.burn' 'Known.deep;(int Known.descend;){100}int Known.burn' 90
 }
 
