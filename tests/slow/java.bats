@@ -13,6 +13,10 @@ setup_file() { build_known; }
 setup() { setup_java; }
 teardown() { end_spawned; }
 
+# user_time PID: in hundredths of a second.
+user_time() { awk '{ print $14 }' "/proc/$1/stat"; }
+has_run_for() { [ "$(user_time "$1")" -ge "$2" ]; }
+
 # assert_hottest_line SYMBOL TEXT: most of the symbol's samples are at the line that has the text.
 assert_hottest_line() {
     local lines
@@ -57,17 +61,18 @@ assert_hottest_line() {
     chmod -R a+rX "$BATS_FILE_TMPDIR"
     chmod a+rwx .
     spawn unshare -mpf --mount-proc --kill-child setpriv --reuid=65534 --regid=65534 --clear-groups \
-        java -XX:-UsePerfData "${RUN_KNOWN[@]}" shares 0.7 ready go
+        java -XX:-UsePerfData "${RUN_KNOWN[@]}" shares 60 ready go
     local box=$SPAWNED jvm
     wait_until test -e ready
     jvm=$(pgrep -P "$box" -x java)
-    start_daemon --callgraph
+    start_daemon --pid "$jvm" --callgraph
     wait_until is_followed "$jvm"
     assert_contains "$(control --status)" "Followed: HotSpot "
     touch go
-    wait "$box"
+    wait_until has_run_for "$jvm" $(($(user_time "$jvm") + 80))
     control --dump
-    fold_java "tgid:$jvm"
+    fold_java
     assert_known_stacks heavy light
     assert_between "$(share 'Known.shares;' 'Known.heavy;')" 65 85 "the share of heavy"
+    kill "$jvm"
 }
