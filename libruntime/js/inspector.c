@@ -30,12 +30,12 @@ static int attach(struct op_inspected *process, struct op_memory *memory, struct
         .file = file, .version = &file->version, .bias = process->bias, .memory = memory};
     if (!op_v8_find_builtins(&state->objects.heap, &state->builtins))
         return op_fail(error, -EAGAIN, "its tables of builtins do not have the expected layout");
-    *(struct op_v8_layout *)&process->attachment.layout =
-        (struct op_v8_layout){.file_start = file->start + process->bias,
-                              .file_size = file->end - file->start,
-                              .builtins_start = state->builtins.code,
-                              .builtins_size = state->builtins.size,
-                              .has_symbols = file->has_symbols};
+    struct op_v8_layout layout = {.file_start = file->start + process->bias,
+                                  .file_size = file->end - file->start,
+                                  .builtins_start = state->builtins.code,
+                                  .builtins_size = state->builtins.size,
+                                  .has_symbols = file->has_symbols};
+    memcpy(&process->attachment.layout, &layout, sizeof layout);
     return 0;
 }
 
