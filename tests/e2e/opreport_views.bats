@@ -292,10 +292,10 @@ symbol 0x2000 16 deep
 image cut [truncated] 0 1
 sample 1 0 0x2000
 sample 3 0x2000
-tally 0 11
-tally 2 1
-tally 4 2
-tally 6 1
+counter 0 11
+counter 2 1
+counter 4 2
+counter 6 1
 EOF
     run -0 --separate-stderr report --format=json
     assert_equal "$(jq .lost <<<"$output")" 12

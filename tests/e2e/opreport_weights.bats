@@ -90,8 +90,8 @@ flat() {
     SESSION=$BATS_TEST_TMPDIR/session
     {
         faults 1 1 | sed 's/event faults 0/event faults 100/'
-        printf '%s\n' "tally 0 3" "tally 4 1" "tally 14 2000000000" "tally 15 500000000" "tally 16 7" \
-            "event-counter 12 1000" "event-counter 13 250"
+        printf '%s\n' "counter 0 3" "counter 4 1" "counter 14 2000000000" "counter 15 500000000" \
+            "counter 16 7" "event-counter 12 1000" "event-counter 13 250"
     } | make_session "$SESSION"
     run -0 --separate-stderr report
     assert_contains "$stderr" "larger COUNT"

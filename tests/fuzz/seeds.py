@@ -192,7 +192,7 @@ line 0 0 3 a.js inlined
 range 0x9000 0x9010 compiled [jit] a.js 2
 sample 2 0x1001 0x1011 0xffff0001
 sample 2 0x1001 0x9001
-tally 0 3
+counter 0 3
 at 3
 count 1
 cpu 1

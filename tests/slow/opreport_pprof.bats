@@ -63,7 +63,7 @@ range 0x71000 0x71100 'red$(printf '\033[31m\377')'
 sample 6 0x70010
 count 1
 sample 2 0x71010
-tally 0 9
+counter 0 9
 EOF
     export_profile
     assert_equal "$(top)" "6000 6000 inlined, 0 6000 Vec<T>::push(x)"

@@ -14,7 +14,7 @@
  *   state NUMBER                                               for the samples that follow
  *   container CGROUP NAME | notice PID TEXT
  *   sample COUNT ROOT... LEAF                                  ADDRESS[/inlined|/interpreter]
- *   tally KIND AMOUNT
+ *   counter KIND AMOUNT
  *   event-counter KIND AMOUNT                                  for the event of `count`
  *   at SECONDS                                                 begins a slice, after 1700000000
  */
@@ -231,7 +231,7 @@ static void obey(struct script *script)
         add_range(script);
     } else if (is(script, "sample")) {
         add_samples(script);
-    } else if (is(script, "tally")) {
+    } else if (is(script, "counter")) {
         op_encoder_add_counter(script->encoder, number(script, 1), number(script, 2));
     } else if (is(script, "event-counter")) {
         op_encoder_add_event_counter(script->encoder, script->sample.event, number(script, 1),
