@@ -154,6 +154,6 @@ setup() {
 @test "oparchive writes nothing outside the archive, whatever path a profile names" {
     APP=/..$APP record hidden
     run -0 oparchive --session-dir "$SESSION" -o deep/archive
-    assert_contains "$output" "no plain absolute path"
+    assert_contains "$output" "its path is relative, or has '..' in it"
     assert_equal "$(ls deep)" archive
 }
