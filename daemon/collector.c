@@ -234,6 +234,8 @@ static void carry_out(struct op_collector *collector, const struct op_message *m
     } else if (message->request == OP_REQUEST_QUIT) {
         collector->quitting = true;
         collector->after_quit = message->completion;
+    } else if (message->request == OP_REQUEST_CATCH_UP) {
+        op_complete(message->completion, 0);
     } else {
         end_slice(collector, message->request == OP_REQUEST_REOPEN ? OP_END_SEGMENT : OP_END_SLICE,
                   message->completion);

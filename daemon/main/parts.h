@@ -7,6 +7,7 @@
 #include "daemon/collector.h"
 #include "daemon/feeds/batcher.h"
 #include "daemon/feeds/pipe/ipc.h"
+#include "daemon/feeds/pipe/scope_list.h"
 #include "daemon/main/flags.h"
 #include "daemon/main/journal.h"
 
@@ -42,7 +43,8 @@ struct op_recorder {
     struct op_collector *collector;
     struct op_jit_follower *follower;
     struct op_ipc *ipc;
-    struct op_batcher batcher; /* the pipe thread's */
+    struct op_batcher batcher;  /* the pipe thread's */
+    struct op_scope_list scope; /* unused if the whole system is recorded */
     struct op_supervisor *supervisor;
 };
 

@@ -53,6 +53,17 @@ static uint64_t count_live_ranges(void *context)
     return counters.mappings;
 }
 
+static bool has_scope(const struct op_flags *flags)
+{
+    return flags->cgroup || flags->pids.count;
+}
+
+static bool is_in_scope(void *context, uint32_t pid)
+{
+    struct op_recorder *recorder = context;
+    return op_scope_list_has(&recorder->scope, &recorder->batcher, pid);
+}
+
 static void note_miss(void *context, uint32_t pid, uint64_t address, uint64_t time)
 {
     const struct op_recorder *recorder = context;
@@ -175,7 +186,9 @@ static int create_collector(struct op_recorder *recorder, struct op_error *error
     if (status || (status = op_collector_create(&options, &recorder->collector, error)))
         return status;
     struct op_observer observer = {.context = recorder, .miss = note_miss};
-    if (op_observers_add(op_collector_observers(recorder->collector), &observer) ||
+    struct op_observers *observers = op_collector_observers(recorder->collector);
+    if (op_observers_add(observers, &observer) ||
+        (has_scope(flags) && op_scope_list_start(&recorder->scope, observers)) ||
         op_journal_observe(&recorder->journal, recorder->collector, flags->verbosity))
         return op_fail_memory(error);
     return 0;
@@ -191,7 +204,8 @@ static int open_pipe(struct op_recorder *recorder, struct op_error *error)
         .log = recorder->journal.log,
         .ranges = {recorder, .put = take_range, .flush = submit_ranges},
         .control = take_control,
-        .live_ranges = count_live_ranges};
+        .live_ranges = count_live_ranges,
+        .is_in_scope = has_scope(recorder->options.flags) ? is_in_scope : NULL};
     recorder->batcher.inbox = op_collector_inbox(recorder->collector);
     return op_ipc_start(&options, &recorder->ipc, error);
 }
@@ -232,6 +246,7 @@ static void clean_up(struct op_recorder *recorder)
     op_kernel_unwatch(recorder->kernel);
     if (recorder->collector)
         op_collector_destroy(recorder->collector);
+    op_scope_list_free(&recorder->scope);
     op_kernel_close(recorder->kernel);
     if (recorder->source)
         recorder->source->destroy(recorder->source);

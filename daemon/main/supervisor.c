@@ -2,7 +2,6 @@
 
 #include <malloc.h>
 #include <poll.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
@@ -130,29 +129,6 @@ static void log_statistics(struct op_supervisor *supervisor)
     supervisor->next_statistics = op_now() + STATISTICS_INTERVAL;
 }
 
-struct reply {
-    sem_t done;
-    int status;
-};
-
-static void deliver(void *context, int status)
-{
-    struct reply *reply = context;
-    reply->status = status;
-    sem_post(&reply->done);
-}
-
-static int request_and_wait(struct op_collector *collector, enum op_request request)
-{
-    struct reply reply;
-    sem_init(&reply.done, 0, 0);
-    int status = op_inbox_request(op_collector_inbox(collector), request, deliver, &reply);
-    while (!status && sem_wait(&reply.done))
-        continue;
-    sem_destroy(&reply.done);
-    return status ? status : reply.status;
-}
-
 /* Saving and resetting are a rename of samples/current, by opcontrol or by hand. */
 static bool profile_was_moved(const struct op_supervisor *supervisor)
 {
@@ -175,7 +151,8 @@ static int flush(struct op_supervisor *supervisor, bool reopen)
         op_close(&supervisor->current);
         supervisor->current = op_session_dir_current(&recorder->dir);
     }
-    return request_and_wait(recorder->collector, reopen ? OP_REQUEST_REOPEN : OP_REQUEST_FLUSH);
+    return op_inbox_request_and_wait(op_collector_inbox(recorder->collector),
+                                     reopen ? OP_REQUEST_REOPEN : OP_REQUEST_FLUSH);
 }
 
 /* Moves the dumps that have been asked for into `asked`. Returns false if there was none. */

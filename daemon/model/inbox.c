@@ -1,6 +1,7 @@
 #include "daemon/model/inbox.h"
 
 #include <errno.h>
+#include <semaphore.h>
 
 #include "libutil/clock.h"
 #include "libutil/queue.h"
@@ -41,6 +42,29 @@ int op_inbox_request(struct op_inbox *inbox, enum op_request request,
                      void (*done)(void *context, int status), void *context)
 {
     return post(inbox, (struct op_message){.request = request, .completion = {done, context}});
+}
+
+struct reply {
+    sem_t done;
+    int status;
+};
+
+static void deliver(void *context, int status)
+{
+    struct reply *reply = context;
+    reply->status = status;
+    sem_post(&reply->done);
+}
+
+int op_inbox_request_and_wait(struct op_inbox *inbox, enum op_request request)
+{
+    struct reply reply;
+    sem_init(&reply.done, 0, 0);
+    int status = op_inbox_request(inbox, request, deliver, &reply);
+    while (!status && sem_wait(&reply.done))
+        continue;
+    sem_destroy(&reply.done);
+    return status ? status : reply.status;
 }
 
 int op_inbox_fd(const struct op_inbox *inbox)

@@ -28,6 +28,7 @@ enum op_request {
     OP_REQUEST_STOP,
     OP_REQUEST_REOPEN, /* a flush, after which a new segment begins, in a folder opened anew */
     OP_REQUEST_QUIT,
+    OP_REQUEST_CATCH_UP, /* done once the records and messages before it have been handled */
 };
 
 /*
@@ -36,6 +37,8 @@ enum op_request {
  */
 int op_inbox_request(struct op_inbox *inbox, enum op_request request,
                      void (*done)(void *context, int status), void *context);
+/* Returns the request's result once it is done. */
+int op_inbox_request_and_wait(struct op_inbox *inbox, enum op_request request);
 
 /* The rest is for the collector. */
 

@@ -1,5 +1,7 @@
 #!/usr/bin/env bats
 # What the manual offers without root, run as a user who has no privilege at all.
+#
+# packages: linux-perf:perf
 
 load lib/common
 load lib/daemon
@@ -85,6 +87,13 @@ prints() {
     prints cpu-clock ophelp
     prints spin opresolve -e "$BATS_FILE_TMPDIR/busy" --symbol spin
     [ "$(uname -m)" != x86_64 ] || prints madvise optrace -o - busy faults 3
+}
+
+@test "a user imports their own perf.data" {
+    need_command perf
+    as_nobody perf record -q -N -e cpu-clock -o perf.data busy spin 0.1
+    as_nobody opimport --session-dir "$SESSION" perf.data
+    prints spin opreport -l
 }
 
 @test "a thread that starts and joins short threads or children keeps its samples" {

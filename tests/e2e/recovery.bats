@@ -41,3 +41,16 @@ teardown() {
     assert_contains "$output" "were taken while the profile was being deleted or emptied"
     assert_lacks "$output" "disk"
 }
+
+@test "a removed session directory is made again, and its loss is not blamed on the disk" {
+    spawn "$EMITTER" - native forever
+    start_daemon --pid "$SPAWNED" --frequency 1000
+    wait_until has_samples spin 5
+    wait_until rm -r "$SESSION"
+    wait_until test -p "$SESSION/oprofiled.ipc"
+    wait_until has_samples spin 5
+    stop_daemon
+    run -0 opreport --session-dir "$SESSION" -l
+    assert_contains "$output" "were taken while the profile was being deleted or emptied"
+    assert_lacks "$output$(daemon_log)" "disk"
+}

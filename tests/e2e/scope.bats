@@ -56,3 +56,21 @@ teardown() {
     assert_equal "$(samples_of spin "cgroup:/$NAME/a")" "$before"
     assert_equal "$(samples_of spin "cgroup:/$NAME/b")" $(($(samples_of spin) - before))
 }
+
+@test "an outsider's lines in the pipe are not kept, and those of a process that just came in are" {
+    spawn sleep 60
+    local outsider=$SPAWNED
+    spawn sleep 60
+    local insider=$SPAWNED scope
+    for scope in "--cgroup=$GROUP/a" "--pid=$insider"; do
+        start_daemon "$scope" --reset-mappings
+        echo "$insider" >"$GROUP/a/cgroup.procs"
+        send "add_mapping theirs 0x1000 0x2000 pid=$outsider" \
+            "add_mapping ours 0x1000 0x2000 pid=$insider" \
+            "add_mapping theirs_too 0x2000 0x3000 pid=$outsider"
+        control --dump
+        assert_equal "$(status_of mappings_refused)" 2
+        stop_daemon
+        assert_equal "$(awk '/ born=/ { print $2 }' "$SESSION/oprofiled.commands")" ours
+    done
+}

@@ -27,6 +27,7 @@ void op_command_reader_set_boot(struct op_command_reader *reader, const struct o
 void op_command_reader_free(struct op_command_reader *reader)
 {
     op_table_free(&reader->stamp_of_pid);
+    op_table_free(&reader->outsiders);
     OP_ARRAY_FREE(&reader->stamps);
     op_buffer_free(&reader->unrecorded);
     op_buffer_free(&reader->suffix);
@@ -43,6 +44,7 @@ void op_command_reader_begin(struct op_command_reader *reader)
 {
     reader->arrival = op_now();
     op_buffer_clear(&reader->suffix);
+    op_table_free(&reader->outsiders);
     forget_stamps(reader);
 }
 
@@ -145,6 +147,16 @@ static void record(struct op_command_reader *reader, const struct op_line *line)
     out->failed |= suffix->failed;
 }
 
+static bool is_in_scope(struct op_command_reader *reader, uint32_t pid)
+{
+    if (!pid || !reader->is_in_scope || op_table_get(&reader->stamp_of_pid, pid, 0))
+        return true;
+    if (!op_table_get(&reader->outsiders, pid, 0) && reader->is_in_scope(reader->sink.context, pid))
+        return true;
+    op_table_put(&reader->outsiders, pid, 0, 1);
+    return false;
+}
+
 enum op_verb op_command_reader_take(struct op_command_reader *reader, const struct op_line *line,
                                     const char *source, bool should_record)
 {
@@ -157,11 +169,11 @@ enum op_verb op_command_reader_take(struct op_command_reader *reader, const stru
         reject(reader, line, source, "it is stamped for an earlier boot or process");
         return OP_VERB_NONE;
     }
-    if (should_record)
-        record(reader, line);
     if (!command->has_time)
         command->range.time = reader->arrival;
     reader->sink.put(reader->sink.context, &command->range);
+    if (should_record && is_in_scope(reader, command->range.pid))
+        record(reader, line);
     atomic_fetch_add_explicit(&reader->accepted, 1, memory_order_relaxed);
     return OP_VERB_NONE;
 }

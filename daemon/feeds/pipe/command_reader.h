@@ -13,11 +13,12 @@
 #include "libutil/log.h"
 #include "libutil/table.h"
 
-/* Set the first three members, zero the rest, and call op_command_reader_set_boot(). */
+/* Set the first four members, zero the rest, and call op_command_reader_set_boot(). */
 struct op_command_reader {
     struct op_range_sink sink;
     struct op_log *log;
     int root;
+    bool (*is_in_scope)(void *context, uint32_t pid); /* as in struct op_ipc_options */
 
     uint32_t boot;
     bool has_run_in_this_boot; /* if so, that run has cleared away what earlier boots left */
@@ -26,6 +27,7 @@ struct op_command_reader {
     uint64_t arrival;             /* when the current lines arrived */
     struct op_table stamp_of_pid; /* a cache for those lines: an index into `stamps`, plus one */
     OP_ARRAY(struct op_stamp) stamps;
+    struct op_table outsiders; /* the pids in those lines that are not in the scope */
     struct op_command command; /* the last one parsed */
 
     /* Stamped lines that wait to be appended to the commands file. */

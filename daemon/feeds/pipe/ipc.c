@@ -295,8 +295,10 @@ int op_ipc_start(const struct op_ipc_options *options, struct op_ipc **result,
         return op_fail_memory(error);
     ipc->dir = options->dir;
     ipc->control = options->control;
-    ipc->reader = (struct op_command_reader){
-        .sink = options->ranges, .log = options->log, .root = options->root};
+    ipc->reader = (struct op_command_reader){.sink = options->ranges,
+                                             .log = options->log,
+                                             .root = options->root,
+                                             .is_in_scope = options->is_in_scope};
     op_command_reader_set_boot(&ipc->reader, options->dir, options->boot_id);
     for (enum pipe_index index = 0; index < PIPE_COUNT; index++)
         ipc->pipes[index] = (struct op_fifo){

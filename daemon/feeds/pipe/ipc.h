@@ -21,6 +21,9 @@ struct op_ipc_options {
     void (*control)(void *context, enum op_verb verb, const char *dump_id);
     /* Returns roughly how many ranges are in force. A file with far more lines is compacted. */
     uint64_t (*live_ranges)(void *context);
+    /* Is asked after a range of that process has been put. An outsider's line is not recorded, and
+     * /proc is not read for it. NULL if every process is in the scope. */
+    bool (*is_in_scope)(void *context, uint32_t pid);
 };
 
 struct op_ipc;

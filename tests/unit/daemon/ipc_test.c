@@ -132,10 +132,10 @@ static void start_in(const char *boot_id, bool reset)
     stop();
     memset(the.cells, 0, sizeof the.cells);
     the.operations = 0;
-    struct op_ipc_options options = {&the.dir,     the.dir.fd,
-                                     boot_id,      reset,
-                                     the.log,      {.put = take_range, .flush = take_commit},
-                                     take_control, no_live_ranges};
+    struct op_ipc_options options = {
+        &the.dir,     the.dir.fd,     boot_id,
+        reset,        the.log,        {.put = take_range, .flush = take_commit},
+        take_control, no_live_ranges, NULL};
     assert_int_equal(op_ipc_start(&options, &the.ipc, NULL), 0);
     dump();
 }
