@@ -59,5 +59,6 @@ bool op_is_memfd_library(const struct op_mmap *mapping)
 {
     /* The old form of the kernel's record tells neither the file nor how it is mapped. */
     bool is_described = mapping->inode || mapping->build_id_size;
-    return op_is_memfd(mapping) && is_described && !mapping->is_shared && !mapping->is_writable;
+    return op_is_memfd(mapping) && is_described && !mapping->is_shared && !mapping->is_writable &&
+           (mapping->offset || mapping->is_confirmed_text);
 }

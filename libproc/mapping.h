@@ -14,6 +14,7 @@ struct op_mmap {
     uint32_t build_id_size;
     bool is_data; /* only /proc tells of these; the kernel's records are all of code */
     bool is_shared, is_writable; /* false if unknown */
+    bool is_confirmed_text;      /* by the mappings around it; see libproc/moved_text.h */
     const char *path; /* as the kernel spells it: "//anon", "[vdso]", "/x (deleted)"; may be "" */
 };
 
@@ -25,8 +26,9 @@ size_t op_mapped_path_length(const char *path);
 
 bool op_is_memfd(const struct op_mmap *mapping);
 /*
- * True if a memfd is mapped as a loader maps a library's code: privately and read-only. A JIT
- * compiler shares its memfd instead, so that it can write the code through a second mapping.
+ * True if a memfd is mapped as a loader maps a library's code: privately, read-only, and after the
+ * file's headers. A JIT compiler as a rule shares its memfd, to write the code through a second
+ * mapping. Private code at offset 0 may be either, and is a library's only if `is_confirmed_text`.
  */
 bool op_is_memfd_library(const struct op_mmap *mapping);
 

@@ -90,11 +90,18 @@ static bool keep_mapping(struct maps_reading *reading, const struct op_mmap *map
 static void end_run(struct maps_reading *reading, const struct op_mmap *after)
 {
     struct op_proc_query *query = reading->query;
-    const struct op_mmap *end = query->mappings.items + query->mappings.count;
+    struct op_mmap *end = query->mappings.items + query->mappings.count;
+    /* A library in a memfd has not moved, and is known by the private data that follows its code.
+     */
+    if (op_is_memfd(after) && !after->is_shared && after->inode == end[-1].inode) {
+        end[-1].is_confirmed_text = true;
+        return;
+    }
     struct op_mmap text = *after;
     text.start = (end - reading->run)->start;
     text.end = end[-1].end;
     text.is_data = text.is_writable = false;
+    text.is_confirmed_text = true;
     if (!op_place_moved_text(&reading->before_run, text.start, text.end, after, &text.offset))
         return;
     for (size_t i = 0; i < reading->run; i++)

@@ -152,9 +152,7 @@ static bool only_looks_like_a_file(const char *path)
 struct op_mapping *op_images_map_for(struct op_images *images, struct op_mapper mapper,
                                      uint64_t time, const struct op_mmap *mmap)
 {
-    bool is_elf_in_memfd =
-        (mapper.is_program && op_is_memfd(mmap)) ||
-        (op_is_memfd_library(mmap) && fnmatch("/memfd:jit-*.dump*", mmap->path, 0));
+    bool is_elf_in_memfd = (mapper.is_program && op_is_memfd(mmap)) || op_is_memfd_library(mmap);
     if (mmap->path[0] != '/' || (only_looks_like_a_file(mmap->path) && !is_elf_in_memfd)) {
         struct op_mmap plain = {.start = mmap->start,
                                 .end = mmap->end,

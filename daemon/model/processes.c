@@ -329,6 +329,8 @@ bool op_process_map(struct op_processes *processes, struct op_process *process, 
     if (!op_may_be_moved_text(mmap))
         return put_mapping(processes, process, time, mmap);
 
+    /* It may also be a library whose code begins with its headers, which /proc shows likewise. */
+    process->may_have_moved_text |= time && process->app && op_is_memfd(mmap) && !mmap->is_shared;
     struct op_mmap rest = *mmap;
     struct op_range_entry old = {.start = mmap->end};
     while (old.start > mmap->start &&

@@ -61,6 +61,12 @@ toy() {
     assert_named doubled 100
 }
 
+@test "code in a memfd stays generated code when it runs from a private mapping" {
+    profile "$TOY" private-memfd run 0 100
+    assert_between "$(samples_where '.image | startswith("anon")')" 30 1000
+    assert_equal "$(samples_where '.image | contains("memfd")')" 0
+}
+
 @test "a stale map is ignored" {
     # shellcheck disable=SC2016 # the inner shell expands these
     profile sh -c 'echo "10000000 1000 stale" >stale; touch -d -1hour stale

@@ -40,3 +40,9 @@ load ../e2e/lib/images
         assert_share "loop$count" 70 100 "tgid:${workers[count - 1]}"
     done
 }
+
+@test "a library in a memfd is named even if its code begins with its headers" {
+    build_library libjoined.so -DSPIN=first_version -Wl,-z,noseparate-code
+    profile -g "$BIN/two" "memfd:$BIN/libjoined.so"
+    assert_unwound
+}

@@ -4,6 +4,7 @@
 
 #include "libkernel/perf/cpus.h"
 #include "libkernel/perf/support.h"
+#include "libproc/moved_text.h"
 #include "tests/unit/kernel_root.h"
 
 static void list_mapping(void *context, const struct op_mmap *mapping)
@@ -153,6 +154,49 @@ static void each_kind_of_core_gets_its_own_events(void **state)
     op_perf_support_free(&support);
 }
 
+static struct op_mmap parse_line(char *line)
+{
+    struct op_mmap mapping;
+    assert_true(op_parse_maps_line(line, &mapping));
+    return mapping;
+}
+
+static void moved_text_is_placed_only_where_its_neighbours_leave_no_doubt(void **state)
+{
+    (void)state;
+    struct {
+        char before[48], code[80], after[48];
+        int64_t offset; /* -1 if the code is no file's */
+    } cases[] = {
+        {"100000-200000 r-xp 10000 8:1 5 /a", "200000-400000 r-xp 0 0:f 9 /anon_hugepage (deleted)",
+         "400000-410000 r--p 300000 8:1 5 /a", 0x110000},
+        {"100000-110000 r--p 0 8:1 5 /a", "200000-400000 r-xp 0 0:0 0 [anon:text]",
+         "400000-410000 r-xp 2f0000 8:1 5 /a", 0xf0000},
+        {"100000-110000 r--p 0 8:1 5 /a",
+         "200000-400000 r-xp 0 0:2c 9 /h/libhugetlbfs.tmp.x (deleted)",
+         "600000-610000 r--p 500000 8:1 5 /a", 0x100000},
+        /* Generated code: between two files, between two loads of one, and in a shared file. */
+        {"100000-200000 rw-p 10000 8:1 5 /a", "200000-400000 rwxp 0 0:0 0",
+         "400000-410000 r--p 0 8:1 6 /b", -1},
+        {"100000-200000 rw-p 10000 8:1 5 /a", "200000-400000 rwxp 0 0:0 0",
+         "400000-410000 r-xp 0 8:1 5 /a", -1},
+        {"100000-200000 rw-s 0 8:1 5 /a", "200000-400000 r-xp 0 0:0 0",
+         "400000-410000 rw-s 300000 8:1 5 /a", -1},
+        {"100000-200000 r--p 0 8:1 5 /a", "200000-400000 r-xp 0 0:0 0",
+         "400000-410000 r--p 500000 8:1 5 /a", -1},
+        {"100000-200000 r-xp 0 8:1 5 /a", "200000-400000 r-xp 0 0:0 0",
+         "400000-410000 rw-p 0 0:0 0", -1},
+    };
+    for (size_t i = 0; i < OP_COUNT_OF(cases); i++) {
+        struct op_mmap before = parse_line(cases[i].before), code = parse_line(cases[i].code);
+        struct op_mmap after = parse_line(cases[i].after);
+        uint64_t offset;
+        assert_true(op_may_be_moved_text(&code) && !op_may_be_moved_text(&before));
+        bool is_placed = op_place_moved_text(&before, code.start, code.end, &after, &offset);
+        assert_int_equal(is_placed ? (int64_t)offset : -1, cases[i].offset);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -163,6 +207,7 @@ int main(void)
         FAKE_ROOT_TEST(the_cgroup_is_the_unified_one_if_there_is_one),
         FAKE_ROOT_TEST(the_owner_has_file_system_ids_and_the_inner_pid),
         cmocka_unit_test(the_real_proc_shows_this_process),
+        cmocka_unit_test(moved_text_is_placed_only_where_its_neighbours_leave_no_doubt),
         cmocka_unit_test(cpu_lists_may_be_sparse),
         FAKE_ROOT_TEST(each_kind_of_core_gets_its_own_events),
     };

@@ -9,6 +9,7 @@
  *   load SLOT NAME     move FROM TO      flush      tear (half a record)
  *   agent SLOT NAME    through libopagent, with lines 7 and 9 of toy.src;  unload SLOT
  *   memfd              (first) the code is in a memfd that is mapped twice
+ *   private-memfd      (first) the same, but the mapping that runs is private
  *   fork               the child carries on, and the parent waits for it
  *   exec               the rest is done by a new program
  *   pid PATH           writes its pid there;  await PATH waits for a file
@@ -63,13 +64,13 @@ static unsigned char *slot(void)
     return BASE + SLOT_SIZE * strtoul(operand(), NULL, 10);
 }
 
-static void generate(int in_memfd)
+static void generate(int in_memfd, int is_private)
 {
     int fd = in_memfd ? memfd_create("doublemapper", 0) : -1;
     int flags = in_memfd ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS;
     check(!in_memfd || !ftruncate(fd, AREA_SIZE), "memfd");
     unsigned char *area = mmap(BASE, AREA_SIZE, PROT_READ | PROT_EXEC | (in_memfd ? 0 : PROT_WRITE),
-                               flags | MAP_FIXED, fd, 0);
+                               (is_private ? MAP_PRIVATE : flags) | MAP_FIXED, fd, 0);
     if (in_memfd)
         area = mmap(NULL, AREA_SIZE, PROT_READ | PROT_WRITE, flags, fd, 0);
     check(area != MAP_FAILED, "mmap");
@@ -181,7 +182,8 @@ static void await(const char *path)
 int main(int argc, char **argv)
 {
     word = argv + (argc > 0);
-    generate(is("memfd"));
+    int is_private = is("private-memfd");
+    generate(is_private || is("memfd"), is_private);
     while (*word) {
         if (is("run"))
             run();
