@@ -6,6 +6,7 @@ Each runtime has an entry in RUNTIMES. "make bench BENCH=runtimes RUNTIME=python
 # packages: python3
 # conda: python311 python=3.11
 # conda: py-spy py-spy
+# conda: node22 nodejs=22
 
 import ctypes
 import json
@@ -26,7 +27,7 @@ from pathlib import Path
 import harness
 
 sys.path.append(str(harness.WORKLOADS / "runtimes"))
-from judge import judge
+from judge import judge, plain
 
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 WARM_UP, WINDOW = 1, 4  # seconds
@@ -43,6 +44,8 @@ class Runtime:
     peer_name: str
     peer: Callable[[int, Path], Counter]  # samples a pid to its end: self samples by function
     further: Callable[[Path], None] | None = None  # prints the figures that only it has
+    loop: str = "."  # matches the stacks that must have the known functions
+    inlines: bool = False  # its compiler inlines functions, and the peer shows them
 
 
 @contextmanager
@@ -65,14 +68,11 @@ def report(session, *flags):
     return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
 
 
-def plain(name):
-    return name.rsplit(".", 1)[-1]
-
-
 def innermost_functions(runtime, session, *specifications):
     """Counts samples by their innermost function of the language, which may be None."""
     counts = Counter()
-    for row in map(json.loads, report(session, "--format=jsonl", *specifications).splitlines()):
+    flags = ["--format=jsonl", *["--inline"] * runtime.inlines]
+    for row in map(json.loads, report(session, *flags, *specifications).splitlines()):
         frames = zip(row["stack"], row["stack_images"], strict=True)
         names = [plain(name) for name, image in frames if image in runtime.images]
         counts[names[-1] if names else None] += row["samples"]
@@ -84,7 +84,8 @@ def true_chains(runtime, folder):
         time.sleep(WARM_UP)
         with recording(folder / "known", "-p", pid):
             time.sleep(WINDOW)
-    verdict = judge(runtime.chains, report(folder / "known", "--format=folded"), ".")
+    folded = report(folder / "known", "--format=folded", *["--inline"] * runtime.inlines)
+    verdict = judge(runtime.chains, folded, runtime.loop)
     harness.figure("stacks with the true callers, %", verdict["share"], at_least=99)
     harness.figure("stacks with a false frame", verdict["false"], at_most=0)
 
@@ -187,7 +188,39 @@ def python_cost(folder):
     harness.figure("  of that in BPF", program / samples)
 
 
+NODE = harness.TOOLS / "node22" / "bin" / "node"
+NODE_CASES = ",".join(["shares,calls,through_native,objects,closures"] * 200)
+
+
+def node_parses_npm(folder):
+    profile = ["--cpu-prof", f"--cpu-prof-dir={folder}", "--cpu-prof-name=node.cpuprofile"]
+    script = harness.WORKLOADS / "js" / "parse_npm.js"
+    npm = NODE.parents[1] / "lib" / "node_modules" / "npm"
+    return [NODE, *profile, "--expose-internals", script, npm, "8"]
+
+
+def cpu_prof(pid, folder):
+    """Node has been profiling itself. Its rows in parentheses are not functions."""
+    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+    profile = json.loads((folder / "node.cpuprofile").read_text())
+    names = {node["id"]: node["callFrame"]["functionName"] for node in profile["nodes"]}
+    sampled = (names[node] for node in profile["samples"])
+    return Counter(plain(name) for name in sampled if not name.startswith("("))
+
+
 RUNTIMES = {
+    "js": Runtime(
+        title="Node.js",
+        images={"[js]", "[jit]"},
+        known=[NODE, harness.WORKLOADS / "js" / "known.js", NODE_CASES, "0.3"],
+        chains=harness.WORKLOADS / "js" / "known.chains",
+        brief=[NODE, "-e", "for (let i = 0; i < 5e8; i++);"],
+        real=node_parses_npm,
+        peer_name="--cpu-prof",
+        peer=cpu_prof,
+        loop="JS:|Builtins_|anon .tgid",  # V8's other threads compile and collect
+        inlines=True,
+    ),
     "python": Runtime(
         title="CPython",
         images={"[python]"},

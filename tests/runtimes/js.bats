@@ -83,7 +83,7 @@ copy_library() {
 @test "an unknown version gets native frames, and a notice that names it" {
     use 26
     copy_library
-    # The copy claims to have V8 14.99.
+    # The copy and its snapshot claim to have V8 14.9.
     python3 - "$LIBRARY" <<'END'
 import re, subprocess, sys
 path = sys.argv[1]
@@ -91,12 +91,12 @@ symbols = subprocess.check_output(["nm", "-D", path], text=True)
 address = int(re.search(r"(\w+) D _ZN2v88internal7Version6minor_E", symbols)[1], 16)
 headers = subprocess.check_output(["readelf", "-lW", path], text=True)
 offset, start = (int(n, 16) for n in re.findall(r"LOAD +(\w+) (\w+)", headers)[-1])
-with open(path, "r+b") as library:
-    library.seek(address - start + offset)
-    library.write(bytes([99]))
+library = bytearray(re.sub(rb"14\.6(?=\.\d+\.\d+-node)", b"14.9", open(path, "rb").read()))
+library[address - start + offset] = 9
+open(path, "wb").write(library)
 END
     profile_stacks -g "${COPY[@]}" "$KNOWN" shares 0.3
     assert_lacks "$(cat "$FOLDED")" JS:
     assert_callers ';anon' ';node::Start;' 90
-    assert_contains "$(cat "$NOTICES")" "Node.js (V8 14.99) is not followed"
+    assert_contains "$(cat "$NOTICES")" "Node.js (V8 14.9) is not followed"
 }

@@ -29,7 +29,7 @@ has_run_for() {
 }
 
 @test "so it does in Sparkplug's code" {
-    check_stacks node --no-opt --always-sparkplug
+    check_stacks node --no-opt --no-maglev --always-sparkplug
     assert_callers ';JS:toJSON ' ';JS:through_native .*;v8::internal::JsonStringif[^;]*;.*;JS:toJSON ' 95
 }
 
@@ -54,12 +54,12 @@ has_run_for() {
 }
 
 @test "a worker thread has its stacks, from a heap of its own" {
-    profile_stacks -g node --no-opt "$KNOWN" worker 0.6
+    profile_stacks -g node --no-opt --no-maglev "$KNOWN" worker 0.6
     assert_known_stacks heavy light
 }
 
 @test "the perf map and the jitdump give the same stacks, with no doubled frames" {
-    profile_stacks --jit -g node --no-turbo-inlining "$KNOWN" $ALL_CASES 0.2
+    profile_stacks --jit -g node --no-turbo-inlining "$KNOWN" "$ALL_CASES" 0.2
     assert_known_stacks heavy pick through_native objects young
     assert_between "$(share 'JS:' '(JS:[^;]*;)\1')" 0 0 "the share with a doubled frame"
     assert_equal "$(report_json | jq '[.rows[] | select(.image == "[jit]" and (.symbol | test("burn /")))] | length')" 1

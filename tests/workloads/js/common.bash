@@ -11,7 +11,7 @@ assert_known_stacks() {
 
 # check_stacks NODE FLAG...: every kind of call gives the true stack, in the tiers that the flags allow.
 check_stacks() {
-    profile_stacks -g "$@" "$KNOWN" $ALL_CASES 0.2
+    profile_stacks -g "$@" "$KNOWN" "$ALL_CASES" 0.2
     assert_known_stacks heavy pick through_native objects young
     assert_callers ';JS:heavy ' ';_start;.*;node::Start;.*;JS:run .*;JS:shares .*;JS:heavy ' 95
 }
@@ -36,5 +36,5 @@ check_names_alone() {
 check_node() {
     check_stacks "$1" --no-turbo-inlining "${@:2}"
     check_stacks "$1" --jitless
-    check_names_alone "$1" --no-opt --always-sparkplug
+    check_names_alone "$1" --no-opt --no-maglev --always-sparkplug
 }
