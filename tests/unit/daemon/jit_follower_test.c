@@ -42,7 +42,8 @@ struct op_inbox {
 
 struct op_range_batch *op_range_batch_create(void)
 {
-    return calloc(1, sizeof(struct text_batch));
+    struct text_batch *whole = calloc(1, sizeof *whole);
+    return (struct op_range_batch *)whole;
 }
 
 void op_range_batch_destroy(struct op_range_batch *batch)
