@@ -27,7 +27,8 @@ libkernel_libkernel_la_SOURCES = \
 
 EXTRA_DIST += tests/unit/kernel_root.h
 check_PROGRAMS += tests/unit/libkernel/event_list_test tests/unit/libkernel/sampler_test \
-	tests/unit/libkernel/merge_test
+	tests/unit/libkernel/merge_test tests/unit/libkernel/coverage_test
+tests_unit_libkernel_coverage_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)
 tests_unit_libkernel_event_list_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)
 tests_unit_libkernel_sampler_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)
 tests_unit_libkernel_merge_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)

@@ -5,6 +5,9 @@
  */
 #include "libkernel/perf/coverage.h"
 
+#include <unistd.h>
+
+#include "libproc/lines.h"
 #include "libutil/clock.h"
 
 /* The times are read often at first, so that a short run is scaled too, and then less often. */
@@ -16,6 +19,8 @@
 /* Two events are neither started nor read at the same instant, so a smaller difference between
  * their times does not mean that one had to wait for a counter. */
 #define TOLERANCE (2 * OP_MILLISECOND)
+/* The steal time is this one of the numbers in a CPU's line of /proc/stat, counted from 1. */
+#define STEAL_COLUMN 8
 
 /* An event that the user limited to user code or to the kernel is not meant to cover all time. */
 static bool should_cover_cpu_time(const struct op_streams *streams, const struct op_stream *stream)
@@ -25,17 +30,63 @@ static bool should_cover_cpu_time(const struct op_streams *streams, const struct
            (!stream->attr.exclude_kernel || !streams->layout.support->may_sample_kernel);
 }
 
-void op_coverage_init(struct op_coverage *coverage, const struct op_streams *streams)
-{
-    *coverage = (struct op_coverage){.started_at = op_now(), .timed_event = OP_NO_EVENT};
-    for (size_t i = streams->layout.count; i-- > 0;)
-        if (should_cover_cpu_time(streams, &streams->layout.items[i]))
-            coverage->timed_event = streams->layout.items[i].event_index;
-}
-
 static bool has_cpu_time(const struct op_ring_reader *reader)
 {
     return reader->stream->per_task && !reader->holds_samples;
+}
+
+struct steal_reading {
+    const struct op_ring_merge *merge;
+    uint64_t interval;
+    uint64_t stolen; /* from the sampled threads */
+};
+
+static int visit_cpu_line(void *context, char *line)
+{
+    struct steal_reading *reading = context;
+    if (strncmp(line, "cpu", 3) != 0)
+        return 1; /* the lines of the CPUs come first */
+    char *rest = line + 3;
+    uint64_t cpu, ticks = 0;
+    bool is_valid = *rest != ' ' && op_take_decimal(&rest, &cpu);
+    for (int column = 0; is_valid && column < STEAL_COLUMN; column++)
+        is_valid = op_take_decimal(&rest, &ticks);
+    for (size_t i = 0; is_valid && i < reading->merge->readers.count; i++) {
+        struct op_ring_reader *reader = reading->merge->readers.items[i];
+        if (reader->decoder.cpu != cpu || !has_cpu_time(reader))
+            continue;
+        uint64_t total =
+            OP_MAX(ticks * (OP_SECOND / (uint64_t)sysconf(_SC_CLK_TCK)), reader->stolen);
+        double part = (double)(total - reader->stolen) / (double)reading->interval;
+        reading->stolen += (uint64_t)(OP_MIN(part, 1.0) * (double)reader->increase.running);
+        reader->stolen = total;
+    }
+    return 0;
+}
+
+/*
+ * An event's running time goes on while a virtual machine's host has taken the CPU away, but no
+ * thread uses that time and no sample falls into it. Returns how much of the readers' last increase
+ * was such time, if each CPU's steal time hit the sampled threads as it hit the others.
+ */
+static uint64_t measure_stolen_time(struct op_coverage *coverage, const struct op_ring_merge *merge)
+{
+    uint64_t now = op_now();
+    struct steal_reading reading = {merge, OP_MAX(now - coverage->measured_at, UINT64_C(1)), 0};
+    coverage->measured_at = now;
+    if (coverage->timed_event != OP_NO_EVENT)
+        op_visit_lines(coverage->root, "proc/stat", visit_cpu_line, &reading);
+    return reading.stolen;
+}
+
+void op_coverage_init(struct op_coverage *coverage, const struct op_streams *streams, int root)
+{
+    *coverage =
+        (struct op_coverage){.root = root, .started_at = op_now(), .timed_event = OP_NO_EVENT};
+    for (size_t i = streams->layout.count; i-- > 0;)
+        if (should_cover_cpu_time(streams, &streams->layout.items[i]))
+            coverage->timed_event = streams->layout.items[i].event_index;
+    measure_stolen_time(coverage, &streams->merge);
 }
 
 static void read_increase(struct op_ring_reader *reader)
@@ -90,6 +141,7 @@ void op_coverage_measure(struct op_coverage *coverage, struct op_streams *stream
             cpu_time += reader->increase.running;
         }
     }
+    cpu_time -= measure_stolen_time(coverage, merge);
     for (size_t i = 0; i < merge->readers.count; i++) {
         struct op_ring_reader *reader = merge->readers.items[i];
         if (reader->stream->unused ||

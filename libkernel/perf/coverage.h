@@ -10,7 +10,8 @@
 #define OP_NO_EVENT UINT32_MAX
 
 struct op_coverage {
-    uint64_t started_at, next_measurement;
+    int root; /* a borrowed descriptor of "/" */
+    uint64_t started_at, measured_at, next_measurement;
     struct op_event_times unreported[OP_EVENT_LIMIT];
     bool has_new_samples;
 
@@ -21,7 +22,7 @@ struct op_coverage {
     uint64_t cpu_time, reported_sampled_time;
 };
 
-void op_coverage_init(struct op_coverage *coverage, const struct op_streams *streams);
+void op_coverage_init(struct op_coverage *coverage, const struct op_streams *streams, int root);
 /* Reads the events' times. Call it at `next_measurement`, and before sampling is switched. */
 void op_coverage_measure(struct op_coverage *coverage, struct op_streams *streams);
 /* Delivers OP_RECORD_TIMES. Call it once the samples up to the measurement have been added. */

@@ -35,6 +35,7 @@ struct op_ring_reader {
     /* The sampler's own. The merge does not look at them. */
     const struct op_stream *stream;
     struct op_event_totals totals, increase; /* at the last measurement; since the one before */
+    uint64_t stolen;                         /* the CPU's steal time at the last measurement */
     double scale; /* for the weights of a multiplexed event; 0 for any other */
 
     /* Only the merge writes these. */

@@ -420,7 +420,7 @@ static int start(struct sampler *sampler, const struct op_sampler_options *optio
         status = op_attach_processes(&sampler->streams, sampler->root, options, error);
     if (status)
         return status;
-    op_coverage_init(&sampler->coverage, &sampler->streams);
+    op_coverage_init(&sampler->coverage, &sampler->streams, sampler->root);
     op_cgroup_paths_init(&sampler->cgroups);
     sampler->source.cgroup_path = cgroup_path;
     sampler->streams.merge.accept = accept_record;
