@@ -4,3 +4,6 @@ daemon_libcollector_la_SOURCES += \
 	daemon/helper/loader.c daemon/helper/loader.h \
 	daemon/helper/memory_reader.c daemon/helper/memory_reader.h \
 	daemon/helper/opener.c daemon/helper/opener.h
+
+check_PROGRAMS += tests/unit/daemon/memory_reader_test
+tests_unit_daemon_memory_reader_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)

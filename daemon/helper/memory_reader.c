@@ -26,6 +26,8 @@ struct op_memory_reader {
 
 static int open_memory(int root, const struct op_memory_job *job)
 {
+    if (job->has_ended)
+        return -ESRCH;
     char name[32];
     snprintf(name, sizeof name, "task/%" PRIu32 "/mem", job->tid);
     int fd = op_proc_open(root, job->pid, name, O_RDONLY);

@@ -15,6 +15,7 @@ struct op_memory_reader;
 struct op_memory_job {
     enum op_loader_question question; /* OP_LOADER_ATTACH or OP_LOADER_DESCRIBE */
     uint32_t pid, tid;                /* the thread is tried first, as the leader may have ended */
+    bool has_ended;                   /* the pid may be another program's, so nothing is opened */
     uint32_t user;                    /* who pays for the time */
     struct op_buffer request;         /* what follows the sandbox's request */
 

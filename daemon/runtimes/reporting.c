@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <xxhash.h>
 
+#include "libkernel/bpf/settings.h"
+#include "libkernel/symbols/bpf.h"
 #include "libutil/text.h"
 
 /* After this many different notices, the earlier ones may be given again. */
@@ -13,6 +15,20 @@ static const char *reason_of(const struct op_followed *followed)
     if (followed->state == OP_FOLLOWED)
         return "";
     return followed->reason ? followed->reason->text : "it is being looked at";
+}
+
+static void give_notice(struct op_runtime_notices *notices, const char *text)
+{
+    struct op_store *store = notices->store;
+    uint64_t hash = XXH3_64bits(text, strlen(text));
+    uint64_t last_segment = op_table_get(&notices->given, hash, 0);
+    if (!last_segment)
+        op_log(notices->log, "%s", text);
+    if (last_segment != store->segment)
+        op_names_notice(op_encoder_names(store->encoder), 0, text);
+    if (notices->given.count == NOTICE_LIMIT)
+        op_table_clear(&notices->given);
+    op_table_put(&notices->given, hash, 0, store->segment);
 }
 
 void op_notice_refusal(struct op_runtime_notices *notices, struct op_followed *followed)
@@ -26,15 +42,17 @@ void op_notice_refusal(struct op_runtime_notices *notices, struct op_followed *f
     const char *version = followed->attachment.version;
     snprintf(text, sizeof text, "%s%s%s is not followed, so it has only native frames: %s",
              op_inspector_of(followed)->title, *version ? " " : "", version, reason_of(followed));
-    uint64_t hash = XXH3_64bits(text, strlen(text));
-    uint64_t last_segment = op_table_get(&notices->given, hash, 0);
-    if (!last_segment)
-        op_log(notices->log, "%s", text);
-    if (last_segment != store->segment)
-        op_names_notice(op_encoder_names(store->encoder), 0, text);
-    if (notices->given.count == NOTICE_LIMIT)
-        op_table_clear(&notices->given);
-    op_table_put(&notices->given, hash, 0, store->segment);
+    give_notice(notices, text);
+}
+
+void op_notice_other_tracers(struct op_runtime_notices *notices)
+{
+    if (notices->store->encoder &&
+        op_bpf_find_tracer(OP_BPF_PROGRAM_NAME, &notices->checked_bpf_id))
+        give_notice(notices,
+                    "another tool has a tracing BPF program loaded, and the kernel does not "
+                    "sample its time while ours runs; to see that time, record with "
+                    "--runtimes none");
 }
 
 /* The status is JSON, so the text is made valid UTF-8, and is cut between two characters. */

@@ -340,6 +340,7 @@ static bool submit(struct op_runtimes *runtimes, struct op_followed *followed)
                                                                                : OP_LOADER_DESCRIBE,
                                    .pid = followed->process->key.pid,
                                    .tid = followed->sampled_tid,
+                                   .has_ended = followed->process->end,
                                    .user = followed->process->user},
                         .followed = op_shared_retain(followed)};
     op_buffer_put(&job->memory.request, &request, sizeof request);
@@ -426,6 +427,10 @@ static void take_result(struct op_runtimes *runtimes, struct job *job)
                                      op_cursor_over(result->answer.data, result->answer.size),
                                      result->time);
     followed->replies++;
+    if (result->status == -EBUSY)
+        op_log(runtimes->options.log,
+               "some functions go unnamed: the runtimes of user %" PRIu32 " take too long to read",
+               result->user);
     if (followed->is_dropped || followed->process->end)
         return;
     if (result->status == -EPIPE || result->status == -ETIMEDOUT)
@@ -474,6 +479,10 @@ static void sweep(struct op_runtimes *runtimes)
     runtimes->next_sweep = now(runtimes) + OP_SECOND;
     runtimes->has_steppers = false;
     op_recogniser_retry(&runtimes->recogniser);
+    /* The samples of chosen processes are compared with their CPU time, which shows such a gap. */
+    const struct op_runtimes_options *options = &runtimes->options;
+    if (options->bpf && !op_bpf_frames_problem(options->bpf) && !options->has_chosen_processes)
+        op_notice_other_tracers(&runtimes->notices);
     for (struct op_followed *followed = TAILQ_FIRST(&runtimes->all), *next; followed;
          followed = next) {
         next = TAILQ_NEXT(followed, link);

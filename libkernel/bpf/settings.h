@@ -16,6 +16,9 @@ enum {
     OP_BPF_PID_LEVEL_LIMIT = 8,
 };
 
+/* The name of the function in frames.bpf.c, under which the kernel lists the program. */
+#define OP_BPF_PROGRAM_NAME "op_walk_frames"
+
 /* The kernel gives the first PID namespace this inode number. */
 #define OP_BPF_INITIAL_PID_NAMESPACE 0xeffffffcU
 

@@ -3,6 +3,7 @@
 
 load lib/common
 load lib/daemon
+load lib/runtimes
 
 setup_file() {
     for name in busy filter; do
@@ -83,6 +84,18 @@ program_share() {
     work filter later 0.3
     assert_between "$(program_share early "$early")" 80 100
     assert_between "$(program_share later "$SPAWNED")" 80 100
+}
+
+@test "beside our own BPF program a filter is sampled, and another tracing program gets a notice" {
+    need_named_bpf
+    need_bpf
+    spawn filter tracer 0 gate >loaded
+    wait_until test -s loaded
+    start_daemon --callgraph=fp
+    work filter beside 0.2
+    assert_between "$(program_share beside "$SPAWNED")" 80 100
+    run -0 opreport --session-dir "$SESSION"
+    assert_contains "$output" "another tool has a tracing BPF program loaded"
 }
 
 @test "operf names its command's BPF program" {

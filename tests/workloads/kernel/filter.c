@@ -16,6 +16,18 @@ enum {
     STEPS = 2000
 };
 
+static int load(unsigned type, const char *name, const struct bpf_insn *code, unsigned length)
+{
+    union bpf_attr request;
+    memset(&request, 0, sizeof request);
+    request.prog_type = type;
+    request.insns = (unsigned long)code;
+    request.insn_cnt = length;
+    request.license = (unsigned long)"";
+    snprintf(request.prog_name, sizeof request.prog_name, "%s", name);
+    return (int)must(syscall(SYS_bpf, BPF_PROG_LOAD, &request, sizeof request), "bpf");
+}
+
 static int load_ebpf(const char *name)
 {
     static struct bpf_insn code[STEPS + 2];
@@ -23,14 +35,15 @@ static int load_ebpf(const char *name)
     for (int i = 1; i <= STEPS; i++)
         code[i] = (struct bpf_insn){.code = BPF_ALU | BPF_MUL | BPF_K, .imm = 12345};
     code[STEPS + 1] = (struct bpf_insn){.code = BPF_JMP | BPF_EXIT};
-    union bpf_attr request;
-    memset(&request, 0, sizeof request);
-    request.prog_type = BPF_PROG_TYPE_SOCKET_FILTER;
-    request.insns = (unsigned long)code;
-    request.insn_cnt = STEPS + 2;
-    request.license = (unsigned long)"";
-    snprintf(request.prog_name, sizeof request.prog_name, "%s", name);
-    return (int)must(syscall(SYS_bpf, BPF_PROG_LOAD, &request, sizeof request), "bpf");
+    return load(BPF_PROG_TYPE_SOCKET_FILTER, name, code, STEPS + 2);
+}
+
+/* Loads a program for perf events that does nothing, and is attached to nothing. */
+static void load_tracer(void)
+{
+    static const struct bpf_insn code[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K},
+                                           {.code = BPF_JMP | BPF_EXIT}};
+    load(BPF_PROG_TYPE_PERF_EVENT, "tracer", code, 2);
 }
 
 static void run_ebpf(int program)
@@ -61,10 +74,12 @@ static void load_seccomp(void)
 int main(int argc, char **argv)
 {
     if (argc < 3)
-        return usage("(seccomp | NAME) SECONDS [GATE]");
+        return usage("(seccomp | tracer | NAME) SECONDS [GATE]");
     int program = -1;
     if (!strcmp(argv[1], "seccomp"))
         load_seccomp();
+    else if (!strcmp(argv[1], "tracer"))
+        load_tracer();
     else
         program = load_ebpf(argv[1]);
     if (argc > 3) {
