@@ -309,7 +309,7 @@ def main(scratch):
         "vmprof": vmprof_profiles(scratch),
         "perf_data": perf_recordings(),
         "runtime_memory": [path.read_bytes() for path in sorted(SAVED_PROCESSES.iterdir())],
-        "runtime_description": [bytes(13) + b"\1d\1\2f\0a.py\0\3" + bytes([0, 0, 4, 8, 0, 5])],
+        "runtime_description": [bytes(19) + b"\1d\1\2f\0a.py\0\3" + bytes([0, 0, 4, 8, 0, 5])],
         "optrace_table": [optrace_table()],
         "code_ranges": [loaded_module()],
         "instructions": [bytes.fromhex("53 488b1d10000000 ffd3 7402 c5f877 5b 488b0424 c3")],

@@ -24,12 +24,16 @@ has_run_for() {
     [ "$(awk '{ print $14 }' "/proc/$1/stat")" -ge "$2" ]
 }
 
+is_listed() {
+    control --status | grep -E "^Followed: Node\.js [0-9]+ \(V8 [0-9.]+\) in .*\b$1\b"
+}
+
 @test "every kind of call gives the true stack, compiled and interpreted" {
     check_node node
 }
 
 @test "so it does in Sparkplug's code" {
-    check_stacks node --no-opt --no-maglev --always-sparkplug
+    check_stacks node "$(sparkplug_at_most node)" --always-sparkplug
     assert_callers ';JS:toJSON ' ';JS:through_native .*;v8::internal::JsonStringif[^;]*;.*;JS:toJSON ' 95
 }
 
@@ -40,8 +44,7 @@ has_run_for() {
     wait_until has_run_for "$service" 50
     start_daemon --callgraph
     wait_until is_followed "$service"
-    control --status | grep -E "^Followed: Node\.js [0-9]+ \(V8 [0-9.]+\) in .*\b$service\b" ||
-        fail "$(control --status)"
+    wait_until is_listed "$service"
     assert_equal "$(runtime_status "$service" | jq -s length)" 1
     wait_until has_run_for "$service" $(($(awk '{ print $14 }' "/proc/$service/stat") + 100))
     checked control --dump
@@ -54,7 +57,7 @@ has_run_for() {
 }
 
 @test "a worker thread has its stacks, from a heap of its own" {
-    profile_stacks -g node --no-opt --no-maglev "$KNOWN" worker 0.6
+    profile_stacks -g node "$(sparkplug_at_most node)" "$KNOWN" worker 0.6
     assert_known_stacks heavy light
 }
 

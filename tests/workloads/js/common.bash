@@ -32,9 +32,14 @@ check_names_alone() {
         "[jit] $KNOWN"
 }
 
+# sparkplug_at_most NODE: prints the flag for that. Node 18 has no Maglev, and no flag that names it.
+sparkplug_at_most() {
+    if "$1" --max-opt=1 -e '' 2>/dev/null; then echo --max-opt=1; else echo --no-opt; fi
+}
+
 # check_node NODE [FLAG that keeps Maglev from inlining]
 check_node() {
     check_stacks "$1" --no-turbo-inlining "${@:2}"
     check_stacks "$1" --jitless
-    check_names_alone "$1" --no-opt --no-maglev --always-sparkplug
+    check_names_alone "$1" "$(sparkplug_at_most "$1")" --always-sparkplug
 }
