@@ -23,7 +23,7 @@ def frames(program, addresses):
 
 
 def plain(chain):
-    """Symbols and Go's table spell type arguments, assembly functions and middle dots differently."""
+    """Removes what symbols and the table spell differently, such as type arguments."""
     return [
         (re.sub(r"\[.*\]|\.abi0$", "", one["function"]).replace("·", "."), one["line"])
         for one in chain

@@ -20,6 +20,7 @@ setup_java() {
 }
 
 # Folds $SESSION with its inlined methods, and takes the parameters off the names.
+# shellcheck disable=SC2120 # tests in other files pass flags
 fold_java() {
     fold_session --inline "$@"
     sed -Ei 's/\([^;]*\)//g' "$FOLDED"
