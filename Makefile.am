@@ -55,7 +55,9 @@ include libruntime/local.mk
 include libruntime/inspect/local.mk
 include libruntime/js/local.mk
 include libruntime/java/local.mk
+include libruntime/php/local.mk
 include libruntime/python/local.mk
+include libruntime/ruby/local.mk
 include libruntime/vmprof/local.mk
 include libsession/local.mk
 include libsession/control/local.mk

@@ -7,7 +7,9 @@
 #include "libruntime/js/inspector.h"
 #include "libruntime/java/inspector.h"
 
+#include "libruntime/php/inspector.h"
 #include "libruntime/python/inspector.h"
+#include "libruntime/ruby/inspector.h"
 
 const struct op_language_info op_languages[OP_LANGUAGE_COUNT] = {
     [OP_LANGUAGE_PYTHON] = {"python", "[python]", &op_python_inspector},
@@ -16,9 +18,9 @@ const struct op_language_info op_languages[OP_LANGUAGE_COUNT] = {
 
     [OP_LANGUAGE_JS] = {"js", "[js]", &op_js_inspector},
 
-    [OP_LANGUAGE_PHP] = {"php", "[php]", NULL},
+    [OP_LANGUAGE_PHP] = {"php", "[php]", &op_php_inspector},
 
-    [OP_LANGUAGE_RUBY] = {"ruby", "[ruby]", NULL},
+    [OP_LANGUAGE_RUBY] = {"ruby", "[ruby]", &op_ruby_inspector},
 };
 /* clang-format on */
 

@@ -137,16 +137,21 @@ static struct op_mapping *create_mapping(struct op_images *images, struct op_map
     return mapping;
 }
 
-/* These have a path, yet hold no file's code. The last is how a runtime announces its jitdump. */
-static bool only_looks_like_a_file(const char *path)
+static bool is_shared_memory(const char *path)
 {
-    static const char *const patterns[] = {"//*",    "/memfd:*",        "/dev/zero*",
-                                           "/SYSV*", "/anon_hugepage*", "*/jit-[0-9]*.dump*"};
+    static const char *const patterns[] = {"/memfd:*", "/dev/zero*", "/SYSV*", "/anon_hugepage*"};
     for (size_t i = 0; i < OP_COUNT_OF(patterns); i++) {
         if (!fnmatch(patterns[i], path, 0))
             return true;
     }
     return false;
+}
+
+/* These have a path, yet hold no file's code. The last is how a runtime announces its jitdump. */
+static bool only_looks_like_a_file(const char *path)
+{
+    return is_shared_memory(path) || !fnmatch("//*", path, 0) ||
+           !fnmatch("*/jit-[0-9]*.dump*", path, 0);
 }
 
 struct op_mapping *op_images_map_for(struct op_images *images, struct op_mapper mapper,
@@ -159,7 +164,11 @@ struct op_mapping *op_images_map_for(struct op_images *images, struct op_mapper 
                                 .path = mmap->path[0] == '[' ? mmap->path : "anon"};
         /* A 32-bit process has another vdso than the loader, which reads its own. */
         bool vdso = !strcmp(mmap->path, "[vdso]") && mmap->start > UINT32_MAX;
-        return create_mapping(images, mapper, time, vdso ? OP_IMAGE_VDSO : OP_IMAGE_ANON, &plain);
+        struct op_mapping *mapping =
+            create_mapping(images, mapper, time, vdso ? OP_IMAGE_VDSO : OP_IMAGE_ANON, &plain);
+        if (mapping)
+            mapping->is_shared_memory = is_shared_memory(mmap->path);
+        return mapping;
     }
     return create_mapping(images, mapper, time, OP_IMAGE_FILE, mmap);
 }

@@ -43,7 +43,8 @@ struct op_mapping {
 
     uint32_t pid; /* a process that has, or had, this mapping */
     bool is_program;
-    bool is_from_exec;    /* the kernel made it, so it is not unloaded as a library may be */
+    bool is_from_exec; /* the kernel made it, so it is not unloaded as a library may be */
+    bool is_shared_memory;
     struct op_shared use; /* counts the references of op_images_use() */
     TAILQ_ENTRY(op_mapping) link;
 };

@@ -63,7 +63,7 @@ static inline struct op_mapping *attribute(struct op_counting *counting,
     if (in_range || kind == OP_KIND_GENERATED) {
         counted->time = OP_MAX(sample->time, UINT64_C(1));
         op_range_store_hit(counting->ranges, process, frame->address, in_range ? &piece : NULL);
-        if ((*is_unknown = !in_range))
+        if ((*is_unknown = !in_range && !(frame->marks & OP_MARK_INTERPRETER)))
             report_miss(counting, sample, frame);
     }
     op_mapping_sampled(mapping, process->key.pid, sample->time);

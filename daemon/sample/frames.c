@@ -2,6 +2,7 @@
 
 #include <linux/perf_event.h>
 
+#include "daemon/sample/interpreter_jit.h"
 #include "libimage/unwind/table.h"
 #include "libimage/unwind/walk.h"
 #include "libruntime/python/python.h"
@@ -83,6 +84,12 @@ static bool enter_user_code(struct search *search, const struct op_sample *sampl
 {
     if (!is_code(search, pc))
         return cut(search, OP_COUNTER_CUT_BAD_FRAME);
+    /* The merge with an interpreter's frames must know whether the leaf is generated code. */
+    struct op_sample_frame *leaf = search->finder->frames;
+    if (search->walker && !sample->in_kernel && leaf->address == pc) {
+        leaf->mapping = search->place.value;
+        leaf->kind = op_kind_of_code(leaf->mapping);
+    }
     return !sample->in_kernel || push(search, pc);
 }
 
@@ -193,6 +200,10 @@ static enum op_unwind_outcome step_in_generated_code(struct search *search,
         rule = (struct op_unwind_rule){0};
     } else if (range ? is_python_trampoline(range) : lies_among_python_trampolines(search)) {
         rule = op_python_trampoline_rule(walk, range ? range->origin : 0, range ? range->size : 0);
+    } else if (search->walker && op_step_out_of_interpreter_jit(
+                                     &search->walker->followed->attachment,
+                                     search->found.sample.space, search->place.value, walk)) {
+        return OP_UNWIND_STEPPED;
     }
     search->found.met_unnamed_code |= !range;
     return op_unwind_step(walk, &rule);
@@ -222,6 +233,18 @@ static const struct op_unwind_rule *find_rule(struct search *search,
                                  op_unwind_address(walk) - mapping->start + mapping->offset);
 }
 
+/* Call it after a step has run out of stack, which leaves the frame's address in the walk. */
+static bool is_first_frame_of_runtime(const struct search *search,
+                                      const struct op_unwind_walk *walk)
+{
+    if (!search->walker || !(walk->known >> OP_UNWIND_CFA & 1))
+        return false;
+    const struct op_attachment *runtime = &search->walker->followed->attachment;
+    return runtime->first_frame_size && runtime->loops[0].start >= search->place.start &&
+           runtime->loops[0].start < search->place.end &&
+           walk->registers[OP_UNWIND_CFA] - walk->floor >= runtime->first_frame_size;
+}
+
 /* Steps out of the frame at `search->place`. Returns false at the end of the stack. */
 static bool step(struct search *search, struct op_unwind_walk *walk)
 {
@@ -243,11 +266,16 @@ static bool step(struct search *search, struct op_unwind_walk *walk)
 
     switch (outcome) {
     case OP_UNWIND_STEPPED:
+        /* Ruby starts a fiber, and a thread that shares a native one, with this return address. */
+        if (search->walker && !walk->pc)
+            return false;
         return is_code(search, op_unwind_address(walk)) ||
                cut(search, walk->chained ? OP_COUNTER_CUT_NO_RULE : OP_COUNTER_CUT_BAD_FRAME);
     case OP_UNWIND_COMPLETE:
         return false;
     case OP_UNWIND_OUT_OF_STACK:
+        if (is_first_frame_of_runtime(search, walk))
+            return false;
         return cut(search, OP_COUNTER_CUT_STACK_COPY);
     case OP_UNWIND_OTHER_STACK:
         return cut(search, OP_COUNTER_CUT_SIGNAL_STACK);

@@ -2,6 +2,7 @@ daemon_libcollector_la_SOURCES += \
 	daemon/sample/count.c daemon/sample/count.h \
 	daemon/sample/sample.h \
 	daemon/sample/frames.c daemon/sample/frames.h \
+	daemon/sample/interpreter_jit.c daemon/sample/interpreter_jit.h \
 	daemon/sample/source_frames.c daemon/sample/source_frames.h \
 	daemon/sample/stacks.c daemon/sample/stacks.h \
 	daemon/sample/tables.c daemon/sample/tables.h

@@ -123,15 +123,29 @@ static void put_interpreted(struct merge *merge, struct op_cursor *entries)
     }
 }
 
-static bool is_in_loop(const struct merge *merge, size_t index)
+static bool is_in_code(const struct op_sample_frame *frame, const struct op_code_span *spans,
+                       size_t count)
 {
-    const struct op_sample_frame *frame = &merge->native->frames[index];
-    const struct op_code_span *loops = merge->search->followed->attachment.loops;
-    for (size_t i = 0; i < OP_LOOP_LIMIT; i++) {
-        if (frame->address >= loops[i].start && frame->address < loops[i].end)
+    for (size_t i = 0; i < count; i++) {
+        if (frame->address >= spans[i].start && frame->address < spans[i].end)
             return !frame->in_kernel;
     }
     return false;
+}
+
+static bool is_in_loop(const struct merge *merge, size_t index)
+{
+    return is_in_code(&merge->native->frames[index], merge->search->followed->attachment.loops,
+                      OP_LOOP_LIMIT);
+}
+
+static bool is_loop_callee(const struct merge *merge, size_t index)
+{
+    const struct op_attachment *attachment = &merge->search->followed->attachment;
+    const struct op_sample_frame *frame = &merge->native->frames[index];
+    if (attachment->jit && frame->kind == OP_KIND_GENERATED && !frame->in_kernel)
+        return true;
+    return is_in_code(frame, attachment->loop_callees, OP_COUNT_OF(attachment->loop_callees));
 }
 
 /* Returns the index of the next native frame in the loop's code, or the number of frames. */
@@ -178,12 +192,13 @@ static uint64_t find_stack_address(struct op_cursor entries)
 /*
  * A loop that is just being entered or left has a native frame, but no interpreted one. That does
  * no harm to stack addresses. Without them, a complete stack is paired from its outer end, and this
- * returns how many of the innermost loops are then left over.
+ * returns how many of the innermost loops are then left over. The number is negative for PHP and
+ * Ruby just before a call of the loop, when they have made its first frame already.
  */
-static size_t count_idle_loops(const struct merge *merge, struct op_cursor entries)
+static ptrdiff_t count_idle_loops(const struct merge *merge, struct op_cursor entries)
 {
     const struct op_native_stack *native = merge->native;
-    size_t interpreted = 0, loops = 0;
+    ptrdiff_t interpreted = 0, loops = 0;
     for (const struct op_walk_entry *entry; (entry = next_entry(&entries));) {
         if (entry->type == OP_WALK_LOOP && entry->address &&
             native->stack_pointers[native->count - 1])
@@ -192,10 +207,11 @@ static size_t count_idle_loops(const struct merge *merge, struct op_cursor entri
     }
     for (size_t i = 0; i < native->count; i++)
         loops += is_in_loop(merge, i);
-    return loops - OP_MIN(loops, interpreted);
+    return loops - interpreted;
 }
 
-static void merge_one_loop(struct merge *merge, struct op_cursor *entries)
+/* With `has_early_frames`, the frames of a loop that has not been called yet come first. */
+static void merge_one_loop(struct merge *merge, struct op_cursor *entries, bool has_early_frames)
 {
     const struct op_native_stack *native = merge->native;
     size_t loop = find_frame(merge, find_stack_address(*entries)), inner = loop;
@@ -203,7 +219,11 @@ static void merge_one_loop(struct merge *merge, struct op_cursor *entries)
     while (loop < native->count && !is_in_loop(merge, loop) && inner > merge->next &&
            is_in_loop(merge, inner - 1))
         inner--;
+    while (loop < native->count && inner > merge->next && is_loop_callee(merge, inner - 1))
+        inner--;
     put_native(merge, inner, 0);
+    if (has_early_frames)
+        put_interpreted(merge, entries);
     put_interpreted(merge, entries);
     if (loop == native->count)
         return;
@@ -224,11 +244,12 @@ bool op_source_merge(struct op_source_search *search, const struct op_sample *sa
     struct op_cursor entries = op_cursor_take(&record, header->size);
     struct merge merge = {search, native, merged, 0};
 
-    size_t idle = native->is_complete && !header->truncated ? count_idle_loops(&merge, entries) : 0;
-    for (; idle; idle--)
+    bool is_whole = native->is_complete && !header->truncated;
+    ptrdiff_t idle = is_whole ? count_idle_loops(&merge, entries) : 0;
+    for (; idle > 0; idle--)
         put_native(&merge, find_loop(&merge, merge.next) + 1, 0);
-    while (op_cursor_left(&entries))
-        merge_one_loop(&merge, &entries);
+    for (bool is_first = true; op_cursor_left(&entries); is_first = false)
+        merge_one_loop(&merge, &entries, is_first && idle == -1);
     /* Beyond the end of a truncated record, the native frames would pass for the true callers. */
     if (!header->truncated || !header->size)
         put_native(&merge, native->count, 0);

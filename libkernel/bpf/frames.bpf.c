@@ -60,7 +60,9 @@ struct op_walk;
 static inline bool op_walk_read(struct op_walk *walk, uint64_t address, void *bytes, uint32_t size);
 static inline bool op_walk_remember(struct op_walk *walk, uint64_t value);
 
+#include "libruntime/php/walker.h"
 #include "libruntime/python/walker.h"
+#include "libruntime/ruby/walker.h"
 
 struct hint {
     uint64_t thread; /* a hash of the generation and the thread's id */
@@ -133,6 +135,8 @@ struct run {
     }
 
 WALKER(python)
+WALKER(php)
+WALKER(ruby)
 
 OP_WALKER bool is_language(const struct run *run, enum op_language language)
 {
@@ -144,7 +148,10 @@ OP_WALKER long walk_frames(struct run *run)
 {
     if (is_language(run, OP_LANGUAGE_PYTHON))
         return bpf_loop(OP_WALK_STEP_LIMIT, step_python, run, 0);
-
+    if (is_language(run, OP_LANGUAGE_PHP))
+        return bpf_loop(OP_WALK_STEP_LIMIT, step_php, run, 0);
+    if (is_language(run, OP_LANGUAGE_RUBY))
+        return bpf_loop(OP_WALK_STEP_LIMIT, step_ruby, run, 0);
     return 0;
 }
 

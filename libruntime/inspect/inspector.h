@@ -30,6 +30,18 @@ struct op_attachment {
     struct op_code_span {
         uint64_t start, end;
     } loops[OP_LOOP_LIMIT];
+    /* Code that counts as part of the loop where the loop has called it directly. */
+    struct op_code_span loop_callees[2];
+    /* If a walker also finds the frames of compiled code, that code counts as part of the loop too.
+     * It has no unwind data, so this says how to step out of it. */
+    enum op_jit_kind {
+        OP_JIT_NONE,
+        OP_JIT_CALLED_BY_LOOP, /* its frames hold only a few registers that it has pushed */
+        OP_JIT_IN_LOOP_FRAME,  /* it lies in shared memory, and the loop jumps to it */
+    } jit;
+    /* If not 0, a native frame of the runtime's that is at least this large is where a thread
+     * starts. No copy of a stack reaches beyond it, so the stack counts as complete there. */
+    uint32_t first_frame_size;
 };
 
 /* One process, as the sandbox has it. The sandbox may drop it and attach again at any time. */

@@ -3,10 +3,11 @@
 Each runtime has an entry in RUNTIMES. "make bench BENCH=runtimes RUNTIME=python" runs one.
 """
 
-# packages: python3
+# packages: python3 php-cli ruby
 # conda: python311 python=3.11
 # conda: py-spy py-spy
 # conda: node22 nodejs=22
+# conda: rbspy rbspy
 
 import ctypes
 import json
@@ -40,9 +41,11 @@ class Runtime:
     known: list  # runs for minutes, in the stacks that `chains` lists
     chains: Path
     brief: list  # computes in one function from its start, for a few tenths of a second
-    real: Callable[[Path], list]  # given a folder, returns the command of a real program
-    peer_name: str
-    peer: Callable[[int, Path], Counter]  # samples a pid to its end: self samples by function
+    # Given a folder, returns the command of a real program. Without a peer there is none.
+    real: Callable[[Path], list] | None = None
+    peer_name: str = ""
+    # Samples a pid to its end, and returns the self samples by function.
+    peer: Callable[[int, Path], Counter] | None = None
     further: Callable[[Path], None] | None = None  # prints the figures that only it has
     loop: str = "."  # matches the stacks that must have the known functions
     inlines: bool = False  # its compiler inlines functions, and the peer shows them
@@ -103,6 +106,8 @@ def first_frames(runtime, folder):
 
 
 def beside_the_peer(runtime, folder):
+    if not runtime.peer:
+        return
     with subprocess.Popen(runtime.real(folder), **QUIET) as process:
         time.sleep(0.3)
         with recording(folder / "real", "-p", process.pid):
@@ -208,6 +213,29 @@ def cpu_prof(pid, folder):
     return Counter(plain(name) for name in sampled if not name.startswith("("))
 
 
+PHP_KNOWN = harness.WORKLOADS / "php" / "known.php"
+RUBY_KNOWN = harness.WORKLOADS / "ruby" / "known.rb"
+
+
+def rdoc(folder):
+    library = next(Path("/usr/lib/ruby").glob("[0-9]*"))
+    return ["/usr/bin/rdoc", "-q", "-o", folder / "html", library / "net", library / "optparse.rb"]
+
+
+def rbspy(pid, folder):
+    """Lets rbspy stop the program for each sample, without which its stacks tear."""
+    output = folder / "rbspy.folded"
+    command = [harness.TOOLS / "rbspy" / "bin" / "rbspy", "record", "--silent", "-r", 300]
+    files = ["--format", "collapsed", "--file", output, "--raw-file", folder / "rbspy.gz"]
+    harness.measure([*command, *files, "--pid", pid], **QUIET)
+    counts = Counter()
+    for line in output.read_text().splitlines():
+        stack, count = line.rsplit(" ", 1)
+        name = stack.rsplit(";", 1)[-1].split(" - ")[0].removesuffix(" [c function]")
+        counts[plain(name)] += int(count)
+    return counts
+
+
 RUNTIMES = {
     "js": Runtime(
         title="Node.js",
@@ -232,6 +260,29 @@ RUNTIMES = {
         # py-spy samples by the wall clock, so its shares are of CPU time only on an idle machine.
         peer=lambda pid, folder: py_spy(pid, folder, "-r", 500)[0],
         further=python_cost,
+    ),
+    "php": Runtime(
+        title="PHP",
+        images={"[php]"},
+        known=[
+            *("/usr/bin/php", "-n", PHP_KNOWN),
+            *(",".join(["shares,through_c,generators,fibers,methods"] * 200), "0.3"),
+        ],
+        chains=PHP_KNOWN.with_suffix(".chains"),
+        brief=["/usr/bin/php", "-n", "-r", "for ($i = 0; $i < 50000000; $i++);"],
+    ),
+    "ruby": Runtime(
+        title="Ruby",
+        images={"[ruby]"},
+        known=[
+            *("/usr/bin/ruby", "--disable-gems", RUBY_KNOWN),
+            *(",".join(["shares,through_c,fibers,classes"] * 200), "0.3"),
+        ],
+        chains=RUBY_KNOWN.with_suffix(".chains"),
+        brief=["/usr/bin/ruby", "--disable-gems", "-e", "i = 0; i += 1 while i < 20_000_000"],
+        real=rdoc,
+        peer_name="rbspy",
+        peer=rbspy,
     ),
 }
 

@@ -152,3 +152,15 @@ int replay_process(const struct saved_process *saved, struct op_memory *memory, 
     OP_ARRAY_FREE(&replay.descriptions);
     return status;
 }
+
+void poke_saved_memory(struct op_memory *memory, uint64_t address, uint64_t value, size_t size)
+{
+    struct op_cursor pieces = op_cursor_over(memory->saved, memory->saved_size);
+    for (const struct op_walk_entry *piece; (piece = op_cursor_bytes(&pieces, sizeof *piece));) {
+        uint8_t *bytes = (uint8_t *)op_cursor_bytes(&pieces, op_walk_padded(piece->position));
+        for (size_t i = 0; i < size; i++) {
+            if (address + i - piece->address < piece->position)
+                bytes[address + i - piece->address] = (uint8_t)(value >> 8 * i);
+        }
+    }
+}

@@ -23,5 +23,7 @@ struct saved_process {
  */
 int replay_process(const struct saved_process *saved, struct op_memory *memory, bool from_copies,
                    struct op_buffer *text);
+/* Changes the bytes of the process at `address`, in every piece that has them. */
+void poke_saved_memory(struct op_memory *memory, uint64_t address, uint64_t value, size_t size);
 
 #endif

@@ -47,3 +47,15 @@ runtime_status() {
 is_followed() {
     runtime_status "$1" | jq -e .followed >/dev/null
 }
+
+# assert_loop_lines FILE FUNCTION: the function's own time is at the lines that end in "burn's loop"
+# and "burn's body", and each has a good part of it.
+assert_loop_lines() {
+    local lines part shares=()
+    lines=$(opreport --session-dir "$SESSION" --details --debug-info --include-symbols "$2")
+    for part in loop body; do
+        shares+=("$(awk -v place="${1##*/}:$(line_of "$1" "burn's $part")" '$4 == place { print $3 }' <<<"$lines")")
+    done
+    assert_between "${shares[0]}" 1 80 "the share of the loop's first line" || fail "$lines"
+    assert_between "$(jq -n "${shares[0]} + ${shares[1]}")" 97 100.1 "the share of both lines" || fail "$lines"
+}

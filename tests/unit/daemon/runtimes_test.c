@@ -146,6 +146,7 @@ enum {
     NATIVE_IS_CUT = 2,
     RECORD_IS_CUT = 4,
     OTHER_GENERATION = 8,
+    HAS_JIT = 16,
 };
 
 /*
@@ -179,7 +180,11 @@ static const char *merge(const char *native, const char *record, unsigned flags)
                                                        : (uint64_t)record[i];
     }
 
-    struct op_followed followed = {.generation = 7, .attachment.loops = {{'L', 'L' + 1}}};
+    struct op_followed followed = {
+        .generation = 7,
+        .attachment = {.loops = {{'L', 'L' + 1}},
+                       .loop_callees = {{'C', 'C' + 1}},
+                       .jit = flags & HAS_JIT ? OP_JIT_CALLED_BY_LOOP : OP_JIT_NONE}};
     struct op_source_search search;
     struct op_source_function unknown = {.name = "?"};
     struct op_merged_stack merged = {.frames = out, .limit = OP_COUNT_OF(out), .unknown = &unknown};
@@ -218,6 +223,20 @@ static void without_stack_addresses_loops_are_paired_in_order(void **state)
     assert_string_equal(merge("LNLNLN", "a|b|", 0), "LNa(L)Nb(L)N");
     assert_string_equal(merge("LNLNLN", "a2b4", NO_STACK_POINTERS), "LNa(L)Nb(L)N");
     assert_string_equal(merge("LNLN", "a|b|c|", NATIVE_IS_CUT), "a(L)Nb(L)Nc");
+}
+
+static void a_frame_whose_loop_is_not_called_yet_joins_its_callers(void **state)
+{
+    (void)state;
+    assert_string_equal(merge("NLNLN", "a|b|c|", 0), "Nab(L)Nc(L)N");
+}
+
+static void what_the_loop_calls_to_run_a_function_is_hidden_with_it(void **state)
+{
+    (void)state;
+    assert_string_equal(merge("CLNTCLN", "a|b|", HAS_JIT), "a(C)(L)Nb(T)(C)(L)N");
+    assert_string_equal(merge("TNTLN", "a|", HAS_JIT), "TNa(T)(L)N");
+    assert_string_equal(merge("TLN", "a|", 0), "Ta(L)N");
 }
 
 static void frames_beyond_the_native_stack_are_kept(void **state)
@@ -298,6 +317,8 @@ int main(void)
         cmocka_unit_test(past_its_quota_a_process_gets_no_names_and_does_not_wait),
         cmocka_unit_test(frames_stand_in_place_of_the_native_frame_with_their_stack_address),
         cmocka_unit_test(without_stack_addresses_loops_are_paired_in_order),
+        cmocka_unit_test(a_frame_whose_loop_is_not_called_yet_joins_its_callers),
+        cmocka_unit_test(what_the_loop_calls_to_run_a_function_is_hidden_with_it),
         cmocka_unit_test(frames_beyond_the_native_stack_are_kept),
         cmocka_unit_test(a_truncated_record_gets_no_false_callers),
         cmocka_unit_test(a_trampoline_does_not_double_its_function),

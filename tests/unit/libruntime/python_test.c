@@ -91,19 +91,6 @@ static void another_thread_gets_none_of_these_frames(void **state)
     }
 }
 
-/* Changes the bytes of the process at `address`, in every piece that has them. */
-static void poke(struct fixture *fixture, uint64_t address, uint64_t value, size_t size)
-{
-    struct op_cursor pieces = op_cursor_over(fixture->memory.saved, fixture->memory.saved_size);
-    for (const struct op_walk_entry *piece; (piece = op_cursor_bytes(&pieces, sizeof *piece));) {
-        uint8_t *bytes = (uint8_t *)op_cursor_bytes(&pieces, op_walk_padded(piece->position));
-        for (size_t i = 0; i < size; i++) {
-            if (address + i - piece->address < piece->position)
-                bytes[address + i - piece->address] = (uint8_t)(value >> 8 * i);
-        }
-    }
-}
-
 /* Takes steps until the walk stands before its innermost frame. */
 static struct op_python_walk *begin_walk(struct fixture *fixture, struct op_python_layout *layout,
                                          struct op_walk *walk)
@@ -138,10 +125,10 @@ static void a_function_that_took_anothers_addresses_does_not_get_its_name(void *
         /* Every pointer stays as it was. The new name has no hash yet, and the code a new number.
          */
         uint64_t name = op_memory_u64(&fixture.memory, question.address + layout.code_name);
-        poke(&fixture, name + layout.string_ascii_data, 'x', 1);
-        poke(&fixture, name + layout.string_length + 8, UINT64_MAX, 8);
+        poke_saved_memory(&fixture.memory, name + layout.string_ascii_data, 'x', 1);
+        poke_saved_memory(&fixture.memory, name + layout.string_length + 8, UINT64_MAX, 8);
         if (layout.code_version)
-            poke(&fixture, question.address + layout.code_version, 123456, 4);
+            poke_saved_memory(&fixture.memory, question.address + layout.code_version, 123456, 4);
         assert_false(
             op_inspect_describe(python, &process, &fixture.memory, &question, &fixture.text));
         unload(&fixture);
@@ -156,7 +143,7 @@ static void frames_that_form_a_circle_end_in_a_truncated_stack(void **state)
     (void)state;
     load("3.13", &fixture);
     uint64_t frame = begin_walk(&fixture, &layout, &walk)->frame;
-    poke(&fixture, frame + layout.frame_previous, frame, 8);
+    poke_saved_memory(&fixture.memory, frame + layout.frame_previous, frame, 8);
     assert_non_null(strstr(replay(&fixture, false), "stop <stdin>:8\ntruncated\n"));
     unload(&fixture);
 }
@@ -169,8 +156,9 @@ static void a_loop_that_has_not_set_its_frame_yet_is_left_out(void **state)
         struct fixture fixture;
         struct op_python_layout layout;
         load(i ? "3.12" : "3.11", &fixture);
-        poke(&fixture, begin_walk(&fixture, &layout, &walk)->cframe + layout.cframe_frame, 0x1234,
-             8);
+        poke_saved_memory(&fixture.memory,
+                          begin_walk(&fixture, &layout, &walk)->cframe + layout.cframe_frame,
+                          0x1234, 8);
         assert_string_equal(replay(&fixture, false), strstr(new_stack, "größe"));
         unload(&fixture);
     }

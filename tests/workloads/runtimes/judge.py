@@ -31,7 +31,8 @@ def judge(chains_path, folded, loop=None):
     verdicts, wrong, by_function = Counter(true=0, false=0, partial=0), Counter(), Counter()
     for line in folded.splitlines():
         stack, count = line.rsplit(" ", 1)
-        frames = [plain(frame) for frame in stack.split(";")[1:]]
+        # Ruby puts a class before its method with "#", also within "block in Class#method".
+        frames = [re.sub(r"[\w:]+#", "", plain(frame)) for frame in stack.split(";")[1:]]
         known = tuple(name for name, _ in itertools.groupby(f for f in frames if f in names))
         if known in starts and "[unknown]" not in frames:
             verdict = "true"
