@@ -176,7 +176,7 @@ in_each_guest() {
 
 @test "the BPF program finds the frames of PHP and Ruby" {
     check() {
-        opreport --session-dir "$SESSION" --format=folded >"$BATS_TEST_TMPDIR/folded"
+        opreport --session-dir "$PWD/session" --format=folded >"$BATS_TEST_TMPDIR/folded"
         for runtime in php ruby; do
             assert_between "$(grep -E "^$runtime;.*;through_c;.+;weigh;burn" "$BATS_TEST_TMPDIR/folded" |
                 awk '{ sum += $NF } END { print sum + 0 }')" 10 1000 "the samples of $runtime in burn"

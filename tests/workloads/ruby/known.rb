@@ -76,8 +76,8 @@ def forks(seconds)
   Process.wait(fork { repeat(:in_child, seconds) })
 end
 
-def even = burn(4000)
-def odd = burn(4000)
+def even = burn(40_000)
+def odd = burn(40_000)
 
 # The methods are freed in batches, and the next ones get their addresses.
 def churn(seconds)
@@ -89,7 +89,7 @@ def churn(seconds)
     eval("def #{name} = #{parity}")
     send(name)
     Object.remove_method(name)
-    GC.start(full_mark: false) if number % 15 == 0
+    GC.start(full_mark: false) if number % 5 == 0
   end
 end
 
