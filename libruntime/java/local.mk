@@ -11,3 +11,8 @@ libruntime_libruntime_la_SOURCES += \
 	libruntime/java/stub.c libruntime/java/stub.h \
 	libruntime/java/stub_rule.c libruntime/java/stub_rule.h \
 	libruntime/java/tables.c libruntime/java/tables.h
+
+EXTRA_DIST += tests/fixtures/hotspot
+check_PROGRAMS += tests/unit/libruntime/java_test
+tests_unit_libruntime_java_test_SOURCES = tests/unit/libruntime/java_test.c $(SAVED_PROCESS_FILES)
+tests_unit_libruntime_java_test_LDADD = $(RUNTIME_LIBS) $(CMOCKA_LIBS)
