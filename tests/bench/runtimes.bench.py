@@ -223,7 +223,11 @@ def rdoc(folder):
 
 
 def rbspy(pid, folder):
-    """Lets rbspy stop the program for each sample, without which its stacks tear."""
+    """Lets rbspy stop the program for each sample, without which its stacks tear.
+
+    In a stripped Ruby it calls every method that is written in C "(unknown)". We name those, so
+    that row differs, and so does a name that methods in both languages have, such as initialize.
+    """
     output = folder / "rbspy.folded"
     command = [harness.TOOLS / "rbspy" / "bin" / "rbspy", "record", "--silent", "-r", 300]
     files = ["--format", "collapsed", "--file", output, "--raw-file", folder / "rbspy.gz"]
