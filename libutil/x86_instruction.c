@@ -51,7 +51,7 @@ enum {
 struct decoder {
     const uint8_t *next, *end; /* `next` may pass `end`, and then zeroes are read */
     unsigned rex;
-    bool short_operand, short_address;
+    bool is_i386, short_operand, short_address;
 };
 
 static uint8_t peek(const struct decoder *decoder)
@@ -97,10 +97,16 @@ static uint16_t read_vex_opcode(struct decoder *decoder, uint8_t escape)
     return map << 8 | next_byte(decoder);
 }
 
+/* The REX prefixes took the place of i386's inc and dec. */
+static char one_byte_form(const struct decoder *decoder, uint8_t byte)
+{
+    return (char)(decoder->is_i386 && (byte & 0xf0) == 0x40 ? 'r' : one_byte_forms[byte]);
+}
+
 static void read_opcode(struct decoder *decoder, struct op_instruction *decoded)
 {
     uint8_t byte;
-    while (one_byte_forms[byte = next_byte(decoder)] == 'p') {
+    while (one_byte_form(decoder, byte = next_byte(decoder)) == 'p') {
         decoder->rex = (byte & 0xf0) == 0x40 ? byte : 0;
         decoder->short_operand |= byte == 0x66;
         decoder->short_address |= byte == 0x67;
@@ -117,11 +123,11 @@ static void read_opcode(struct decoder *decoder, struct op_instruction *decoded)
     decoded->is_wide = decoder->rex & REX_W;
 }
 
-static char form_of(const struct op_instruction *decoded)
+static char form_of(const struct decoder *decoder, const struct op_instruction *decoded)
 {
     switch (decoded->opcode >> 8) {
     case 0:
-        return decoded->is_vex ? 'x' : one_byte_forms[decoded->opcode];
+        return (char)(decoded->is_vex ? 'x' : one_byte_form(decoder, (uint8_t)decoded->opcode));
     case 1:
         if (decoded->is_vex && (decoded->opcode | 1) == 0x17b)
             return 'm';
@@ -182,22 +188,23 @@ static unsigned immediate_size(const struct decoder *decoder, char form)
     case 'v':
         return decoder->rex & REX_W ? 8 : operand;
     case 'a':
-        return decoder->short_address ? 4 : 8;
+        return decoder->short_address || decoder->is_i386 ? 4 : 8;
     default:
         return 0;
     }
 }
 
-__attribute__((flatten)) bool op_decode_instruction(const uint8_t *code, const uint8_t *end,
-                                                    struct op_instruction *decoded)
+static bool decode(const uint8_t *code, const uint8_t *end, bool is_i386,
+                   struct op_instruction *decoded)
 {
-    struct decoder decoder = {.next = code, .end = end - code > 15 ? code + 15 : end};
+    struct decoder decoder = {
+        .next = code, .end = end - code > 15 ? code + 15 : end, .is_i386 = is_i386};
     *decoded = (struct op_instruction){.reg = OP_NO_REGISTER,
                                        .direct = OP_NO_REGISTER,
                                        .base = OP_NO_REGISTER,
                                        .index = OP_NO_REGISTER};
     read_opcode(&decoder, decoded);
-    char form = form_of(decoded);
+    char form = form_of(&decoder, decoded);
     if (form == 'm' || form == 'B' || form == 'Z')
         read_modrm(&decoder, decoded);
     else if (form == 'r' || form == 's' || form == 'v')
@@ -208,4 +215,16 @@ __attribute__((flatten)) bool op_decode_instruction(const uint8_t *code, const u
     decoded->immediate = next_number(&decoder, immediate_size(&decoder, form));
     decoded->next = decoder.next;
     return form != 'x' && decoder.next <= decoder.end;
+}
+
+__attribute__((flatten)) bool op_decode_instruction(const uint8_t *code, const uint8_t *end,
+                                                    struct op_instruction *decoded)
+{
+    return decode(code, end, false, decoded);
+}
+
+bool op_decode_i386_instruction(const uint8_t *code, const uint8_t *end,
+                                struct op_instruction *decoded)
+{
+    return decode(code, end, true, decoded);
 }

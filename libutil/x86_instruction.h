@@ -1,6 +1,6 @@
 /*
- * Takes x86-64 instructions apart just far enough to step over them and see which registers they
- * name. It is written by hand because the tracer can load no library into the program.
+ * Takes x86 instructions apart just far enough to step over them and see which registers they
+ * name. It is written by hand because the call tracer can load no library into its program.
  */
 #ifndef LIBUTIL_X86_INSTRUCTION_H
 #define LIBUTIL_X86_INSTRUCTION_H
@@ -41,5 +41,8 @@ struct op_instruction {
 
 /* Reads nothing at or past `end`. Returns false for what is cut short or is no instruction. */
 bool op_decode_instruction(const uint8_t *code, const uint8_t *end, struct op_instruction *decoded);
+/* Does the same for the 32-bit code that compilers write. OP_RIP then stands for no base. */
+bool op_decode_i386_instruction(const uint8_t *code, const uint8_t *end,
+                                struct op_instruction *decoded);
 
 #endif
