@@ -117,7 +117,8 @@ void op_notices_of_stacks(struct op_notices *notices, const struct op_query *que
 {
     static const struct cause causes[] = {
         {OP_COUNTER_CUT_STACK_COPY,
-         "outran the copy of the stack (record with a larger --stack-size, up to 64K)"},
+         "outran the copy of the stack (record with a larger --stack-size, up to 64K; root gets up "
+         "to 128K of a thread's own stack without it)"},
         {OP_COUNTER_CUT_NO_RULE, "met code without unwind data or frame pointer"},
         {OP_COUNTER_CUT_BAD_FRAME, "met a frame that cannot be a caller"},
         {OP_COUNTER_CUT_DEPTH, "reached the depth limit"},

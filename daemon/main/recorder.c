@@ -81,7 +81,12 @@ static int open_source(struct op_recorder *recorder, struct op_error *error)
 {
     const struct op_flags *flags = recorder->options.flags;
     unsigned walked = flags->callgraph == OP_CALLGRAPH_NONE ? 0 : op_walked_languages();
-    if (flags->languages & walked && !(recorder->bpf = op_bpf_frames_create(flags->languages)))
+    /* Whoever asks for a smaller copy than the default wants no more than that. */
+    bool extends_stacks =
+        flags->callgraph == OP_CALLGRAPH_DWARF && flags->stack_size >= OP_UNWIND_DEFAULT_STACK_COPY;
+    if ((flags->languages & walked || extends_stacks) &&
+        !(recorder->bpf = op_bpf_frames_create(flags->languages,
+                                               extends_stacks ? OP_UNWIND_DEFAULT_STACK_COPY : 0)))
         return op_fail_memory(error);
     struct op_buffer events = flags->events;
     struct op_probes probes = {.warnings = recorder->journal.log};

@@ -2,7 +2,8 @@
 /*
  * The program that runs on a sampling event. If the daemon follows the sampled process, it walks
  * the interpreter's frames and writes them into the event's ring. It always lets the ordinary
- * sample through, which then comes directly after them.
+ * sample through, which then comes directly after them. For a thread whose stack is deeper than
+ * the sample's copy, it writes the rest of that stack in the same way.
  *
  * It may run in an NMI, so it takes no lock: the two caches are plain arrays in which a new entry
  * replaces an old one. The kernel never runs two such programs at once on one CPU.
@@ -43,7 +44,14 @@ struct pid {
 struct thread_struct {
     unsigned long fsbase;
 };
+struct pt_regs {
+    unsigned long sp;
+};
+struct mm_struct {
+    unsigned long start_stack;
+};
 struct task_struct {
+    struct mm_struct *mm;
     struct task_struct *group_leader;
     struct pid *thread_pid;
     struct thread_struct thread;
@@ -96,6 +104,13 @@ struct {
     __uint(key_size, sizeof(uint32_t));
     __uint(value_size, sizeof(struct op_walk));
 } walks SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, 1);
+    __uint(key_size, sizeof(uint32_t));
+    __uint(value_size, sizeof(struct op_bpf_stack_part));
+} stack_parts SEC(".maps");
 
 /* For each CPU, an event that writes into the ring of the sampling event. */
 struct {
@@ -185,10 +200,70 @@ OP_WALKER void take_registers(struct op_walk *walk, struct task_struct *task)
     to[12] = user->r12, to[13] = user->r13, to[14] = user->r14, to[15] = user->r15;
 }
 
+/*
+ * Returns how many bytes lie between the stack pointer and the top of its stack. The kernel knows
+ * that top for a process's first thread, and glibc and musl put each other thread's control block
+ * there. On any other stack, such as a coroutine's, the result is as a rule past the limit.
+ */
+OP_WALKER uint64_t stack_depth(struct task_struct *task, uint64_t sp)
+{
+    uint64_t block = task->thread.fsbase, first_word = 0;
+    if (block - sp > OP_BPF_STACK_LIMIT)
+        return task->mm->start_stack - sp;
+    /* A C library's block points to itself. Go's does not, and lies among goroutines' stacks. */
+    if (block - sp > settings.stack_copy)
+        bpf_probe_read_user(&first_word, sizeof first_word, (const void *)block);
+    return first_word == block ? block - sp : 0;
+}
+
+struct stack_copy {
+    void *context;
+    struct op_bpf_stack_part *part;
+    uint64_t sp, depth;
+};
+
+/* A callback of bpf_loop(), which returns 1 to stop. */
+static long copy_stack_page(uint32_t index, struct stack_copy *copy)
+{
+    (void)index;
+    struct op_bpf_stack_part *part = copy->part;
+    uint64_t address = copy->sp + part->offset;
+    uint64_t size = OP_BPF_STACK_PART_SIZE - address % OP_BPF_STACK_PART_SIZE;
+    OP_WALK_PIN(size);
+    if (part->offset >= copy->depth || size > OP_BPF_STACK_PART_SIZE)
+        return 1;
+    part->size = (uint32_t)size;
+    if (bpf_probe_read_user(part->bytes, size, (const void *)address) ||
+        bpf_perf_event_output(copy->context, &outputs, BPF_F_CURRENT_CPU, part,
+                              sizeof *part - sizeof part->bytes + size))
+        return 1;
+    part->offset += size;
+    return 0;
+}
+
+/* The size of a sample's copy is the same for all threads, and is below 64 KiB. */
+OP_WALKER void copy_deep_stack(void *context, struct task_struct *task)
+{
+    uint64_t sp = ((struct pt_regs *)bpf_task_pt_regs(task))->sp;
+    uint64_t depth = stack_depth(task, sp);
+    if (depth <= settings.stack_copy || depth > OP_BPF_STACK_LIMIT)
+        return;
+    uint32_t first = 0;
+    struct op_bpf_stack_part *part = bpf_map_lookup_elem(&stack_parts, &first);
+    if (!part)
+        return;
+    part->mark = OP_BPF_STACK_MARK;
+    part->offset = settings.stack_copy;
+    struct stack_copy copy = {context, part, sp, depth};
+    bpf_loop(OP_BPF_STACK_LIMIT / OP_BPF_STACK_PART_SIZE, copy_stack_page, &copy, 0);
+}
+
 SEC("perf_event")
 int op_walk_frames(void *context)
 {
     struct task_struct *task = bpf_get_current_task_btf();
+    if (settings.stack_copy)
+        copy_deep_stack(context, task);
     uint32_t pid = find_pid(task), first = 0;
     struct run run = {.target = bpf_map_lookup_elem(&targets, &pid)};
     if (!run.target)

@@ -16,17 +16,19 @@
 
 struct op_bpf_frames {
     unsigned languages;
+    uint32_t stack_copy;
     OP_ARRAY(struct bpf_object *) copies;
     int targets; /* the map's descriptor, or -1 before the first copy is loaded */
     bool has_failed;
     struct op_error problem;
 };
 
-struct op_bpf_frames *op_bpf_frames_create(unsigned languages)
+struct op_bpf_frames *op_bpf_frames_create(unsigned languages, uint32_t stack_copy)
 {
     struct op_bpf_frames *frames = malloc(sizeof *frames);
     if (frames)
-        *frames = (struct op_bpf_frames){.languages = languages, .targets = -1};
+        *frames =
+            (struct op_bpf_frames){.languages = languages, .stack_copy = stack_copy, .targets = -1};
     return frames;
 }
 
@@ -102,12 +104,13 @@ static int prepare(const struct op_bpf_frames *frames, struct bpf_object *object
 {
     struct stat pid_namespace = {.st_ino = OP_BPF_INITIAL_PID_NAMESPACE};
     stat("/proc/self/ns/pid", &pid_namespace); /* a kernel without namespaces has only the first */
-    struct op_bpf_settings settings = {frames->languages, (uint32_t)pid_namespace.st_ino};
+    struct op_bpf_settings settings = {frames->languages, (uint32_t)pid_namespace.st_ino,
+                                       frames->stack_copy};
     struct bpf_map *constants = bpf_object__find_map_by_name(object, ".rodata");
     int status =
         constants ? bpf_map__set_initial_value(constants, &settings, sizeof settings) : -ENOENT;
 
-    static const char *const shared[] = {"targets", "seen", "hints", "walks"};
+    static const char *const shared[] = {"targets", "seen", "hints", "walks", "stack_parts"};
     for (size_t i = 0; !status && frames->copies.count && i < OP_COUNT_OF(shared); i++)
         status =
             bpf_map__reuse_fd(bpf_object__find_map_by_name(object, shared[i]),

@@ -19,8 +19,12 @@ struct op_bpf_program {
     int outputs; /* for op_bpf_set_output() */
 };
 
-/* Loads nothing yet. `languages` has a bit for each enum op_language. NULL if memory runs out. */
-struct op_bpf_frames *op_bpf_frames_create(unsigned languages);
+/*
+ * Loads nothing yet. `languages` has a bit for each enum op_language. If `stack_copy` is not 0,
+ * every sample must copy at least that much of its stack, and the program copies the rest of deeper
+ * ones. Returns NULL if memory runs out.
+ */
+struct op_bpf_frames *op_bpf_frames_create(unsigned languages, uint32_t stack_copy);
 /* Takes NULL. */
 void op_bpf_frames_destroy(struct op_bpf_frames *frames);
 

@@ -14,6 +14,11 @@ enum {
     OP_BPF_HINT_SLOTS = 1 << 13,
     /* A daemon in a PID namespace that is nested deeper than this finds no process. */
     OP_BPF_PID_LEVEL_LIMIT = 8,
+    /* A stack that is deeper than this gets only the kernel's copy, and is truncated. More would
+     * let a few samples fill a ring. */
+    OP_BPF_STACK_LIMIT = 128 << 10,
+    /* One record holds at most one page of a stack, because the next page may not be in memory. */
+    OP_BPF_STACK_PART_SIZE = 4096,
 };
 
 /* The name of the function in frames.bpf.c, under which the kernel lists the program. */
@@ -25,6 +30,18 @@ enum {
 struct op_bpf_settings {
     uint32_t languages;     /* a bit for each enum op_language */
     uint32_t pid_namespace; /* the inode number of the daemon's */
+    uint32_t stack_copy;    /* how much of a stack the kernel copies; 0 to copy none ourselves */
+};
+
+/* The first four bytes of a record that holds a part of a stack. */
+#define OP_BPF_STACK_MARK 0xf7a3e5c2U
+
+/* The parts of one stack are written by rising address, and without holes between them. */
+struct op_bpf_stack_part {
+    uint32_t mark;
+    uint32_t offset; /* from the stack pointer */
+    uint32_t size;
+    uint8_t bytes[OP_BPF_STACK_PART_SIZE];
 };
 
 #endif

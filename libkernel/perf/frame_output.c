@@ -3,6 +3,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "libkernel/bpf/settings.h"
 #include "libkernel/perf/ring.h"
 #include "libutil/cursor.h"
 #include "libutil/io.h"
@@ -48,6 +49,35 @@ void op_frame_output_close(struct op_frame_output *output)
         op_close(&output->fd);
     output->is_open = false;
     op_buffer_free(&output->frames);
+    op_buffer_free(&output->stack);
+}
+
+/* A part that does not continue the earlier ones is the first of another stack. */
+static void take_stack_part(struct op_frame_output *output, struct op_cursor in)
+{
+    struct op_buffer *stack = &output->stack;
+    uint32_t offset = op_cursor_u32(&in), size = op_cursor_u32(&in);
+    const void *bytes = op_cursor_bytes(&in, size);
+    if (!bytes || offset > OP_BPF_STACK_LIMIT)
+        return;
+    if (offset != stack->size) {
+        output->stack_start = offset;
+        op_buffer_clear(stack);
+        stack->size =
+            op_buffer_room(stack, OP_BPF_STACK_LIMIT + OP_BPF_STACK_PART_SIZE) ? offset : 0;
+    }
+    if (offset == stack->size)
+        op_buffer_put(stack, bytes, size);
+}
+
+/* The kernel's copy ends early at a page that is not in memory, and then nothing can follow it. */
+static void join_stack(struct op_frame_output *output, struct op_sample *sample)
+{
+    if (!sample->stack_size || sample->stack_size < output->stack_start ||
+        sample->stack_size >= output->stack.size)
+        return;
+    sample->stack = memcpy(output->stack.data, sample->stack, output->stack_start);
+    sample->stack_size = (uint32_t)output->stack.size;
 }
 
 /* Where this has its size and its mark, a sample has its period or the length of its chain. */
@@ -56,9 +86,13 @@ bool op_frame_output_take(struct op_frame_output *output, const struct perf_even
     struct op_cursor in = op_cursor_over(header, header->size);
     op_cursor_bytes(&in, output->data_offset);
     uint32_t size = op_cursor_u32(&in);
-    if (header->type != PERF_RECORD_SAMPLE || size != op_cursor_left(&in) ||
-        op_cursor_u32(&in) != OP_WALK_MARK)
+    if (header->type != PERF_RECORD_SAMPLE || size != op_cursor_left(&in))
         return false;
+    uint32_t mark = op_cursor_u32(&in);
+    if (mark == OP_BPF_STACK_MARK)
+        take_stack_part(output, in);
+    if (mark != OP_WALK_MARK)
+        return mark == OP_BPF_STACK_MARK;
     op_buffer_clear(&output->frames);
     op_buffer_put(&output->frames, in.next, op_cursor_left(&in));
     return true;
@@ -69,6 +103,7 @@ void op_frame_output_give(struct op_frame_output *output, struct op_record *reco
     if (record->type == OP_RECORD_SAMPLE) {
         record->sample.interpreted = output->frames.data;
         record->sample.interpreted_size = (uint32_t)output->frames.size;
+        join_stack(output, &record->sample);
     }
-    output->frames.size = 0;
+    output->frames.size = output->stack.size = 0;
 }

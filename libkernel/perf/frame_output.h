@@ -1,7 +1,8 @@
 /*
- * Carries what the BPF program records of an interpreter's frames to the sample that it belongs to.
- * The program writes through an event of its own into the sampling event's ring, so its record lies
- * directly before that sample, and keeps its order among the records of forks and execs.
+ * Carries what the BPF program records (an interpreter's frames, and the rest of a deep stack) to
+ * the sample that it belongs to. The program writes through an event of its own into the sampling
+ * event's ring, so its record lies directly before that sample, and keeps its order among the
+ * records of forks and execs.
  */
 #ifndef LIBKERNEL_PERF_FRAME_OUTPUT_H
 #define LIBKERNEL_PERF_FRAME_OUTPUT_H
@@ -18,6 +19,10 @@ struct op_frame_output {
     int fd;
     uint32_t data_offset;    /* in its records */
     struct op_buffer frames; /* of the ring's previous record */
+    /* The parts of a stack since the last sample, each at its offset from the stack pointer. The
+     * bytes below `stack_start` are left for the sample's own copy. */
+    struct op_buffer stack;
+    uint32_t stack_start;
 };
 
 /* `sampling` is the event whose ring `ring_fd` holds. An output that is open is replaced. */
@@ -25,9 +30,9 @@ int op_frame_output_open(struct op_frame_output *output, const struct op_bpf_pro
                          const struct perf_event_attr *sampling, uint32_t cpu, int ring_fd);
 void op_frame_output_close(struct op_frame_output *output);
 
-/* Returns true, and keeps its frames, if the ring's next record is the BPF program's. */
+/* Returns true, and keeps its content, if the ring's next record is the BPF program's. */
 bool op_frame_output_take(struct op_frame_output *output, const struct perf_event_header *header);
-/* Call it with every other record. A sample gets the kept frames, until the next take. */
+/* Call it with every other record. A sample gets what was kept, until the next take. */
 void op_frame_output_give(struct op_frame_output *output, struct op_record *record);
 
 #endif

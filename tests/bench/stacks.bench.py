@@ -1,6 +1,6 @@
 """The cost of call stacks beside perf's, on two busy Python processes."""
 
-# packages: linux-perf:perf python3 nodejs:node default-jdk-headless:javac
+# packages: linux-perf:perf python3 nodejs:node default-jdk-headless:javac clang
 
 import os
 import shutil
@@ -106,11 +106,27 @@ def compare_compiling():
     harness.figure("table, MB", size / 2**20)
 
 
+def measure_deep_stacks(folder):
+    source, session = folder / "deep.cpp", folder / "deep"
+    source.write_text('#include <regex>\nint main() { return std::regex("a*").mark_count(); }\n')
+    compiler = ["clang++", "-O2", "-c", "-o", folder / "deep.o", source]
+    subprocess.run(["operf", "-d", session, "-g", *compiler], check=True, **QUIET)
+    report = ["opreport", "--session-dir", session, "--format=folded"]
+    folded = subprocess.check_output(report, text=True, stderr=subprocess.DEVNULL)
+    stacks = [line.rsplit(" ", 1) for line in folded.splitlines()]
+    samples = sum(int(count) for _, count in stacks)
+    truncated = sum(int(count) for stack, count in stacks if "[truncated]" in stack)
+    harness.heading("clang compiling C++ templates, at the default flags")
+    harness.figure("truncated stacks, %", 100 * truncated / samples, at_most=1)
+
+
 def main():
     with tempfile.TemporaryDirectory() as name, harness.running(PYTHON, PYTHON) as pids:
         compare_dwarf(Path(name), pids)
         compare_fp(Path(name), pids)
         measure_memory(Path(name), pids)
+    with tempfile.TemporaryDirectory() as name:
+        measure_deep_stacks(Path(name))
     compare_compiling()
 
 

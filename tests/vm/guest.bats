@@ -184,3 +184,12 @@ in_each_guest() {
     }
     in_each_guest php_and_ruby check
 }
+
+@test "the BPF program copies the rest of a deep stack" {
+    check() {
+        opreport --session-dir "$SESSION" --format=folded >"$BATS_TEST_TMPDIR/folded"
+        grep ';main;deep_and_wide;.*;leaf' "$BATS_TEST_TMPDIR/folded"
+        run -1 grep 'truncated.*;leaf' "$BATS_TEST_TMPDIR/folded"
+    }
+    in_each_guest deep_stacks check
+}

@@ -5,6 +5,8 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/time.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #include "burn.h"
@@ -58,6 +60,35 @@ FRAME static void signalled_aside(void)
     sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL);
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_ONSTACK}, NULL);
     raise(SIGUSR1);
+}
+
+static volatile sig_atomic_t has_rung;
+
+FRAME static void ringing(int number)
+{
+    handler(number);
+    has_rung = 1;
+}
+
+FRAME static void interrupted(void)
+{
+    struct itimerval soon = {.it_value.tv_usec = 1000};
+    has_rung = 0;
+    setitimer(ITIMER_VIRTUAL, &soon, NULL);
+    while (!has_rung)
+        continue;
+}
+
+/* The alternate stack lies in this frame, and so above the frame that the signal interrupts. */
+FRAME static void signalled_above(void)
+{
+    char stack[16 << 10] = "";
+    sigaltstack(&(stack_t){.ss_sp = stack, .ss_size = sizeof stack}, NULL);
+    sigaction(SIGVTALRM,
+              &(struct sigaction){.sa_handler = ringing, .sa_flags = SA_ONSTACK | SA_SIGINFO},
+              NULL);
+    interrupted();
+    sigaltstack(&(stack_t){.ss_flags = SS_DISABLE}, NULL);
 }
 
 /* The two plugins have frames of different sizes, and take turns at one address. */
@@ -124,15 +155,72 @@ FRAME static void wide(void)
     inner();
 }
 
+FRAME static void *wider(void *unused)
+{
+    char room[60000] = "";
+    __asm__ volatile("" : : "r"(room) : "memory");
+    wide();
+    return unused;
+}
+
+/* Both threads use more stack than the kernel can copy. */
+FRAME static void deep_and_wide(void)
+{
+    pthread_t thread;
+    wider(NULL);
+    if (pthread_create(&thread, NULL, wider, NULL) == 0)
+        pthread_join(thread, NULL);
+}
+
+FRAME static void *idler(void *unused)
+{
+    return unused;
+}
+
+FRAME static void starting_threads(void)
+{
+    pthread_t thread;
+    for (clock_t start = clock(); clock() - start < 3 * MILLISECONDS * 1000;)
+        if (pthread_create(&thread, NULL, idler, NULL) == 0)
+            pthread_join(thread, NULL);
+}
+
+FRAME static void coroutine(void)
+{
+    leaf();
+}
+
+FRAME static void switching(void)
+{
+#ifdef __GLIBC__ /* musl has no such functions */
+    static char stack[64 << 10];
+    ucontext_t back, there;
+    getcontext(&there);
+    there.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof stack};
+    there.uc_link = &back;
+    makecontext(&there, coroutine, 0);
+    swapcontext(&back, &there);
+#endif
+}
+
 static const struct {
     const char *name;
     void (*run)(void);
 } scenes[] = {
-    {"plain", plain},         {"sorting", sorting},
-    {"signalled", signalled}, {"loading", loading},
-    {"threaded", threaded},   {"asking_time", asking_time},
-    {"reading", reading},     {"deep", deep},
-    {"wide", wide},           {"signalled_aside", signalled_aside},
+    {"plain", plain},
+    {"sorting", sorting},
+    {"signalled", signalled},
+    {"loading", loading},
+    {"threaded", threaded},
+    {"asking_time", asking_time},
+    {"reading", reading},
+    {"deep", deep},
+    {"wide", wide},
+    {"signalled_aside", signalled_aside},
+    {"deep_and_wide", deep_and_wide},
+    {"starting_threads", starting_threads},
+    {"switching", switching},
+    {"signalled_above", signalled_above},
 };
 
 int main(int argc, char **argv)
