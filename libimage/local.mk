@@ -23,6 +23,7 @@ libimage_libimage_la_SOURCES = \
 	libimage/dwarf/source.c libimage/dwarf/source.h \
 	libimage/dwarf/split_file.c libimage/dwarf/split_file.h \
 	libimage/dwarf/split_unit.c libimage/dwarf/split_unit.h \
+	libimage/elf/section.c libimage/elf/section.h \
 	libimage/elf/symbol_lookup.c \
 	libimage/elf/symbol_table.c libimage/elf/symbol_table.h
 

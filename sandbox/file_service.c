@@ -7,7 +7,6 @@
 #include <sys/stat.h>
 
 #include "libimage/elf/elf.h"
-#include "libimage/unwind/compile.h"
 #include "libutil/clock.h"
 #include "sandbox/inspect_service.h"
 
@@ -76,6 +75,7 @@ static void evict(struct op_file_service *service, struct op_cached_file *file)
 {
     op_elf_close(file->elf);
     op_buffer_free(&file->unwind);
+    op_buffer_free(&file->debug.frames);
     op_buffer_free(&file->recognition);
     *file = service->cache.items[--service->cache.count];
 }
@@ -146,7 +146,11 @@ static int prepare_unwind(struct op_cached_file *file, int fd)
     if (status)
         return status;
     op_buffer_clear(&file->unwind);
-    file->unwind_status = op_unwind_compile(elf, &file->unwind, NULL);
+    file->unwind_status = op_unwind_compile_with(elf, &file->debug, &file->unwind, NULL);
+    op_buffer_free(&file->debug.frames);
+    file->link = (struct op_debug_link){0};
+    if (file->debug.is_wanted)
+        op_debug_link_read(elf, &file->link);
     file->has_unwind = file->unwind_status != -ENOMEM;
     op_elf_close(elf);
     malloc_trim(0);
@@ -169,6 +173,18 @@ static int answer_recognition(struct op_cached_file *file, int fd, struct op_buf
     return file->is_recognised ? 0 : -ENOMEM;
 }
 
+static int take_debug_file(struct op_cached_file *file, int fd)
+{
+    struct op_elf *elf;
+    if (op_elf_open(fd, &elf, NULL))
+        return -ENOENT;
+    bool helps = op_debug_link_matches(&file->link, elf) &&
+                 !op_unwind_read_debug_frame(elf, &file->debug.frames) && file->debug.frames.size;
+    op_elf_close(elf);
+    file->has_unwind &= !helps;
+    return helps ? 0 : -ENOENT;
+}
+
 static int copy_file(struct op_cached_file *file, const struct op_loader_request *request, int fd)
 {
     int status = prepare_elf(file, fd, request->copy_names);
@@ -188,9 +204,12 @@ static int answer_question(struct op_cached_file *file, const struct op_loader_r
         return prepare_elf(file, fd, request->offset_count)
                    ?: answer_names(file->elf, offsets, request->offset_count, answer);
     int status = prepare_unwind(file, fd) ?: file->unwind_status;
-    if (!status)
-        op_buffer_put(answer, file->unwind.data, file->unwind.size);
-    return status;
+    if (status)
+        return status;
+    op_buffer_string(answer, file->link.build_id);
+    op_buffer_string(answer, file->link.name);
+    op_buffer_put(answer, file->unwind.data, file->unwind.size);
+    return 0;
 }
 
 static bool has_changed(const struct op_file_identity *identity, int fd)
@@ -207,6 +226,8 @@ int op_file_service_answer(struct op_file_service *service, const struct op_load
     struct op_cached_file *file = find_or_add(service, &request->file);
     if (!file)
         return -ENOMEM;
+    if (request->question == OP_LOADER_DEBUG_FILE)
+        return take_debug_file(file, fd);
     bool had_index = file->has_index;
     int status = answer_question(file, request, fd, offsets, answer);
     if (file->elf)

@@ -5,6 +5,8 @@
 #ifndef SANDBOX_FILE_SERVICE_H
 #define SANDBOX_FILE_SERVICE_H
 
+#include "libimage/dwarf/debug_file.h"
+#include "libimage/unwind/compile.h"
 #include "libutil/array.h"
 #include "libutil/buffer.h"
 #include "sandbox/protocol.h"
@@ -15,6 +17,8 @@ struct op_cached_file {
     bool has_index, has_names, has_unwind;
     int unwind_status;
     struct op_buffer unwind;
+    struct op_debug_link link; /* empty unless a debug file is wanted for the table */
+    struct op_unwind_debug_file debug;
     bool is_recognised;
     struct op_buffer recognition; /* empty unless it is a runtime */
     uint64_t expires;

@@ -13,7 +13,10 @@
  *   names:   the build id (a string); a count, and the offset, size and address of that many
  *            segments; then the offset, size, entry's offset and name of each function that holds
  *            one of the offsets. The numbers are LEB128.
- *   unwind:  the compiled table
+ *   unwind:  the build id and the name of a debug file that would help (strings, which may be
+ *            empty); then the compiled table
+ *   debug file: nothing. The attached descriptor is that of the debug file, and the next table is
+ *            compiled with it. ENOENT means that it is another file's, or has no unwind data.
  *   copy:    nothing
  *   parse:   items, each after a byte of enum op_parsed_item
  *   recognise: a struct op_recognition for a runtime's file, and nothing for any other
@@ -54,6 +57,7 @@ enum op_file_part {
 enum op_loader_question {
     OP_LOADER_NAMES,
     OP_LOADER_UNWIND,
+    OP_LOADER_DEBUG_FILE,
     OP_LOADER_COPY, /* read what later questions will need, because they will come without a file */
     OP_LOADER_RECOGNISE, /* say which runtime the file is */
     OP_LOADER_ATTACH,

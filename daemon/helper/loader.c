@@ -1,6 +1,7 @@
 #include "daemon/helper/loader.h"
 
 #include "daemon/helper/client.h"
+#include "daemon/helper/unmapped_files.h"
 #include "libsession/write/encoder.h"
 #include "libutil/clock.h"
 #include "libutil/queue.h"
@@ -23,6 +24,8 @@ enum {
 /* The time that one user's files may take. While it is used up, their functions go unnamed. */
 #define TIME_BURST (10 * OP_SECOND)
 #define TIME_PER_SECOND (100 * OP_MILLISECOND)
+/* The search for a debug file ends after this long, as when a file system hangs. */
+#define DEBUG_SEARCH_TIME OP_SECOND
 
 struct op_loader {
     struct op_loader_options options;
@@ -266,6 +269,63 @@ static void find_names(struct op_loader *loader, struct op_names_order *order)
     order->receive(order->context, frames);
 }
 
+/* Returns whether the sandbox has taken the file at `path` as the debug file of `image`. */
+static bool offer_debug_file(struct op_loader *loader, struct op_file *image,
+                             const struct op_file_identity *identity, const char *path)
+{
+    struct op_file *file = op_file_create_debug(image, path);
+    if (!file)
+        return false;
+    struct op_loader_request request = {.question = OP_LOADER_DEBUG_FILE, .file = *identity};
+    struct op_file_state state;
+    struct op_cursor answer;
+    bool is_taken = op_file_borrow(file, OP_BORROW_FRESH, &state) && state.fd >= 0 &&
+                    !op_loader_client_ask(&loader->client, &request, state.fd, NULL, &answer);
+    op_file_give_back(file);
+    op_file_release(file);
+    return is_taken;
+}
+
+static bool find_debug_file(struct op_loader *loader, struct op_file *image,
+                            const struct op_file_identity *identity, const char *build_id,
+                            const char *link)
+{
+    uint64_t began = op_now();
+    bool is_found = false;
+    char path[PATH_MAX];
+    for (unsigned i = 0;
+         !is_found && i < OP_DEBUG_FILE_PLACES && op_now() - began < DEBUG_SEARCH_TIME; i++)
+        is_found = op_debug_file_path(i, image->seen.path, build_id, link, path) &&
+                   offer_debug_file(loader, image, identity, path);
+    op_allowance_spend(&loader->time, image->user, op_now() - began, began);
+    return is_found;
+}
+
+/* The first table is kept, in case the image can no longer be opened for a better one. */
+static void make_table(struct op_loader *loader, const struct job *job)
+{
+    struct op_loader_request request = {.question = OP_LOADER_UNWIND};
+    struct op_file_state state;
+    struct op_cursor answer = op_cursor_over(NULL, 0), better;
+    struct op_buffer first = {0};
+    int status = ask(loader, job->file, request, NULL, &state, &answer);
+    struct op_cursor names = answer;
+    if (!status && job->file && (*op_cursor_string(&names) || *op_cursor_string(&names))) {
+        op_buffer_put(&first, answer.next, op_cursor_left(&answer));
+        names = answer = op_cursor_over(first.data, first.size);
+        const char *build_id = op_cursor_string(&names), *link = op_cursor_string(&names);
+        if (first.failed)
+            status = -ENOMEM;
+        else if (find_debug_file(loader, job->file, &state.identity, build_id, link) &&
+                 !ask(loader, job->file, request, NULL, &state, &better))
+            answer = better;
+    }
+    op_cursor_string(&answer);
+    op_cursor_string(&answer);
+    job->receive(job->context, status, answer.next, op_cursor_left(&answer));
+    op_buffer_free(&first);
+}
+
 static void run_job(struct op_loader *loader, struct job *job)
 {
     struct op_loader_request request = {.question = job->question};
@@ -273,7 +333,9 @@ static void run_job(struct op_loader *loader, struct job *job)
     struct op_cursor answer = op_cursor_over(NULL, 0);
     if (job->question == OP_LOADER_NAMES) {
         find_names(loader, &job->order);
-    } else if (job->question == OP_LOADER_UNWIND || job->question == OP_LOADER_RECOGNISE) {
+    } else if (job->question == OP_LOADER_UNWIND) {
+        make_table(loader, job);
+    } else if (job->question == OP_LOADER_RECOGNISE) {
         int status = ask(loader, job->file, request, NULL, &state, &answer);
         job->receive(job->context, status, answer.next, op_cursor_left(&answer));
     } else if (!loader->stopping) { /* Otherwise the file may as well stay open to the end. */

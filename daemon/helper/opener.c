@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "daemon/helper/identity.h"
+#include "daemon/helper/unmapped_files.h"
 #include "libproc/mapped_file.h"
 #include "libproc/user_file.h"
 #include "libutil/clock.h"
@@ -173,8 +174,9 @@ static void adopt_identity(struct op_file *file, const struct op_file_identity *
 /* The following functions touch the file system, and so are called without the lock. */
 
 struct examination {
+    enum op_file_kind kind;
     struct op_mmap mapping;
-    uint32_t pid;
+    uint32_t pid, user;
     uint64_t first_mapped;
     struct op_file_state before;
     bool must_open;
@@ -225,6 +227,19 @@ static void examine_closed_file(const struct op_opener *opener, struct examinati
     }
 }
 
+static void open_unmapped_file(const struct op_opener *opener, struct examination *job)
+{
+    if (!job->must_open)
+        return;
+    int root = opener->options.root;
+    job->fd = job->kind == OP_FILE_VDSO
+                  ? op_copy_vdso(root, job->pid, &job->mapping)
+                  : op_open_debug_file(root, job->pid, job->user, job->mapping.path);
+    struct stat status;
+    if (job->fd >= 0 && !fstat(job->fd, &status))
+        op_identify_file(job->fd, &status, &job->identity);
+}
+
 static void examine_open_file(struct examination *job)
 {
     struct stat status;
@@ -235,7 +250,9 @@ static void examine_open_file(struct examination *job)
 /* Carries out the file's requests. It is called with the lock held, and drops it meanwhile. */
 static void update_file(struct op_opener *opener, struct op_file *file)
 {
-    struct examination job = {.mapping = file->seen,
+    struct examination job = {.kind = file->kind,
+                              .user = file->user,
+                              .mapping = file->seen,
                               .pid = file->place.pid,
                               .first_mapped = file->first_mapped,
                               .before = file->state,
@@ -244,12 +261,14 @@ static void update_file(struct op_opener *opener, struct op_file *file)
     job.mapping.start = file->place.start;
     job.mapping.end = file->place.end;
     bool examine = (file->requests & EXAMINE) && (job.must_open || file->state.mapped);
-    bool check_unloaded = file->requests & CHECK_UNLOADED;
+    bool check_unloaded = file->requests & CHECK_UNLOADED && file->kind == OP_FILE_MAPPED;
     file->requests = 0;
 
     pthread_mutex_unlock(&opener->lock);
     if (examine && job.before.fd >= 0)
         examine_open_file(&job);
+    else if (examine && job.kind != OP_FILE_MAPPED)
+        open_unmapped_file(opener, &job);
     else if (examine)
         examine_closed_file(opener, &job);
     bool unloaded =
@@ -336,6 +355,8 @@ struct op_file *op_file_create(struct op_opener *opener, uint32_t user, uint32_t
                              .opener = opener,
                              .user = user,
                              .seen = *mapping,
+                             .kind = strcmp(mapping->path, "[vdso]") != 0 ? OP_FILE_MAPPED
+                                                                          : OP_FILE_VDSO,
                              .state = {.fd = -1, .mapped = true},
                              .place = {pid, mapping->start, mapping->end},
                              .first_mapped = time};
@@ -344,6 +365,20 @@ struct op_file *op_file_create(struct op_opener *opener, uint32_t user, uint32_t
     if (mapping->build_id_size)
         file->seen.build_id = memcpy(path + length + 1, mapping->build_id, mapping->build_id_size);
     opener->references++;
+    return file;
+}
+
+struct op_file *op_file_create_debug(struct op_file *image, const char *path)
+{
+    pthread_mutex_lock(&image->opener->lock);
+    uint32_t pid = image->place.pid;
+    pthread_mutex_unlock(&image->opener->lock);
+    struct op_file *file =
+        op_file_create(image->opener, image->user, pid, 0, &(struct op_mmap){.path = path});
+    if (file) {
+        file->kind = OP_FILE_DEBUG;
+        file->state.mapped = false;
+    }
     return file;
 }
 

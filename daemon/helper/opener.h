@@ -37,6 +37,12 @@ struct op_file_state {
     unsigned oldest_equal_version; /* the versions since this one differ only in their times */
 };
 
+enum op_file_kind {
+    OP_FILE_MAPPED,
+    OP_FILE_VDSO,  /* is copied from the memory of a process that maps it */
+    OP_FILE_DEBUG, /* is found by its path alone, and is open only while it is borrowed */
+};
+
 /* A file that some process maps. References may be taken and dropped on any thread. */
 struct op_file {
     _Atomic unsigned references;
@@ -46,7 +52,8 @@ struct op_file {
     struct op_opener *opener;
     uint32_t user;       /* whose quotas it counts against; see libutil/quota.h */
     struct op_mmap seen; /* its path is this file's own copy, without " (deleted)" */
-    bool unusable;       /* the loader's thread has given up on it */
+    enum op_file_kind kind;
+    bool unusable; /* the loader's thread has given up on it */
 
     /* The rest is private, and is guarded by the opener's lock. */
     struct op_file_state state;
@@ -84,6 +91,8 @@ uint64_t op_opener_take_refusals(struct op_opener *opener);
  */
 struct op_file *op_file_create(struct op_opener *opener, uint32_t user, uint32_t pid, uint64_t time,
                                const struct op_mmap *mapping);
+/* Returns a file that may be the debug file of `image`, or NULL if memory runs out. */
+struct op_file *op_file_create_debug(struct op_file *image, const char *path);
 struct op_file *op_file_retain(struct op_file *file);
 void op_file_release(struct op_file *file);
 

@@ -77,8 +77,11 @@ static struct op_image *find_image(struct op_images *images, struct op_mapper ma
         mmap->path, length, (uint64_t)mmap->major << 40 | (uint64_t)mmap->minor << 8 | type);
     uint64_t file =
         mmap->build_id_size ? XXH3_64bits(mmap->build_id, mmap->build_id_size) : mmap->inode;
+    /* A 32-bit process has another vdso than the loader, which reads its own. */
+    bool is_other_vdso = type == OP_IMAGE_VDSO && mmap->start <= UINT32_MAX;
+    bool has_file = type == OP_IMAGE_FILE || is_other_vdso;
     /* The user is not hashed, because a path can be chosen for its hash. */
-    uint64_t key[2] = {op_hash_pair(file, place, 0), place << 32 | user};
+    uint64_t key[2] = {op_hash_pair(file + is_other_vdso, place, 0), place << 32 | user};
     struct op_image *image = op_table_get_pointer(&images->by_key, key[0], key[1]);
     if (image && !may_be_another_file(image, mapper.pid, time, mmap))
         return op_shared_retain(image);
@@ -96,10 +99,10 @@ static struct op_image *find_image(struct op_images *images, struct op_mapper ma
     image->path = memcpy(image + 1, mmap->path, length);
     image->chosen = op_images_chosen(images, image->path);
     TAILQ_INIT(&image->in_use);
-    if (type == OP_IMAGE_FILE)
+    if (has_file)
         image->file =
             op_file_create(images->opener, user, mapper.pid, images->options.live ? time : 0, mmap);
-    if ((type == OP_IMAGE_FILE && !image->file) ||
+    if ((has_file && !image->file) ||
         op_table_put(&images->by_key, key[0], key[1], (uintptr_t)image)) {
         destroy_image(&image->shared);
         return NULL;
@@ -162,8 +165,9 @@ struct op_mapping *op_images_map_for(struct op_images *images, struct op_mapper 
         struct op_mmap plain = {.start = mmap->start,
                                 .end = mmap->end,
                                 .path = mmap->path[0] == '[' ? mmap->path : "anon"};
-        /* A 32-bit process has another vdso than the loader, which reads its own. */
-        bool vdso = !strcmp(mmap->path, "[vdso]") && mmap->start > UINT32_MAX;
+        /* Only a running process can supply the 32-bit vdso. */
+        bool vdso =
+            !strcmp(mmap->path, "[vdso]") && (mmap->start > UINT32_MAX || images->options.live);
         struct op_mapping *mapping =
             create_mapping(images, mapper, time, vdso ? OP_IMAGE_VDSO : OP_IMAGE_ANON, &plain);
         if (mapping)

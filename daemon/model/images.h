@@ -21,7 +21,7 @@ struct op_image {
     enum op_image_type type;
     uint32_t user;
     const char *path;
-    struct op_file *file; /* for OP_IMAGE_FILE */
+    struct op_file *file; /* for OP_IMAGE_FILE, and for the vdso of 32-bit programs */
     bool chosen;          /* by --image */
     uint64_t key[2];
 

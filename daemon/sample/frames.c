@@ -204,6 +204,10 @@ static enum op_unwind_outcome step_in_generated_code(struct search *search,
                                      &search->walker->followed->attachment,
                                      search->found.sample.space, search->place.value, walk)) {
         return OP_UNWIND_STEPPED;
+    } else if (walk->machine == &op_unwind_i386 &&
+               !strcmp(((const struct op_mapping *)search->place.value)->image->path, "[vdso]")) {
+        /* A recording has no table for it, and its frame pointer would pass over callers. */
+        rule.kind = OP_UNWIND_OPAQUE;
     }
     search->found.met_unnamed_code |= !range;
     return op_unwind_step(walk, &rule);
@@ -262,6 +266,10 @@ static bool step(struct search *search, struct op_unwind_walk *walk)
         if (!rule)
             return cut(search, OP_COUNTER_CUT_NO_TABLE);
         outcome = op_unwind_step(walk, rule);
+        /* No call precedes such a frame's return address, so the byte before is another function.
+         */
+        if (walk->was_planted)
+            search->finder->frames[search->found.sample.frame_count - 1].address++;
     }
 
     switch (outcome) {

@@ -109,6 +109,24 @@ static bool has_checksum(const struct op_elf *elf, uint32_t expected)
     return checksum == expected;
 }
 
+void op_debug_link_read(const struct op_elf *image, struct op_debug_link *link)
+{
+    struct link section;
+    *link = (struct op_debug_link){0};
+    snprintf(link->build_id, sizeof link->build_id, "%s", image->build_id ?: "");
+    if (read_link(image, ".gnu_debuglink", &section)) {
+        snprintf(link->name, sizeof link->name, "%.*s", NAME_MAX, section.name);
+        link->checksum = section.checksum;
+    }
+}
+
+bool op_debug_link_matches(const struct op_debug_link *link, const struct op_elf *file)
+{
+    if (*link->build_id)
+        return file->build_id && !strcmp(file->build_id, link->build_id);
+    return *link->name && has_checksum(file, link->checksum);
+}
+
 static bool is_same_file(const struct op_elf *a, const struct op_elf *b)
 {
     struct stat first, second;

@@ -2,6 +2,8 @@
 #ifndef LIBIMAGE_DWARF_DEBUG_FILE_H
 #define LIBIMAGE_DWARF_DEBUG_FILE_H
 
+#include <limits.h>
+
 #include "libimage/elf/elf.h"
 
 /* Where to look for debug files. All zeroes, or NULL, means the usual places. */
@@ -23,6 +25,17 @@ struct op_debug_file {
 
 void op_debug_file_close(struct op_debug_file *file);
 bool op_elf_has_dwarf(const struct op_elf *elf);
+
+/* What an image says about its debug file. Both strings are empty if it says nothing. */
+struct op_debug_link {
+    char build_id[OP_BUILD_ID_TEXT_SIZE];
+    char name[NAME_MAX + 1]; /* from .gnu_debuglink, as is the checksum */
+    uint32_t checksum;
+};
+
+/* These two are for a caller that is handed its files, and cannot search for them. */
+void op_debug_link_read(const struct op_elf *image, struct op_debug_link *link);
+bool op_debug_link_matches(const struct op_debug_link *link, const struct op_elf *file);
 
 /*
  * Asks the servers in $DEBUGINFOD_URLS for a build's debug file or, given its absolute path, for

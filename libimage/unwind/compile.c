@@ -3,7 +3,9 @@
 
 #include "libimage/elf/go_table.h"
 #include "libimage/elf/plt.h"
+#include "libimage/elf/section.h"
 #include "libimage/unwind/cfi_program.h"
+#include "libimage/unwind/gaps.h"
 #include "libimage/unwind/go.h"
 
 /* These bound what a hostile file costs. Real ones stay far below them. */
@@ -14,13 +16,17 @@
 /* Entry code without an FDE, as in ld.so, is a root, unless it could hold other functions too. */
 #define ENTRY_SIZE_LIMIT 256
 
+/* Nearly every file has this much start-up code without unwind data. */
+#define USUAL_GAPS 256
+
 /* What describes a piece. Where two pieces overlap, the origin that is listed first wins. */
 enum origin {
     EH_FRAME,
     DEBUG_FRAME,
     GO_TABLE,
     STUBS,
-    ENTRY_POINT
+    ENTRY_POINT,
+    CONTEXT_ROOT
 };
 
 struct piece {
@@ -39,6 +45,8 @@ struct compiler {
     uint32_t stub_count;
     struct op_elf_go_table go;
     OP_ARRAY(struct piece) pieces;
+    struct op_unwind_text text; /* has no parts for generated code */
+    uint64_t undescribed;       /* how many bytes of that are in no piece */
     int status;
 };
 
@@ -89,6 +97,26 @@ static void correct_go_runtime(struct compiler *compiler, struct op_elf *elf)
     }
 }
 
+/*
+ * makecontext() gives a coroutine's function a return address that no call precedes. The byte
+ * before it, where the rule is looked up, is taken from whichever function it belongs to.
+ */
+static void add_context_root(struct compiler *compiler)
+{
+    uint64_t root = op_unwind_text_find_context_root(&compiler->text, compiler->machine);
+    if (!root || compiler->status)
+        return;
+    for (size_t i = 0; i < compiler->pieces.count; i++) {
+        struct piece *piece = &compiler->pieces.items[i];
+        if (piece->start == root)
+            piece->kind = OP_UNWIND_ROOT;
+        else if (piece->start < root && piece->end >= root)
+            piece->end = root - 1;
+    }
+    struct piece before = {.start = root - 1, .end = root, .origin = CONTEXT_ROOT};
+    compiler->status = OP_ARRAY_APPEND(&compiler->pieces, before);
+}
+
 static int compare_pieces(const void *left, const void *right)
 {
     const struct piece *a = left, *b = right;
@@ -107,8 +135,13 @@ static void compile_piece(struct compiler *compiler, const struct piece *piece, 
                               &(struct op_unwind_rule){.kind = piece->kind});
     } else if (piece->origin == ENTRY_POINT) {
         static const struct op_unwind_rule root = {.kind = OP_UNWIND_ROOT};
-        if (limit - piece->start <= ENTRY_SIZE_LIMIT && piece->start >= builder->end)
-            op_unwind_builder_add(builder, piece->start, limit, &root);
+        op_unwind_builder_add(builder, piece->start, limit, &root);
+    } else if (piece->origin == CONTEXT_ROOT) {
+        int32_t word = compiler->machine->word_size;
+        struct op_unwind_place top = {-word, OP_UNWIND_SAVED, OP_UNWIND_CFA, 0};
+        struct op_unwind_rule rule = op_unwind_bare_frame(compiler->machine, word, top);
+        rule.kind = OP_UNWIND_BEFORE_ROOT;
+        op_unwind_builder_add(builder, piece->start, piece->end, &rule);
     } else if (piece->origin == GO_TABLE) {
         struct op_go_function function;
         if (op_go_function_get(&compiler->go.table, piece->position, &function))
@@ -129,12 +162,22 @@ static int finish(struct compiler *compiler, struct op_buffer *table, struct op_
 {
     struct op_unwind_builder builder = {.machine = compiler->machine, .status = compiler->status};
     OP_ARRAY_SORT(&compiler->pieces, compare_pieces);
+    uint64_t described = 0;
     for (size_t i = 0; i < compiler->pieces.count && !builder.status; i++) {
         const struct piece *piece = &compiler->pieces.items[i];
         uint64_t limit = i + 1 < compiler->pieces.count ? piece[1].start : UINT64_MAX;
-        if (piece->end > builder.end)
-            compile_piece(compiler, piece, limit, &builder);
+        if (piece->end <= builder.end ||
+            (piece->origin == ENTRY_POINT && limit - piece->start > ENTRY_SIZE_LIMIT))
+            continue;
+        /* A piece that yields no rules is no gap, so the next gap starts at its end. */
+        compiler->undescribed +=
+            op_unwind_text_describe(&compiler->text, described, piece->start, &builder);
+        compile_piece(compiler, piece, limit, &builder);
+        described = OP_MAX(builder.end, piece->end);
     }
+    compiler->undescribed +=
+        op_unwind_text_describe(&compiler->text, described, UINT64_MAX, &builder);
+    OP_ARRAY_FREE(&compiler->text.parts);
     OP_ARRAY_FREE(&compiler->pieces);
     op_elf_go_table_free(&compiler->go);
 
@@ -149,25 +192,13 @@ static struct op_cursor cursor_over_data(const Elf_Data *data)
     return op_cursor_over(data ? data->d_buf : NULL, data ? data->d_size : 0);
 }
 
-/* Returns no bytes on any failure. Go compresses .debug_frame, in one of two ways. */
-static struct op_cursor read_section(Elf_Scn *section, const GElf_Shdr *header, const char *name)
+int op_unwind_read_debug_frame(const struct op_elf *elf, struct op_buffer *section)
 {
-    if (header->sh_type == SHT_NOBITS || header->sh_size > SECTION_SIZE_LIMIT)
-        return cursor_over_data(NULL);
-    if (header->sh_flags & SHF_COMPRESSED) {
-        GElf_Chdr packed;
-        if (!gelf_getchdr(section, &packed) || packed.ch_size > SECTION_SIZE_LIMIT ||
-            elf_compress(section, 0, 0) < 0)
-            return cursor_over_data(NULL);
-    } else if (strncmp(name, ".z", 2) == 0) {
-        struct op_cursor packed = cursor_over_data(elf_getdata(section, NULL));
-        packed.swap = true;
-        const void *magic = op_cursor_bytes(&packed, 4);
-        if (magic && memcmp(magic, "ZLIB", 4) == 0 &&
-            (op_cursor_u64(&packed) > SECTION_SIZE_LIMIT || elf_compress_gnu(section, 0, 0) < 0))
-            return cursor_over_data(NULL);
-    }
-    return cursor_over_data(elf_getdata(section, NULL));
+    op_buffer_clear(section);
+    int status = op_elf_load_section(elf, ".debug_frame", SECTION_SIZE_LIMIT, section);
+    return status || section->size
+               ? status
+               : op_elf_load_section(elf, ".zdebug_frame", SECTION_SIZE_LIMIT, section);
 }
 
 static void find_sections(struct compiler *compiler, const struct op_elf *elf)
@@ -181,14 +212,10 @@ static void find_sections(struct compiler *compiler, const struct op_elf *elf)
 
     Elf_Scn *section = NULL;
     GElf_Shdr header;
-    /* Go's .debug_frame only repeats a part of its table of functions. */
-    bool has_debug_frame = compiler->go.table.function_count > 0;
     for (const char *name; (name = op_elf_next_section(elf, &section, &header));) {
-        if (!has_debug_frame && (!strcmp(name, ".debug_frame") || !strcmp(name, ".zdebug_frame"))) {
-            has_debug_frame = true;
-            compiler->sections[DEBUG_FRAME].bytes = read_section(section, &header, name);
-        } else if (op_plt_is_section(name) && compiler->stub_count < STUB_SECTION_LIMIT) {
-            struct op_cursor code = read_section(section, &header, name);
+        if (op_plt_is_section(name) && compiler->stub_count < STUB_SECTION_LIMIT &&
+            header.sh_type != SHT_NOBITS && header.sh_size <= SECTION_SIZE_LIMIT) {
+            struct op_cursor code = cursor_over_data(elf_getdata(section, NULL));
             add_piece(compiler, STUBS, compiler->stub_count, header.sh_addr, op_cursor_left(&code));
             compiler->stubs[compiler->stub_count++] = code;
         }
@@ -206,6 +233,12 @@ static void start_compiler(struct compiler *compiler, const struct op_unwind_mac
 
 int op_unwind_compile(struct op_elf *elf, struct op_buffer *table, struct op_error *error)
 {
+    return op_unwind_compile_with(elf, &(struct op_unwind_debug_file){0}, table, error);
+}
+
+int op_unwind_compile_with(struct op_elf *elf, struct op_unwind_debug_file *debug,
+                           struct op_buffer *table, struct op_error *error)
+{
     const struct op_unwind_machine *machine = op_unwind_machine_of_elf(elf->header.e_machine);
     if (!machine || elf->swap || op_elf_word_size(elf) != machine->word_size)
         return op_fail(error, -ENOTSUP, "code for this machine cannot be unwound");
@@ -217,7 +250,15 @@ int op_unwind_compile(struct op_elf *elf, struct op_buffer *table, struct op_err
     for (size_t i = 0; i < count && compiler.code_count < CODE_SEGMENT_LIMIT; i++)
         if (segments[i].executable && segments[i].file_size <= UINT64_MAX - segments[i].offset)
             compiler.code[compiler.code_count++] = segments[i];
-    compiler.status = op_elf_go_table_load(elf, false, &compiler.go);
+    compiler.status =
+        op_elf_go_table_load(elf, false, &compiler.go) ?: op_unwind_text_find(elf, &compiler.text);
+    /* Go's .debug_frame only repeats a part of its table of functions. */
+    bool is_go = compiler.go.table.function_count;
+    struct op_buffer own = {0};
+    if (!compiler.status && !is_go && !debug->frames.size)
+        compiler.status = op_unwind_read_debug_frame(elf, &own);
+    const struct op_buffer *frames = debug->frames.size ? &debug->frames : &own;
+    compiler.sections[DEBUG_FRAME].bytes = op_cursor_over(frames->data, frames->size);
     find_sections(&compiler, elf);
     add_functions(&compiler, EH_FRAME);
     add_functions(&compiler, DEBUG_FRAME);
@@ -226,7 +267,11 @@ int op_unwind_compile(struct op_elf *elf, struct op_buffer *table, struct op_err
         correct_go_runtime(&compiler, elf);
     if (elf->header.e_entry)
         add_piece(&compiler, ENTRY_POINT, 0, elf->header.e_entry, 1);
-    return finish(&compiler, table, error);
+    add_context_root(&compiler);
+    int status = finish(&compiler, table, error);
+    debug->is_wanted = !is_go && !frames->size && compiler.undescribed > USUAL_GAPS;
+    op_buffer_free(&own);
+    return status;
 }
 
 int op_unwind_compile_jitdump(uint32_t elf_machine, const void *record, size_t record_size,

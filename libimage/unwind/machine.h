@@ -14,6 +14,14 @@
 
 struct op_unwind_builder;
 
+/* A run of machine code that no unwind data describes. */
+struct op_unwind_gap {
+    struct op_cursor code; /* may go on a little past `size` */
+    uint32_t size;
+    uint64_t offset; /* in its file */
+    uint64_t entry;  /* where in the code the program starts, if that is below `size` */
+};
+
 struct op_unwind_machine {
     uint16_t elf_machine;
     uint8_t word_size;
@@ -38,6 +46,11 @@ struct op_unwind_machine {
     /* Adds rules for a PLT section at `offset` in its file. Some linkers describe none. */
     void (*describe_stubs)(const struct op_unwind_machine *machine, struct op_cursor code,
                            uint64_t offset, struct op_unwind_builder *builder);
+    /* Adds the rules that a gap's instructions prove. Optional. */
+    void (*describe_code)(const struct op_unwind_gap *gap, struct op_unwind_builder *builder);
+    /* The first instructions of the code that glibc's makecontext() puts under a coroutine's
+     * function, as a string. It is NULL if unwind data says that this code is a root. */
+    const char *context_root;
 };
 
 extern const struct op_unwind_machine op_unwind_x86_64, op_unwind_i386, op_unwind_aarch64;

@@ -38,10 +38,16 @@ enum op_unwind_kind {
     OP_UNWIND_LINKED,
     /* The function has moved to another stack, and only its frame pointer leads to its caller. */
     OP_UNWIND_SWITCHES,
+    /* A called frame just after a clone call. If the call's result in register 0 is zero, this is
+     * the new thread, which has no caller. */
+    OP_UNWIND_CLONED,
+    /* The byte before the code that a coroutine's function returns to. A frame that returns there
+     * is a root. If the byte itself runs, it is a return instruction or padding. */
+    OP_UNWIND_BEFORE_ROOT,
     OP_UNWIND_KIND_COUNT
 };
 
-/* All zeroes is "no rule". Only called, linked and signal frames have places. */
+/* All zeroes is "no rule". Roots, opaque frames and those that switch stacks have no places. */
 struct op_unwind_rule {
     struct op_unwind_place cfa, return_address, anchors[OP_UNWIND_ANCHORS];
     int32_t cfa_addend; /* added to what `cfa` yields */

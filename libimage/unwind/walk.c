@@ -37,7 +37,7 @@ bool op_unwind_begin(struct op_unwind_walk *walk, const struct op_unwind_machine
 /* Returns the copy from `address` up, or no bytes if that is behind the walk or not copied. */
 static inline struct op_cursor stack_from(const struct op_unwind_walk *walk, uint64_t address)
 {
-    if (address < walk->floor || address >= walk->stack_end)
+    if (address < walk->floor || address >= walk->stack_end || walk->is_below_copy)
         return op_cursor_over(NULL, 0);
     return op_cursor_over(walk->stack + (address - walk->stack_start), walk->stack_end - address);
 }
@@ -100,14 +100,13 @@ static inline bool find_anchor(const struct op_unwind_walk *walk,
 
 /*
  * A handler may run on an alternate signal stack. The frame that it interrupted then lies below the
- * copy or far above it, and is the last one that can be found.
+ * copy or far above it, and only the kernel's chain of frame pointers can lead further.
  */
 static void resume_interrupted(struct op_unwind_walk *walk)
 {
     uint64_t sp = walk->registers[walk->machine->stack_pointer];
     walk->left_stack |= sp <= walk->floor || sp - walk->floor >= LARGEST_COPY;
-    if (sp <= walk->floor)
-        walk->stack_start = walk->stack_end = 0;
+    walk->is_below_copy |= sp <= walk->floor;
     walk->floor = sp;
     walk->interrupted = true;
     walk->chained = false;
@@ -206,9 +205,12 @@ static inline enum op_unwind_outcome step_in_copy(struct op_unwind_walk *walk,
 {
     if (rule->kind == OP_UNWIND_SWITCHES)
         return step_to_other_stack(walk);
+    bool has_returned = !walk->interrupted;
     if (rule->kind != OP_UNWIND_CALLED && rule->kind != OP_UNWIND_LINKED &&
-        step_by_signal_context(walk))
+        step_by_signal_context(walk)) {
+        walk->was_planted = has_returned;
         return OP_UNWIND_STEPPED;
+    }
     if (rule->kind == OP_UNWIND_OPAQUE)
         return OP_UNWIND_STUCK;
     /* With a link register, a step by frame pointer loses the stack pointer for good. */
@@ -237,6 +239,7 @@ static bool join_chain(struct op_unwind_walk *walk)
     const unsigned fp = walk->machine->anchors[0], word = walk->machine->word_size;
     struct op_unwind_walk whole = *walk;
     whole.floor = whole.stack_start;
+    whole.is_below_copy = false;
     size_t passed = 0;
     for (uint64_t record = walk->chain_record, pc; record != walk->registers[fp]; passed++)
         if (passed == walk->chain_length || !load(&whole, record + word, &pc) ||
@@ -253,7 +256,9 @@ static bool join_chain(struct op_unwind_walk *walk)
 enum op_unwind_outcome op_unwind_step(struct op_unwind_walk *walk,
                                       const struct op_unwind_rule *rule)
 {
-    if (rule->kind == OP_UNWIND_ROOT)
+    walk->was_planted = rule->kind == OP_UNWIND_BEFORE_ROOT && !walk->interrupted;
+    if (rule->kind == OP_UNWIND_ROOT || walk->was_planted ||
+        (rule->kind == OP_UNWIND_CLONED && is_known(walk, 0) && !walk->registers[0]))
         return OP_UNWIND_COMPLETE;
     if (!walk->beyond_copy) {
         enum op_unwind_outcome outcome = step_in_copy(walk, rule);

@@ -21,10 +21,14 @@ struct op_unwind_walk {
     uint64_t stack_start, stack_end;
     uint64_t floor; /* the frames below this address have been left */
     uint64_t pc;
-    bool interrupted; /* `pc` is the next instruction to run, not a return address */
-    bool chained;     /* the last step followed a frame pointer */
-    bool left_stack;  /* a signal frame led to a stack other than the one that was copied */
-    uint64_t known;   /* a bit for each of `registers` */
+    bool interrupted;   /* `pc` is the next instruction to run, not a return address */
+    bool chained;       /* the last step followed a frame pointer */
+    bool left_stack;    /* a signal frame led to a stack other than the one that was copied */
+    bool is_below_copy; /* that stack is a lower one, so the walk must not read the copy again */
+    /* The frame of the last step, which may have ended the walk, was not left by a call: its return
+     * address is its own first byte. Signal trampolines and the roots of coroutines are such. */
+    bool was_planted;
+    uint64_t known; /* a bit for each of `registers` */
     uint64_t registers[OP_UNWIND_CFA + 1];
 
     /*

@@ -3,6 +3,7 @@
 
 #include "libimage/unwind/machine.h"
 #include "libimage/unwind/table.h"
+#include "libimage/unwind/x86_code.h"
 #include "libutil/array.h"
 
 /* DWARF's numbers for x86-64, and those that differ for i386. */
@@ -25,9 +26,14 @@ enum {
     R15
 };
 enum {
-    EBX = 3,
+    EAX,
+    ECX,
+    EDX,
+    EBX,
     ESP,
-    EBP
+    EBP,
+    ESI,
+    EDI
 };
 
 /*
@@ -62,6 +68,51 @@ static bool read_signal_context(struct op_cursor stack, uint64_t address, uint64
         registers[saved_order[i]] = op_cursor_u64(&saved);
     *pc = interrupted;
     return true;
+}
+
+/* The kernel's sigcontext is known by its code and stack segments, and has the stack pointer twice.
+ */
+static bool read_i386_sigcontext(struct op_cursor stack, uint64_t *registers, uint64_t *pc)
+{
+    static const uint8_t saved_order[] = {EDI, ESI, EBP, ESP, EBX, EDX, ECX, EAX};
+    enum {
+        USER_CODE_SEGMENT = 0x23,
+        USER_DATA_SEGMENT = 0x2b
+    };
+
+    uint64_t saved[sizeof saved_order];
+    op_cursor_bytes(&stack, 4 * 4); /* other segments */
+    for (size_t i = 0; i < sizeof saved_order; i++)
+        saved[saved_order[i]] = op_cursor_u32(&stack);
+    op_cursor_bytes(&stack, 2 * 4); /* what faulted */
+    uint32_t interrupted = op_cursor_u32(&stack);
+    uint16_t code_segment = (uint16_t)op_cursor_u32(&stack);
+    op_cursor_u32(&stack); /* eflags */
+    uint32_t sp = op_cursor_u32(&stack);
+    uint16_t stack_segment = (uint16_t)op_cursor_u32(&stack);
+    if (code_segment != USER_CODE_SEGMENT || stack_segment != USER_DATA_SEGMENT || sp != saved[ESP])
+        return false;
+    memcpy(registers, saved, sizeof saved);
+    *pc = interrupted;
+    return true;
+}
+
+/*
+ * The context follows the handler's argument, which the trampoline pops. With SA_SIGINFO it follows
+ * three arguments, the siginfo and the start of a ucontext.
+ */
+static bool read_i386_signal_context(struct op_cursor stack, uint64_t address, uint64_t *registers,
+                                     uint64_t *pc)
+{
+    static const uint8_t offsets[] = {4, 0, 3 * 4 + 128 + 5 * 4};
+    (void)address;
+    for (size_t i = 0; i < sizeof offsets; i++) {
+        struct op_cursor context = stack;
+        op_cursor_bytes(&context, offsets[i]);
+        if (read_i386_sigcontext(context, registers, pc))
+            return true;
+    }
+    return false;
 }
 
 enum effect {
@@ -142,6 +193,9 @@ const struct op_unwind_machine op_unwind_x86_64 = {
     .perf_registers = {0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23},
     .read_signal_context = read_signal_context,
     .describe_stubs = describe_stubs,
+    .describe_code = op_x86_describe_code,
+    /* mov %rbx, %rsp; mov (%rsp), %rdi; test %rdi, %rdi */
+    .context_root = "\x48\x89\xdc\x48\x8b\x3c\x24\x48\x85\xff",
 };
 
 const struct op_unwind_machine op_unwind_i386 = {
@@ -153,5 +207,9 @@ const struct op_unwind_machine op_unwind_i386 = {
     .code_mask = UINT32_MAX,
     .perf_pc = 8,
     .perf_registers = {0, 2, 3, 1, 7, 6, 4, 5},
+    .read_signal_context = read_i386_signal_context,
     .describe_stubs = describe_stubs,
+    .describe_code = op_x86_describe_code,
+    /* lea (%esp,%ebx,4), %esp; cmpl $0, (%esp) */
+    .context_root = "\x8d\x24\x9c\x83\x3c\x24",
 };

@@ -92,6 +92,20 @@ link_with() {
     assert_callers ';leaf' "$START;wide;inner;leaf"
 }
 
+@test "the threads whose stacks outgrow the kernel's copy get the rest copied" {
+    [ "$(uname -m)" = x86_64 ] || skip "the BPF program is built only for x86-64"
+    record -g --runtimes=none ./known deep_and_wide
+    assert_callers ';leaf' "($START;deep_and_wide|^known;[^;[]*;[^;]*);wider;wide;inner;leaf"
+    assert_between "$(share ';leaf' ';main;')" 10 90 "the first thread's share"
+}
+
+@test "a coroutine's stack is whole, and its root and the signal trampoline have their names" {
+    gcc -static -o "$BATS_TEST_TMPDIR/known" known.o -pthread 2>/dev/null
+    record -g "$BATS_TEST_TMPDIR/known" switching signalled
+    assert_callers ';coroutine;leaf' '^known;__start_?context;coroutine;leaf'
+    assert_callers ';handler;leaf' ';(__restore_rt|__kernel_rt_sigreturn);handler;leaf'
+}
+
 @test "recursion is whole, and a depth limit is marked" {
     record -g ./known deep
     assert_callers ';leaf' "$START;deep(;recurse){101};leaf"

@@ -2,7 +2,7 @@
 # Replays the registers and stack of every instruction of a program, against its true call stack.
 # The program binds lazily, sorts through qsort, realigns its stack, takes a signal and uses the vdso.
 #
-# packages: gcc clang lld mold binutils
+# packages: gcc clang lld mold binutils musl-tools gcc-multilib
 # The unit tests of the tables also read another architecture's C library:
 # packages: libc6-arm64-cross
 
@@ -46,4 +46,28 @@ every_walk_is_exact() {
 
 @test "every instruction unwinds exactly: only a compressed .debug_frame" {
     every_walk_is_exact gcc -g -gz -fno-asynchronous-unwind-tables
+}
+
+@test "every instruction unwinds exactly: a program without any unwind data" {
+    every_walk_is_exact gcc -fno-asynchronous-unwind-tables
+    every_walk_is_exact clang -fno-asynchronous-unwind-tables -fno-unwind-tables
+}
+
+@test "every instruction unwinds exactly: musl, which has no unwind data" {
+    need_command musl-gcc
+    every_walk_is_exact musl-gcc
+    every_walk_is_exact musl-gcc -static
+}
+
+# glibc's unwind data for its 32-bit memcpy misses a push, so a few walks are cut there.
+@test "no walk of a 32-bit program is wrong, with or without unwind data" {
+    [ -e /usr/lib32/libc.a ] || skip "gcc-multilib is not installed"
+    local flag exact short wrong
+    for flag in -pie -static -fno-asynchronous-unwind-tables; do
+        gcc -m32 -O2 $flag -o "$BATS_TEST_TMPDIR/stepped" "$WORKLOADS/stacks/stepped.c"
+        read -r exact short wrong < <("$OP_BUILD/tests/unit/libimage/unwind_stepper" "$BATS_TEST_TMPDIR/stepped")
+        assert_between "$exact" 1000 100000 "the number of exact walks with $flag"
+        assert_between "$short" 0 $((exact / 20)) "the number of short walks with $flag"
+        assert_equal "$wrong" 0
+    done
 }

@@ -14,6 +14,7 @@
 
 #include "libimage/elf/elf.h"
 #include "libimage/unwind/compile.h"
+#include "libimage/unwind/gaps.h"
 #include "libimage/unwind/table.h"
 #include "libutil/clock.h"
 
@@ -22,6 +23,8 @@ struct binary {
     Dwarf_CFI *cfi;
     const struct op_unwind_machine *machine;
     struct op_buffer table;
+    struct op_unwind_text text;
+    uint64_t context_root; /* as an offset */
     size_t rows, opaque;
 };
 
@@ -38,6 +41,8 @@ static void open_binary(struct binary *binary, const char *path)
     binary->cfi = dwarf_getcfi_elf(op_elf_handle(binary->elf));
     assert_non_null(binary->machine);
     assert_non_null(binary->cfi);
+    assert_int_equal(op_unwind_text_find(binary->elf, &binary->text), 0);
+    binary->context_root = op_unwind_text_find_context_root(&binary->text, binary->machine);
 }
 
 static void close_binary(struct binary *binary)
@@ -45,6 +50,7 @@ static void close_binary(struct binary *binary)
     dwarf_cfi_end(binary->cfi);
     op_elf_close(binary->elf);
     op_buffer_free(&binary->table);
+    OP_ARRAY_FREE(&binary->text.parts);
 }
 
 /* Both sides are evaluated in one made-up state, in which no two registers or words are alike. */
@@ -180,23 +186,63 @@ static bool may_have_rule_of_ours(struct op_elf *elf, uint64_t address,
     return false;
 }
 
+/* glibc describes the root of a coroutine as if it had a caller. */
+static bool is_context_root(const struct binary *binary, uint64_t offset,
+                            const struct op_unwind_rule *rule)
+{
+    return rule->kind == OP_UNWIND_BEFORE_ROOT
+               ? offset + 1 == binary->context_root
+               : rule->kind == OP_UNWIND_ROOT && offset - binary->context_root < 64;
+}
+
+/* Code for which libdw has no row may have only the rules that its instructions give. */
+static uint64_t check_gap(struct binary *binary, uint64_t address, uint64_t to_offset)
+{
+    struct op_elf_code code;
+    assert_true(op_elf_find_code(binary->elf, address, &code));
+    Dwarf_Frame *frame = NULL;
+    uint64_t end = address + 1;
+    while (end < address + code.size && dwarf_cfi_addrframe(binary->cfi, end, &frame) != 0)
+        end++;
+    free(frame);
+    struct op_unwind_builder builder = {.machine = binary->machine};
+    struct op_buffer derived = {0};
+    op_unwind_text_describe(&binary->text, address + to_offset, end + to_offset, &builder);
+    assert_int_equal(op_unwind_builder_finish(&builder, &derived), 0);
+
+    for (; address < end; address++) {
+        uint64_t offset = address + to_offset;
+        struct op_unwind_rule rule, expected;
+        op_unwind_table_find(binary->table.data, binary->table.size, binary->machine, offset,
+                             &rule);
+        op_unwind_table_find(derived.data, derived.size, binary->machine, offset, &expected);
+        if (rule.kind && rule.kind != expected.kind && !is_context_root(binary, offset, &rule) &&
+            !may_have_rule_of_ours(binary->elf, address, &rule))
+            fail_msg("libdw has no row at %#jx, where we have kind %d", (uintmax_t)address,
+                     rule.kind);
+    }
+    op_buffer_free(&derived);
+    return end;
+}
+
 /* Returns the end of libdw's row. */
 static uint64_t check_row(struct binary *binary, uint64_t address, uint64_t to_offset)
 {
     Dwarf_Frame *frame = NULL;
-    Dwarf_Addr end = address + 1;
-    if (dwarf_cfi_addrframe(binary->cfi, address, &frame) == 0)
-        dwarf_frame_info(frame, NULL, &end, NULL);
+    Dwarf_Addr end;
+    if (dwarf_cfi_addrframe(binary->cfi, address, &frame) != 0)
+        return check_gap(binary, address, to_offset);
+    dwarf_frame_info(frame, NULL, &end, NULL);
 
     struct op_unwind_rule rule = {0};
     for (; address < end; address++) {
         op_unwind_table_find(binary->table.data, binary->table.size, binary->machine,
                              address + to_offset, &rule);
-        if (frame ? rule.kind != OP_UNWIND_OPAQUE && !agrees(binary, frame, address, &rule)
-                  : rule.kind && !may_have_rule_of_ours(binary->elf, address, &rule))
+        if (rule.kind != OP_UNWIND_OPAQUE && !agrees(binary, frame, address, &rule) &&
+            !is_context_root(binary, address + to_offset, &rule))
             fail_msg("libdw differs at %#jx, where we have kind %d", (uintmax_t)address, rule.kind);
     }
-    binary->rows += frame != NULL;
+    binary->rows++;
     binary->opaque += rule.kind == OP_UNWIND_OPAQUE;
     free(frame);
     return end;
