@@ -3,7 +3,7 @@
 Each runtime has an entry in RUNTIMES. "make bench BENCH=runtimes RUNTIME=python" runs one.
 """
 
-# packages: python3 php-cli ruby
+# packages: python3 php-cli ruby default-jdk-headless:javac
 # conda: python311 python=3.11
 # conda: py-spy py-spy
 # conda: node22 nodejs=22
@@ -13,6 +13,7 @@ import ctypes
 import json
 import os
 import re
+import shutil
 import signal
 import statistics
 import subprocess
@@ -47,6 +48,7 @@ class Runtime:
     # Samples a pid to its end, and returns the self samples by function.
     peer: Callable[[int, Path], Counter] | None = None
     further: Callable[[Path], None] | None = None  # prints the figures that only it has
+    prepare: Callable[[], None] = lambda: None  # builds its workloads
     loop: str = "."  # matches the stacks that must have the known functions
     inlines: bool = False  # its compiler inlines functions, and the peer shows them
 
@@ -71,13 +73,18 @@ def report(session, *flags):
     return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL)
 
 
+def without_parameters(text):
+    return re.sub(r"(?<=[\w>])\([^;\n]*\)", "", text)
+
+
 def innermost_functions(runtime, session, *specifications):
     """Counts samples by their innermost function of the language, which may be None."""
     counts = Counter()
     flags = ["--format=jsonl", *["--inline"] * runtime.inlines]
     for row in map(json.loads, report(session, *flags, *specifications).splitlines()):
         frames = zip(row["stack"], row["stack_images"], strict=True)
-        names = [plain(name) for name, image in frames if image in runtime.images]
+        names = [name for name, image in frames if image in runtime.images]
+        names = [plain(without_parameters(name)) for name in names]
         counts[names[-1] if names else None] += row["samples"]
     return counts
 
@@ -88,6 +95,7 @@ def true_chains(runtime, folder):
         with recording(folder / "known", "-p", pid):
             time.sleep(WINDOW)
     folded = report(folder / "known", "--format=folded", *["--inline"] * runtime.inlines)
+    folded = without_parameters(folded) if "[java]" in runtime.images else folded
     verdict = judge(runtime.chains, folded, runtime.loop)
     harness.figure("stacks with the true callers, %", verdict["share"], at_least=99)
     harness.figure("stacks with a false frame", verdict["false"], at_most=0)
@@ -213,6 +221,35 @@ def cpu_prof(pid, folder):
     return Counter(plain(name) for name in sampled if not name.startswith("("))
 
 
+JAVA_KNOWN = harness.WORKLOADS / "java" / "Known.java"
+JAVA_CLASSES = harness.BUILD / "tests" / "java-bench"
+JAVA = ["java", "-cp", JAVA_CLASSES, f"-Djava.library.path={JAVA_CLASSES}"]
+
+
+def build_java():
+    include = Path(shutil.which("javac")).resolve().parents[1] / "include"
+    subprocess.run(["javac", "-d", JAVA_CLASSES, JAVA_KNOWN], check=True)
+    flags = ["-O2", "-shared", "-fPIC", f"-I{include}", f"-I{include}/linux"]
+    files = ["-o", JAVA_CLASSES / "libknown.so", JAVA_KNOWN.with_name("known.c")]
+    subprocess.run(["cc", *flags, *files], check=True)
+
+
+def javac_with_jfr(folder):
+    """Compiles the workload again and again in one JVM, which JFR profiles from its start."""
+    recording = f"-XX:StartFlightRecording=settings=profile,filename={folder}/javac.jfr"
+    exact = ["-XX:+UnlockDiagnosticVMOptions", "-XX:+DebugNonSafepoints"]
+    driver = JAVA_KNOWN.with_name("Compile.java")
+    return ["java", recording, *exact, driver, "15", "-d", folder, JAVA_KNOWN]
+
+
+def jfr(pid, folder):
+    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+    command = [Path(shutil.which("javac")).resolve().with_name("jfr"), "print"]
+    flags = ["--events", "jdk.ExecutionSample", "--stack-depth", "1", folder / "javac.jfr"]
+    text = subprocess.check_output([*command, *flags], text=True)
+    return Counter(map(plain, re.findall(r"stackTrace = \[\s+([^(\s]+)\(", text)))
+
+
 PHP_KNOWN = harness.WORKLOADS / "php" / "known.php"
 RUBY_KNOWN = harness.WORKLOADS / "ruby" / "known.rb"
 
@@ -241,6 +278,19 @@ def rbspy(pid, folder):
 
 
 RUNTIMES = {
+    "java": Runtime(
+        title="HotSpot",
+        images={"[java]", "[jit]"},
+        known=[*JAVA, "Known", ",".join(["shares,calls,deep,throughC,exceptions"] * 200), "0.3"],
+        chains=JAVA_KNOWN.with_name("known.chains"),
+        brief=[*JAVA, "Known", "shares", "0.3"],
+        real=javac_with_jfr,
+        peer_name="JFR",
+        peer=jfr,
+        loop="Known\\.",
+        inlines=True,
+        prepare=build_java,
+    ),
     "js": Runtime(
         title="Node.js",
         images={"[js]", "[jit]"},
@@ -297,6 +347,7 @@ def main():
     for name in os.environ.get("RUNTIME", "").split() or RUNTIMES:
         runtime = RUNTIMES[name]
         harness.heading(f"{runtime.title}, followed with no flag")
+        runtime.prepare()
         with tempfile.TemporaryDirectory() as folder:
             for measure in (true_chains, first_frames, beside_the_peer, memory):
                 measure(runtime, Path(folder))
