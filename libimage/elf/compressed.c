@@ -26,6 +26,17 @@ const uint8_t *op_elf_unpacked_bytes(const struct op_elf *elf, struct op_extent 
     return NULL;
 }
 
+/* libelf inflates zstd only from version 0.189 on, so both methods are inflated here. */
+bool op_elf_inflate(uint32_t method, struct op_cursor packed, uint8_t *bytes, uint64_t size)
+{
+    if (method == COMPRESSED_WITH_ZSTD)
+        return ZSTD_decompress(bytes, size, packed.next, op_cursor_left(&packed)) == size;
+    uLongf inflated = size;
+    return method == ELFCOMPRESS_ZLIB &&
+           uncompress(bytes, &inflated, packed.next, op_cursor_left(&packed)) == Z_OK &&
+           inflated == size;
+}
+
 /* Leaves the section empty if it is damaged, or larger than `room`. Returns 0 or -ENOMEM. */
 static int unpack(const struct op_elf *elf, struct op_cursor packed, uint64_t room,
                   struct op_unpacked_section *section)
@@ -39,15 +50,7 @@ static int unpack(const struct op_elf *elf, struct op_cursor packed, uint64_t ro
     uint8_t *bytes = malloc(size);
     if (!bytes)
         return -ENOMEM;
-    uLongf got = 0;
-    if (method == COMPRESSED_WITH_ZSTD) {
-        got = ZSTD_decompress(bytes, size, packed.next, op_cursor_left(&packed));
-    } else if (method == ELFCOMPRESS_ZLIB) {
-        got = size;
-        if (uncompress(bytes, &got, packed.next, op_cursor_left(&packed)) != Z_OK)
-            got = 0;
-    }
-    if (got != size) {
+    if (!op_elf_inflate(method, packed, bytes, size)) {
         free(bytes);
         return 0;
     }

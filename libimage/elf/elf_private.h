@@ -60,6 +60,9 @@ int op_elf_section_content(const struct op_elf *elf, const GElf_Shdr *header,
 /* Returns NULL unless the extent lies in a section that was unpacked. */
 const uint8_t *op_elf_unpacked_bytes(const struct op_elf *elf, struct op_extent extent);
 
+/* Inflates a section's content by an ELFCOMPRESS_ method. Fails unless that gives `size` bytes. */
+bool op_elf_inflate(uint32_t method, struct op_cursor packed, uint8_t *bytes, uint64_t size);
+
 /* Reads a table of fixed-size entries through a small buffer. Set the first three fields. */
 struct op_elf_table_reader {
     const struct op_elf *elf;

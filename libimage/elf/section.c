@@ -1,11 +1,4 @@
-/* libelf inflates zstd only from version 0.189 on, so both formats are inflated here. */
 #include "libimage/elf/section.h"
-
-#include <zlib.h>
-#include <zstd.h>
-
-/* Older ELF headers lack ELFCOMPRESS_ZSTD. */
-#define COMPRESSED_WITH_ZSTD 2
 
 /* Steps over the header of a compressed section. Returns its format, or 0 if it has no header. */
 static uint32_t read_compression(const struct op_elf *elf, const GElf_Shdr *header,
@@ -27,16 +20,6 @@ static uint32_t read_compression(const struct op_elf *elf, const GElf_Shdr *head
     return ELFCOMPRESS_ZLIB;
 }
 
-static bool inflate_all(uint32_t format, struct op_cursor packed, uint8_t *bytes, uint64_t size)
-{
-    if (format == COMPRESSED_WITH_ZSTD)
-        return ZSTD_decompress(bytes, size, packed.next, op_cursor_left(&packed)) == size;
-    uLongf inflated = size;
-    return format == ELFCOMPRESS_ZLIB &&
-           uncompress(bytes, &inflated, packed.next, op_cursor_left(&packed)) == Z_OK &&
-           inflated == size;
-}
-
 int op_elf_load_section(const struct op_elf *elf, const char *name, uint64_t size_limit,
                         struct op_buffer *content)
 {
@@ -54,7 +37,7 @@ int op_elf_load_section(const struct op_elf *elf, const char *name, uint64_t siz
         op_buffer_put(content, stored, header.sh_size);
     } else if (!cursor.failed && size && size <= size_limit) {
         uint8_t *room = op_buffer_room(content, size);
-        if (room && inflate_all(format, cursor, room, size))
+        if (room && op_elf_inflate(format, cursor, room, size))
             content->size += size;
     }
     free(stored);
