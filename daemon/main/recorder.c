@@ -81,9 +81,10 @@ static int open_source(struct op_recorder *recorder, struct op_error *error)
 {
     const struct op_flags *flags = recorder->options.flags;
     unsigned walked = flags->callgraph == OP_CALLGRAPH_NONE ? 0 : op_walked_languages();
-    /* Whoever asks for a smaller copy than the default wants no more than that. */
-    bool extends_stacks =
-        flags->callgraph == OP_CALLGRAPH_DWARF && flags->stack_size >= OP_UNWIND_DEFAULT_STACK_COPY;
+    /* Whoever asks for a smaller copy than the default wants no more than that, and
+     * "--runtimes none" promises that no BPF program is loaded. */
+    bool extends_stacks = flags->languages && flags->callgraph == OP_CALLGRAPH_DWARF &&
+                          flags->stack_size >= OP_UNWIND_DEFAULT_STACK_COPY;
     if ((flags->languages & walked || extends_stacks) &&
         !(recorder->bpf = op_bpf_frames_create(flags->languages,
                                                extends_stacks ? OP_UNWIND_DEFAULT_STACK_COPY : 0)))
