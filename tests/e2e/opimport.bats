@@ -200,6 +200,8 @@ record() {
 }
 
 @test "two events in one perf.data stay apart, and a cut file gives its first part" {
+    # perf copies one CPU's ring after the other, so on two the mappings might come after the cut.
+    taskset -cp "$(awk '/^Cpus_allowed_list/ { print $2 + 0 }' /proc/self/status)" $BASHPID
     record -e page-faults -o perf.data "$PROGRAM" 0.3
     import perf.data
     assert_equal "$(report_json | jq -c '[.events[].name] | sort')" '["cpu-clock","page-faults"]'
