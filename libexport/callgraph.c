@@ -12,6 +12,7 @@ static void start_group(struct op_text_table *table, const struct op_graph *grap
 {
     uint64_t whole[OP_COLUMN_LIMIT];
     for (size_t column = 0; column < table->report->selection.columns.count; column++) {
+        // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): the columns do not change
         whole[column] = own ? own[column].weight : 0;
         for (size_t i = 0; i < count; i++)
             whole[column] += op_arc_amounts(graph, &arcs[i])[column].weight;

@@ -284,7 +284,7 @@ int op_proc_add_descendants(int root, struct op_id_list *pids)
     struct op_id_list all = {0}, parents = {0};
     int status = op_proc_pids(root, &all);
     for (size_t i = 0; !status && i < all.count; i++) {
-        struct op_proc_stat stat;
+        struct op_proc_stat stat = {0};
         bool wanted =
             all.items[i] != (uint32_t)getpid() && !op_proc_stat(root, all.items[i], 0, &stat);
         status = op_id_list_add(&parents, wanted ? stat.parent_pid : 0);

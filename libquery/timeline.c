@@ -136,6 +136,7 @@ int op_timeline_add(void *context, const struct op_profile_group *samples, uint3
         uint64_t old_grain = timeline->grain;
         timeline->grain = choose_step(timeline);
         status = timeline->grain == old_grain ? 0 : merge_runs(timeline);
+        // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a step is at least a second
         move_to(timeline, middle - middle % timeline->grain);
     }
     const char *app = timeline->tree.query->profile->threads.items[samples->thread].app;

@@ -310,7 +310,8 @@ static void make_table(struct op_loader *loader, const struct job *job)
     struct op_buffer first = {0};
     int status = ask(loader, job->file, request, NULL, &state, &answer);
     struct op_cursor names = answer;
-    if (!status && job->file && (*op_cursor_string(&names) || *op_cursor_string(&names))) {
+    bool has_build_id = *op_cursor_string(&names), has_link = *op_cursor_string(&names);
+    if (!status && job->file && (has_build_id || has_link)) {
         op_buffer_put(&first, answer.next, op_cursor_left(&answer));
         names = answer = op_cursor_over(first.data, first.size);
         const char *build_id = op_cursor_string(&names), *link = op_cursor_string(&names);

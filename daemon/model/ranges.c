@@ -72,6 +72,7 @@ void op_ranges_free(struct op_ranges *ranges)
 void op_ranges_refuse(struct op_ranges *ranges, const struct op_range_change *change,
                       const char *reason)
 {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only a process may lack a live map
     ranges->refused++;
     op_log(ranges->log, "ignored the range at 0x%" PRIx64 " (pid %" PRIu32 "): %s", change->start,
            change->pid, reason);

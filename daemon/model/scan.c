@@ -268,6 +268,7 @@ static void work_until(struct op_scan *scan, uint64_t deadline)
         struct op_scan_read *read = TAILQ_FIRST(&scan->reads);
         if (!read)
             break;
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): discard() takes a read off the list first
         if (!await(scan, read, deadline))
             return;
         if (!read->is_stale)
@@ -382,7 +383,7 @@ void op_scan_stop(struct op_scan *scan)
 {
     bool has_stopped = op_proc_reader_stop(scan->reader);
     while (has_stopped && scan->read_count)
-        discard(scan, TAILQ_FIRST(&scan->reads));
+        discard(scan, TAILQ_FIRST(&scan->reads)); // NOLINT(clang-analyzer-unix.Malloc): as above
     OP_ARRAY_FREE(&scan->to_read);
     *scan = (struct op_scan){0};
 }

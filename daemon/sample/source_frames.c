@@ -1,11 +1,11 @@
 #include "daemon/sample/source_frames.h"
 
 static struct op_sample_frame source_frame(struct op_source_function *function, uint32_t line,
-                                           enum op_language language, enum op_code_kind kind)
+                                           enum op_language language, enum op_step_kind kind)
 {
     return (struct op_sample_frame){.function = function,
                                     .address = line,
-                                    .kind = kind == OP_CODE_COMPILED ? OP_KIND_COMPILED
+                                    .kind = kind == OP_STEP_COMPILED ? OP_KIND_COMPILED
                                                                      : OP_KIND_INTERPRETED,
                                     .language = (uint8_t)language};
 }
@@ -18,7 +18,7 @@ static const struct op_description *ask(struct op_step *step, const struct op_qu
 }
 
 static void name(struct op_step *step, const struct op_description *description, uint32_t position,
-                 enum op_code_kind kind)
+                 enum op_step_kind kind)
 {
     struct op_source_search *search = (struct op_source_search *)step;
     const struct op_source_row *rows;
@@ -119,7 +119,7 @@ static void put_interpreted(struct merge *merge, struct op_cursor *entries)
             function = &description->functions[row->function];
             line = entry->type == OP_WALK_FRAME_AT_LINE ? entry->position : row->line;
         }
-        put(merge, source_frame(function, line, search->followed->language, OP_CODE_INTERPRETED));
+        put(merge, source_frame(function, line, search->followed->language, OP_STEP_INTERPRETED));
     }
 }
 

@@ -143,7 +143,7 @@ int op_elf_go_table_load(const struct op_elf *elf, bool with_inlined_calls,
     if (!op_elf_is_go(elf))
         return 0;
     /* The module data has had a section of its own since Go 1.26. */
-    uint64_t words[WORD_COUNT];
+    uint64_t words[WORD_COUNT] = {0};
     int status = search_section(elf, ".go.module", words, go);
     if (!status && !go->table_bytes)
         status = search_section(elf, ".noptrdata", words, go);

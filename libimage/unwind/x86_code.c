@@ -136,8 +136,8 @@ static bool claim(struct analysis *analysis, const struct place *place, uint32_t
 {
     const struct op_x86_frame *frame = &place->frame;
     size_t count = analysis->frames.count;
-    const struct op_x86_frame *last = count ? &analysis->frames.items[count - 1] : NULL;
-    bool is_same = last && op_x86_frames_agree(last, frame) && last->depth == frame->depth &&
+    const struct op_x86_frame *last = count ? &analysis->frames.items[count - 1] : frame;
+    bool is_same = count && op_x86_frames_agree(last, frame) && last->depth == frame->depth &&
                    last->has_cloned == frame->has_cloned && last->cfa_slot == frame->cfa_slot &&
                    last->cfa_register == frame->cfa_register &&
                    !memcmp(last->slots, frame->slots, sizeof frame->slots);

@@ -13,9 +13,9 @@
 #include "libruntime/inspect/description.h"
 #include "libruntime/inspect/walk_record.h"
 
-enum op_code_kind {
-    OP_CODE_INTERPRETED, /* shown in the runtime's image, in place of the native frame */
-    OP_CODE_COMPILED,    /* shown in the image [jit]; also for stubs */
+enum op_step_kind {
+    OP_STEP_INTERPRETED, /* shown in the runtime's image, in place of the native frame */
+    OP_STEP_COMPILED,    /* shown in the image [jit]; also for stubs */
 };
 
 struct op_step {
@@ -36,7 +36,7 @@ struct op_step {
     /* Names the frame by the description's rows at `position`. Several calls for one frame give a
      * chain of inlined functions, innermost first. */
     void (*name)(struct op_step *step, const struct op_description *description, uint32_t position,
-                 enum op_code_kind kind);
+                 enum op_step_kind kind);
 };
 
 /* Reads a word of the stack's copy, also from frames that the walk has left. */

@@ -208,7 +208,7 @@ static enum op_unwind_outcome step_in_method(struct op_step *step, struct code c
         (step->name_only ||
          !op_step_read(step, walk->registers[OP_HOTSPOT_SP] + method->original_pc_offset, &pc) ||
          !is_return_address(method, pc))) {
-        step->name(step, code.description, 0, OP_CODE_COMPILED);
+        step->name(step, code.description, 0, OP_STEP_COMPILED);
         return OP_UNWIND_STUCK;
     }
     uint32_t offset = (uint32_t)(pc - !walk->interrupted - method->code_start);
@@ -219,7 +219,7 @@ static enum op_unwind_outcome step_in_method(struct op_step *step, struct code c
     enum op_unwind_outcome outcome = step->name_only ? OP_UNWIND_STUCK : step_by(step, &rule, true);
     /* Only its caller can vouch for the innermost frame. Without a frame, nothing is inlined. */
     if (outcome != OP_UNWIND_BAD_FRAME || !is_innermost)
-        step->name(step, code.description, state && state->flags ? offset : 0, OP_CODE_COMPILED);
+        step->name(step, code.description, state && state->flags ? offset : 0, OP_STEP_COMPILED);
     return outcome;
 }
 
@@ -240,7 +240,7 @@ static bool name_entered_method(struct op_step *step)
         walk->interrupted ? ask(step, OP_HOTSPOT_METHOD, walk->registers[OP_HOTSPOT_RBX], 0, 0)
                           : NULL;
     if (method)
-        step->name(step, method, 0, OP_CODE_INTERPRETED);
+        step->name(step, method, 0, OP_STEP_INTERPRETED);
     return method;
 }
 
@@ -261,7 +261,7 @@ static bool name_interpreted_method(struct op_step *step)
     if (walk->interrupted && walk->registers[OP_HOTSPOT_R13] - code->start < code->size)
         bytecode = walk->registers[OP_HOTSPOT_R13];
     uint64_t index = bytecode - code->start;
-    step->name(step, method, index < code->size ? (uint32_t)index : 0, OP_CODE_INTERPRETED);
+    step->name(step, method, index < code->size ? (uint32_t)index : 0, OP_STEP_INTERPRETED);
     return true;
 }
 
@@ -293,7 +293,7 @@ static enum op_unwind_outcome step_in_interpreter(struct op_step *step)
         return OP_UNWIND_STUCK;
     struct op_unwind_rule rule = {0};
     if (step->name_only || !find_interpreted_frame(step, interpreter, &rule))
-        step->name(step, interpreter, 0, OP_CODE_COMPILED);
+        step->name(step, interpreter, 0, OP_STEP_COMPILED);
     return step_by(step, &rule, true);
 }
 
@@ -303,7 +303,7 @@ static enum op_unwind_outcome step_in_blob(struct op_step *step)
     if (code.method)
         return step_in_method(step, code);
     if (code.stub)
-        step->name(step, code.description, 0, OP_CODE_COMPILED);
+        step->name(step, code.description, 0, OP_STEP_COMPILED);
     if (step->name_only)
         return OP_UNWIND_STUCK;
     if (code.stub)

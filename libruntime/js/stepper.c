@@ -194,7 +194,7 @@ static bool name_interpreted(struct op_step *step, const struct place *place,
     uint64_t live = walk->registers[BYTECODE_OFFSET_REGISTER];
     if (is_bare_handler && walk->interrupted && live >= offsets->first && live <= offsets->last)
         offset = live;
-    step->name(step, description, (uint32_t)offset, OP_CODE_INTERPRETED);
+    step->name(step, description, (uint32_t)offset, OP_STEP_INTERPRETED);
     return true;
 }
 
@@ -214,7 +214,7 @@ bool op_v8_step(struct op_step *step, enum op_unwind_outcome *outcome)
         }
     }
     if (!place.is_builtin || !step->in_file || !layout_of(step)->has_symbols)
-        step->name(step, place.description, place.offset, OP_CODE_COMPILED);
+        step->name(step, place.description, place.offset, OP_STEP_COMPILED);
     if (step->name_only)
         return false;
     *outcome =

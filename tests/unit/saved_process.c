@@ -95,7 +95,7 @@ static const struct op_description *ask(struct op_step *step, const struct op_qu
 }
 
 static void name(struct op_step *step, const struct op_description *description, uint32_t position,
-                 enum op_code_kind kind)
+                 enum op_step_kind kind)
 {
     (void)kind;
     print_frame((struct replay *)step, description, position, 0);

@@ -11,6 +11,6 @@ struct options {
 };
 
 /* Fills zeroed options, and dies on a bad command line. */
-void options_parse(struct options *options, int argc, const char **argv);
+void options_parse(struct options *parsed, int argc, const char **argv);
 
 #endif

@@ -201,7 +201,7 @@ static const char *merge(const char *native, const char *record, unsigned flags)
         else
             next += sprintf(next, out[i].marks ? "(%c)" : "%c", (char)out[i].address);
     }
-    strcpy(next, merged.is_cut ? "..." : "");
+    sprintf(next, "%s", merged.is_cut ? "..." : "");
     return text;
 }
 

@@ -89,9 +89,11 @@ static struct op_question second_frame(struct fixture *fixture)
     walk.thread_pointer = fixture->saved->thread_pointer;
     op_inspect_walk(fixture->inspector, &fixture->process.attachment.layout, &walk);
     struct op_cursor entries = op_cursor_over(walk.entries, walk.header.size);
-    const struct op_walk_entry *entry = op_cursor_bytes(&entries, sizeof *entry);
-    while ((entry = op_cursor_bytes(&entries, sizeof *entry))->type == OP_WALK_MEMORY)
+    const struct op_walk_entry *entry;
+    op_cursor_bytes(&entries, sizeof *entry);
+    while ((entry = op_cursor_bytes(&entries, sizeof *entry)) && entry->type == OP_WALK_MEMORY)
         op_cursor_bytes(&entries, op_walk_padded(entry->position));
+    assert_non_null(entry);
     return (struct op_question){.address = entry->address, .cookie = entry->cookie};
 }
 
@@ -161,6 +163,7 @@ static void a_php_name_that_bpf_could_not_read_is_read_later(void **state)
     assert_true(op_php_fetch_function(&walk, &layout, readable.address));
     walk.memory = &(struct op_memory){.read = fixture.memory.read};
     unreadable.cookie = op_php_cookie(&walk, &layout);
+    walk.memory = NULL;
     assert_int_not_equal(unreadable.cookie, readable.cookie);
     assert_true(is_described(&fixture, unreadable));
     unload(&fixture);
