@@ -61,7 +61,10 @@ link_with() {
     assert_callers ';handler;leaf' '^known;\[truncated\];'
     # shellcheck disable=SC2154 # run sets it
     assert_contains "$stderr" "alternate"
-    assert_lacks "$stderr" "--stack-size"
+    # A sample in the page fault that first touches a page of the stack has no copy at all.
+    local outran
+    outran=$(sed -n 's/.* \([0-9]*\) outran the copy.*/\1/p' <<<"$stderr")
+    assert_between "${outran:-0}" 0 4 "the number of stacks blamed on --stack-size"
 }
 
 @test "stacks pass through the vdso, and on into the kernel" {
