@@ -164,8 +164,8 @@ in_each_guest() {
 
 @test "the BPF program loads, and finds Python's frames, also on a CPU that came back online" {
     check() {
-        for SESSION in "$PWD/session" "$PWD/own"; do
-            opreport --session-dir "$SESSION" --format=folded >"$BATS_TEST_TMPDIR/folded"
+        for session in "$PWD/session" "$PWD/own"; do
+            opreport --session-dir "$session" --format=folded >"$BATS_TEST_TMPDIR/folded"
             assert_between "$(awk '/;<module>;middle;.+;leaf/ { sum += $NF } END { print sum + 0 }' \
                 "$BATS_TEST_TMPDIR/folded")" 10 1000 "the samples in leaf"
             run -1 grep '\[unknown\];' "$BATS_TEST_TMPDIR/folded"
