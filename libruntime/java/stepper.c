@@ -218,8 +218,9 @@ static enum op_unwind_outcome step_in_method(struct op_step *step, struct code c
     bool is_innermost = walk->interrupted;
     enum op_unwind_outcome outcome = step->name_only ? OP_UNWIND_STUCK : step_by(step, &rule, true);
     /* Only its caller can vouch for the innermost frame. Without a frame, nothing is inlined. */
+    bool has_frame = !is_innermost || (state && state->flags);
     if (outcome != OP_UNWIND_BAD_FRAME || !is_innermost)
-        step->name(step, code.description, state && state->flags ? offset : 0, OP_STEP_COMPILED);
+        step->name(step, code.description, has_frame ? offset : 0, OP_STEP_COMPILED);
     return outcome;
 }
 
