@@ -20,7 +20,7 @@ OP_WALKER uint64_t op_walk_hash_text(struct op_walk *walk, struct op_walk_block 
 {
     uint64_t tail = text.size < OP_WALK_HASHED_BYTES ? text.size : OP_WALK_HASHED_BYTES;
     uint64_t hash = text.size;
-    __builtin_memset(__builtin_assume_aligned(block->bytes, 8), 0, OP_WALK_HASHED_BYTES);
+    __builtin_memset(__builtin_assume_aligned(&block->bytes[0], 8), 0, OP_WALK_HASHED_BYTES);
     if (!op_walk_fetch(walk, block, text.address + text.size - tail, tail))
         return 0;
     for (uint64_t offset = 0; offset < OP_WALK_HASHED_BYTES; offset += sizeof(uint64_t))
