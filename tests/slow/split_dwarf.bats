@@ -75,8 +75,7 @@ expect() {
     for ((at = 64; at < size; at += size / 60)); do
         cp whole chain.dwp
         printf '\377\377\377\177' | dd of=chain.dwp bs=1 seek=$at conv=notrunc status=none
-        run -0 opresolve -e chain "$probe"
-        assert_contains "$output" "interpret at"
+        assert_equal "$(checked names -e chain "$probe" 2>/dev/null)" interpret
     done
 }
 
