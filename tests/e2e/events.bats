@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # What is sampled: event lists, ophelp, and the choice of processes.
+# bats file_tags=serial
 
 load lib/common
 load lib/daemon

@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # Perf maps, jitdumps and libopagent, with a toy JIT that does exactly what each test needs.
 # packages: util-linux mount binutils
+# bats file_tags=serial
 
 load lib/common
 load lib/daemon

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # The kernel's own code on this machine. Modules and hotplug are in tests/vm.
+# bats file_tags=serial
 
 load lib/common
 load lib/daemon

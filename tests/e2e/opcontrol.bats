@@ -1,4 +1,5 @@
 #!/usr/bin/env bats
+# bats file_tags=serial
 
 load lib/common
 load lib/daemon

@@ -2,6 +2,7 @@
 # opreport --live in a real terminal.
 # packages: tmux jq
 # shellcheck disable=SC2154 # run sets $stderr
+# bats file_tags=serial
 
 load lib/common
 load lib/daemon

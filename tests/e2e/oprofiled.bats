@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # The daemon as a process: its flags, signals, lock, log and session directory.
 # packages: python3
+# bats file_tags=serial
 
 load lib/common
 load lib/daemon

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Names sent over the pipe, on real samples. tests/unit/daemon/ipc_test.c has the exact cases.
+# bats file_tags=serial
 
 load lib/common
 load lib/daemon

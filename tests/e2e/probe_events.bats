@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # Static probes as events of operf and oprofiled, and the daemon's own probes.
 # packages: gcc g++ binutils jq
+# bats file_tags=serial
 
 load lib/common
 load lib/daemon

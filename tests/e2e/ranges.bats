@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # A JIT that really emits machine code, named over the pipe.
+# bats file_tags=serial
 
 load lib/common
 load lib/daemon

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # What a daemon with a scope leaves alone, and which cgroup a sample belongs to.
+# bats file_tags=serial
 
 load lib/common
 load lib/daemon

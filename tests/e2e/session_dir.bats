@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Who may do what in a session directory.
+# bats file_tags=serial
 
 load lib/common
 load lib/daemon

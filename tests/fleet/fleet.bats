@@ -3,6 +3,7 @@
 # packages: default-jdk-headless:java iproute2:ss
 # conda: spark pyspark=4.1 python=3.13
 # shellcheck disable=SC2154,SC2030,SC2031 # run sets stderr; each test has its own SESSION
+# bats file_tags=serial
 
 export BATS_TEST_TIMEOUT=900
 load ../e2e/lib/common

@@ -1,6 +1,7 @@
 # The row reader of scripts/fleet, which needs no Spark.
 #
 # packages: python3 bzip2 xz-utils
+# bats file_tags=serial
 
 load ../e2e/lib/common
 load ../e2e/lib/sessions

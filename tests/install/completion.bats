@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # Completion, as an interactive bash does it on a terminal.
 # packages: bash-completion python3
+# bats file_tags=serial
 
 load lib/install
 

@@ -2,6 +2,7 @@
 # The Debian package, in a minimal Debian with a systemd of its own. The tests build on each other.
 # OP_DEB names a package to test in place of a new one.
 # packages: jq lintian procps
+# bats file_tags=serial
 
 load lib/install
 

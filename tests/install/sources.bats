@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # The tarball, and a clone in another place. They are built without optimisation, to save time.
 # packages: git
+# bats file_tags=serial
 
 load lib/install
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # "make install", into a folder that is not the configured one.
 # packages: gcc jq man-db groff-base systemd default-jdk-headless:javac
+# bats file_tags=serial
 
 load lib/install
 

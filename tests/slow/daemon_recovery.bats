@@ -2,6 +2,7 @@
 # The daemon recovers by itself when its surroundings fail.
 # packages: python3
 # shellcheck disable=SC2030,SC2031 # a test may have a session directory of its own
+# bats file_tags=serial
 
 export BATS_TEST_TIMEOUT=900 # for the kills, on a busy machine
 load ../e2e/lib/common

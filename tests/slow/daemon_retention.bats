@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # What the daemon writes stays within its limits while it runs.
+# bats file_tags=serial
 
 load ../e2e/lib/common
 load ../e2e/lib/daemon

@@ -2,6 +2,7 @@
 # The machine's Node, as a service that nobody prepared for profiling.
 #
 # packages: nodejs:node python3
+# bats file_tags=serial
 
 load ../e2e/lib/common
 load ../e2e/lib/daemon

@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # Code that is copied to other memory at its own address, as for huge pages, is still its file's.
 # packages: lld:ld.lld
+# bats file_tags=serial
 
 load ../e2e/lib/common
 load ../e2e/lib/daemon

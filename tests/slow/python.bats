@@ -2,6 +2,7 @@
 # Debian's CPython, which is stripped, as a service that nobody prepared for profiling.
 #
 # packages: python3 libpython3-dev gcc
+# bats file_tags=serial
 
 load ../e2e/lib/common
 load ../e2e/lib/daemon

@@ -2,6 +2,7 @@
 # The real runtimes, each by the recipe in doc/runtimes.md.
 # packages: nodejs:node default-jdk-headless:javac pypy3 luajit llvm-runtime:lli clang python3
 # conda: python313 python=3.13
+# bats file_tags=serial
 
 load ../e2e/lib/common
 load ../e2e/lib/daemon

@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # The claims of doc/security.md: two users without accounts, and a root daemon that the test starts.
 # packages: util-linux mount acl procps python3 libcap2-bin
+# bats file_tags=serial
 
 load ../e2e/lib/common
 load ../e2e/lib/daemon

@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # The daemon under long and heavy load. Each test prints its figures; soak.py holds the bounds.
 # packages: python3
+# bats file_tags=serial
 
 export BATS_TEST_TIMEOUT=1800
 load ../e2e/lib/common
