@@ -4,8 +4,9 @@
 
 #include "libexport/report.h"
 
-/* The first is the default. The list ends with a NULL name. */
+/* The first is the default. The list ends with a NULL name, and OP_FORMATS has the same order. */
 extern const struct op_view op_views[];
+#define OP_FORMATS "text|json|csv|jsonl|folded|xml|pprof|html"
 
 /*
  * Writes a selected report in its view, and flushes `output`, which may be any stream, such as one

@@ -2,6 +2,7 @@
 
 #include "libquery/binaries.h"
 #include "libquery/filter.h"
+#include "libutil/clock.h"
 
 /* In a call graph -i and -e pick blocks: dropping samples would falsify the arcs of the others. */
 static bool symbols_pick_rows(const struct op_report *report)
@@ -127,6 +128,9 @@ static int select_old_side(struct op_report *report, struct op_error *error)
 int op_report_select(struct op_report *report, struct op_error *error)
 {
     struct op_query_options *options = &report->query_options;
+    /* Every pass counts relative times from one moment. */
+    if (!report->spec.now)
+        report->spec.now = op_clock_read(CLOCK_REALTIME);
     /* The new side goes first, so that its paths and addresses are the ones shown. */
     int status = select_new_side(report, error);
     if (status)

@@ -1,6 +1,7 @@
 /*
  * A report is what a user asked for, and the samples that answer it. Fill in the first part of a
- * zeroed report, call op_report_select(), and write it with op_export() of export.h.
+ * zeroed report, as cli/report/request.h does from flags, call op_report_select(), and write it
+ * with op_export() of export.h.
  */
 #ifndef LIBEXPORT_REPORT_H
 #define LIBEXPORT_REPORT_H
@@ -48,9 +49,9 @@ struct op_view {
 struct op_report {
     const struct op_view *view;
     const char **argv; /* XML has the command line as its title */
-    /* These are opreport's flags. They are ints so that popt can set them. */
-    int symbols, details, callgraph, debug_info, inclusive, inline_frames;
-    int long_names, no_header, show_address, accumulated, global_percent;
+    /* These are opreport's flags. */
+    bool symbols, details, callgraph, debug_info, inclusive, inline_frames;
+    bool long_names, no_header, show_address, accumulated, global_percent;
     double threshold;   /* percent */
     bool implied_split; /* by a list such as cpu:0,1, and not by --split */
     bool differential;

@@ -109,7 +109,7 @@ static void print_setup(struct writer *writer)
     const struct op_run_info *run = &report->query->profile->runs.items[selection->run];
     FILE *out = writer->out;
     struct op_buffer title = {0};
-    for (const char **word = report->argv; *word; word++)
+    for (const char **word = report->argv; word && *word; word++)
         op_buffer_printf(&title, "%s ", word == report->argv ? "opreport" : *word);
     fputs("<?xml version=\"1.0\" ?>\n<profile  schemaversion=\"3.1\"", out);
     print_attribute(out, "cputype",

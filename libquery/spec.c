@@ -108,6 +108,11 @@ static int add_value(struct op_spec *spec, enum op_spec_key key, const char *tex
                        keys[key].spelling, text);
     if (type == LABELS && (!strchr(text, '=') || *text == '='))
         return op_fail(error, -EINVAL, "label: takes KEY=VALUE, not '%s'", text);
+    if (spec->refuses_paths &&
+        (key == OP_SPEC_ARCHIVE || (key == OP_SPEC_SESSION && strchr(text, '/'))))
+        return op_fail(error, -EINVAL,
+                       "%s%s names a folder, and only the sessions that are served can be read",
+                       keys[key].spelling, text);
     if (type == TIME)
         clear_key(spec, key);
     if (OP_ARRAY_RESERVE(&spec->values[key], spec->values[key].count + 1) ||
@@ -178,7 +183,7 @@ int op_spec_add_word(struct op_spec *spec, const char *word, struct op_error *er
             return op_spec_add(spec, key, word + length + 1, error);
     if (strncasecmp(word, "pid:", length + 1) == 0)
         return op_spec_add(spec, OP_SPEC_TGID, word + length + 1, error);
-    if (access(word, F_OK) == 0)
+    if (!spec->refuses_paths && access(word, F_OK) == 0)
         return op_spec_add(spec, OP_SPEC_IMAGE, word, error);
     return op_fail(error, -EINVAL,
                    "unknown specification '%s'; use image:, image-exclude:, lib-image:, tgid:, "
@@ -211,7 +216,9 @@ static int bad_braces(struct op_error *error)
 int op_spec_parse(struct op_spec *spec, struct op_spec *old, const char *const *words, size_t count,
                   struct op_error *error)
 {
-    struct op_spec fresh = {0};
+    struct op_spec fresh = {.refuses_paths = spec->refuses_paths};
+    if (old)
+        old->refuses_paths = spec->refuses_paths;
     struct op_spec *target = spec;
     int sides = 0;
     int status = 0;

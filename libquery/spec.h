@@ -51,6 +51,7 @@ struct op_spec_value {
 struct op_spec {
     OP_ARRAY(struct op_spec_value) values[OP_SPEC_KEYS];
     uint64_t now; /* what relative times count from, in nanoseconds since 1970; 0 for the present */
+    bool refuses_paths; /* a word may not say where to read, as archive: and session:/PATH do */
 };
 
 void op_spec_free(struct op_spec *spec);

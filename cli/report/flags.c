@@ -2,8 +2,6 @@
 
 #include <strings.h>
 
-#include "cli/cli.h"
-
 const struct poptOption op_selecting_flags[] = {
     OP_FLAG("session-dir", 0, OP_FLAG_SPEC + OP_SPEC_SESSION_DIR, "DIR",
             "./oprofile_data if it exists, else /var/lib/oprofile; repeat it to merge sessions"),
@@ -23,7 +21,7 @@ const struct poptOption op_selecting_flags[] = {
     OP_FLAG("root", 'R', OP_FLAG_SPEC + OP_SPEC_ROOT, "DIR", "look for binaries below this folder"),
     POPT_TABLEEND};
 
-int op_flag_choose(const char *flag, const char *word, const char *choices)
+int op_flag_choose(const char *flag, const char *word, const char *choices, struct op_error *error)
 {
     word += strspn(word, " \t");
     size_t length = strlen(word);
@@ -36,36 +34,39 @@ int op_flag_choose(const char *flag, const char *word, const char *choices)
             return place;
         choice += size + (choice[size] == '|');
     }
-    op_die("%s takes %s, not '%s'", flag, choices, word);
+    return op_fail(error, -EINVAL, "%s takes %s, not '%s'", flag, choices, word);
 }
 
-double op_flag_threshold(const char *text)
+int op_flag_threshold(const char *text, double *percent, struct op_error *error)
 {
     char *end;
-    double percent = strtod(text, &end);
-    if (end == text || end[strspn(end, "% \t\r\n")] || !(percent >= 0 && percent <= 100))
-        op_die("--threshold takes a percentage from 0 to 100, such as 0.5, not '%s'", text);
-    return percent;
+    *percent = strtod(text, &end);
+    if (end == text || end[strspn(end, "% \t\r\n")] || !(*percent >= 0 && *percent <= 100))
+        return op_fail(error, -EINVAL,
+                       "--threshold takes a percentage from 0 to 100, such as 0.5, not '%s'", text);
+    return 0;
 }
 
-enum op_frame_choice op_flag_frames(const char *word)
+int op_flag_frames(const char *word, struct op_error *error)
 {
-    return op_flag_choose("--frames", word, "all|source|native");
+    return op_flag_choose("--frames", word, "all|source|native", error);
 }
 
-enum op_demangling op_flag_demangling(const char *word)
+int op_flag_demangling(const char *word, struct op_error *error)
 {
-    return op_flag_choose("--demangle", word, "none|normal|smart|plain");
+    return op_flag_choose("--demangle", word, "none|normal|smart|plain", error);
 }
 
-unsigned op_flag_merges(char *list)
+int op_flag_merges(char *list, struct op_error *error)
 {
-    unsigned merged = 0;
+    int merged = 0;
     for (char *rest, *word = strtok_r(list, ",", &rest); word; word = strtok_r(NULL, ",", &rest)) {
-        int what = op_flag_choose("--merge", word, "lib|cpu|tgid|tid|unitmask|all");
-        merged |= what == OP_MERGE_ALL ? ~0U : 1U << what;
+        int what = op_flag_choose("--merge", word, "lib|cpu|tgid|tid|unitmask|all", error);
+        if (what < 0)
+            return what;
+        merged |= what == OP_MERGE_ALL ? (1 << OP_MERGE_ALL) - 1 : 1 << what;
     }
-    return merged & 1U << OP_MERGE_TGID ? merged | 1U << OP_MERGE_TID : merged;
+    return merged & 1 << OP_MERGE_TGID ? merged | 1 << OP_MERGE_TID : merged;
 }
 
 enum op_split op_implied_split(const struct op_spec *spec, unsigned merged)

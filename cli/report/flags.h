@@ -1,4 +1,4 @@
-/* Parses the flags that opreport and opannotate have in common. A bad value ends the process. */
+/* Parses the flags that opreport and opannotate have in common. Nothing here exits or prints. */
 #ifndef CLI_REPORT_FLAGS_H
 #define CLI_REPORT_FLAGS_H
 
@@ -17,6 +17,7 @@
 
 /* A command's own flags have lower numbers. */
 enum {
+    OP_FLAG_REQUEST = 0x80, /* the first of request.c's */
     OP_FLAG_FRAMES = 0xfe,
     OP_FLAG_THRESHOLD = 0xff,
     OP_FLAG_SPEC = 0x100, /* plus a key */
@@ -30,11 +31,15 @@ extern const struct poptOption op_selecting_flags[];
     "  image image-exclude lib-image tgid tid cpu comm cgroup container host label\n"              \
     "  event count unit-mask since until session session-exclude archive"
 
+/* These three return -EINVAL for a bad value. */
 /* Returns the place of a word among `choices`, which reads "a|b|c". */
-int op_flag_choose(const char *flag, const char *word, const char *choices);
-double op_flag_threshold(const char *text);
-enum op_frame_choice op_flag_frames(const char *word);
-enum op_demangling op_flag_demangling(const char *word);
+int op_flag_choose(const char *flag, const char *word, const char *choices, struct op_error *error);
+/* Returns an enum op_frame_choice. */
+int op_flag_frames(const char *word, struct op_error *error);
+/* Returns an enum op_demangling. */
+int op_flag_demangling(const char *word, struct op_error *error);
+
+int op_flag_threshold(const char *text, double *percent, struct op_error *error);
 
 /* The first four are in the order of enum op_split. */
 enum op_merge {
@@ -46,8 +51,8 @@ enum op_merge {
     OP_MERGE_ALL
 };
 
-/* Returns a bit for each enum op_merge in the list, which it cuts up. */
-unsigned op_flag_merges(char *list);
+/* Returns a bit for each enum op_merge in the list, which it cuts up, or -EINVAL. */
+int op_flag_merges(char *list, struct op_error *error);
 /* As in OProfile, naming several CPUs, processes or threads gives each a column, unless merged. */
 enum op_split op_implied_split(const struct op_spec *spec, unsigned merged);
 

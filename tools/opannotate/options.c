@@ -60,6 +60,13 @@ static void take_objdump_flags(struct options *options, char *list)
     }
 }
 
+static int checked(int result, const struct op_error *error)
+{
+    if (result < 0)
+        op_die("%s", error->text);
+    return result;
+}
+
 static void take_flag(struct options *options, int flag, char *value, unsigned *merged)
 {
     struct op_error error;
@@ -83,29 +90,30 @@ static void take_flag(struct options *options, int flag, char *value, unsigned *
         add_words(&options->exclude_files, "--exclude-file", value);
         break;
     case FLAG_FORMAT:
-        options->json = op_flag_choose("--format", value, "text|json");
+        options->json = checked(op_flag_choose("--format", value, "text|json", &error), &error);
         break;
     case FLAG_SYNTAX:
-        options->intel_syntax = op_flag_choose("--syntax", value, "att|intel");
+        options->intel_syntax =
+            checked(op_flag_choose("--syntax", value, "att|intel", &error), &error);
         break;
     case FLAG_OBJDUMP:
         take_objdump_flags(options, value);
         break;
     case OP_FLAG_FRAMES:
-        options->query.frames = op_flag_frames(value);
+        options->query.frames = checked(op_flag_frames(value, &error), &error);
         options->frames_given = true;
         break;
     case FLAG_DEMANGLE:
-        options->query.demangling = op_flag_demangling(value);
+        options->query.demangling = checked(op_flag_demangling(value, &error), &error);
         break;
     case FLAG_MERGE:
-        *merged |= op_flag_merges(value);
+        *merged |= checked(op_flag_merges(value, &error), &error);
         break;
     case FLAG_VERBOSE:
         options->verbose = true;
         break;
     case OP_FLAG_THRESHOLD:
-        options->threshold = op_flag_threshold(value);
+        checked(op_flag_threshold(value, &options->threshold, &error), &error);
         break;
     default:
         if (op_spec_add(&options->spec, flag - OP_FLAG_SPEC, value ? value : "", &error))

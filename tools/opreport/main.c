@@ -5,7 +5,6 @@
 #include "cli/cli.h"
 #include "cli/report/messages.h"
 #include "libexport/export.h"
-#include "libutil/clock.h"
 #include "libutil/io.h"
 #include "tools/opreport/live.h"
 #include "tools/opreport/options.h"
@@ -13,14 +12,15 @@
 static void print_notices(const struct options *options)
 {
     struct op_notices notices = {0};
-    op_tell_of_session(&options->report.spec, &options->report.selection, options->verbose);
-    op_report_notices(&options->report, &notices);
+    const struct op_report *report = &options->request.report;
+    op_tell_of_session(&report->spec, &report->selection, options->verbose);
+    op_report_notices(report, &notices);
     op_print_notices(&notices);
 }
 
 static void write_report(struct options *options, struct op_messages *messages)
 {
-    struct op_report *report = &options->report;
+    struct op_report *report = &options->request.report;
     struct op_error error;
     int status = op_report_select(report, &error);
     op_messages_clear_progress(messages);
@@ -48,7 +48,7 @@ int main(int argc, const char **argv)
 {
     struct op_messages messages = {0};
     struct options options = {0};
-    struct op_report *report = &options.report;
+    struct op_report *report = &options.request.report;
     options_parse(&options, argc, argv);
     op_raise_descriptor_limit(); /* each binary in use stays open */
     signal(SIGPIPE, SIG_IGN);
@@ -57,7 +57,6 @@ int main(int argc, const char **argv)
             op_die("--live needs a terminal; for a file or a pipe, use -l --since -10s");
         live_run(report);
     } else {
-        report->spec.now = report->old_spec.now = op_clock_read(CLOCK_REALTIME);
         op_messages_start(&messages, &report->query_options);
         write_report(&options, &messages);
     }

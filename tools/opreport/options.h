@@ -2,10 +2,10 @@
 #ifndef TOOLS_OPREPORT_OPTIONS_H
 #define TOOLS_OPREPORT_OPTIONS_H
 
-#include "libexport/report.h"
+#include "cli/report/request.h"
 
 struct options {
-    struct op_report report;
+    struct op_request request;
     char *output_path; /* NULL for stdout; the caller frees it */
     bool live, verbose;
 };

@@ -1,0 +1,281 @@
+#include "cli/report/request.h"
+
+#include "libutil/clock.h"
+#include "libutil/text.h"
+
+enum {
+    FLAG_FORMAT = OP_FLAG_REQUEST,
+    FLAG_XML,
+    FLAG_DEMANGLE,
+    FLAG_SORT,
+    FLAG_MERGE,
+    FLAG_SPLIT,
+    FLAG_SLICE,
+    FLAG_SWITCH = 0x1000, /* plus the offset of its bool in the report */
+};
+
+#define SWITCH(name, letter, field, help)                                                          \
+    OP_FLAG(name, letter, FLAG_SWITCH + offsetof(struct op_report, field), NULL, help)
+
+static const struct poptOption viewing_flags[] = {
+    SWITCH("symbols", 'l', symbols, "list functions"),
+    SWITCH("details", 'd', details, "list each function's addresses"),
+    SWITCH("callgraph", 'c', callgraph, "list each function's callers and callees"),
+    SWITCH("inclusive", 0, inclusive, "add the samples of callees, and sort by that"),
+    SWITCH("inline", 0, inline_frames, "show inlined functions as frames of their own"),
+    SWITCH("debug-info", 'g', debug_info, "add source files and lines"),
+    OP_FLAG("format", 0, FLAG_FORMAT, "FORMAT", OP_FORMATS),
+    OP_FLAG("xml", 'X', FLAG_XML, NULL, "the same as --format=xml"),
+    POPT_TABLEEND};
+
+static const struct poptOption arranging_flags[] = {
+    OP_FLAG("sort", 's', FLAG_SORT, "LIST", "sample, image, app-name, symbol, debug, vma"),
+    SWITCH("reverse-sort", 'r', rows_options.reverse, "reverse the order"),
+    OP_FLAG("split", 0, FLAG_SPLIT, "cpu|tgid|tid", "a column for each"),
+    OP_FLAG("merge", 'm', FLAG_MERGE, "LIST", "cpu, lib, tid, tgid, unitmask, all"),
+    OP_FLAG("slice", 0, FLAG_SLICE, "DURATION", "the time that a jsonl row sums up"),
+    OP_FLAG("demangle", 'D', FLAG_DEMANGLE, "STYLE", "none, normal, smart or plain"),
+    SWITCH("long-filenames", 'f', long_names, "show whole paths"),
+    SWITCH("show-address", 'w', show_address, "show each function's address"),
+    SWITCH("accumulated", 'a', accumulated, "add running totals"),
+    SWITCH("global-percent", '%', global_percent, "take every share of the whole profile"),
+    SWITCH("no-header", 'n', no_header, "leave out the headers"),
+    POPT_TABLEEND};
+
+const struct poptOption op_request_flags[] = {
+    OP_FLAG_GROUP(viewing_flags, "Views:"), OP_FLAG_GROUP(op_selecting_flags, "Selection:"),
+    OP_FLAG_GROUP(arranging_flags, "Layout:"), POPT_TABLEEND};
+
+int op_request_set_view(struct op_request *request, const struct op_view *view,
+                        struct op_error *error)
+{
+    const struct op_view *earlier = request->report.view;
+    if (earlier && earlier != view)
+        return op_fail(error, -EINVAL, "the %s and %s views cannot be combined; choose one",
+                       earlier->name, view->name);
+    request->report.view = view;
+    return 0;
+}
+
+static int add_sort_keys(struct op_rows_options *options, char *list, struct op_error *error)
+{
+    for (char *rest, *word = strtok_r(list, ",", &rest); word; word = strtok_r(NULL, ",", &rest)) {
+        int key = op_flag_choose("--sort", word, "sample|image|app-name|symbol|debug|vma", error);
+        if (key < 0)
+            return key;
+        size_t at = 0;
+        while (at < options->sort_count && (int)options->sort[at] != key)
+            at++;
+        options->sort[at] = key;
+        options->sort_count += at == options->sort_count;
+    }
+    return 0;
+}
+
+/* Returns a negative errno for a bad value, and otherwise any other number. */
+static int take_value(struct op_request *request, int flag, char *value, struct op_error *error)
+{
+    struct op_report *report = &request->report;
+    int result;
+    switch (flag) {
+    case FLAG_FORMAT:
+    case FLAG_XML:
+        result = op_flag_choose("--format", flag == FLAG_XML ? "xml" : value, OP_FORMATS, error);
+        return result < 0 ? result : op_request_set_view(request, &op_views[result], error);
+    case OP_FLAG_THRESHOLD:
+        return op_flag_threshold(value, &report->threshold, error);
+    case OP_FLAG_FRAMES:
+        result = op_flag_frames(value, error);
+        report->query_options.frames = OP_MAX(result, 0);
+        return result;
+    case FLAG_DEMANGLE:
+        result = op_flag_demangling(value, error);
+        report->query_options.demangling = OP_MAX(result, 0);
+        request->demangling_given = true;
+        return result;
+    case FLAG_SORT:
+        return add_sort_keys(&report->rows_options, value, error);
+    case FLAG_MERGE:
+        result = op_flag_merges(value, error);
+        request->merged |= (unsigned)OP_MAX(result, 0);
+        return result;
+    case FLAG_SPLIT:
+        result = op_flag_choose("--split", value, "cpu|tgid|tid", error);
+        report->query_options.split = OP_SPLIT_CPU + OP_MAX(result, 0);
+        return result;
+    case FLAG_SLICE:
+        if (!op_parse_duration(value, &report->grouping.slice) ||
+            report->grouping.slice < OP_SECOND)
+            return op_fail(error, -EINVAL,
+                           "--slice takes a duration of a second or more, such as 5m, not '%s'",
+                           value);
+        return 0;
+    default:
+        return op_spec_add(&report->spec, flag - OP_FLAG_SPEC, value, error);
+    }
+}
+
+int op_request_set(struct op_request *request, int flag, const char *value, struct op_error *error)
+{
+    if (flag >= FLAG_SWITCH) {
+        *(bool *)((char *)&request->report + (flag - FLAG_SWITCH)) = true;
+        return 0;
+    }
+    char *copy = strdup(value ? value : "");
+    int result = copy ? take_value(request, flag, copy, error) : op_fail_memory(error);
+    free(copy);
+    return OP_MIN(result, 0);
+}
+
+static const struct poptOption *find_flag(const char *name)
+{
+    for (const struct poptOption *group = op_request_flags; group->arg; group++)
+        for (const struct poptOption *flag = group->arg; flag->longName; flag++)
+            if (strcmp(flag->longName, name) == 0)
+                return flag;
+    return NULL;
+}
+
+int op_request_set_parameter(struct op_request *request, const char *name, const char *value,
+                             struct op_error *error)
+{
+    const struct poptOption *flag = find_flag(name);
+    if (!flag)
+        return op_fail(error, -EINVAL,
+                       "unknown parameter '%s'; use spec, or a long flag of opreport that selects "
+                       "or shapes a report, without its dashes",
+                       name);
+    int key = flag->val - OP_FLAG_SPEC;
+    if (key == OP_SPEC_SESSION_DIR || key == OP_SPEC_IMAGE_PATH || key == OP_SPEC_ROOT)
+        return op_fail(error, -EINVAL,
+                       "%s names a folder, and only the sessions that are served can be read",
+                       name);
+    if (flag->argInfo == POPT_ARG_STRING)
+        return op_request_set(request, flag->val, value, error);
+    int word = value && *value ? op_flag_choose(name, value, "true|false|1|0", error) : 0;
+    if (word < 0)
+        return word;
+    return word % 2 ? 0 : op_request_set(request, flag->val, NULL, error);
+}
+
+static int refuse_flag(const struct op_report *report, enum op_view_trait trait, const char *what,
+                       struct op_error *error)
+{
+    struct op_buffer takers = {0};
+    for (const struct op_view *view = op_views; view->name; view++)
+        if (view->traits & trait)
+            op_buffer_printf(&takers, "%s%s", takers.size ? "|" : "", view->name);
+    op_error_format(error, 0, "the %s view does not take %s; drop it, or use --format=%s",
+                    report->view->name, what, op_buffer_text(&takers));
+    op_buffer_free(&takers);
+    return -EINVAL;
+}
+
+static int check_view(const struct op_report *report, struct op_error *error)
+{
+    const struct {
+        bool given;
+        enum op_view_trait trait;
+        const char *what;
+    } flags[] = {
+        {report->details, OP_VIEW_DETAILS, "--details"},
+        {report->callgraph, OP_VIEW_CALLGRAPH, "--callgraph"},
+        {report->differential, OP_VIEW_DIFFERENCE, "{ OLD } { NEW }"},
+        {report->query_options.split, OP_VIEW_SPLIT, "--split"},
+        {report->inclusive, OP_VIEW_INCLUSIVE, "--inclusive"},
+        {report->threshold > 0, OP_VIEW_THRESHOLD, "--threshold"},
+        {report->grouping.slice, OP_VIEW_SLICE, "--slice"},
+    };
+    for (size_t i = 0; i < OP_COUNT_OF(flags); i++)
+        if (flags[i].given && !(report->view->traits & flags[i].trait))
+            return refuse_flag(report, flags[i].trait, flags[i].what, error);
+    return 0;
+}
+
+static int check_combination(const struct op_report *report, struct op_error *error)
+{
+    const struct op_spec *spec = &report->spec;
+    bool lacks_symbols = !report->symbols;
+    const struct {
+        bool is_broken;
+        const char *rule;
+    } rules[] = {
+        {(report->view->traits & OP_VIEW_ADDRESSES) &&
+             (report->accumulated || report->global_percent),
+         "XML holds no percentages; drop --accumulated and --global-percent"},
+        {report->callgraph && report->details,
+         "--callgraph and --details cannot be combined; choose one"},
+        {report->differential && (report->callgraph || report->details),
+         "a difference has no call graph or details; use --symbols, or --format=folded"},
+        {lacks_symbols && report->differential, "a difference needs symbols; add -l"},
+        {lacks_symbols && report->debug_info, "--debug-info needs symbols; add -l"},
+        {lacks_symbols && report->show_address, "--show-address needs symbols; add -l"},
+        {lacks_symbols && report->accumulated, "--accumulated needs symbols; add -l"},
+        {lacks_symbols && op_spec_has(spec, OP_SPEC_INCLUDE_SYMBOLS),
+         "--include-symbols needs symbols; add -l"},
+        {lacks_symbols && op_spec_has(spec, OP_SPEC_EXCLUDE_SYMBOLS),
+         "--exclude-symbols needs symbols; add -l"},
+    };
+    for (size_t i = 0; i < OP_COUNT_OF(rules); i++)
+        if (rules[i].is_broken)
+            return op_fail(error, -EINVAL, "%s", rules[i].rule);
+    return 0;
+}
+
+static void derive_options(struct op_request *request)
+{
+    struct op_report *report = &request->report;
+    struct op_query_options *query = &report->query_options;
+    struct op_rows_options *rows = &report->rows_options;
+    unsigned traits = report->view->traits;
+
+    bool stacks = report->callgraph || report->inclusive || (traits & OP_VIEW_STACKS);
+    report->grouping.keys = OP_BY_APP | (stacks ? OP_BY_STACK : OP_BY_LEAF) |
+                            (traits & OP_VIEW_MAPPINGS ? OP_BY_THREAD : 0);
+    query->detail = report->details ? OP_KEEP_ADDRESSES : OP_KEEP_SYMBOLS;
+    if (traits & OP_VIEW_MAPPINGS) {
+        query->detail = OP_KEEP_MAPPINGS;
+        query->inlining = OP_INLINE_STORED; /* pprof finds the others by their addresses */
+    }
+    if (report->symbols && (report->inline_frames || (traits & OP_VIEW_INLINE)))
+        query->inlining = OP_INLINE_ALL;
+    if (!request->demangling_given)
+        query->demangling = traits & OP_VIEW_PLAIN_NAMES ? OP_DEMANGLE_PLAIN : OP_DEMANGLE_NORMAL;
+    if (report->differential)
+        query->identity = OP_SAME_NAME;
+    else if (report->show_address || (traits & OP_VIEW_ADDRESSES))
+        query->identity = OP_SAME_ADDRESS;
+    query->stored_names = !report->symbols;
+    query->merge_unit_masks = request->merged & 1U << OP_MERGE_UNIT_MASK;
+    if (!query->split && (traits & OP_VIEW_COLUMNS) && !report->differential) {
+        query->split = op_implied_split(&report->spec, request->merged);
+        report->implied_split = query->split != OP_SPLIT_NONE;
+    }
+
+    rows->inclusive = report->inclusive || report->callgraph;
+    rows->by_inclusive = report->inclusive;
+    rows->details = report->details;
+    rows->merge_apps = request->merged & 1U << OP_MERGE_LIB;
+    rows->old = report->differential ? &report->old : NULL;
+    rows->lines = report->debug_info;
+    rows->long_names = report->long_names;
+}
+
+int op_request_finish(struct op_request *request, const char *const *words, size_t count,
+                      struct op_error *error)
+{
+    struct op_report *report = &request->report;
+    int status = op_spec_parse(&report->spec, &report->old_spec, words, count, error);
+    if (status < 0)
+        return status;
+    report->differential = status == 1;
+    if (!report->view)
+        report->view = op_views;
+    report->show_address |= report->details;
+    report->symbols |= report->details || report->callgraph || report->inclusive ||
+                       (report->view->traits & (OP_VIEW_STACKS | OP_VIEW_ADDRESSES));
+    status = check_view(report, error) ?: check_combination(report, error);
+    if (!status)
+        derive_options(request);
+    return status;
+}
