@@ -160,6 +160,12 @@ struct op_profile_visitor {
      * innermost frame. The address is as a frame's, and is given even if the profile keeps none.
      */
     uint32_t (*add_inlined)(void *context, uint32_t stack, uint64_t address);
+    /*
+     * Optional: a stretch of time within the bounds that was recorded, whether or not it has
+     * samples. Stretches may overlap and come in any order. Slices that follow each other in one
+     * step may come as one.
+     */
+    void (*recorded)(void *context, uint64_t time, uint64_t duration);
     /* Optional: an amount that counts for one event alone. It is in the summary's total too. */
     void (*event_counter)(void *context, uint32_t event, enum op_counter counter, uint64_t amount);
     /* Optional: each distinct notice of the recorder. `pid` is its process, or 0 for all. */
