@@ -17,6 +17,8 @@ libkernel_libkernel_la_SOURCES = \
 	libkernel/symbols/modules.c libkernel/symbols/modules.h \
 	libkernel/perf/native_events.c libkernel/perf/native_events.h \
 	libkernel/perf/options.h libkernel/perf/record.h \
+	libkernel/perf/own_hits.c libkernel/perf/own_hits.h \
+	libkernel/perf/tracepoints.c libkernel/perf/tracepoints.h \
 	libkernel/perf/ring.c libkernel/perf/ring.h \
 	libkernel/perf/sampler.c libkernel/perf/sampler.h \
 	libkernel/perf/fork_races.c libkernel/perf/fork_races.h \

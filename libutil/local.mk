@@ -13,6 +13,7 @@ libutil_libutil_la_SOURCES = \
 	libutil/java_name.c libutil/java_name.h \
 	libutil/line_reader.c libutil/line_reader.h \
 	libutil/log.c libutil/log.h \
+	libutil/nearest.c libutil/nearest.h \
 	libutil/private_file.c libutil/private_file.h \
 	libutil/queue.c libutil/queue.h \
 	libutil/quota.c libutil/quota.h \

@@ -76,3 +76,14 @@ void op_trim(void *items_pointer, size_t *capacity, size_t count, size_t item_si
         *capacity = count;
     }
 }
+
+static int compare_texts(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+void op_sort_texts(const char **texts, size_t count)
+{
+    if (count)
+        qsort(texts, count, sizeof *texts, compare_texts);
+}

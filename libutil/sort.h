@@ -15,6 +15,9 @@ int op_sort_by_address(void *items, size_t count, size_t item_size);
 /* Compares two such items for qsort(), which suits short arrays and cannot fail. */
 int op_compare_addresses(const void *a, const void *b);
 
+/* Sorts pointers to strings by their bytes. `texts` may be NULL if there are none. */
+void op_sort_texts(const char **texts, size_t count);
+
 static inline uint64_t op_item_address(const void *items, size_t index, size_t item_size)
 {
     uint64_t address;

@@ -141,8 +141,7 @@ int op_probes_open_file(const char *name, char **path, struct op_error *error)
     return op_fail(error, fd, "cannot open %s: %m", name);
 }
 
-/* Takes `memory` over, also on failure. */
-static void *keep(struct op_probes *probes, void *memory)
+void *op_probes_keep(struct op_probes *probes, void *memory)
 {
     if (memory && !OP_ARRAY_APPEND(&probes->owned, memory))
         return memory;
@@ -154,8 +153,8 @@ static int select_sites(struct op_probes *probes, struct op_sdt_pattern *pattern
                         const struct op_sdt_notes *notes, const struct op_uprobe_site **sites,
                         size_t *count, struct op_error *error)
 {
-    struct op_uprobe_site *found = keep(probes, calloc(notes->sites.count + 1, sizeof *found));
-    const char *kept_path = keep(probes, strdup(path));
+    struct op_uprobe_site *found = op_probes_keep(probes, calloc(notes->sites.count + 1, sizeof *found));
+    const char *kept_path = op_probes_keep(probes, strdup(path));
     if (!found || !kept_path)
         return op_fail_memory(error);
     *sites = found;

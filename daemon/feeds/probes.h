@@ -23,6 +23,8 @@ struct op_probes {
 int op_probes_find(void *context, const char *probe, const struct op_uprobe_site **sites,
                    size_t *count, struct op_error *error);
 void op_probes_free(struct op_probes *probes);
+/* Takes allocated memory over, also on failure. Returns it, or NULL. */
+void *op_probes_keep(struct op_probes *probes, void *memory);
 
 /*
  * Opens the FILE of a probe, and returns the descriptor or a negative errno. A name without a slash

@@ -108,6 +108,8 @@ static void parse_flags(int argc, const char **argv, struct request *request)
 /* A COUNT wins over --frequency, and neither has any effect on a probe. */
 static const char *advice_for_rate(const struct op_recorder_outcome *outcome, bool fewer)
 {
+    if (outcome->has_every_hit && fewer)
+        return "keep one hit in 101 by ending the event's name with :101";
     if (outcome->has_frequency && outcome->has_count)
         return fewer ? "lower --frequency and raise each event's COUNT"
                      : "raise --frequency and lower each event's COUNT";
@@ -115,6 +117,8 @@ static const char *advice_for_rate(const struct op_recorder_outcome *outcome, bo
         return fewer ? "lower --frequency" : "raise --frequency";
     if (outcome->has_count)
         return fewer ? "raise the event's COUNT" : "lower the event's COUNT";
+    if (outcome->has_every_hit)
+        return "use -s if the event may happen in another process, or in an interrupt";
     return fewer ? "choose a probe that is hit less often"
                  : "check with \"opprobe count\" that the probe is hit";
 }

@@ -54,6 +54,7 @@ struct op_recorder_outcome {
     bool timed_out;     /* --duration ended the run */
     uint64_t samples, counters[OP_COUNTER_COUNT];
     bool has_frequency, has_count; /* some event is sampled at --frequency; some at a COUNT */
+    bool has_every_hit;            /* some tracepoint or function has no COUNT */
 };
 
 #endif

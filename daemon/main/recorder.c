@@ -4,9 +4,9 @@
 #include <malloc.h>
 #include <stdio.h>
 
+#include "daemon/feeds/function_probes.h"
 #include "daemon/feeds/jit/follower.h"
 #include "daemon/feeds/kernel/kernel.h"
-#include "daemon/feeds/probes.h"
 #include "daemon/main/privileges.h"
 #include "daemon/main/supervisor.h"
 #include "libimage/unwind/registers.h"
@@ -103,6 +103,7 @@ static int open_source(struct op_recorder *recorder, struct op_error *error)
                                          .from_exec = recorder->options.from_exec,
                                          .cgroup = flags->cgroup,
                                          .find_probe = op_probes_find,
+                                         .find_function = op_probes_find_function,
                                          .find_probe_context = &probes,
                                          .notices = recorder->journal.log};
     int status = op_sampler_open(&options, &recorder->source, error);
@@ -321,8 +322,10 @@ int op_recorder_run(struct op_recorder *recorder, struct op_recorder_outcome *ou
     size_t count;
     for (const struct op_sampler_event *event = op_sampler_events(recorder->source, &count);
          count--; event++) {
+        bool counts_every_hit = event->counts_hits && event->period == 1;
         outcome->has_frequency |= event->frequency != 0;
-        outcome->has_count |= !event->frequency && !event->is_probe;
+        outcome->has_count |= !event->frequency && !event->is_probe && !counts_every_hit;
+        outcome->has_every_hit |= counts_every_hit;
     }
     clean_up(recorder);
     return status ? status : supervisor_status;

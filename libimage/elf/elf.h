@@ -93,6 +93,15 @@ int op_elf_find_symbol(struct op_elf *elf, const char *name, struct op_elf_symbo
 /* Finds one by its name in the source: "vm::run", "vm::run(int)", or "f" for f.lto_priv.0. */
 int op_elf_find_source_name(struct op_elf *elf, const char *name, struct op_elf_symbol *symbol);
 
+/* The name is raw and has no version. It lasts for the call. Anything but 0 ends the listing. */
+typedef int op_elf_function_visitor(void *context, const char *name,
+                                    const struct op_elf_symbol *symbol);
+/*
+ * Visits every function of .dynsym and .symtab, or of Go's table in a stripped file, so some more
+ * than once. Returns 0, the visitor's result or -ENOMEM.
+ */
+int op_elf_list_functions(struct op_elf *elf, op_elf_function_visitor *visit, void *context);
+
 /*
  * Returns a bit for each of `names` that the file defines in .dynsym, or in .symtab if it has no
  * dynamic symbols. It reads the table once. There are at most 64 names, and any may be NULL.

@@ -179,22 +179,35 @@ static bool is_word_letter(char letter)
     return isalnum((unsigned char)letter) || letter == '_';
 }
 
-static int find_go_function(const struct op_elf *elf, const char *name,
-                            struct op_elf_symbol *symbol)
+static int list_go_functions(const struct op_elf *elf, op_elf_function_visitor *visit, void *context)
 {
     struct op_elf_go_table go;
-    int status = op_elf_go_table_load(elf, false, &go) ?: -ENOENT;
-    for (uint64_t i = 0; status == -ENOENT && i < go.table.function_count; i++) {
+    int status = op_elf_go_table_load(elf, false, &go);
+    for (uint64_t i = 0; !status && i < go.table.function_count; i++) {
         struct op_go_function function;
-        if (op_go_function_get(&go.table, i, &function) &&
-            !strcmp(op_go_name(&go.table, function.name), name)) {
-            *symbol = (struct op_elf_symbol){
-                .address = function.start, .size = function.end - function.start, .local = true};
-            status = 0;
-        }
+        if (op_go_function_get(&go.table, i, &function))
+            status = visit(context, op_go_name(&go.table, function.name),
+                           &(struct op_elf_symbol){.address = function.start,
+                                                   .size = function.end - function.start,
+                                                   .local = true});
     }
     op_elf_go_table_free(&go);
     return status;
+}
+
+static int take_if_named(void *context, const char *name, const struct op_elf_symbol *symbol)
+{
+    const struct query *query = context;
+    if (strcmp(name, query->name) != 0)
+        return 0;
+    *query->result = *symbol;
+    return 1;
+}
+
+static int find_go_function(const struct op_elf *elf, struct query *query)
+{
+    int found = list_go_functions(elf, take_if_named, query);
+    return found > 0 ? 0 : found ?: -ENOENT;
 }
 
 int op_elf_find_source_name(struct op_elf *elf, const char *name, struct op_elf_symbol *symbol)
@@ -208,5 +221,37 @@ int op_elf_find_source_name(struct op_elf *elf, const char *name, struct op_elf_
     if (!strstr(name, "operator") && !strchr(name, '<'))
         memcpy(query.last_word, name + start, OP_MIN(end - start, sizeof query.last_word - 1));
     int status = search(elf, &query);
-    return status == -ENOENT ? find_go_function(elf, name, symbol) : status;
+    return status == -ENOENT ? find_go_function(elf, &query) : status;
+}
+
+static int list_table(const struct op_elf *elf, enum op_symbol_table_kind kind,
+                      op_elf_function_visitor *visit, void *context)
+{
+    struct op_symbol_table table = op_symbol_table_locate(elf, kind);
+    uint8_t *strings = NULL;
+    int status = table.status ?: op_elf_load(elf, table.strings, &strings);
+    if (!strings)
+        return status;
+
+    struct op_elf_table_reader reader;
+    op_symbol_table_start(elf, &table, &reader);
+    for (GElf_Sym symbol; !status && op_symbol_table_next(&reader, &symbol);) {
+        unsigned type = GELF_ST_TYPE(symbol.st_info);
+        if (!has_address(&symbol) || (type != STT_FUNC && type != STT_GNU_IFUNC) ||
+            symbol.st_name >= table.strings.size)
+            continue;
+        char *name = (char *)strings + symbol.st_name;
+        name[op_symbol_name_length(name)] = '\0';
+        struct op_elf_symbol described = describe_symbol(&symbol);
+        status = visit(context, name, &described);
+    }
+    free(strings);
+    return status;
+}
+
+int op_elf_list_functions(struct op_elf *elf, op_elf_function_visitor *visit, void *context)
+{
+    return list_table(elf, OP_DYNSYM, visit, context)
+               ?: op_elf_has_symtab(elf) ? list_table(elf, OP_SYMTAB, visit, context)
+                                         : list_go_functions(elf, visit, context);
 }

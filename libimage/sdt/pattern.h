@@ -4,20 +4,14 @@
 
 #include "libimage/sdt/notes.h"
 #include "libutil/error.h"
-
-#define OP_SDT_SUGGESTIONS 4
+#include "libutil/nearest.h"
 
 struct op_sdt_pattern {
     char *storage;
     const char *file; /* NULL if there is none; may hold colons */
     const char *provider, *name;
 
-    /* The nearest names that op_sdt_consider() has seen, best first. */
-    struct op_sdt_suggestion {
-        char text[96];
-        unsigned distance;
-    } nearest[OP_SDT_SUGGESTIONS];
-    size_t nearest_count;
+    struct op_nearest nearest; /* of the names that op_sdt_consider() has seen */
 };
 
 /* Returns 0, -EINVAL or -ENOMEM. */

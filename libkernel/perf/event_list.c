@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "libkernel/perf/event_names.h"
 #include "libutil/text.h"
 
 #define BLANKS " \t\r\n"
@@ -92,11 +93,76 @@ static int parse_probe(char *text, struct op_event_spec *spec, struct op_error *
     return 0;
 }
 
+/* Returns the last colon that is not a part of "::", or NULL. */
+static char *last_separator(char *text)
+{
+    for (char *at = text + strlen(text); at-- > text;)
+        if (*at == ':' && at[1] != ':' && (at == text || at[-1] != ':'))
+            return at;
+    return NULL;
+}
+
+/* Returns where `field` ends, after moving it to `to` without the blanks around it. */
+static char *move_trimmed(char *to, char *field)
+{
+    field = op_text_trim(field);
+    size_t length = strlen(field);
+    return (char *)memmove(to, field, length + 1) + length;
+}
+
+/* Parses uprobe:FILE:FUNCTION[:COUNT]. */
+static int parse_function(char *text, struct op_event_spec *spec, struct op_error *error)
+{
+    char *file = mempcpy(text, OP_UPROBE_PREFIX, strlen(OP_UPROBE_PREFIX)); /* in lower case */
+    char *separator = last_separator(file);
+    spec->name = text;
+    if (separator && parse_number(op_text_trim(separator + 1), &spec->count)) {
+        *separator = '\0';
+        separator = last_separator(file);
+    }
+    if (!separator || file + strspn(file, BLANKS) == separator || !*op_text_trim(separator + 1))
+        return op_fail(error, -EINVAL,
+                       "event %s: write a function as uprobe:FILE:FUNCTION, like uprobe:libc:mmap",
+                       text);
+    *separator = '\0';
+    char *end = move_trimmed(file, file);
+    *end++ = ':';
+    move_trimmed(end, separator + 1);
+    spec->function = end;
+    return 0;
+}
+
+/* The second field of any other event is a count, or its modes. */
+static bool names_tracepoint(char *const *fields)
+{
+    const char *name = fields[1], *spelling;
+    bool is_word = isalpha((unsigned char)*name) || strpbrk(name, "_*?[");
+    return is_word && name[strspn(name, "ukUK")] && !op_generic_event_find(fields[0], &spelling);
+}
+
+/* Parses SUBSYSTEM:NAME[:COUNT][:u|k]. */
+static int parse_tracepoint(char *const *fields, size_t count, struct op_event_spec *spec,
+                            struct op_error *error)
+{
+    char *end = fields[0] + strlen(fields[0]);
+    *end++ = ':';
+    move_trimmed(end, fields[1]);
+    spec->is_tracepoint = true;
+    if ((count == 3 || count == 4) && parse_modes(fields[count - 1], spec))
+        count--;
+    if (count > 3)
+        return op_fail(error, -EINVAL, "event %s: write a tracepoint as SUBSYSTEM:NAME[:COUNT]",
+                       spec->name);
+    return parse_settings(fields + 2, count - 2, spec, error);
+}
+
 static int parse_event(char *text, struct op_event_spec *spec, struct op_error *error)
 {
     *spec = (struct op_event_spec){.kernel = true, .user = true};
     if (!strncasecmp(text, "sdt:", strlen("sdt:")))
         return parse_probe(text, spec, error);
+    if (!strncasecmp(text, OP_UPROBE_PREFIX, strlen(OP_UPROBE_PREFIX)))
+        return parse_function(text, spec, error);
 
     char *fields[DAEMON_FIELDS];
     size_t count = split_fields(text, fields, DAEMON_FIELDS);
@@ -111,6 +177,8 @@ static int parse_event(char *text, struct op_event_spec *spec, struct op_error *
                            spec->name);
         return parse_settings(fields + 3, count - 3, spec, error);
     }
+    if (count > 1 && names_tracepoint(fields))
+        return parse_tracepoint(fields, count, spec, error);
     if (count > OPERF_FIELDS)
         return op_fail(error, -EINVAL,
                        "event %s has %zu fields: write NAME[:COUNT[:MASK[:KERNEL[:USER]]]], or all "
@@ -121,6 +189,23 @@ static int parse_event(char *text, struct op_event_spec *spec, struct op_error *
     return parse_settings(fields + 1, count - 1, spec, error);
 }
 
+/* Works like strsep() at commas, but keeps those between brackets, as in "f(int, long)". */
+static char *take_item(char **rest)
+{
+    char *item = *rest, *end = item;
+    if (!item)
+        return NULL;
+    for (int depth = 0; *end && (*end != ',' || depth > 0); end++) {
+        if (*end == '(' || *end == '<')
+            depth += strchr(end, *end == '(' ? ')' : '>') != NULL;
+        else if (*end == ')' || *end == '>')
+            depth--;
+    }
+    *rest = *end ? end + 1 : NULL;
+    *end = '\0';
+    return item;
+}
+
 int op_event_list_parse(const char *text, struct op_event_list *list, struct op_error *error)
 {
     list->count = 0;
@@ -129,7 +214,7 @@ int op_event_list_parse(const char *text, struct op_event_list *list, struct op_
     list->text = strdup(text && text[strspn(text, "," BLANKS)] ? text : "default");
     if (!list->text)
         return op_fail_memory(error);
-    for (char *rest = list->text, *item; (item = strsep(&rest, ","));) {
+    for (char *rest = list->text, *item; (item = take_item(&rest));) {
         if (!*(item = op_text_trim(item)))
             continue;
         if (list->count == OP_EVENT_LIMIT)

@@ -1,4 +1,4 @@
-/* The grammar of --events. It knows no event's name but "sdt:". */
+/* The grammar of --events. What the names stand for is decided in event_plan.c. */
 #ifndef LIBKERNEL_PERF_EVENT_LIST_H
 #define LIBKERNEL_PERF_EVENT_LIST_H
 
@@ -11,14 +11,18 @@
 /* The events of one recording. A longer list is refused. */
 #define OP_EVENT_LIMIT 32
 
+#define OP_UPROBE_PREFIX "uprobe:"
+
 struct op_event_spec {
-    const char *name;      /* for a probe, all of "sdt:FILE:PROVIDER:NAME" */
+    const char *name;      /* for a probe or a tracepoint, all that precedes the COUNT */
     const char *probe;     /* what follows "sdt:", or NULL */
+    const char *function;  /* the end of a name that is "uprobe:FILE:FUNCTION", or NULL */
     const char *mask_name; /* a unit mask given by name, or NULL */
     uint64_t count;        /* the period, or 0 to sample by frequency */
     uint64_t mask;
     uint64_t code; /* the old daemon's event number */
     bool has_code;
+    bool is_tracepoint; /* the name is "SUBSYSTEM:NAME", and may be a glob */
     bool kernel, user;
 };
 

@@ -1,9 +1,11 @@
 #include "libkernel/perf/event_names.h"
 
+#include <limits.h>
 #include <linux/perf_event.h>
 #include <strings.h>
 
 #include "libutil/array.h"
+#include "libutil/nearest.h"
 
 #define SOFTWARE(id, unit, description, ...)                                                       \
     {                                                                                              \
@@ -87,4 +89,36 @@ const struct op_generic_event *op_generic_event_find(const char *name, const cha
                 return &events[i];
             }
     return NULL;
+}
+
+static const char *without_subsystem(const char *name)
+{
+    const char *colon = strchr(name, ':');
+    return colon ? colon + 1 : name;
+}
+
+/* A name that needs more than a third of its letters changed is no help. */
+static void consider(struct op_nearest *nearest, const char *typed, const char *name,
+                     unsigned distance)
+{
+    if (distance <= OP_MAX(strlen(without_subsystem(typed)) / 3, OP_TYPO_DISTANCE) + 1)
+        op_nearest_add(nearest, name, distance);
+}
+
+void op_suggest_events(const char *typed, const struct op_tracepoints *tracepoints,
+                       struct op_buffer *names)
+{
+    struct op_nearest nearest = {0};
+    for (size_t i = 0; i < OP_COUNT_OF(events); i++)
+        for (const char *const *known = events[i].names; *known; known++)
+            consider(&nearest, typed, *known, op_name_distance(typed, *known));
+    for (size_t i = 0; i < tracepoints->names.count; i++) {
+        const char *name = tracepoints->names.items[i];
+        /* A subsystem that is wrong or missing counts as one slip. */
+        unsigned alone = op_name_distance(without_subsystem(typed), without_subsystem(name)) + 1;
+        bool has_pattern = strpbrk(without_subsystem(typed), "*?[");
+        consider(&nearest, typed, name,
+                 OP_MIN(op_name_distance(typed, name), has_pattern ? UINT_MAX : alone));
+    }
+    op_nearest_list(&nearest, names);
 }

@@ -1,10 +1,12 @@
 #include "libkernel/perf/event_plan.h"
 
+#include <fnmatch.h>
 #include <stdio.h>
 #include <strings.h>
 
 #include "libkernel/perf/event_names.h"
 #include "libkernel/perf/native_events.h"
+#include "libkernel/perf/tracepoints.h"
 #include "libutil/clock.h"
 #include "libutil/text.h"
 
@@ -20,6 +22,7 @@ struct planner {
     struct op_event_plan *plan;
     struct op_error *error;
     bool left_out_kernel;
+    struct op_tracepoints tracepoints; /* listed when they are first needed */
 };
 
 /* The event that is being planned: what the user wrote, and its two entries in the plan. */
@@ -123,8 +126,16 @@ static int fail_unknown(struct planner *planner, const char *name)
         !strpbrk(name, "abcdefghijklmnopqrstuvwxyz") && strchr(name, '_') && op_event_try(&cycles)
             ? ", which has no PMU for a CPU's own events"
             : "";
-    return op_fail(planner->error, -ENOENT,
-                   "unknown event %s; ophelp lists the events of this machine%s", name, known);
+    if (planner->tracepoints.tracefs < 0) /* the subsystem may be all that is missing */
+        op_tracepoints_open(planner->root, &planner->tracepoints, NULL);
+    struct op_buffer nearest = {0};
+    op_suggest_events(name, &planner->tracepoints, &nearest);
+    int status = op_fail(planner->error, -ENOENT,
+                         "unknown event %s; %s%s%sophelp lists the events of this machine%s", name,
+                         nearest.size ? "nearest: " : "", op_buffer_text(&nearest),
+                         nearest.size ? "; " : "", known);
+    op_buffer_free(&nearest);
+    return status;
 }
 
 static int choose_native(struct planner *planner, struct draft *draft)
@@ -199,22 +210,49 @@ static int choose_counter(struct planner *planner, struct draft *draft)
     return status ? status : check_hardware(planner, draft);
 }
 
-static int choose_probe(struct planner *planner, struct draft *draft)
+static bool is_uprobe(const struct op_event_spec *spec)
+{
+    return spec->probe || spec->function;
+}
+
+static void count_hits(struct draft *draft, const char *description)
+{
+    *draft->shown = (struct op_sampler_event){
+        .name = draft->spec.name, .description = description, .unit = "hits", .counts_hits = true};
+    draft->event->counts_hits = true;
+    draft->spec.count = OP_MAX(draft->spec.count, 1);
+}
+
+static int find_sites(struct planner *planner, const struct op_event_spec *spec,
+                      const struct op_uprobe_site **sites, size_t *count)
 {
     const struct op_sampler_options *options = planner->options;
+    void *context = options->find_probe_context;
+    if (spec->probe ? !options->find_probe : !options->find_function)
+        return op_fail(planner->error, -ENOTSUP, "event %s: this command takes no probes",
+                       spec->name);
+    if (spec->probe)
+        return options->find_probe(context, spec->probe, sites, count, planner->error);
+    const char *start = spec->name + strlen(OP_UPROBE_PREFIX);
+    const char *file =
+        op_intern_bytes(&planner->plan->strings, start, (size_t)(spec->function - 1 - start));
+    return file ? options->find_function(context, file, spec->function, sites, count, planner->error)
+                : op_fail_memory(planner->error);
+}
+
+static int choose_probe(struct planner *planner, struct draft *draft)
+{
     const char *name = draft->spec.name;
-    if (!options->find_probe)
-        return op_fail(planner->error, -ENOTSUP, "event %s: this command takes no probes", name);
     const struct op_uprobe_site *sites;
     size_t count;
-    int status = options->find_probe(options->find_probe_context, draft->spec.probe, &sites, &count,
-                                     planner->error);
+    int status = find_sites(planner, &draft->spec, &sites, &count);
     if (status)
         return status;
     if (!count || count > SITE_LIMIT)
         return op_fail(planner->error, -EINVAL,
-                       "event %s has %zu sites, and must have 1 to %d; see \"opprobe list\"", name,
-                       count, SITE_LIMIT);
+                       "event %s has %zu sites, and must have 1 to %d; %s", name, count,
+                       SITE_LIMIT,
+                       draft->spec.probe ? "see \"opprobe list\"" : "use a narrower pattern");
 
     struct op_planned_event *event = draft->event;
     if (!(event->sites = calloc(count, sizeof *event->sites)))
@@ -232,9 +270,35 @@ static int choose_probe(struct planner *planner, struct draft *draft)
             return op_fail_memory(planner->error);
     }
     event->attr = (struct perf_event_attr){.type = (uint32_t)planner->support->uprobe_type};
+    if (draft->spec.function) {
+        count_hits(draft, "Calls of a function");
+        return 0;
+    }
     *draft->shown = (struct op_sampler_event){
         .name = name, .description = "Hits of a static probe", .unit = "events", .is_probe = true};
     draft->spec.count = 1;
+    return 0;
+}
+
+static int choose_tracepoint(struct planner *planner, struct draft *draft)
+{
+    const struct op_event_spec *spec = &draft->spec;
+    struct op_planned_event *event = draft->event;
+    uint64_t id;
+    int status = op_tracepoint_id(&planner->tracepoints, spec->name, &id, planner->error);
+    if (status)
+        return status;
+    event->attr = (struct perf_event_attr){.type = PERF_TYPE_TRACEPOINT, .config = id};
+    event->traits = op_tracepoint_traits(spec->name);
+    if (event->traits & OP_TRACEPOINT_COUNTS_TIME && spec->count > 1)
+        return op_fail(planner->error, -EINVAL,
+                       "event %s would count nanoseconds and not hits: give it no COUNT",
+                       spec->name);
+    if (event->traits & OP_TRACEPOINT_IN_USER_CODE && !spec->user)
+        return op_fail(planner->error, -EINVAL,
+                       "event %s is sampled in user code: do not limit it to the kernel",
+                       spec->name);
+    count_hits(draft, op_tracepoint_description(spec->name));
     return 0;
 }
 
@@ -267,18 +331,20 @@ static int set_modes(struct planner *planner, struct draft *draft)
 {
     struct op_event_spec *spec = &draft->spec;
     struct perf_event_attr *attr = &draft->event->attr;
-    if (op_event_is_kernel_only(attr) && !spec->kernel)
+    bool is_user_only = is_uprobe(spec) || draft->event->traits & OP_TRACEPOINT_IN_USER_CODE;
+    bool is_kernel_only = op_event_is_kernel_only(attr) || (spec->is_tracepoint && !is_user_only);
+    if (is_kernel_only && !spec->kernel)
         return op_fail(planner->error, -EINVAL,
                        "event %s happens only in the kernel: do not limit it to user code",
                        spec->name);
-    if (spec->kernel && !spec->probe && !planner->support->may_sample_kernel) {
-        if (!spec->user || op_event_is_kernel_only(attr))
+    if (spec->kernel && !is_uprobe(spec) && !planner->support->may_sample_kernel) {
+        if (!spec->user || is_kernel_only)
             return op_fail(planner->error, -EACCES,
                            "event %s samples the kernel, which kernel.perf_event_paranoid=%lld "
                            "forbids: run as root, or set it to 1",
                            spec->name, (long long)planner->support->paranoid);
         spec->kernel = false;
-        planner->left_out_kernel = true;
+        planner->left_out_kernel |= !is_user_only;
     }
     attr->exclude_user = !spec->user;
     attr->exclude_kernel = !spec->kernel;
@@ -312,7 +378,7 @@ static void name_uniquely(const struct op_event_plan *plan, const struct draft *
 
 static bool is_repeat(const struct op_event_plan *plan, const struct draft *draft)
 {
-    if (draft->spec.probe)
+    if (is_uprobe(&draft->spec))
         return has_name(plan, draft->spec.name);
     const struct perf_event_attr *a = &draft->event->attr;
     for (size_t i = 0; i < plan->count; i++) {
@@ -398,8 +464,12 @@ static int keep(struct planner *planner, struct draft *draft)
 static int plan_event(struct planner *planner, const struct op_event_spec *spec)
 {
     struct op_event_plan *plan = planner->plan;
+    if (plan->count == OP_EVENT_LIMIT)
+        return op_fail(planner->error, -E2BIG, "too many events: give at most %d", OP_EVENT_LIMIT);
     struct draft draft = {*spec, &plan->events[plan->count], &plan->shown[plan->count]};
-    int status = spec->probe ? choose_probe(planner, &draft) : choose_counter(planner, &draft);
+    int status = is_uprobe(spec)       ? choose_probe(planner, &draft)
+                 : spec->is_tracepoint ? choose_tracepoint(planner, &draft)
+                                       : choose_counter(planner, &draft);
     if (!status)
         status = set_modes(planner, &draft);
     if (status)
@@ -408,15 +478,47 @@ static int plan_event(struct planner *planner, const struct op_event_spec *spec)
     return keep(planner, &draft);
 }
 
+/* Each tracepoint that a pattern matches becomes an event of its own. */
+static int plan_tracepoints(struct planner *planner, const struct op_event_spec *pattern)
+{
+    const struct op_tracepoints *known = &planner->tracepoints;
+    struct op_error cause;
+    int status =
+        known->tracefs >= 0 ? 0 : op_tracepoints_open(planner->root, &planner->tracepoints, &cause);
+    if (status)
+        return op_fail(planner->error, status, "event %s: %s", pattern->name, cause.text);
+    size_t matches = 0;
+    for (size_t i = 0; i < known->names.count; i++)
+        matches += !fnmatch(pattern->name, known->names.items[i], FNM_CASEFOLD);
+    if (!matches)
+        return fail_unknown(planner, pattern->name);
+    if (matches > OP_EVENT_LIMIT)
+        return op_fail(planner->error, -E2BIG,
+                       "%s matches %zu tracepoints, and at most %d events can be sampled: %s",
+                       pattern->name, matches, OP_EVENT_LIMIT,
+                       strncasecmp(pattern->name, "syscalls:", strlen("syscalls:"))
+                           ? "use a narrower pattern"
+                           : "raw_syscalls:sys_enter is one event for all system calls");
+    for (size_t i = 0; !status && i < known->names.count; i++) {
+        struct op_event_spec spec = *pattern;
+        spec.name = known->names.items[i];
+        if (!fnmatch(pattern->name, spec.name, FNM_CASEFOLD))
+            status = plan_event(planner, &spec);
+    }
+    return status;
+}
+
 int op_event_plan_make(int root, const struct op_perf_support *support,
                        const struct op_sampler_options *options, struct op_event_plan *plan,
                        struct op_error *error)
 {
-    struct planner planner = {root, support, options, plan, error, false};
+    struct planner planner = {root, support, options, plan, error, false, {.tracefs = -1}};
     struct op_event_list list;
     int status = op_event_list_parse(options->events, &list, error);
     for (size_t i = 0; !status && i < list.count; i++)
-        status = plan_event(&planner, &list.items[i]);
+        status = (list.items[i].is_tracepoint ? plan_tracepoints : plan_event)(&planner,
+                                                                              &list.items[i]);
+    op_tracepoints_free(&planner.tracepoints);
     op_event_list_free(&list);
     /* Without this right a whole system or cgroup is refused later, with a message of its own. */
     if (!status && planner.left_out_kernel && options->pid_count)

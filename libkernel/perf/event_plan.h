@@ -21,6 +21,8 @@ struct op_planned_event {
     size_t code_count;
     struct op_uprobe_site *sites; /* of a probe, each of which is opened */
     size_t site_count;
+    bool counts_hits; /* it is a tracepoint or a function */
+    unsigned traits;  /* of a tracepoint: see tracepoints.h */
 };
 
 /* All zeroes is an empty plan. It owns all that it points to. */

@@ -16,6 +16,11 @@ enum op_callgraph {
 typedef int op_probe_finder(void *context, const char *probe, const struct op_uprobe_site **sites,
                             size_t *count, struct op_error *error);
 
+/* Does the same for the entry points of a function. */
+typedef int op_function_finder(void *context, const char *file, const char *function,
+                               const struct op_uprobe_site **sites, size_t *count,
+                               struct op_error *error);
+
 struct op_sampler_options {
     const char *events; /* the --events list; NULL or "" for the default */
     uint64_t frequency; /* 0 for the default */
@@ -33,7 +38,8 @@ struct op_sampler_options {
     const char *cgroup;
 
     op_probe_finder *find_probe;
-    void *find_probe_context;
+    op_function_finder *find_function;
+    void *find_probe_context; /* for both */
     struct op_log *notices; /* for fallbacks and hotplug; must outlive the sampler */
 };
 
@@ -42,7 +48,8 @@ struct op_sampler_event {
     const char *name, *description, *unit;
     uint64_t period; /* 0 if the kernel varies it */
     uint64_t frequency, unit_mask;
-    bool is_probe; /* its every hit is a sample */
+    bool is_probe;    /* a static probe, whose every hit is a sample */
+    bool counts_hits; /* a tracepoint or a function, where a COUNT is the hits for each sample */
 };
 
 #endif

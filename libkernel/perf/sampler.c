@@ -17,6 +17,7 @@
 #include "libkernel/perf/coverage.h"
 #include "libkernel/perf/fork_races.h"
 #include "libkernel/perf/streams.h"
+#include "libkernel/perf/tracepoints.h"
 #include "libkernel/uevent.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
@@ -144,8 +145,10 @@ static bool accept_change(struct sampler *sampler, const struct op_ring_reader *
         op_cgroup_paths_add(&sampler->cgroups, record->cgroup.id, record->cgroup.path);
         return false;
     }
-    if (!reader->stream->per_task)
+    if (!reader->stream->per_task) {
+        op_own_hits_note_change(&sampler->streams.own_hits, record);
         return true;
+    }
     follow_tree(sampler, record);
     if (sampler->has_short_threads)
         guard_against_swaps(sampler, record);
@@ -165,7 +168,22 @@ static bool is_in_scope(const struct sampler *sampler, const struct op_stream *s
     if (stream->narrowed)
         return op_table_get(&sampler->tree, sample->tid, 0) ||
                op_table_get(&sampler->tree, sample->pid, 0);
+    if (stream->event->counts_hits && !stream->per_task)
+        return !op_is_own_hit(&sampler->streams.own_hits, sample,
+                              stream->attr.type == PERF_TYPE_TRACEPOINT);
     return !(stream->drops_idle && sample->tid == 0 && sample->sample.in_kernel);
+}
+
+/* Makes a tracepoint's sample stand for one hit, at the place that tells the most. */
+static void adjust_hit(unsigned traits, struct op_sample *sample)
+{
+    if (traits & OP_TRACEPOINT_COUNTS_TIME)
+        sample->weight = 1;
+    if (traits & OP_TRACEPOINT_ANY_SYSTEM_CALL && sample->chain_length > 1 &&
+        sample->chain[0] == PERF_CONTEXT_USER) {
+        sample->ip = sample->chain[1];
+        sample->in_kernel = false;
+    }
 }
 
 static bool accept_record(void *owner, const struct op_ring_reader *reader,
@@ -177,6 +195,7 @@ static bool accept_record(void *owner, const struct op_ring_reader *reader,
     if (record->type == OP_RECORD_SAMPLE) {
         if (!is_in_scope(sampler, reader->stream, record))
             return false;
+        adjust_hit(reader->stream->event->traits, &record->sample);
         /* A duplicate is counted too, because the kernel counts that thread's time twice. */
         op_coverage_add_sample(&sampler->coverage, reader, &record->sample);
     }

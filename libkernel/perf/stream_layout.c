@@ -8,6 +8,7 @@
 
 #include "libkernel/perf/abi.h"
 #include "libkernel/perf/merge.h"
+#include "libkernel/perf/tracepoints.h"
 #include "libutil/clock.h"
 
 #define KIB ((size_t)1 << 10)
@@ -22,7 +23,7 @@
 #define SAMPLES_FLOOR (64 * KIB)
 #define STACKS_FLOOR (1 * MIB)
 #define SAMPLES_CEILING (4 * MIB)
-/* A probe's hits come in bursts that no rate bounds, so with stack copies it gets more. */
+/* The hits of a probe or a tracepoint come in bursts that no rate bounds, so with stack copies it gets more. */
 #define BURST_FACTOR 4
 
 /* These serve to estimate how many bytes a stream writes, and how large one record can be. */
@@ -110,14 +111,24 @@ static struct op_stream *add_samples(struct op_stream_layout *layout,
         attr->sample_regs_user = options->register_mask;
         attr->sample_stack_user = OP_MIN(options->stack_copy_size, LARGEST_STACK_COPY) & ~7U;
     }
-    if ((!options->include_idle || stream->narrowed) && !per_task && !event->sites) {
+    if (event->traits & OP_TRACEPOINT_ANY_SYSTEM_CALL) {
+        attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+        attr->exclude_callchain_kernel = 1;
+        attr->sample_max_stack = options->callgraph == OP_CALLGRAPH_NONE;
+    }
+    /* Without this field, the kernel would write a sample for each nanosecond. */
+    if (event->traits & OP_TRACEPOINT_COUNTS_TIME)
+        attr->sample_type |= PERF_SAMPLE_PERIOD;
+    /* A hit in the idle task is a real one, such as the interrupt of a disk. */
+    bool has_hits = event->sites || event->counts_hits;
+    if ((!options->include_idle || stream->narrowed) && !per_task && !has_hits) {
         attr->exclude_idle = op_event_is_timer(attr);
         stream->drops_idle = !op_event_is_timer(attr);
     }
     stream->ring_size =
         ring_size(2 * bytes_a_second(attr), attr->sample_stack_user ? STACKS_FLOOR : SAMPLES_FLOOR,
                   OP_MIN(SAMPLES_BUDGET / cpu_count / plan->count, SAMPLES_CEILING));
-    if (event->sites && attr->sample_stack_user)
+    if (has_hits && attr->sample_stack_user)
         stream->ring_size *= BURST_FACTOR;
     return stream;
 }
@@ -128,7 +139,8 @@ void op_streams_lay_out(struct op_stream_layout *layout, const struct op_event_p
     add_changes(layout, options, cpu_count);
     for (uint32_t i = 0; i < plan->count; i++) {
         /* An inherited uprobe makes fork() fail, and one that is not inherited misses children. */
-        bool per_task = options->pid_count && !plan->events[i].sites;
+        bool per_task = options->pid_count && !plan->events[i].sites &&
+                        !(plan->events[i].traits & OP_TRACEPOINT_REACHES_OTHER_TASK);
         add_samples(layout, plan, i, per_task, options, cpu_count);
         if (per_task && op_event_measures_time(&plan->events[i].attr))
             add_samples(layout, plan, i, false, options, cpu_count)->unused = true;

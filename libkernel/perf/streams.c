@@ -47,6 +47,11 @@ static int explain(const struct op_streams *streams, const struct op_stream *str
     if (denied && stream->event && stream->event->sites)
         return op_fail(error, status, "event %s is a probe, which only root may set: use sudo",
                        stream->name);
+    if (denied && stream->narrowed && stream->attr.type == PERF_TYPE_TRACEPOINT)
+        return op_fail(error, status,
+                       "event %s must be sampled on whole CPUs: run as root, or set "
+                       "kernel.perf_event_paranoid to 0",
+                       stream->name);
     if (denied && pid)
         return op_fail(error, status,
                        "cannot sample process %u: %m; only root may sample another user's process, "
@@ -149,6 +154,8 @@ static int add_event(struct op_streams *streams, struct op_ring_reader *reader, 
     if (fd < 0)
         return fd;
     reader->events.items[reader->events.count++] = fd;
+    if (attr.type == PERF_TYPE_TRACEPOINT && !tid)
+        op_own_hits_filter(&streams->own_hits, fd);
     const struct op_bpf_program *program = program_of(streams, stream);
     if (program && ioctl(fd, PERF_EVENT_IOC_SET_BPF, program->fd))
         op_bpf_frames_note_failure(streams->bpf, -errno);
@@ -338,6 +345,7 @@ int op_streams_open(struct op_streams *streams, int root, const struct op_perf_s
                                    .cgroup_fd = -1,
                                    .samples_fd = epoll_create1(EPOLL_CLOEXEC),
                                    .changes_fd = epoll_create1(EPOLL_CLOEXEC)};
+    op_own_hits_init(&streams->own_hits);
     if (streams->samples_fd < 0 || streams->changes_fd < 0)
         return op_fail(error, -errno, "cannot create an epoll set: %m");
     if (options->cgroup && options->pid_count)
@@ -365,6 +373,7 @@ void op_streams_close(struct op_streams *streams)
     OP_ARRAY_FREE(&streams->threads);
     OP_ARRAY_FREE(&streams->processes);
     op_table_free(&streams->busy_threads);
+    op_own_hits_free(&streams->own_hits);
     op_close(&streams->cgroup_fd);
     op_close(&streams->samples_fd);
     op_close(&streams->changes_fd);

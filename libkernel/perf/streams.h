@@ -4,6 +4,7 @@
 #define LIBKERNEL_PERF_STREAMS_H
 
 #include "libkernel/perf/merge.h"
+#include "libkernel/perf/own_hits.h"
 #include "libkernel/perf/stream_layout.h"
 #include "libutil/table.h"
 
@@ -18,6 +19,7 @@ struct op_streams {
     struct op_id_list threads;    /* that the per-task streams were opened on */
     struct op_table busy_threads; /* those of them that may still be in a fork begun before */
     bool may_have_duplicates;     /* a thread may have inherited events as well as its own */
+    struct op_own_hits own_hits;
     bool sampling;
     int cgroup_fd;
     int samples_fd, changes_fd; /* epoll sets of the rings */

@@ -108,3 +108,13 @@ share_tmpdir() {
         folder=$(dirname "$folder")
     done
 }
+
+# with_tracefs COMMAND...: runs it where tracefs is mounted, which nobody else sees.
+with_tracefs() {
+    unshare --mount sh -c 'mountpoint -q /sys/kernel/tracing || mount -t tracefs nodev /sys/kernel/tracing && exec "$@"' - "$@"
+}
+
+need_tracepoints() {
+    need_root
+    with_tracefs test -e /sys/kernel/tracing/events/syscalls || skip "there are no tracepoints of system calls here"
+}

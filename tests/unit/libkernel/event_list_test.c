@@ -16,6 +16,8 @@ static void assert_parsed(const char *text, const char *expected)
                          spec->user ? "u" : "");
         if (spec->has_code)
             op_buffer_printf(&found, " code %lu", spec->code);
+        if (spec->is_tracepoint || spec->function)
+            op_buffer_printf(&found, " %s", spec->function ? spec->function : "tracepoint");
         op_buffer_printf(&found, "%s;", spec->probe ? spec->probe : "");
     }
     assert_string_equal(op_buffer_text(&found), expected);
@@ -37,17 +39,39 @@ static void every_form_is_told_apart(void **state)
     assert_parsed("SDT:/a:b/c:p:n", "sdt:/a:b/c:p:n 0 0 ku/a:b/c:p:n;");
 }
 
+static void tracepoints_and_functions_are_told_apart(void **state)
+{
+    (void)state;
+    assert_parsed("kmem:kfree,9p:9p_client_req:7,block:*:k,a:b:5:k",
+                  "kmem:kfree 0 0 ku tracepoint;9p:9p_client_req 7 0 ku tracepoint;"
+                  "block:* 0 0 k tracepoint;a:b 5 0 k tracepoint;");
+    assert_parsed("UPROBE:libc:mmap,uprobe:/a:b/c:vm::run:9",
+                  "uprobe:libc:mmap 0 0 ku mmap;uprobe:/a:b/c:vm::run 9 0 ku vm::run;");
+    assert_parsed("uprobe:a:f<int, long>(int, char),uprobe:a:operator<,cs",
+                  "uprobe:a:f<int, long>(int, char) 0 0 ku f<int, long>(int, char);"
+                  "uprobe:a:operator< 0 0 ku operator<;cs 0 0 ku;");
+}
+
 static void blanks_and_marks_change_nothing(void **state)
 {
     (void)state;
     assert_parsed("\xef\xbb\xbf cycles : U ,\tfaults: 0X10 \r\n", "cycles 0 0 u;faults 16 0 ku;");
+    assert_parsed(" sched : sched_switch : 3 , uprobe: libc : mmap : 2\r\n",
+                  "sched:sched_switch 3 0 ku tracepoint;uprobe:libc:mmap 2 0 ku mmap;");
 }
 
 static void a_mistake_is_named(void **state)
 {
     (void)state;
     const char *cases[][2] = {
-        {"a:x", "neither a count"},
+        {"cycles:x", "neither a count"},
+        {"a:b:c", "neither a count"},
+        {"a:b:1:0", "SUBSYSTEM:NAME[:COUNT]"},
+        {"uprobe:", "uprobe:FILE:FUNCTION"},
+        {"uprobe:mmap", "uprobe:FILE:FUNCTION"},
+        {"uprobe:libc:", "uprobe:FILE:FUNCTION"},
+        {"uprobe:libc:5", "uprobe:FILE:FUNCTION"},
+        {"uprobe: :mmap", "uprobe:FILE:FUNCTION"},
         {"a:-1", "neither a count"},
         {"a:99999999999999999999", "neither a count"},
         {"a:1:2z", "unit mask"},
@@ -102,6 +126,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_form_is_told_apart),
+        cmocka_unit_test(tracepoints_and_functions_are_told_apart),
         cmocka_unit_test(blanks_and_marks_change_nothing),
         cmocka_unit_test(a_mistake_is_named),
         cmocka_unit_test(native_names_are_encoded),
