@@ -7,7 +7,6 @@
 #include <xxhash.h>
 
 #include "libutil/io.h"
-#include "libutil/sort.h"
 #include "libutil/text.h"
 
 static const char frame_mark[4] = "\xf5OPF";
@@ -165,25 +164,80 @@ int op_segment_open(int folder, const struct op_segment_name *name)
 
 struct op_segment_name op_segment_name(uint64_t number)
 {
-    struct op_segment_name name;
+    struct op_segment_name name = {.first = number, .last = number};
     snprintf(name.text, sizeof name.text, "%010" PRIu64 OP_SEGMENT_SUFFIX, number);
     return name;
 }
 
-int op_segments_list(int folder, struct op_segment_numbers *numbers)
+struct op_segment_name op_thinned_segment_name(uint64_t first, uint64_t last)
+{
+    struct op_segment_name name = {.first = first, .last = last, .thinned = true};
+    snprintf(name.text, sizeof name.text, "%010" PRIu64 "-%010" PRIu64 OP_SEGMENT_SUFFIX, first,
+             last);
+    return name;
+}
+
+bool op_segment_of_file(const char *file, struct op_segment_name *segment)
+{
+    size_t stem = strcspn(file, "."), dash = strcspn(file, "-.");
+    uint64_t first, last;
+    if (!op_parse_decimal(file, dash, &first))
+        return false;
+    if (dash == stem)
+        *segment = op_segment_name(first);
+    else if (op_parse_decimal(file + dash + 1, stem - dash - 1, &last) && first <= last)
+        *segment = op_thinned_segment_name(first, last);
+    else
+        return false;
+    return !strncmp(file, segment->text, stem + 1);
+}
+
+bool op_segment_replaces(const struct op_segment_name *thinned,
+                         const struct op_segment_name *segment)
+{
+    return thinned->thinned && thinned->first <= segment->first && segment->last <= thinned->last &&
+           strcmp(thinned->text, segment->text) != 0;
+}
+
+/* A segment comes before those that it replaces. */
+static int compare_names(const void *left, const void *right)
+{
+    const struct op_segment_name *a = left, *b = right;
+    if (a->first != b->first)
+        return OP_COMPARE(a->first, b->first);
+    return a->last != b->last ? OP_COMPARE(b->last, a->last) : b->thinned - a->thinned;
+}
+
+int op_segments_list(int folder, struct op_segment_names *names)
 {
     DIR *listing = op_open_listing(folder, ".");
     if (!listing)
         return -errno;
     int status = 0;
-    numbers->count = 0;
+    names->count = 0;
     for (const struct dirent *entry; !status && (entry = readdir(listing));) {
-        uint64_t number;
-        if (op_parse_decimal(entry->d_name, strcspn(entry->d_name, "."), &number) &&
-            !strcmp(entry->d_name, op_segment_name(number).text))
-            status = OP_ARRAY_APPEND(numbers, number);
+        struct op_segment_name name;
+        if (op_segment_of_file(entry->d_name, &name) && !strcmp(entry->d_name, name.text))
+            status = OP_ARRAY_APPEND(names, name);
     }
     closedir(listing);
-    OP_ARRAY_SORT(numbers, op_compare_addresses);
+    OP_ARRAY_SORT(names, compare_names);
+    size_t kept = 0;
+    for (size_t i = 0; i < names->count; i++) {
+        if (!kept || !op_segment_replaces(&names->items[kept - 1], &names->items[i]))
+            names->items[kept++] = names->items[i];
+    }
+    names->count = kept;
     return status;
+}
+
+bool op_segment_was_replaced(int folder, const struct op_segment_name *name)
+{
+    struct op_segment_names names = {0};
+    bool replaced = false;
+    op_segments_list(folder, &names);
+    for (size_t i = 0; i < names.count; i++)
+        replaced |= op_segment_replaces(&names.items[i], name);
+    OP_ARRAY_FREE(&names);
+    return replaced;
 }

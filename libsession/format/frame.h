@@ -145,19 +145,36 @@ void op_time_span_add_slice(struct op_time_span *span, const struct op_frame *sa
 /* Steps over a file's header. A version that its complement does not confirm is damage. */
 bool op_segment_header_is_intact(struct op_cursor *file, uint32_t *version);
 
-struct op_segment_numbers {
-    uint64_t *items;
+/* A recorder numbers its segments. A thinned one replaces those from `first` to `last`. */
+struct op_segment_name {
+    char text[48];
+    uint64_t first, last;
+    bool thinned;
+};
+
+struct op_segment_names {
+    struct op_segment_name *items;
     size_t count, capacity;
 };
 
-/* Lists the folder's segments, oldest first. Returns 0 or a negative errno. */
-int op_segments_list(int folder, struct op_segment_numbers *numbers);
-
-struct op_segment_name {
-    char text[32];
-};
-
 struct op_segment_name op_segment_name(uint64_t number);
+struct op_segment_name op_thinned_segment_name(uint64_t first, uint64_t last);
+/*
+ * Finds the segment that a file is, or is derived from: their names agree up to the first dot.
+ * Returns false for any other file.
+ */
+bool op_segment_of_file(const char *file, struct op_segment_name *segment);
+/* Returns whether `thinned` is another segment, which holds all the samples of `segment`. */
+bool op_segment_replaces(const struct op_segment_name *thinned,
+                         const struct op_segment_name *segment);
+
+/*
+ * Lists the folder's segments, oldest first, without those that another one replaces. Returns 0 or
+ * a negative errno.
+ */
+int op_segments_list(int folder, struct op_segment_names *names);
+/* For a listed segment that has vanished: true if thinning took it, and not retention. */
+bool op_segment_was_replaced(int folder, const struct op_segment_name *name);
 /* Opens a segment for reading. Returns a descriptor or a negative errno. */
 int op_segment_open(int folder, const struct op_segment_name *name);
 

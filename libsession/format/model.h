@@ -63,6 +63,9 @@ static inline uint64_t op_samples_lost(const uint64_t counters[OP_COUNTER_COUNT]
            counters[OP_COUNTER_LOST_WRITE] + counters[OP_COUNTER_LOST_DELETED];
 }
 
+/* In a busy minute that was thinned, this is the CPU of a thread that ran on several. */
+#define OP_CPU_UNKNOWN UINT32_MAX
+
 /* What a sample measures. These numbers are stored. */
 enum op_sample_state {
     OP_STATE_RUNNING = 0,

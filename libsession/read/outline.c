@@ -241,15 +241,15 @@ static int outline_file(struct op_outline *outline, int fd, struct op_outlined_s
     return status == -EBADMSG ? outline_from_frames(outline, fd, segment) : status;
 }
 
-static int outline_segments(struct op_outline *outline, const struct op_segment_numbers *numbers,
+static int outline_segments(struct op_outline *outline, const struct op_segment_names *names,
                             struct op_error *error)
 {
-    if (OP_ARRAY_RESERVE(&outline->segments, numbers->count))
+    if (OP_ARRAY_RESERVE(&outline->segments, names->count))
         return op_fail_memory(error);
     size_t failures = 0;
-    for (size_t i = 0; i < numbers->count; i++) {
+    for (size_t i = 0; i < names->count; i++) {
         struct op_outlined_segment *segment = &outline->segments.items[outline->segments.count++];
-        *segment = (struct op_outlined_segment){.name = op_segment_name(numbers->items[i])};
+        *segment = (struct op_outlined_segment){.name = names->items[i]};
         int fd = op_segment_open(outline->folder, &segment->name);
         if (fd == -ENOENT)
             continue; /* Retention has just deleted it. */
@@ -257,7 +257,7 @@ static int outline_segments(struct op_outline *outline, const struct op_segment_
         op_close(&fd);
         segment->wanted &= !segment->failure;
         failures += segment->failure != 0;
-        if (segment->failure == -ENOMEM || failures == numbers->count)
+        if (segment->failure == -ENOMEM || failures == names->count)
             return describe_failure(outline, segment, error);
     }
     return 0;
@@ -265,16 +265,16 @@ static int outline_segments(struct op_outline *outline, const struct op_segment_
 
 int op_outline_folder(struct op_outline *outline, struct op_error *error)
 {
-    struct op_segment_numbers numbers = {0};
+    struct op_segment_names names = {0};
     outline->folder = open(outline->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int status = outline->folder < 0 ? -errno : op_segments_list(outline->folder, &numbers);
+    int status = outline->folder < 0 ? -errno : op_segments_list(outline->folder, &names);
     if (status)
         status = op_fail(error, status, "cannot read %s: %m", outline->path);
     else if (!(outline->zstd = ZSTD_createDCtx()))
         status = op_fail_memory(error);
     else
-        status = outline_segments(outline, &numbers, error);
-    OP_ARRAY_FREE(&numbers);
+        status = outline_segments(outline, &names, error);
+    OP_ARRAY_FREE(&names);
     if (status)
         return status;
 

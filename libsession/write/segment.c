@@ -46,15 +46,22 @@ static int write_packed(struct op_segment *segment, struct op_error *error)
     return 0;
 }
 
-static int create_file(int folder, struct op_segment *segment)
+void op_segment_share(int folder, int fd)
 {
     struct stat owner;
     if (fstat(folder, &owner))
-        return -errno;
-    struct op_segment_numbers numbers = {0};
-    int status = op_segments_list(folder, &numbers);
-    uint64_t number = numbers.count ? numbers.items[numbers.count - 1] : 0;
-    OP_ARRAY_FREE(&numbers);
+        return;
+    if (!fchown(fd, (uid_t)-1, owner.st_gid))
+        fchmod(fd, 0600 | (owner.st_mode & 0040));
+    (void)!fchown(fd, owner.st_uid, (gid_t)-1); /* only root may give a file away */
+}
+
+static int create_file(int folder, struct op_segment *segment)
+{
+    struct op_segment_names names = {0};
+    int status = op_segments_list(folder, &names);
+    uint64_t number = names.count ? names.items[names.count - 1].last : 0;
+    OP_ARRAY_FREE(&names);
     if (status)
         return status;
     do {
@@ -68,9 +75,7 @@ static int create_file(int folder, struct op_segment *segment)
     /* Readers test this lock to tell a frame that is being written from a file that was cut. */
     struct flock writing = {.l_type = F_WRLCK};
     fcntl(segment->fd, F_OFD_SETLK, &writing);
-    if (!fchown(segment->fd, (uid_t)-1, owner.st_gid))
-        fchmod(segment->fd, 0600 | (owner.st_mode & 0040));
-    (void)!fchown(segment->fd, owner.st_uid, (gid_t)-1); /* only root may give a file away */
+    op_segment_share(folder, segment->fd);
     return 0;
 }
 
@@ -177,20 +182,20 @@ int op_segment_close(struct op_segment *segment, struct op_error *error)
 static int prune(int folder, uint64_t max_bytes, uint64_t max_age, bool keep_newest,
                  struct op_error *error)
 {
-    struct op_segment_numbers numbers = {0};
-    int status = op_segments_list(folder, &numbers), deleted = 0;
+    struct op_segment_names names = {0};
+    int status = op_segments_list(folder, &names), deleted = 0;
     uint64_t now = op_clock_read(CLOCK_REALTIME), total = 0;
     /* Once a segment is too old, so are all earlier ones, even if the clock has been set back. */
     bool too_old = false;
-    for (size_t i = numbers.count; !status && i--;) {
-        struct op_segment_name name = op_segment_name(numbers.items[i]);
+    for (size_t i = names.count; !status && i--;) {
+        struct op_segment_name name = names.items[i];
         struct stat file;
         if (fstatat(folder, name.text, &file, AT_SYMLINK_NOFOLLOW))
             continue;
         total += (uint64_t)file.st_size;
         uint64_t written = op_nanoseconds(file.st_mtim);
         too_old |= max_age && written < now && now - written > max_age;
-        if ((keep_newest && i + 1 == numbers.count) ||
+        if ((keep_newest && i + 1 == names.count) ||
             !(too_old || (max_bytes && total > max_bytes)))
             continue;
         if (!unlinkat(folder, name.text, 0))
@@ -198,7 +203,7 @@ static int prune(int folder, uint64_t max_bytes, uint64_t max_age, bool keep_new
         else if (errno != ENOENT)
             status = -errno;
     }
-    OP_ARRAY_FREE(&numbers);
+    OP_ARRAY_FREE(&names);
     return status ? op_fail(error, status, "cannot delete old segments: %m") : deleted;
 }
 

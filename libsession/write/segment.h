@@ -7,7 +7,10 @@
 
 struct op_segment;
 
-/* Creates the folder's next segment. It gets the folder's owner, group and read permissions. */
+/* Gives a new file the owner, the group and the read permissions of its folder. */
+void op_segment_share(int folder, int fd);
+
+/* Creates the folder's next segment, and shares it like that. */
 int op_segment_create(int folder, struct op_segment **result, struct op_error *error);
 /* Compresses and writes frames from an encoder. After a failure, close the segment. */
 int op_segment_append(struct op_segment *segment, const struct op_buffer *frames,

@@ -179,11 +179,11 @@ static uint64_t read_back_and_delete(void)
     REQUIRE(!op_profile_read(profile, fuzz_folder_path(), &visitor, &summary, NULL));
     op_profile_destroy(profile);
 
-    struct op_segment_numbers numbers = {0};
-    REQUIRE(!op_segments_list(fuzz_folder(), &numbers));
-    for (size_t i = 0; i < numbers.count; i++)
-        unlinkat(fuzz_folder(), op_segment_name(numbers.items[i]).text, 0);
-    OP_ARRAY_FREE(&numbers);
+    struct op_segment_names names = {0};
+    REQUIRE(!op_segments_list(fuzz_folder(), &names));
+    for (size_t i = 0; i < names.count; i++)
+        unlinkat(fuzz_folder(), names.items[i].text, 0);
+    OP_ARRAY_FREE(&names);
     return samples + op_samples_lost(summary.counters);
 }
 

@@ -26,11 +26,11 @@ static inline struct scratch_profile scratch_create(void)
 
 static inline void scratch_remove(struct scratch_profile *scratch)
 {
-    struct op_segment_numbers numbers = {0};
-    op_segments_list(scratch->folder, &numbers);
-    for (size_t i = 0; i < numbers.count; i++)
-        unlinkat(scratch->folder, op_segment_name(numbers.items[i]).text, 0);
-    OP_ARRAY_FREE(&numbers);
+    struct op_segment_names names = {0};
+    op_segments_list(scratch->folder, &names);
+    for (size_t i = 0; i < names.count; i++)
+        unlinkat(scratch->folder, names.items[i].text, 0);
+    OP_ARRAY_FREE(&names);
     close(scratch->folder);
     assert_int_equal(rmdir(scratch->path), 0);
 }
