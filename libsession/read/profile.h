@@ -165,7 +165,7 @@ struct op_profile_visitor {
      * samples. Stretches may overlap and come in any order. Slices that follow each other in one
      * step may come as one.
      */
-    void (*recorded)(void *context, uint64_t time, uint64_t duration);
+    void (*recorded)(void *context, uint32_t run, uint64_t time, uint64_t duration);
     /* Optional: an amount that counts for one event alone. It is in the summary's total too. */
     void (*event_counter)(void *context, uint32_t event, enum op_counter counter, uint64_t amount);
     /* Optional: each distinct notice of the recorder. `pid` is its process, or 0 for all. */

@@ -450,7 +450,8 @@ int op_samples_read(struct op_sample_reader *reader, struct op_frame *frame)
     stored.slice.end = stored.slice.start + group.duration;
     reader->last_slice = group;
     if (reader->visitor->recorded && !in->failed)
-        reader->visitor->recorded(reader->visitor->context, group.time, group.duration);
+        reader->visitor->recorded(reader->visitor->context, reader->resolver->run, group.time,
+                                  group.duration);
     read_counters(reader, frame);
     int status = 0;
     while (!status && op_cursor_left(in))
