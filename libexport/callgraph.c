@@ -57,7 +57,7 @@ static void print_block(struct op_text_table *table, const struct op_graph *grap
     op_text_table_neighbour(table, row, own, " [self]");
     for (; i < count; i++)
         print_neighbour(table, arcs[i].callee, op_arc_amounts(graph, &arcs[i]));
-    fputs(rule, table->output);
+    fputs(rule, table->line.output);
 }
 
 int op_write_callgraph(const struct op_report *report, FILE *output)

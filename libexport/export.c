@@ -6,20 +6,25 @@ static int write_text(const struct op_report *report, FILE *output)
 {
     if (report->callgraph)
         return op_write_callgraph(report, output);
-    return report->symbols ? op_write_symbols(report, output) : op_write_images(report, output);
+    if (report->over_time)
+        return op_write_steps(report, output);
+    return op_report_level(report) == OP_ROWS_IMAGE ? op_write_images(report, output)
+                                                    : op_write_symbols(report, output);
 }
 
 enum {
-    TABLE = OP_VIEW_DIFFERENCE | OP_VIEW_SPLIT | OP_VIEW_INCLUSIVE | OP_VIEW_THRESHOLD,
+    TABLE = OP_VIEW_DIFFERENCE | OP_VIEW_SPLIT | OP_VIEW_INCLUSIVE | OP_VIEW_THRESHOLD |
+            OP_VIEW_BY | OP_VIEW_OVER_TIME | OP_VIEW_ABSOLUTE,
     OPROFILE =
         OP_VIEW_DETAILS | OP_VIEW_CALLGRAPH | OP_VIEW_SPLIT | OP_VIEW_COLUMNS | OP_VIEW_THRESHOLD,
     STACKS = OP_VIEW_STACKS | OP_VIEW_CALLGRAPH,
-    FLAME_GRAPH = STACKS | OP_VIEW_DIFFERENCE | OP_VIEW_PLAIN_NAMES | OP_VIEW_ONE_EVENT,
+    FLAME_GRAPH = STACKS | OP_VIEW_DIFFERENCE | OP_VIEW_PLAIN_NAMES | OP_VIEW_ONE_EVENT |
+                  OP_VIEW_BY | OP_VIEW_ABSOLUTE,
 };
 
 const struct op_view op_views[] = {
     {"text", OPROFILE | TABLE, .write = write_text},
-    {"json", TABLE, .write = op_write_json},
+    {"json", TABLE | OP_VIEW_DETAILS | OP_VIEW_CALLGRAPH, .write = op_write_json},
     {"csv", TABLE, .write = op_write_csv},
     {"jsonl", STACKS | OP_VIEW_DETAILS | OP_VIEW_SPLIT | OP_VIEW_SLICE, .stream = op_stream_jsonl},
     {"folded", FLAME_GRAPH, .write = op_write_folded},

@@ -48,8 +48,8 @@ static int pack_nodes(const struct op_tree *tree, json_t *frames, struct op_buff
     int status = frame_of_function ? add_frame(frames, "all", "", "program") : -ENOMEM;
     for (size_t i = 1; i < tree->nodes.count && !status; i++) {
         uint32_t id = nodes[i].function, frame = (uint32_t)json_array_size(frames);
-        if (!nodes[i].parent) {
-            status = add_frame(frames, nodes[i].name, tree->app_paths.items[id], "program");
+        if (nodes[i].is_root) {
+            status = add_frame(frames, nodes[i].name, tree->root_details.items[id], "program");
         } else if (frame_of_function[id]) {
             frame = frame_of_function[id];
         } else {

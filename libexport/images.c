@@ -1,9 +1,39 @@
 /* The default view has a line for each application, and indented under it one for each image. */
 #include <inttypes.h>
 
+#include "libexport/measures.h"
 #include "libexport/text.h"
 #include "libexport/views.h"
 #include "libutil/text.h"
+
+/* Returns how many columns --absolute adds for an event. */
+static int measure_count(const struct op_report *report, size_t column)
+{
+    return !report->absolute ? 0 : op_event_is_level(op_report_event(report, column)) ? 1 : 2;
+}
+
+static void print_measure_titles(const struct op_report *report, FILE *output, size_t column,
+                                 size_t line)
+{
+    struct op_measure measure = op_measure_of(op_report_event(report, column));
+    int width = (int)measure.width;
+    for (int i = 0; i < measure_count(report, column); i++)
+        if (line == 2)
+            fprintf(output, "%.*s", width + 1, "--------------------");
+        else
+            fprintf(output, "%*s|", width, !line ? "" : i ? measure.rate : measure.total);
+}
+
+static void print_measures(const struct op_report *report, FILE *output, size_t column,
+                           uint64_t weight)
+{
+    const struct op_selected_event *event = op_report_event(report, column);
+    char text[OP_NUMBER_TEXT];
+    for (int i = 0; i < measure_count(report, column); i++)
+        fprintf(output, "%*s ", (int)op_measure_of(event).width,
+                i ? op_rate_text(event, op_selection_rate(&report->selection, event, weight), text)
+                  : op_total_text(event, weight, text));
+}
 
 static void print_title(const struct op_report *report, FILE *output, size_t column)
 {
@@ -26,11 +56,13 @@ static void print_header(const struct op_report *report, FILE *output, const cha
     static const char *const lines[] = {NULL, "  samples|      %|", "------------------"};
     for (size_t line = 0; line < OP_COUNT_OF(lines) && !report->no_header; line++) {
         fputs(indent, output);
-        for (size_t i = 0; i < report->selection.columns.count; i++)
+        for (size_t i = 0; i < report->selection.columns.count; i++) {
             if (lines[line])
                 fputs(lines[line], output);
             else
                 print_title(report, output, i);
+            print_measure_titles(report, output, i, line);
+        }
         fputc('\n', output);
     }
 }
@@ -45,6 +77,7 @@ static void print_row(const struct op_report *report, FILE *output, const struct
             app ? app->cells[i].self.weight : report->selection.columns.items[i].weight;
         fprintf(output, "%9" PRIu64 " %s ", row->cells[i].self.samples,
                 op_percent_text(op_percent(row->cells[i].self.weight, whole), text));
+        print_measures(report, output, i, row->cells[i].self.weight);
     }
     op_print_text(output, op_text_path(report, name));
     fputc('\n', output);
@@ -86,7 +119,7 @@ static int print_apps(const struct op_report *report, FILE *output, const struct
     }
 
     if (!report->no_header)
-        op_print_preamble(output, "", report->query, &report->selection);
+        op_text_print_header(report, output);
     print_header(report, output, "");
     for (size_t i = 0; i < apps->rows.count; i++) {
         const struct op_row *app = &apps->rows.items[i];

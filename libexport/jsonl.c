@@ -176,13 +176,15 @@ static void print_slice(struct writer *writer)
     op_table_clear(&writer->row_ids);
 }
 
-static int add_group(void *context, const struct op_profile_group *group, uint32_t event)
+static int add_group(void *context, const struct op_profile_group *group,
+                     const struct op_group *keys, uint32_t event)
 {
+    (void)keys;
     (void)event; /* a row has the event as its own run sampled it */
     struct writer *writer = context;
     uint64_t slice = writer->report->grouping.slice;
     uint64_t middle = group->time + group->duration / 2;
-    uint64_t time = op_slice_start(group, slice);
+    uint64_t time = op_slice_start(group, slice, 0);
     if (time != writer->time)
         print_slice(writer);
     writer->time = time;

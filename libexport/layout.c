@@ -104,17 +104,39 @@ int op_print_json_item(FILE *output, size_t place, json_t *item)
     return failed ? -ENOMEM : 0;
 }
 
-int op_print_json_start(FILE *output, const struct op_selection *selection)
+/* Returns the samples and the weight of a selection's event of that name. */
+static struct op_amount amount_of_event(const struct op_selection *selection, const char *name)
 {
-    fprintf(output, "{\"samples\": %" PRIu64 ", \"lost\": %" PRIu64 ", \"events\": [",
-            selection->samples, op_samples_lost(selection->counters));
+    for (size_t i = 0; i < selection->events.count; i++) {
+        const struct op_selected_event *event = &selection->events.items[i];
+        if (event->samples && strcmp(event->info.name, name) == 0)
+            return (struct op_amount){event->samples, event->weight};
+    }
+    return (struct op_amount){0};
+}
+
+int op_print_json_start(FILE *output, const struct op_selection *selection,
+                        const struct op_selection *old)
+{
+    fprintf(output, "{\"samples\": %" PRIu64 ", \"lost\": %" PRIu64 ", \"duration_ns\": %" PRIu64,
+            selection->samples, op_samples_lost(selection->counters), selection->recorded.total);
+    if (old)
+        fprintf(output, ", \"old_duration_ns\": %" PRIu64, old->recorded.total);
+    fputs(", \"events\": [", output);
     int status = 0;
     for (size_t i = 0; i < selection->events.count && !status; i++) {
         const struct op_selected_event *event = &selection->events.items[i];
         json_t *item = json_pack("{sososIsI}", "name", op_export_json_text(event->info.name),
                                  "unit", op_export_json_text(event->info.unit), "samples",
                                  (json_int_t)event->samples, "weight", (json_int_t)event->weight);
-        status = op_print_json_item(output, i, item);
+        if (old) {
+            struct op_amount before = amount_of_event(old, event->info.name);
+            if (json_object_set_new(item, "old_samples",
+                                    json_integer((json_int_t)before.samples)) ||
+                json_object_set_new(item, "old_weight", json_integer((json_int_t)before.weight)))
+                status = -ENOMEM;
+        }
+        status = op_print_json_item(output, i, item) ?: status;
     }
     return status;
 }

@@ -27,8 +27,10 @@ void op_print_text_with(FILE *output, const char *text,
 /* Returns a string that is valid UTF-8, null for NULL, or NULL for lack of memory. */
 json_t *op_export_json_text(const char *text);
 /* These two return 0 or -ENOMEM. A failed write shows in ferror(). */
-/* Opens a JSON object and writes its "samples", "lost" and "events". The last array stays open. */
-int op_print_json_start(FILE *output, const struct op_selection *selection);
+/* Opens a JSON object and writes its totals, up to "events", whose array stays open. `old` is the
+ * older side of a difference, or NULL. */
+int op_print_json_start(FILE *output, const struct op_selection *selection,
+                        const struct op_selection *old);
 /* Writes an array's item on a line of its own, and releases it. NULL counts as lack of memory. */
 int op_print_json_item(FILE *output, size_t place, json_t *item);
 

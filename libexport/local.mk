@@ -9,9 +9,12 @@ libexport_libexport_la_SOURCES = \
 	libexport/images.c \
 	libexport/jsonl.c \
 	libexport/layout.c libexport/layout.h \
+	libexport/line.c libexport/line.h \
+	libexport/measures.c libexport/measures.h \
 	libexport/pprof.c \
 	libexport/records.c \
 	libexport/report.c libexport/report.h \
+	libexport/steps.c \
 	libexport/text.c libexport/text.h \
 	libexport/views.h \
 	libexport/xml.c

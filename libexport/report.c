@@ -1,5 +1,6 @@
 #include "libexport/report.h"
 
+#include "libexport/measures.h"
 #include "libquery/binaries.h"
 #include "libquery/filter.h"
 #include "libutil/clock.h"
@@ -19,13 +20,16 @@ static int select_side(struct op_report *report, bool old, struct op_error *erro
     }
     struct op_grouping grouping = report->grouping;
     if (!old && (report->view->traits & OP_VIEW_TIMELINE)) {
-        report->timeline =
-            (struct op_timeline){.selection = &report->selection, .tree.query = report->query};
+        report->timeline = (struct op_timeline){
+            .selection = &report->selection, .tree = {.query = report->query, .by = &report->by}};
         grouping.visit = op_timeline_add;
         grouping.context = &report->timeline;
     }
-    int status = op_query_select(report->query, &borrowed, &grouping,
-                                 old ? &report->old : &report->selection, error);
+    struct op_selection *selection = old ? &report->old : &report->selection;
+    int status = report->over_time
+                     ? op_series_select(&report->series, report->query, &borrowed, &grouping,
+                                        selection, error)
+                     : op_query_select(report->query, &borrowed, &grouping, selection, error);
     if (status == -ENOMEM)
         return op_fail_memory(error);
     if (status && report->differential && error)
@@ -48,6 +52,8 @@ static bool would_gain_from_addresses(const struct op_report *report)
 {
     const struct op_profile *profile = report->query->profile;
     double percent = 0;
+    if (!(report->grouping.keys & (OP_BY_LEAF | OP_BY_STACK)) || report->over_time)
+        return false;
     for (size_t i = 0; i < report->selection.counts.count; i++) {
         const struct op_count *count = &report->selection.counts.items[i];
         uint32_t frame =
@@ -57,9 +63,10 @@ static bool would_gain_from_addresses(const struct op_report *report)
         if (symbol->named || symbol->address)
             continue;
         const struct op_profile_image *image = &profile->images.items[symbol->image];
-        const struct op_binary *binary = report->symbols && image->type == OP_IMAGE_FILE
-                                             ? op_query_binary(report->query, symbol->image)
-                                             : NULL;
+        const struct op_binary *binary =
+            !report->query_options.stored_names && image->type == OP_IMAGE_FILE
+                ? op_query_binary(report->query, symbol->image)
+                : NULL;
         if (image->end - image->start > OP_RANGE_SIZE_LIMIT ||
             (binary && binary->source && op_source_debug_path(binary->source)))
             percent += op_count_percent(&report->selection, count);
@@ -70,6 +77,7 @@ static bool would_gain_from_addresses(const struct op_report *report)
 static void free_result(struct op_report *report)
 {
     op_timeline_free(&report->timeline);
+    op_series_free(&report->series);
     op_selection_free(&report->selection);
     op_selection_free(&report->old);
     op_query_destroy(report->query);
@@ -161,8 +169,41 @@ int op_report_select(struct op_report *report, struct op_error *error)
 void op_report_free(struct op_report *report)
 {
     free_result(report);
+    op_keys_free(&report->by);
     op_spec_free(&report->spec);
     op_spec_free(&report->old_spec);
+}
+
+static void add_timeline_notices(const struct op_report *report, struct op_notices *notices)
+{
+    char step[OP_NUMBER_TEXT];
+    if (report->grouping.slice && report->series.step != report->grouping.slice)
+        op_notices_add(notices,
+                       "a step is %s, and not as --slice asks, because part of this time is stored "
+                       "in longer slices: it was thinned or imported",
+                       op_duration_text(report->series.step, step));
+    for (size_t i = 0; i < report->selection.columns.count; i++)
+        if (op_event_is_level(op_report_event(report, i)))
+            op_notices_add(notices, "the live heap has no timeline, and is left out");
+}
+
+/* Without a key for code, the stacks of the counts say nothing. */
+static void add_code_notices(const struct op_report *report, struct op_notices *notices)
+{
+    const struct op_selection *selection = &report->selection;
+    unsigned keys = report->grouping.keys;
+    /* Rows for loading into other tools are useful without stacks too. */
+    bool shows_stacks = (keys & OP_BY_STACK) && (selection->has_stacks || !report->view->stream);
+    if (shows_stacks || (!selection->has_stacks && op_spec_filters_stacks(&report->spec)))
+        op_notices_of_stacks(notices, report->query, selection);
+    if (!(keys & (OP_BY_LEAF | OP_BY_STACK)))
+        return;
+    if (report->inline_frames && !report->query_options.stored_names)
+        op_notices_of_inlining(notices, report->query, selection);
+    if (keys & OP_BY_APP)
+        op_notices_of_unnamed_code(notices, report->query, selection);
+    if (!report->query_options.stored_names)
+        op_notices_of_unnamed_files(notices, report->query, selection);
 }
 
 void op_report_notices(const struct op_report *report, struct op_notices *notices)
@@ -184,14 +225,9 @@ void op_report_notices(const struct op_report *report, struct op_notices *notice
                 "%s was sampled at different rates; shares go by weight and are right, but "
                 "the numbers of samples do not compare",
                 selection->events.items[i].info.name);
-    /* Rows for loading into other tools are useful without stacks too. */
-    if ((report->grouping.keys & OP_BY_STACK) && (selection->has_stacks || !report->view->stream))
-        op_notices_of_stacks(notices, report->query, selection);
-    if (report->inline_frames && report->symbols)
-        op_notices_of_inlining(notices, report->query, selection);
-    op_notices_of_unnamed_code(notices, report->query, selection);
-    if (report->symbols)
-        op_notices_of_unnamed_files(notices, report->query, selection);
+    if (report->over_time)
+        add_timeline_notices(report, notices);
+    add_code_notices(report, notices);
 }
 
 int op_report_rows(const struct op_report *report, enum op_row_level level, struct op_rows *rows)
@@ -224,4 +260,10 @@ bool op_report_shows(const struct op_report *report, const struct op_rows *rows,
             return true;
     }
     return false;
+}
+
+bool op_report_shows_point(const struct op_report *report, const struct op_point *point)
+{
+    uint64_t whole = report->selection.columns.items[point->column].weight;
+    return !point->group || op_percent(point->group_weight, whole) >= report->threshold;
 }

@@ -11,6 +11,7 @@
 #include "libexport/layout.h"
 #include "libquery/notices.h"
 #include "libquery/rows.h"
+#include "libquery/series.h"
 #include "libquery/timeline.h"
 
 enum op_view_trait {
@@ -22,6 +23,9 @@ enum op_view_trait {
     OP_VIEW_INCLUSIVE = 1 << 4,
     OP_VIEW_THRESHOLD = 1 << 5,
     OP_VIEW_SLICE = 1 << 6,
+    OP_VIEW_BY = 1 << 16,
+    OP_VIEW_OVER_TIME = 1 << 17, /* --timeline */
+    OP_VIEW_ABSOLUTE = 1 << 18,
     /* These say what a view needs. */
     OP_VIEW_STACKS = 1 << 7,      /* symbols and whole stacks, with or without -l and -c */
     OP_VIEW_MAPPINGS = 1 << 8,    /* a profile with OP_KEEP_MAPPINGS, grouped by thread */
@@ -52,8 +56,12 @@ struct op_report {
     /* These are opreport's flags. */
     bool symbols, details, callgraph, debug_info, inclusive, inline_frames;
     bool long_names, no_header, show_address, accumulated, global_percent;
-    double threshold;   /* percent */
-    bool implied_split; /* by a list such as cpu:0,1, and not by --split */
+    bool over_time; /* --timeline */
+    bool absolute;  /* --absolute, or a table of --by or --timeline, which imply it */
+    struct op_keys by;
+    size_t terminal_width; /* 0 unless the output is a terminal */
+    double threshold;      /* percent */
+    bool implied_split;    /* by a list such as cpu:0,1, and not by --split */
     bool differential;
     struct op_query_options query_options;
     struct op_grouping grouping;
@@ -65,11 +73,12 @@ struct op_report {
     struct op_selection selection;
     struct op_selection old;     /* if differential */
     struct op_timeline timeline; /* with OP_VIEW_TIMELINE */
+    struct op_series series;     /* with `over_time` */
 };
 
 /* Reads the sessions, and fills in the result. */
 int op_report_select(struct op_report *report, struct op_error *error);
-/* Frees the result and the specifications, whatever op_report_select() returned. */
+/* Frees the result, the keys and the specifications, whatever op_report_select() returned. */
 void op_report_free(struct op_report *report);
 /* Adds what the reader should know. */
 void op_report_notices(const struct op_report *report, struct op_notices *notices);
@@ -82,8 +91,15 @@ int op_report_rows(const struct op_report *report, enum op_row_level level, stru
  */
 bool op_report_shows(const struct op_report *report, const struct op_rows *rows,
                      const struct op_row *row);
+/* Tells whether a point's group reaches --threshold, over the whole time. */
+bool op_report_shows_point(const struct op_report *report, const struct op_point *point);
 /* Returns the older selection's weight in the counterpart of a column. */
 uint64_t op_report_old_total(const struct op_report *report, size_t column);
+
+static inline enum op_row_level op_report_level(const struct op_report *report)
+{
+    return report->symbols ? OP_ROWS_FUNCTION : report->by.count ? OP_ROWS_GROUP : OP_ROWS_IMAGE;
+}
 
 static inline const struct op_selected_event *op_report_event(const struct op_report *report,
                                                               size_t column)

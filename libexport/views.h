@@ -8,6 +8,7 @@
 int op_write_images(const struct op_report *report, FILE *output);
 int op_write_symbols(const struct op_report *report, FILE *output);
 int op_write_callgraph(const struct op_report *report, FILE *output);
+int op_write_steps(const struct op_report *report, FILE *output);
 int op_write_json(const struct op_report *report, FILE *output);
 int op_write_csv(const struct op_report *report, FILE *output);
 int op_write_folded(const struct op_report *report, FILE *output);

@@ -135,13 +135,19 @@ static bool matches_command(const struct op_spec_value *value, const char *comma
            (strlen(command) == 15 && strncmp(value->text, command, 15) == 0);
 }
 
-enum op_spec_key op_filter_thread(const struct op_spec *spec, const struct op_run_info *run,
-                                  const struct op_profile_thread *thread)
+enum op_spec_key op_filter_run(const struct op_spec *spec, const struct op_run_info *run)
 {
     if (!allows(spec, OP_SPEC_HOST, matches_any_case, run->host))
         return OP_SPEC_HOST;
-    if (!allows_labels(spec, run))
-        return OP_SPEC_LABEL;
+    return allows_labels(spec, run) ? OP_PASSES : OP_SPEC_LABEL;
+}
+
+enum op_spec_key op_filter_thread(const struct op_spec *spec, const struct op_run_info *run,
+                                  const struct op_profile_thread *thread)
+{
+    enum op_spec_key refusal = op_filter_run(spec, run);
+    if (refusal != OP_PASSES)
+        return refusal;
     if (!op_filter_allows(spec, OP_SPEC_TGID, thread->pid))
         return OP_SPEC_TGID;
     if (!op_filter_allows(spec, OP_SPEC_TID, thread->tid))
@@ -166,6 +172,16 @@ enum op_spec_key op_filter_event(const struct op_spec *spec, const struct op_eve
     return OP_PASSES;
 }
 
+enum op_spec_key op_filter_state(const struct op_spec *spec, enum op_sample_state state)
+{
+    if (!op_filter_allows(spec, OP_SPEC_STATE, state))
+        return OP_SPEC_STATE;
+    if (op_spec_has(spec, OP_SPEC_STATE_EXCLUDE) &&
+        op_filter_allows(spec, OP_SPEC_STATE_EXCLUDE, state))
+        return OP_SPEC_STATE_EXCLUDE;
+    return OP_PASSES;
+}
+
 enum op_spec_key op_filter_image(const struct op_spec *spec, const char *app, const char *image)
 {
     if (!allows(spec, OP_SPEC_IMAGE, matches_image, app) &&
@@ -181,14 +197,19 @@ enum op_spec_key op_filter_image(const struct op_spec *spec, const char *app, co
     return OP_PASSES;
 }
 
+bool op_filter_lists_function(const struct op_spec *spec, enum op_spec_key key, const char *name,
+                              const char *raw_name)
+{
+    return lists(spec, key, matches_symbol, name) || lists(spec, key, matches_name, raw_name);
+}
+
 enum op_spec_key op_filter_symbol(const struct op_spec *spec, const char *name,
                                   const char *raw_name)
 {
-    if (!allows(spec, OP_SPEC_INCLUDE_SYMBOLS, matches_symbol, name) &&
-        !allows(spec, OP_SPEC_INCLUDE_SYMBOLS, matches_name, raw_name))
+    if (op_spec_has(spec, OP_SPEC_INCLUDE_SYMBOLS) &&
+        !op_filter_lists_function(spec, OP_SPEC_INCLUDE_SYMBOLS, name, raw_name))
         return OP_SPEC_INCLUDE_SYMBOLS;
-    if (lists(spec, OP_SPEC_EXCLUDE_SYMBOLS, matches_symbol, name) ||
-        lists(spec, OP_SPEC_EXCLUDE_SYMBOLS, matches_name, raw_name))
+    if (op_filter_lists_function(spec, OP_SPEC_EXCLUDE_SYMBOLS, name, raw_name))
         return OP_SPEC_EXCLUDE_SYMBOLS;
     return OP_PASSES;
 }

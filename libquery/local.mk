@@ -5,14 +5,18 @@ libquery_libquery_la_SOURCES = \
 	libquery/filter.c libquery/filter.h \
 	libquery/folders.c libquery/folders.h \
 	libquery/graph.c libquery/graph.h \
+	libquery/groups.c libquery/groups.h \
 	libquery/inlined.c libquery/inlined.h \
 	libquery/naming.c libquery/naming.h \
 	libquery/notices.c libquery/notices.h \
 	libquery/query.c libquery/query.h \
 	libquery/reading.c libquery/reading.h \
+	libquery/recorded.c libquery/recorded.h \
 	libquery/rows.c libquery/rows.h \
 	libquery/selection.c libquery/selection.h \
+	libquery/series.c libquery/series.h \
 	libquery/spec.c libquery/spec.h \
+	libquery/stack_filter.c libquery/stack_filter.h \
 	libquery/store.h \
 	libquery/timeline.c libquery/timeline.h \
 	libquery/times.c libquery/times.h \

@@ -39,8 +39,10 @@ static bool wants(void *context, const struct op_profile_group *group)
     const struct op_event_info *event = &reading->query->profile->events.items[group->event];
     return passes(reading, filter_thread(reading, group->thread)) &&
            passes(reading, op_filter_event(reading->spec, event)) &&
-           passes(reading, op_filter_allows(reading->spec, OP_SPEC_CPU, group->cpu) ? OP_PASSES
-                                                                                    : OP_SPEC_CPU);
+           passes(reading, op_filter_allows(reading->spec, OP_SPEC_CPU, group->cpu)
+                               ? OP_PASSES
+                               : OP_SPEC_CPU) &&
+           passes(reading, op_filter_state(reading->spec, group->state));
 }
 
 static void warn(void *context, const char *text)
@@ -90,6 +92,7 @@ int op_reading_run(struct op_reading *reading, struct op_profile_visitor visitor
     visitor.frames = query->options.frames;
     visitor.inlined_frames = query->options.inlining != OP_INLINE_NONE;
     visitor.add_inlined = query->options.inlining == OP_INLINE_ALL ? add_inlined : NULL;
+    visitor.leaves_only &= !op_spec_filters_stacks(reading->spec);
     reading->last_refusal = -1;
     for (int key = OP_SPEC_IMAGE; key < OP_SPEC_FILTERS; key++)
         reading->filters_leaves |= op_spec_has(reading->spec, key);
@@ -116,17 +119,34 @@ int op_reading_run(struct op_reading *reading, struct op_profile_visitor visitor
     return status;
 }
 
+int op_reading_extent(struct op_query *query, const struct op_spec *spec, struct op_stretch *extent,
+                      struct op_error *error)
+{
+    struct op_folders folders = {0};
+    struct op_profile_summary all = {0};
+    int status = op_folders_find(spec, &folders, error);
+    for (size_t i = 0; i < folders.list.count && !status; i++) {
+        struct op_profile_summary summary = {0};
+        status =
+            op_profile_read(query->profile, folders.list.items[i].path,
+                            &(struct op_profile_visitor){.since = UINT64_MAX}, &summary, error);
+        add_summary(&all, &summary);
+    }
+    op_folders_free(&folders);
+    *extent = (struct op_stretch){all.first_time, all.last_time};
+    return status;
+}
+
 void op_reading_free(struct op_reading *reading)
 {
     op_folders_free(&reading->folders);
     OP_ARRAY_FREE(&reading->thread_results);
     op_table_free(&reading->leaf_results);
+    op_stack_filter_free(&reading->stack_filter);
 }
 
-bool op_reading_keeps(struct op_reading *reading, const char *app, uint32_t stack)
+static bool keeps_leaf(struct op_reading *reading, const char *app, uint32_t stack)
 {
-    if (!reading->filters_leaves || !stack)
-        return stack != 0;
     const struct op_profile *profile = reading->query->profile;
     if (reading->query->options.inlining == OP_INLINE_STORED)
         stack = op_query_skip_inlined(reading->query, stack);
@@ -146,6 +166,38 @@ bool op_reading_keeps(struct op_reading *reading, const char *app, uint32_t stac
     return passes(reading, key);
 }
 
+bool op_reading_keeps(struct op_reading *reading, const char *app, uint32_t stack)
+{
+    if (!reading->filters_leaves || !stack)
+        return stack != 0;
+    return keeps_leaf(reading, app, stack) &&
+           (!op_spec_filters_stacks(reading->spec) ||
+            passes(reading,
+                   op_filter_stack(&reading->stack_filter, reading->query, reading->spec, stack)));
+}
+
+/* Returns why a filter may have matched less than the user expects, in brackets, or "". */
+static const char *hint_for_refusal(const struct op_reading *reading)
+{
+    const struct op_profile *profile = reading->query->profile;
+    bool has_stacks = false, has_waits = false;
+    for (size_t i = 0; i < profile->runs.count; i++) {
+        const struct op_run_info *run = &profile->runs.items[i];
+        has_stacks |= run->has_stacks;
+        for (size_t j = 0; j < run->event_count; j++)
+            has_waits |= strcmp(run->events[j].name, "off-cpu") == 0;
+    }
+    if (reading->last_refusal == OP_SPEC_STATE && !has_waits)
+        return " (waits are recorded only with --events wall or off-cpu)";
+    if (reading->last_refusal != OP_SPEC_STACK)
+        return "";
+    if (!has_stacks)
+        return " (callers are recorded only with operf -g or oprofiled --callgraph)";
+    return reading->query->options.inlining == OP_INLINE_ALL
+               ? ""
+               : " (an inlined function matches only with --inline)";
+}
+
 int op_reading_explain_nothing(const struct op_reading *reading, struct op_error *error)
 {
     const struct op_profile_summary *summary = &reading->summary;
@@ -158,6 +210,7 @@ int op_reading_explain_nothing(const struct op_reading *reading, struct op_error
     if (reading->last_refusal >= 0) {
         op_buffer_printf(&text, " are left by ");
         op_spec_describe(reading->spec, reading->last_refusal, &text);
+        op_buffer_printf(&text, "%s", hint_for_refusal(reading));
     }
     if (summary->first_time && since)
         op_buffer_printf(&text, " with --since %s", op_time_format(since, first));

@@ -3,7 +3,8 @@
 #define LIBQUERY_READING_H
 
 #include "libquery/folders.h"
-#include "libquery/store.h"
+#include "libquery/recorded.h"
+#include "libquery/stack_filter.h"
 
 /* Set the first two members and zero the rest. */
 struct op_reading {
@@ -17,6 +18,7 @@ struct op_reading {
     /* These cache the results of the filters: the key that refused, or OP_PASSES, plus one. */
     OP_ARRAY(uint8_t) thread_results;
     struct op_table leaf_results;
+    struct op_stack_filter stack_filter;
 };
 
 /*
@@ -26,7 +28,11 @@ struct op_reading {
 int op_reading_run(struct op_reading *reading, struct op_profile_visitor visitor,
                    struct op_error *error);
 void op_reading_free(struct op_reading *reading);
-/* Applies the image and symbol filters. The functions must be up to date. */
+/* Finds the first and last time that the folders hold, whatever the bounds and filters, or zeroes.
+ * It reads no samples. */
+int op_reading_extent(struct op_query *query, const struct op_spec *spec, struct op_stretch *extent,
+                      struct op_error *error);
+/* Applies the image, symbol and stack filters. The functions must be up to date. */
 bool op_reading_keeps(struct op_reading *reading, const char *app, uint32_t stack);
 /* Says why nothing was selected, and returns -ENODATA. */
 int op_reading_explain_nothing(const struct op_reading *reading, struct op_error *error);

@@ -1,5 +1,7 @@
 #include "libquery/rows.h"
 
+#include <math.h>
+
 #include "libquery/binaries.h"
 #include "libquery/filter.h"
 
@@ -205,11 +207,24 @@ static int compare_places(struct op_query *query, uint32_t left, uint32_t right)
     return order ? order : OP_COMPARE(a.line, b.line);
 }
 
+static double size_of_change(const struct op_rows *rows, const struct op_row *row)
+{
+    const struct op_selected_event *event = op_column_event(rows->selection, 0);
+    bool inclusive = rows->options.by_inclusive;
+    const struct op_cell *cell = row->cells;
+    return fabs(op_selection_rate(rows->selection, event,
+                                  inclusive ? cell->inclusive.weight : cell->self.weight) -
+                op_selection_rate(rows->options.old, event,
+                                  inclusive ? cell->old_inclusive.weight : cell->old_self.weight));
+}
+
 static int compare_by(const struct op_rows *rows, enum op_sort_key key, const struct op_row *a,
                       const struct op_row *b)
 {
     const struct op_function *f = op_row_function(rows, a), *g = op_row_function(rows, b);
     if (key == OP_SORT_SAMPLE) {
+        if (rows->options.by_change)
+            return OP_COMPARE(size_of_change(rows, b), size_of_change(rows, a));
         if (a->rank != b->rank)
             return OP_COMPARE(b->rank, a->rank);
         size_t width = rows->selection->columns.count;
@@ -220,7 +235,9 @@ static int compare_by(const struct op_rows *rows, enum op_sort_key key, const st
                    ? OP_COMPARE(b->cells[0].old_self.weight, a->cells[0].old_self.weight)
                    : 0;
     }
-    if (key == OP_SORT_APP || rows->options.level == OP_ROWS_GROUP)
+    if (rows->options.level == OP_ROWS_GROUP)
+        return OP_COMPARE(a->app_order, b->app_order) ?: op_group_compare(a->group, b->group);
+    if (key == OP_SORT_APP)
         return OP_COMPARE(a->app_order, b->app_order);
     if (key == OP_SORT_IMAGE || rows->options.level == OP_ROWS_IMAGE)
         return OP_COMPARE(a->image_order, b->image_order);
@@ -241,7 +258,7 @@ static int compare_rows(const void *left, const void *right, void *context)
         if (key != OP_SORT_DEBUG || rows->options.lines)
             order = compare_by(rows, key, a, b);
     if (!order)
-        order = OP_COMPARE(a->id, b->id);
+        order = op_group_compare(a->group, b->group) ?: OP_COMPARE(a->id, b->id);
     return rows->options.reverse ? -order : order;
 }
 

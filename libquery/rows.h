@@ -33,6 +33,7 @@ struct op_rows_options {
     size_t sort_count;
     bool reverse;
     bool by_inclusive; /* "sample" means the inclusive weight */
+    bool by_change;    /* "sample" means by how much the first column's rate differs from `old` */
     bool lines;        /* source lines may be read to break ties */
     bool long_names;   /* images sort by path, not by base name */
 };

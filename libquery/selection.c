@@ -30,11 +30,13 @@ struct selector {
     struct op_error *error;
     struct op_intern buckets;
     uint64_t time;                  /* of the slice that is being read, with OP_BY_TIME */
-    struct op_table recent_buckets; /* (thread and CPU, event and part) in that slice */
+    struct op_table recent_buckets; /* (thread and CPU; event, state and part) in that slice */
     OP_ARRAY(struct op_count) others;
     struct op_table other_ids;              /* (bucket, stack) */
     OP_ARRAY(struct op_profile_count) kept; /* what the grouping's visitor is shown */
     struct op_table event_counters;         /* (the profile's event, counter) */
+    uint32_t counted_run;                   /* the last whose time was counted, plus one */
+    bool lacks_memory, has_too_many_groups;
 };
 
 static const struct bucket *bucket_at(const struct selector *selector, uint32_t id_plus_one)
@@ -109,17 +111,30 @@ static const struct op_group *find_group(struct selector *selector,
         .app = keys & OP_BY_APP ? op_naming_app(query, thread->app) : none,
         .comm = keys & OP_BY_COMM ? thread->command : none,
         .cgroup = keys & OP_BY_CGROUP ? thread->cgroup : none,
+        .container = keys & OP_BY_CONTAINER ? thread->container : none,
         .host = keys & OP_BY_HOST ? run->host : none,
-        .label = keys & OP_BY_LABEL
-                     ? op_query_string(query, label_value(run, selector->grouping.label))
-                     : none,
+        .state = keys & OP_BY_STATE ? op_state_name(samples->state) : none,
+        .image = none,
+        .symbol = none,
         .time = selector->time,
         .tgid = keys & OP_BY_TGID ? thread->pid : 0,
         .tid = keys & OP_BY_TID ? thread->tid : 0,
         .cpu = keys & OP_BY_CPU ? samples->cpu : 0,
         .thread = keys & OP_BY_THREAD ? samples->thread : 0,
     };
-    return group.app && group.label ? op_intern_bytes(&query->groups, &group, sizeof group) : NULL;
+    const char *const *labels = selector->grouping.labels;
+    for (size_t i = 0; i < OP_LABEL_KEY_LIMIT && labels[i]; i++)
+        if (!(group.labels[i] = op_query_string(query, label_value(run, labels[i]))))
+            return NULL;
+    return group.app ? op_intern_bytes(&query->groups, &group, sizeof group) : NULL;
+}
+
+/* A grouping over time that grows too large fails as if for lack of memory, until the pass ends. */
+static bool exceeds_limit(struct selector *selector, size_t groups)
+{
+    selector->has_too_many_groups |=
+        (selector->grouping.keys & OP_BY_TIME) && groups >= OP_TIMED_GROUP_LIMIT;
+    return selector->has_too_many_groups;
 }
 
 /* Returns the bucket plus one, or 0 for lack of memory. */
@@ -143,7 +158,7 @@ static uint32_t add_bucket(struct selector *selector, const struct op_profile_gr
     if (event < 0 || !bucket.group)
         return 0;
     int64_t id = op_intern_id(&selector->buckets, &bucket, sizeof bucket);
-    return id < 0 ? 0 : (uint32_t)id + 1;
+    return id < 0 || exceeds_limit(selector, (size_t)id) ? 0 : (uint32_t)id + 1;
 }
 
 static uint32_t find_bucket(void *context, const struct op_profile_group *group)
@@ -153,20 +168,22 @@ static uint32_t find_bucket(void *context, const struct op_profile_group *group)
     if (!selection->first_time || group->time < selection->first_time)
         selection->first_time = group->time;
     selection->last_time = OP_MAX(selection->last_time, group->time + group->duration);
+    selection->longest_slice = OP_MAX(selection->longest_slice, group->duration);
 
     const struct op_query *query = selector->reading.query;
     const struct op_profile_thread *thread = &query->profile->threads.items[group->thread];
     uint32_t parts[] = {
         [OP_SPLIT_CPU] = group->cpu, [OP_SPLIT_TGID] = thread->pid, [OP_SPLIT_TID] = thread->tid};
     uint32_t part = parts[query->options.split];
-    uint64_t time =
-        selector->grouping.keys & OP_BY_TIME ? op_slice_start(group, selector->grouping.slice) : 0;
+    const struct op_grouping *grouping = &selector->grouping;
+    uint64_t time = grouping->keys & OP_BY_TIME
+                        ? op_slice_start(group, grouping->slice, grouping->slice_offset)
+                        : 0;
     if (time != selector->time)
         op_table_clear(&selector->recent_buckets);
     selector->time = time;
-    uint64_t source =
-        (uint64_t)group->thread << 32 | (selector->grouping.keys & OP_BY_CPU ? group->cpu : 0);
-    uint64_t column = (uint64_t)group->event << 32 | part;
+    uint64_t source = (uint64_t)group->thread << 32 | (grouping->keys & OP_BY_CPU ? group->cpu : 0);
+    uint64_t column = ((uint64_t)group->event * OP_STATE_COUNT + group->state) << 32 | part;
     uint32_t id = (uint32_t)op_table_get(&selector->recent_buckets, source, column);
     if (id)
         return id;
@@ -180,7 +197,8 @@ static int add_other(struct selector *selector, const struct op_profile_sum *sum
     uint64_t id = op_table_get(&selector->other_ids, sum->bucket, key);
     if (!id) {
         id = selector->others.count + 1;
-        if (OP_ARRAY_APPEND(&selector->others,
+        if (exceeds_limit(selector, id) ||
+            OP_ARRAY_APPEND(&selector->others,
                             (struct op_count){.column = sum->bucket, .stack = sum->stack}) ||
             op_table_put(&selector->other_ids, sum->bucket, key, id))
             return -ENOMEM;
@@ -190,15 +208,19 @@ static int add_other(struct selector *selector, const struct op_profile_sum *sum
     return 0;
 }
 
-/* Without a key for code, a bucket's stacks merge into one count, so the filters run first. */
+/* Without a key for code, a bucket's stacks merge into one count, so the filters run first. So they
+ * do over time, where all that a bucket has of one function is one count. */
 static int add_to_buckets(struct selector *selector, const struct op_profile_sum *sums,
                           size_t count)
 {
-    int status = op_naming_catch_up(selector->reading.query);
+    struct op_query *query = selector->reading.query;
+    bool by_leaf = selector->grouping.keys & OP_BY_LEAF;
+    int status = op_naming_catch_up(query);
     for (size_t i = 0; i < count && !status; i++)
         if (op_reading_keeps(&selector->reading, bucket_at(selector, sums[i].bucket)->app,
                              sums[i].stack))
-            status = add_other(selector, &sums[i], 0);
+            status =
+                add_other(selector, &sums[i], by_leaf ? op_query_leaf(query, sums[i].stack) : 0);
     return status ? op_fail_memory(selector->error) : 0;
 }
 
@@ -206,7 +228,8 @@ static int add_sums(void *context, const struct op_profile_sum *sums, size_t sum
 {
     struct selector *selector = context;
     struct op_selection *selection = selector->selection;
-    if (!(selector->grouping.keys & (OP_BY_LEAF | OP_BY_STACK)))
+    unsigned keys = selector->grouping.keys;
+    if (!(keys & OP_BY_STACK) && (!(keys & OP_BY_LEAF) || (keys & OP_BY_TIME)))
         return add_to_buckets(selector, sums, sum_count);
     while (selection->counts.count < selector->reading.query->profile->stacks.count)
         if (!OP_ARRAY_PUSH(&selection->counts))
@@ -252,8 +275,27 @@ static int visit_slice(void *context, const struct op_profile_group *group)
             return -ENOMEM;
         selector->kept.items[kept.count++] = *count;
     }
-    return kept.count ? selector->grouping.visit(selector->grouping.context, &kept, bucket->event)
-                      : 0;
+    const struct op_grouping *grouping = &selector->grouping;
+    return kept.count ? grouping->visit(grouping->context, &kept, bucket->group, bucket->event) : 0;
+}
+
+static bool could_select(const struct op_spec *spec, const struct op_run_info *run)
+{
+    for (size_t i = 0; i < run->event_count; i++)
+        if (op_filter_event(spec, &run->events[i]) == OP_PASSES)
+            return op_filter_run(spec, run) == OP_PASSES;
+    return false;
+}
+
+static void add_recorded(void *context, uint32_t run, uint64_t time, uint64_t duration)
+{
+    struct selector *selector = context;
+    const struct op_reading *reading = &selector->reading;
+    if (selector->counted_run != run + 1 &&
+        !could_select(reading->spec, &reading->query->profile->runs.items[run]))
+        return;
+    selector->counted_run = run + 1;
+    selector->lacks_memory |= op_recorded_add(&selector->selection->recorded, time, duration) != 0;
 }
 
 /* Without memory an amount is left out, and only the notice on multiplexing is less exact. */
@@ -339,7 +381,7 @@ static int make_columns(struct selector *selector)
 static void find_period(struct op_selected_event *event)
 {
     bool is_fixed = !event->mixed_rates && event->weight == event->samples * event->info.period;
-    bool is_clock = strcmp(event->info.unit, "nanoseconds") == 0;
+    bool is_clock = op_event_is_clock(event);
     event->period = is_fixed ? event->info.period : 0;
     if (is_clock && !event->count_weight && event->samples)
         event->count_weight = event->weight / event->samples;
@@ -347,14 +389,17 @@ static void find_period(struct op_selected_event *event)
         event->count_weight = 1;
 }
 
-static void add_totals(struct selector *selector)
+static int add_totals(struct selector *selector)
 {
     struct op_selection *selection = selector->selection;
     for (size_t i = 0; i < selection->counts.count; i++) {
         struct op_count *count = &selection->counts.items[i];
         const struct bucket *bucket = bucket_at(selector, count->column);
         struct op_column *column = find_column(selection, bucket);
-        count->group = bucket->group;
+        count->group = op_group_with_leaf(selector->reading.query, bucket->group,
+                                          selector->grouping.keys, count->stack);
+        if (!count->group)
+            return op_fail_memory(selector->error);
         count->column = (uint32_t)(column - selection->columns.items);
         column->samples += count->samples;
         column->weight += count->weight;
@@ -366,6 +411,8 @@ static void add_totals(struct selector *selector)
         find_period(&selection->events.items[i]);
         add_event_times(selector, &selection->events.items[i]);
     }
+    op_recorded_finish(&selection->recorded);
+    return 0;
 }
 
 static int finish(struct selector *selector)
@@ -374,14 +421,12 @@ static int finish(struct selector *selector)
     const char *session_dir = selector->reading.folders.list.items[0].session_dir;
     memcpy(selection->counters, selector->reading.summary.counters, sizeof selection->counters);
     selection->session_dir = session_dir ? strdup(session_dir) : NULL;
-    if ((session_dir && !selection->session_dir) || gather_counts(selector))
+    if ((session_dir && !selection->session_dir) || selector->lacks_memory ||
+        gather_counts(selector))
         return op_fail_memory(selector->error);
     if (!selection->counts.count)
         return op_reading_explain_nothing(&selector->reading, selector->error);
-    int status = make_columns(selector);
-    if (!status)
-        add_totals(selector);
-    return status;
+    return make_columns(selector) ?: add_totals(selector);
 }
 
 int op_query_select(struct op_query *query, const struct op_spec *spec,
@@ -397,9 +442,15 @@ int op_query_select(struct op_query *query, const struct op_spec *spec,
     struct op_profile_visitor visitor = {.leaves_only = !(selector.grouping.keys & OP_BY_STACK),
                                          .group = visit_slice,
                                          .bucket = find_bucket,
+                                         .recorded = add_recorded,
                                          .event_counter = add_event_counter,
                                          .sums = selector.grouping.visit ? NULL : add_sums};
     int status = op_reading_run(&selector.reading, visitor, error);
+    if (selector.has_too_many_groups)
+        status = op_fail(error, -E2BIG,
+                         "that makes more than %d rows; use a longer --slice, fewer keys for --by, "
+                         "or a narrower selection",
+                         OP_TIMED_GROUP_LIMIT);
     if (!status)
         status = finish(&selector);
     if (status)
@@ -419,6 +470,7 @@ void op_selection_free(struct op_selection *selection)
     OP_ARRAY_FREE(&selection->events);
     OP_ARRAY_FREE(&selection->columns);
     OP_ARRAY_FREE(&selection->counts);
+    op_recorded_free(&selection->recorded);
     free(selection->session_dir);
     *selection = (struct op_selection){0};
 }

@@ -3,8 +3,10 @@
 #ifndef LIBQUERY_SELECTION_H
 #define LIBQUERY_SELECTION_H
 
+#include "libquery/groups.h"
+#include "libquery/recorded.h"
 #include "libquery/spec.h"
-#include "libquery/store.h"
+#include "libquery/times.h"
 
 /* Runs that sampled an event at different rates share one of these. */
 struct op_selected_event {
@@ -26,6 +28,17 @@ static inline uint64_t op_event_count(const struct op_selected_event *event, uin
     return weight ? OP_MAX((weight + event->count_weight / 2) / event->count_weight, 1) : 0;
 }
 
+/* The live heap is an amount at one moment, so it has no rate and no timeline. */
+static inline bool op_event_is_level(const struct op_selected_event *event)
+{
+    return strcmp(event->info.name, "heap") == 0;
+}
+
+static inline bool op_event_is_clock(const struct op_selected_event *event)
+{
+    return strcmp(event->info.unit, "nanoseconds") == 0;
+}
+
 /* The weight is the sum of the samples' periods. The kernel varies the period, so shares, order and
  * thresholds always go by the weight. */
 struct op_amount {
@@ -44,30 +57,6 @@ struct op_column {
     uint64_t samples, weight;
 };
 
-enum op_group_key {
-    OP_BY_APP = 1 << 0,
-    OP_BY_COMM = 1 << 1,
-    OP_BY_TGID = 1 << 2,
-    OP_BY_TID = 1 << 3,
-    OP_BY_CPU = 1 << 4,
-    OP_BY_CGROUP = 1 << 5,
-    OP_BY_HOST = 1 << 6,
-    OP_BY_LABEL = 1 << 7,
-    OP_BY_THREAD = 1 << 8, /* the profile's thread, which implies all of the above but the CPU */
-    OP_BY_TIME = 1 << 9,
-    /* These two shape a count's stack. Without either, it is any one of its group's stacks. */
-    OP_BY_LEAF = 1 << 10, /* rows.h sums the leaves by image, symbol or address */
-    OP_BY_STACK = 1 << 11,
-};
-
-/* A group holds each key's value, or "" or 0 if it was not asked for. Equal groups are one object.
- */
-struct op_group {
-    const char *app, *comm, *cgroup, *host, *label;
-    uint64_t time; /* where its slice begins, in nanoseconds since 1970 */
-    uint32_t tgid, tid, cpu, thread;
-};
-
 struct op_count {
     const struct op_group *group; /* lasts as long as the query */
     uint32_t column;
@@ -77,7 +66,8 @@ struct op_count {
 
 /* Views keep a number for each column on the stack. A split with more columns is refused. */
 enum {
-    OP_COLUMN_LIMIT = 512
+    OP_COLUMN_LIMIT = 512,
+    OP_TIMED_GROUP_LIMIT = 500000, /* with OP_BY_TIME, which multiplies them; more are refused */
 };
 
 struct op_selection {
@@ -88,18 +78,22 @@ struct op_selection {
     uint32_t run;                        /* the first of the profile's runs that was selected */
     bool has_stacks;                     /* some selected run recorded them */
     uint64_t first_time, last_time;      /* of the selected slices, in nanoseconds since 1970 */
+    uint64_t longest_slice;              /* nanoseconds */
+    struct op_recorded recorded;         /* within the bounds, by the runs that could be selected */
     uint64_t counters[OP_COUNTER_COUNT]; /* of all processes, within the time bounds */
     char *session_dir;                   /* of the first folder read; NULL if it has none */
 };
 
 struct op_grouping {
-    unsigned keys;     /* of enum op_group_key */
-    const char *label; /* the label's key, for OP_BY_LABEL */
-    uint64_t slice;    /* nanoseconds, for OP_BY_TIME; 0 for the slices as they are stored */
+    unsigned keys;                          /* of enum op_group_key */
+    const char *labels[OP_LABEL_KEY_LIMIT]; /* for OP_BY_LABEL: the labels' keys, and then NULL */
+    uint64_t slice;        /* nanoseconds, for OP_BY_TIME; 0 for the slices as they are stored */
+    uint64_t slice_offset; /* of the time zone in which slices begin at multiples of their length */
     /* This optional callback is shown the selected samples of each stored slice, with their
-     * functions known. `event` is a place in the selection's events. A non-zero result ends the
-     * pass, and is returned as it is. */
-    int (*visit)(void *context, const struct op_profile_group *samples, uint32_t event);
+     * functions known. `event` is a place in the selection's events, and `group` lacks the keys of
+     * the leaf. A non-zero result ends the pass, and is returned as it is. */
+    int (*visit)(void *context, const struct op_profile_group *samples,
+                 const struct op_group *group, uint32_t event);
     void *context;
 };
 
@@ -140,9 +134,24 @@ static inline double op_count_percent(const struct op_selection *selection,
 }
 
 /* Returns the start of the samples' slice of `length` nanoseconds, or for 0 of their stored one. */
-static inline uint64_t op_slice_start(const struct op_profile_group *samples, uint64_t length)
+static inline uint64_t op_slice_start(const struct op_profile_group *samples, uint64_t length,
+                                      uint64_t zone_offset)
 {
-    return length ? (samples->time + samples->duration / 2) / length * length : samples->time;
+    return length ? op_step_start(samples->time + samples->duration / 2, length, zone_offset)
+                  : samples->time;
+}
+
+static inline double op_per_second(uint64_t weight, uint64_t nanoseconds)
+{
+    return nanoseconds ? 1e9 * (double)weight / (double)nanoseconds : 0;
+}
+
+/* Returns a weight for each recorded second or, if the event is a level, as it is. */
+static inline double op_selection_rate(const struct op_selection *selection,
+                                       const struct op_selected_event *event, uint64_t weight)
+{
+    return op_event_is_level(event) ? (double)weight
+                                    : op_per_second(weight, selection->recorded.total);
 }
 
 static inline double op_percent(uint64_t part, uint64_t whole)

@@ -8,6 +8,7 @@
 
 #include "libproc/launch.h"
 #include "libquery/times.h"
+#include "libsession/format/model.h"
 #include "libutil/clock.h"
 #include "libutil/text.h"
 
@@ -17,6 +18,7 @@ enum value_type {
     SYMBOLS,
     NUMBERS,
     LABELS,
+    STATES,
     PATH, /* one, whatever it holds; may be repeated */
     TIME, /* one; the last counts */
     SWITCH,
@@ -37,12 +39,16 @@ static const struct {
     [OP_SPEC_COUNT] = {"count:", NUMBERS},
     [OP_SPEC_UNIT_MASK] = {"unit-mask:", NUMBERS},
     [OP_SPEC_CPU] = {"cpu:", NUMBERS},
+    [OP_SPEC_STATE] = {"state:", STATES},
+    [OP_SPEC_STATE_EXCLUDE] = {"state-exclude:", STATES},
     [OP_SPEC_IMAGE] = {"image:", IMAGES},
     [OP_SPEC_LIB_IMAGE] = {"lib-image:", IMAGES},
     [OP_SPEC_IMAGE_EXCLUDE] = {"image-exclude:", IMAGES},
     [OP_SPEC_EXCLUDE_DEPENDENT] = {"--exclude-dependent", SWITCH},
     [OP_SPEC_INCLUDE_SYMBOLS] = {"--include-symbols=", SYMBOLS},
     [OP_SPEC_EXCLUDE_SYMBOLS] = {"--exclude-symbols=", SYMBOLS},
+    [OP_SPEC_STACK] = {"stack:", SYMBOLS},
+    [OP_SPEC_STACK_EXCLUDE] = {"stack-exclude:", SYMBOLS},
     [OP_SPEC_SINCE] = {"since:", TIME},
     [OP_SPEC_UNTIL] = {"until:", TIME},
     [OP_SPEC_SESSION] = {"session:", NAMES},
@@ -87,6 +93,25 @@ static bool parse_range(const char *text, uint64_t *low, uint64_t *high)
            parse_number(second, strlen(second), high) && *low <= *high;
 }
 
+const char *op_state_name(unsigned state)
+{
+    static const char *const names[] = {[OP_STATE_RUNNING] = "running",
+                                        [OP_STATE_SLEEP] = "sleep",
+                                        [OP_STATE_DISK] = "disk",
+                                        [OP_STATE_RUNNABLE] = "runnable"};
+    return state < OP_COUNT_OF(names) ? names[state] : "";
+}
+
+static bool parse_state(const char *text, struct op_spec_value *value)
+{
+    for (unsigned state = 0; *op_state_name(state); state++)
+        if (strcasecmp(text, op_state_name(state)) == 0) {
+            value->low = value->high = state;
+            return true;
+        }
+    return false;
+}
+
 /* Follows PATH and links, so that "python3" finds the python3.11 that was sampled. */
 static char *find_file(const char *name)
 {
@@ -105,6 +130,9 @@ static int add_value(struct op_spec *spec, enum op_spec_key key, const char *tex
     enum value_type type = keys[key].type;
     if (type == NUMBERS && !parse_range(text, &value.low, &value.high))
         return op_fail(error, -EINVAL, "%s takes numbers, ranges such as 0-3, or 'all', not '%s'",
+                       keys[key].spelling, text);
+    if (type == STATES && !parse_state(text, &value))
+        return op_fail(error, -EINVAL, "%s takes running, sleep, disk and runnable, not '%s'",
                        keys[key].spelling, text);
     if (type == LABELS && (!strchr(text, '=') || *text == '='))
         return op_fail(error, -EINVAL, "label: takes KEY=VALUE, not '%s'", text);
@@ -188,7 +216,8 @@ int op_spec_add_word(struct op_spec *spec, const char *word, struct op_error *er
     return op_fail(error, -EINVAL,
                    "unknown specification '%s'; use image:, image-exclude:, lib-image:, tgid:, "
                    "tid:, cpu:, comm:, cgroup:, container:, host:, label:, event:, count:, "
-                   "unit-mask:, since:, until:, session:, session-exclude: or archive:",
+                   "unit-mask:, state:, state-exclude:, stack:, stack-exclude:, since:, until:, "
+                   "session:, session-exclude: or archive:",
                    word);
 }
 

@@ -22,12 +22,16 @@ enum op_spec_key {
     OP_SPEC_COUNT,
     OP_SPEC_UNIT_MASK,
     OP_SPEC_CPU,
+    OP_SPEC_STATE,
+    OP_SPEC_STATE_EXCLUDE,
     OP_SPEC_IMAGE,
     OP_SPEC_LIB_IMAGE,
     OP_SPEC_IMAGE_EXCLUDE,
     OP_SPEC_EXCLUDE_DEPENDENT, /* takes no value */
     OP_SPEC_INCLUDE_SYMBOLS,
     OP_SPEC_EXCLUDE_SYMBOLS,
+    OP_SPEC_STACK,
+    OP_SPEC_STACK_EXCLUDE,
     OP_SPEC_FILTERS,
     /* These choose the time, and where to look. */
     OP_SPEC_SINCE = OP_SPEC_FILTERS,
@@ -44,7 +48,7 @@ enum op_spec_key {
 struct op_spec_value {
     char *text;
     char *real_path;    /* of an image that exists here; else NULL */
-    uint64_t low, high; /* of a number or a range, inclusive */
+    uint64_t low, high; /* of a number, a state or a range, inclusive */
 };
 
 /* All zeroes selects everything in the default session. */
@@ -74,6 +78,14 @@ static inline bool op_spec_has(const struct op_spec *spec, enum op_spec_key key)
 {
     return spec->values[key].count > 0;
 }
+
+static inline bool op_spec_filters_stacks(const struct op_spec *spec)
+{
+    return op_spec_has(spec, OP_SPEC_STACK) || op_spec_has(spec, OP_SPEC_STACK_EXCLUDE);
+}
+
+/* Returns an enum op_sample_state as state: spells it, or "" for a state of the heap. */
+const char *op_state_name(unsigned state);
 
 /* Appends one key as a user would type it, such as "tgid:1,2". */
 void op_spec_describe(const struct op_spec *spec, enum op_spec_key key, struct op_buffer *text);

@@ -20,9 +20,6 @@ struct op_node_bits {
     uint64_t in_run, sampled;
 };
 
-static const unsigned round_seconds[] = {1,   2,   5,    10,   15,   30,    60,    120,  300,
-                                         600, 900, 1800, 3600, 7200, 21600, 43200, 86400};
-
 static uint64_t common_divisor(uint64_t a, uint64_t b)
 {
     return b ? common_divisor(b, a % b) : a;
@@ -34,13 +31,15 @@ static uint64_t choose_step(struct op_timeline *timeline)
     uint64_t most = MOST_STEPS;
     if (timeline->samples > PAIR_BUDGET && timeline->sampled_nodes)
         most = OP_MIN(most, OP_MAX(LEAST_STEPS, PAIR_BUDGET / timeline->sampled_nodes));
-    uint64_t span = timeline->selection->last_time - timeline->selection->first_time, step = 0;
-    size_t i = 0;
-    for (; !step || span / step > most; i++)
-        step = i < OP_COUNT_OF(round_seconds) ? round_seconds[i] * OP_SECOND : 2 * step;
+    uint64_t span = timeline->selection->last_time - timeline->selection->first_time;
+    uint64_t step = OP_SECOND;
+    while (span / step > most)
+        step = op_next_round_duration(step);
     timeline->step = step;
-    for (; i < OP_COUNT_OF(round_seconds); i++)
-        step = common_divisor(step, round_seconds[i] * OP_SECOND);
+    for (uint64_t later = step; later < 86400 * OP_SECOND;) {
+        later = op_next_round_duration(later);
+        step = common_divisor(step, later);
+    }
     /* Steps of one second follow the recorder's slices, which need not begin at whole seconds. */
     return step > OP_SECOND ? step : 1;
 }
@@ -114,13 +113,15 @@ static int merge_runs(struct op_timeline *timeline)
     return status;
 }
 
-static int add_stack(struct op_timeline *timeline, const char *app, uint32_t stack, uint64_t weight)
+static int add_stack(struct op_timeline *timeline, const struct op_group *group, uint32_t stack,
+                     uint64_t weight)
 {
-    uint32_t node = op_tree_node(&timeline->tree, app, stack);
+    uint32_t node = op_tree_node(&timeline->tree, group, stack);
     return node ? add_weight(timeline, node, weight) : -ENOMEM;
 }
 
-int op_timeline_add(void *context, const struct op_profile_group *samples, uint32_t event)
+int op_timeline_add(void *context, const struct op_profile_group *samples,
+                    const struct op_group *group, uint32_t event)
 {
     struct op_timeline *timeline = context;
     if (timeline->samples && event > timeline->event)
@@ -139,10 +140,9 @@ int op_timeline_add(void *context, const struct op_profile_group *samples, uint3
         // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a step is at least a second
         move_to(timeline, middle - middle % timeline->grain);
     }
-    const char *app = timeline->tree.query->profile->threads.items[samples->thread].app;
     for (size_t i = 0; i < samples->count && !status; i++) {
         timeline->samples += samples->counts[i].samples;
-        status = add_stack(timeline, app, samples->counts[i].stack, samples->counts[i].weight);
+        status = add_stack(timeline, group, samples->counts[i].stack, samples->counts[i].weight);
     }
     return status;
 }
@@ -163,7 +163,7 @@ int op_timeline_finish(struct op_timeline *timeline, const struct op_selection *
     for (size_t i = 0; column >= 0 && i < old->counts.count && !status; i++) {
         const struct op_count *count = &old->counts.items[i];
         if (count->column == (uint32_t)column)
-            status = add_stack(timeline, count->group->app, count->stack, count->weight);
+            status = add_stack(timeline, count->group, count->stack, count->weight);
     }
     end_run(timeline);
     return timeline->runs.failed ? -ENOMEM : status;
@@ -175,5 +175,6 @@ void op_timeline_free(struct op_timeline *timeline)
     op_buffer_free(&timeline->runs);
     OP_ARRAY_FREE(&timeline->bits);
     *timeline =
-        (struct op_timeline){.selection = timeline->selection, .tree.query = timeline->tree.query};
+        (struct op_timeline){.selection = timeline->selection,
+                             .tree = {.query = timeline->tree.query, .by = timeline->tree.by}};
 }

@@ -22,7 +22,8 @@ struct op_timeline {
 
 /* This is the visitor for an op_grouping. Its context is a zeroed timeline with `selection` and
  * `tree.query` set. Returns 0 or -ENOMEM. */
-int op_timeline_add(void *context, const struct op_profile_group *samples, uint32_t event);
+int op_timeline_add(void *context, const struct op_profile_group *samples,
+                    const struct op_group *group, uint32_t event);
 /* Call it after the pass. `old` is NULL or the older side of a difference. Returns 0 or -ENOMEM. */
 int op_timeline_finish(struct op_timeline *timeline, const struct op_selection *old);
 void op_timeline_free(struct op_timeline *timeline);

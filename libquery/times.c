@@ -6,6 +6,7 @@
 #include <strings.h>
 #include <time.h>
 
+#include "libutil/array.h"
 #include "libutil/clock.h"
 #include "libutil/text.h"
 
@@ -160,4 +161,23 @@ const char *op_time_format(uint64_t time, char text[OP_TIME_TEXT])
     if (!localtime_r(&seconds, &date) || !strftime(text, OP_TIME_TEXT, "%FT%T%z", &date))
         *text = '\0';
     return text;
+}
+
+uint64_t op_time_zone_offset(uint64_t time)
+{
+    time_t seconds = (time_t)(time / OP_SECOND);
+    struct tm date;
+    tzset();
+    return localtime_r(&seconds, &date) ? (uint64_t)(date.tm_gmtoff + 86400) % 86400 * OP_SECOND
+                                        : 0;
+}
+
+uint64_t op_next_round_duration(uint64_t duration)
+{
+    static const unsigned round_seconds[] = {2,   5,   10,   15,   30,   60,    120,   300,
+                                             600, 900, 1800, 3600, 7200, 21600, 43200, 86400};
+    for (size_t i = 0; i < OP_COUNT_OF(round_seconds); i++)
+        if (round_seconds[i] * OP_SECOND > duration)
+            return round_seconds[i] * OP_SECOND;
+    return 2 * duration;
 }

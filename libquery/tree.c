@@ -1,23 +1,20 @@
 #include "libquery/tree.h"
 
-#include "libquery/filter.h"
-
-/* Remembers a stack's node under the application that last had it, which spares most walks. */
+/* Remembers a stack's node under the root frame that last had it, which spares most walks. */
 struct op_stack_node {
-    uint32_t app, node;
+    uint32_t root, node;
 };
 
 /* Siblings with the same identity are one node. */
 static uint64_t identity(const struct op_tree *tree, const struct op_tree_node *node)
 {
-    return tree->by_function && node->parent ? node->function : (uintptr_t)node->name;
+    return tree->by_function && !node->is_root ? node->function : (uintptr_t)node->name;
 }
 
 /* These return a node, or 0 for lack of memory. Most nodes have one child, which needs no table. */
-static uint32_t find_child(struct op_tree *tree, uint32_t parent, const char *name,
-                           uint32_t function)
+static uint32_t find_child(struct op_tree *tree, struct op_tree_node child)
 {
-    struct op_tree_node child = {.name = name, .function = function, .parent = parent};
+    uint32_t parent = child.parent;
     uint64_t key = identity(tree, &child);
     uint32_t first = tree->nodes.items[parent].first_child;
     if (first && identity(tree, &tree->nodes.items[first]) == key)
@@ -38,36 +35,56 @@ static uint32_t find_child(struct op_tree *tree, uint32_t parent, const char *na
     return id;
 }
 
-static uint32_t find_app(struct op_tree *tree, const char *path)
+static uint32_t find_root(struct op_tree *tree, uint32_t parent, const struct op_key *key,
+                          const struct op_group *group)
 {
-    uint32_t node = (uint32_t)op_table_get(&tree->apps, (uintptr_t)path, 0);
-    if (node)
-        return node;
-    const char *name = op_query_string(tree->query, op_short_name(path));
-    if (!name || OP_ARRAY_APPEND(&tree->app_paths, path) ||
-        (!tree->nodes.count && !OP_ARRAY_PUSH(&tree->nodes)))
+    char number[OP_KEY_TEXT];
+    const char *name = op_query_string(tree->query, op_key_shown(key, group, false, number));
+    const char *path = key->kind == OP_BY_APP ? group->app : group->image;
+    if (!name || OP_ARRAY_APPEND(&tree->root_details,
+                                 key->kind & (OP_BY_APP | OP_BY_IMAGE) ? path : key->name))
         return 0;
-    node = find_child(tree, 0, name, (uint32_t)tree->app_paths.count - 1);
-    return !node || op_table_put(&tree->apps, (uintptr_t)path, 0, node) ? 0 : node;
+    return find_child(tree, (struct op_tree_node){.name = name,
+                                                  .function = tree->root_details.count - 1,
+                                                  .is_root = true,
+                                                  .parent = parent});
 }
 
-uint32_t op_tree_node(struct op_tree *tree, const char *app_path, uint32_t stack)
+static uint32_t find_roots(struct op_tree *tree, const struct op_group *group, uint32_t stack)
+{
+    static const struct op_keys by_app = {.items = {{.kind = OP_BY_APP}}, .count = 1};
+    const struct op_keys *keys = tree->by && tree->by->count ? tree->by : &by_app;
+    group = op_group_with_leaf(tree->query, group, keys->kinds, stack);
+    uint32_t node = (uint32_t)op_table_get(&tree->roots, (uintptr_t)group, 0);
+    if (node || !group || (!tree->nodes.count && !OP_ARRAY_PUSH(&tree->nodes)))
+        return node;
+    for (size_t i = 0; i < keys->count; i++)
+        if (!(node = find_root(tree, node, &keys->items[i], group)))
+            return 0;
+    return op_table_put(&tree->roots, (uintptr_t)group, 0, node) ? 0 : node;
+}
+
+uint32_t op_tree_node(struct op_tree *tree, const struct op_group *group, uint32_t stack)
 {
     const struct op_query *query = tree->query;
-    uint32_t app = find_app(tree, app_path);
+    uint32_t root = find_roots(tree, group, stack);
+    if (!root)
+        return 0;
     while (tree->stack_nodes.count <= stack)
         if (!OP_ARRAY_PUSH(&tree->stack_nodes))
             return 0;
     struct op_stack_node *known = tree->stack_nodes.items;
-    for (; stack && known[stack].app != app; stack = query->profile->stacks.items[stack].caller)
+    for (; stack && known[stack].root != root; stack = query->profile->stacks.items[stack].caller)
         if (OP_ARRAY_APPEND(&tree->path, stack))
             return 0;
-    uint32_t node = stack ? known[stack].node : app;
+    uint32_t node = stack ? known[stack].node : root;
     while (node && tree->path.count) {
         stack = tree->path.items[--tree->path.count];
         uint32_t function = op_query_leaf(query, stack);
-        node = find_child(tree, node, query->functions.items[function].name, function);
-        known[stack] = (struct op_stack_node){app, node};
+        node = find_child(tree, (struct op_tree_node){.name = query->functions.items[function].name,
+                                                      .function = function,
+                                                      .parent = node});
+        known[stack] = (struct op_stack_node){root, node};
     }
     return node;
 }
@@ -86,7 +103,7 @@ static int add_selection(struct op_tree *tree, const struct op_selection *select
         const struct op_count *count = &selection->counts.items[i];
         if (selection->columns.items[count->column].event != event)
             continue;
-        uint32_t id = op_tree_node(tree, count->group->app, count->stack);
+        uint32_t id = op_tree_node(tree, count->group, count->stack);
         if (!id)
             return -ENOMEM;
         struct op_tree_node *node = &tree->nodes.items[id];
@@ -133,9 +150,9 @@ int op_tree_build(struct op_tree *tree, struct op_query *query,
 void op_tree_free(struct op_tree *tree)
 {
     OP_ARRAY_FREE(&tree->nodes);
-    OP_ARRAY_FREE(&tree->app_paths);
+    OP_ARRAY_FREE(&tree->root_details);
     OP_ARRAY_FREE(&tree->stack_nodes);
     OP_ARRAY_FREE(&tree->path);
-    op_table_free(&tree->apps);
+    op_table_free(&tree->roots);
     op_table_free(&tree->children);
 }

@@ -29,7 +29,8 @@ extern const struct poptOption op_selecting_flags[];
 #define OP_SPECIFICATION_HELP                                                                      \
     "A specification is a program or library, or KEY:LIST with one of these keys:\n"               \
     "  image image-exclude lib-image tgid tid cpu comm cgroup container host label\n"              \
-    "  event count unit-mask since until session session-exclude archive"
+    "  event count unit-mask state state-exclude stack stack-exclude\n"                            \
+    "  since until session session-exclude archive"
 
 /* These three return -EINVAL for a bad value. */
 /* Returns the place of a word among `choices`, which reads "a|b|c". */

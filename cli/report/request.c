@@ -11,6 +11,7 @@ enum {
     FLAG_MERGE,
     FLAG_SPLIT,
     FLAG_SLICE,
+    FLAG_BY,
     FLAG_SWITCH = 0x1000, /* plus the offset of its bool in the report */
 };
 
@@ -22,6 +23,11 @@ static const struct poptOption viewing_flags[] = {
     SWITCH("details", 'd', details, "list each function's addresses"),
     SWITCH("callgraph", 'c', callgraph, "list each function's callers and callees"),
     SWITCH("inclusive", 0, inclusive, "add the samples of callees, and sort by that"),
+    OP_FLAG("by", 0, FLAG_BY, "KEYS",
+            "a row for each app, image, symbol, comm, tgid, tid, cpu, cgroup, container, state, "
+            "host or label:KEY"),
+    SWITCH("timeline", 0, over_time, "a row for each slice of time"),
+    SWITCH("absolute", 0, absolute, "add seconds and cores; compare rates, and not shares"),
     SWITCH("inline", 0, inline_frames, "show inlined functions as frames of their own"),
     SWITCH("debug-info", 'g', debug_info, "add source files and lines"),
     OP_FLAG("format", 0, FLAG_FORMAT, "FORMAT", OP_FORMATS),
@@ -33,7 +39,8 @@ static const struct poptOption arranging_flags[] = {
     SWITCH("reverse-sort", 'r', rows_options.reverse, "reverse the order"),
     OP_FLAG("split", 0, FLAG_SPLIT, "cpu|tgid|tid", "a column for each"),
     OP_FLAG("merge", 'm', FLAG_MERGE, "LIST", "cpu, lib, tid, tgid, unitmask, all"),
-    OP_FLAG("slice", 0, FLAG_SLICE, "DURATION", "the time that a jsonl row sums up"),
+    OP_FLAG("slice", 0, FLAG_SLICE, "DURATION",
+            "the time that a row of --timeline or jsonl sums up"),
     OP_FLAG("demangle", 'D', FLAG_DEMANGLE, "STYLE", "none, normal, smart or plain"),
     SWITCH("long-filenames", 'f', long_names, "show whole paths"),
     SWITCH("show-address", 'w', show_address, "show each function's address"),
@@ -103,6 +110,8 @@ static int take_value(struct op_request *request, int flag, char *value, struct 
         result = op_flag_choose("--split", value, "cpu|tgid|tid", error);
         report->query_options.split = OP_SPLIT_CPU + OP_MAX(result, 0);
         return result;
+    case FLAG_BY:
+        return op_keys_add(&report->by, value, error);
     case FLAG_SLICE:
         if (!op_parse_duration(value, &report->grouping.slice) ||
             report->grouping.slice < OP_SECOND)
@@ -184,7 +193,11 @@ static int check_view(const struct op_report *report, struct op_error *error)
         {report->query_options.split, OP_VIEW_SPLIT, "--split"},
         {report->inclusive, OP_VIEW_INCLUSIVE, "--inclusive"},
         {report->threshold > 0, OP_VIEW_THRESHOLD, "--threshold"},
-        {report->grouping.slice, OP_VIEW_SLICE, "--slice"},
+        {report->by.count, OP_VIEW_BY, "--by"},
+        {report->over_time, OP_VIEW_OVER_TIME, "--timeline"},
+        {report->absolute, OP_VIEW_ABSOLUTE, "--absolute"},
+        {report->grouping.slice && !(report->view->traits & OP_VIEW_OVER_TIME), OP_VIEW_SLICE,
+         "--slice"},
     };
     for (size_t i = 0; i < OP_COUNT_OF(flags); i++)
         if (flags[i].given && !(report->view->traits & flags[i].trait))
@@ -192,10 +205,14 @@ static int check_view(const struct op_report *report, struct op_error *error)
     return 0;
 }
 
-static int check_combination(const struct op_report *report, struct op_error *error)
+static int check_combination(const struct op_request *request, struct op_error *error)
 {
+    const struct op_report *report = &request->report;
     const struct op_spec *spec = &report->spec;
-    bool lacks_symbols = !report->symbols;
+    const struct op_rows_options *rows = &report->rows_options;
+    bool lacks_symbols = !report->symbols,
+         lists_images = lacks_symbols && !report->by.count && !report->over_time;
+    bool lists_steps = report->over_time && !(report->view->traits & OP_VIEW_STACKS);
     const struct {
         bool is_broken;
         const char *rule;
@@ -207,19 +224,72 @@ static int check_combination(const struct op_report *report, struct op_error *er
          "--callgraph and --details cannot be combined; choose one"},
         {report->differential && (report->callgraph || report->details),
          "a difference has no call graph or details; use --symbols, or --format=folded"},
-        {lacks_symbols && report->differential, "a difference needs symbols; add -l"},
+        {report->differential && (report->absolute || report->by.count) && report->accumulated,
+         "a difference of rates has no running totals; drop --accumulated"},
+        {report->grouping.slice && !report->over_time && !(report->view->traits & OP_VIEW_SLICE),
+         "--slice needs --timeline, or --format=jsonl"},
+        {report->over_time && report->grouping.slice % OP_SECOND,
+         "--slice takes whole seconds with --timeline"},
+        {report->over_time && report->differential,
+         "a difference has no timeline; drop the braces, or --timeline"},
+        {lists_steps && (report->callgraph || report->inclusive),
+         "a timeline has no callers; use stack:FUNCTION for a function with all that it calls"},
+        {lists_steps && report->query_options.split,
+         "a timeline has no columns to split; use --by cpu, tgid or tid"},
+        {lists_steps && (report->details || report->debug_info || report->show_address),
+         "a timeline has no addresses or lines; drop --details, --debug-info and --show-address"},
+        {lists_steps && (rows->sort_count || rows->reverse || report->accumulated),
+         "a timeline goes by time; drop --sort, --reverse-sort and --accumulated"},
+        {(lists_steps || (lacks_symbols && report->by.count)) &&
+             (request->merged & 1U << OP_MERGE_LIB),
+         "--merge lib does not apply to --by and --timeline; use --by image"},
+        {lists_images && report->differential, "a difference needs symbols; add -l, or use --by"},
         {lacks_symbols && report->debug_info, "--debug-info needs symbols; add -l"},
         {lacks_symbols && report->show_address, "--show-address needs symbols; add -l"},
-        {lacks_symbols && report->accumulated, "--accumulated needs symbols; add -l"},
-        {lacks_symbols && op_spec_has(spec, OP_SPEC_INCLUDE_SYMBOLS),
+        {lists_images && report->accumulated, "--accumulated needs symbols; add -l"},
+        {lists_images && op_spec_has(spec, OP_SPEC_INCLUDE_SYMBOLS),
          "--include-symbols needs symbols; add -l"},
-        {lacks_symbols && op_spec_has(spec, OP_SPEC_EXCLUDE_SYMBOLS),
+        {lists_images && op_spec_has(spec, OP_SPEC_EXCLUDE_SYMBOLS),
          "--exclude-symbols needs symbols; add -l"},
     };
     for (size_t i = 0; i < OP_COUNT_OF(rules); i++)
         if (rules[i].is_broken)
             return op_fail(error, -EINVAL, "%s", rules[i].rule);
     return 0;
+}
+
+/* A timeline of -l is one by image and symbol, and any other table of -l has those already. */
+static int settle_keys(struct op_report *report, struct op_error *error)
+{
+    if (report->view->traits & OP_VIEW_STACKS)
+        return 0;
+    report->absolute |= report->over_time || report->by.count;
+    if (report->symbols && report->over_time) {
+        report->symbols = false;
+        return op_keys_add(&report->by, "image,symbol", error);
+    }
+    if (report->symbols)
+        op_keys_remove(&report->by, OP_BY_APP | OP_BY_IMAGE | OP_BY_SYMBOL);
+    return 0;
+}
+
+static void derive_grouping(struct op_report *report)
+{
+    unsigned traits = report->view->traits, keys = report->by.kinds;
+    if (report->callgraph || report->inclusive || (traits & OP_VIEW_STACKS))
+        keys |= OP_BY_APP | OP_BY_STACK;
+    else if (report->symbols || (!report->by.count && !report->over_time))
+        keys |= OP_BY_APP | OP_BY_LEAF;
+    else if (keys & (OP_BY_IMAGE | OP_BY_SYMBOL))
+        keys |= OP_BY_LEAF;
+    report->grouping.keys = keys | (traits & OP_VIEW_MAPPINGS ? OP_BY_THREAD : 0);
+    memcpy(report->grouping.labels, report->by.labels, sizeof report->by.labels);
+}
+
+static bool names_functions(const struct op_spec *spec)
+{
+    return op_spec_filters_stacks(spec) || op_spec_has(spec, OP_SPEC_INCLUDE_SYMBOLS) ||
+           op_spec_has(spec, OP_SPEC_EXCLUDE_SYMBOLS);
 }
 
 static void derive_options(struct op_request *request)
@@ -229,15 +299,14 @@ static void derive_options(struct op_request *request)
     struct op_rows_options *rows = &report->rows_options;
     unsigned traits = report->view->traits;
 
-    bool stacks = report->callgraph || report->inclusive || (traits & OP_VIEW_STACKS);
-    report->grouping.keys = OP_BY_APP | (stacks ? OP_BY_STACK : OP_BY_LEAF) |
-                            (traits & OP_VIEW_MAPPINGS ? OP_BY_THREAD : 0);
+    bool needs_names = report->symbols || (report->by.kinds & OP_BY_SYMBOL) ||
+                       names_functions(&report->spec) || names_functions(&report->old_spec);
     query->detail = report->details ? OP_KEEP_ADDRESSES : OP_KEEP_SYMBOLS;
     if (traits & OP_VIEW_MAPPINGS) {
         query->detail = OP_KEEP_MAPPINGS;
         query->inlining = OP_INLINE_STORED; /* pprof finds the others by their addresses */
     }
-    if (report->symbols && (report->inline_frames || (traits & OP_VIEW_INLINE)))
+    if (needs_names && (report->inline_frames || (traits & OP_VIEW_INLINE)))
         query->inlining = OP_INLINE_ALL;
     if (!request->demangling_given)
         query->demangling = traits & OP_VIEW_PLAIN_NAMES ? OP_DEMANGLE_PLAIN : OP_DEMANGLE_NORMAL;
@@ -245,15 +314,17 @@ static void derive_options(struct op_request *request)
         query->identity = OP_SAME_NAME;
     else if (report->show_address || (traits & OP_VIEW_ADDRESSES))
         query->identity = OP_SAME_ADDRESS;
-    query->stored_names = !report->symbols;
+    query->stored_names = !needs_names;
     query->merge_unit_masks = request->merged & 1U << OP_MERGE_UNIT_MASK;
-    if (!query->split && (traits & OP_VIEW_COLUMNS) && !report->differential) {
+    if (!query->split && (traits & OP_VIEW_COLUMNS) && !report->differential && !report->by.count &&
+        !report->over_time) {
         query->split = op_implied_split(&report->spec, request->merged);
         report->implied_split = query->split != OP_SPLIT_NONE;
     }
 
     rows->inclusive = report->inclusive || report->callgraph;
     rows->by_inclusive = report->inclusive;
+    rows->by_change = report->differential && report->absolute && (traits & OP_VIEW_COLUMNS);
     rows->details = report->details;
     rows->merge_apps = request->merged & 1U << OP_MERGE_LIB;
     rows->old = report->differential ? &report->old : NULL;
@@ -274,8 +345,10 @@ int op_request_finish(struct op_request *request, const char *const *words, size
     report->show_address |= report->details;
     report->symbols |= report->details || report->callgraph || report->inclusive ||
                        (report->view->traits & (OP_VIEW_STACKS | OP_VIEW_ADDRESSES));
-    status = check_view(report, error) ?: check_combination(report, error);
-    if (!status)
-        derive_options(request);
-    return status;
+    status = check_view(report, error) ?: check_combination(request, error) ?: settle_keys(report, error);
+    if (status)
+        return status;
+    derive_grouping(report);
+    derive_options(request);
+    return 0;
 }

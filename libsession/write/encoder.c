@@ -38,6 +38,7 @@ struct op_encoder {
 
     struct operations ranges, repeats;
     struct op_slice slice;
+    bool keeps_slice;
     struct op_buffer names;
     struct op_buffer summary; /* the entries that are new in this slice */
     struct op_table listed;   /* (kind of entry, pid or text) -> its earliest time plus one */
@@ -355,6 +356,11 @@ static void stage_operations(struct operations *operations, enum op_frame_type t
     *operations = (struct operations){0};
 }
 
+void op_encoder_keep_slice(struct op_encoder *encoder)
+{
+    encoder->keeps_slice = true;
+}
+
 int op_encoder_end_slice(struct op_encoder *encoder, uint64_t start, uint64_t end,
                          struct op_buffer *frames)
 {
@@ -370,7 +376,7 @@ int op_encoder_end_slice(struct op_encoder *encoder, uint64_t start, uint64_t en
         op_frame_stage(frames, OP_FRAME_DEFINITIONS, 0, &payload);
     stage_operations(&encoder->ranges, OP_FRAME_RANGES, frames);
     stage_operations(&encoder->repeats, OP_FRAME_REPEATS, frames);
-    if (!op_slice_is_empty(&encoder->slice)) {
+    if (encoder->keeps_slice || !op_slice_is_empty(&encoder->slice)) {
         end = OP_MAX(start, end);
         op_slice_encode(&encoder->slice, start, end, &payload);
         op_frame_stage(frames, OP_FRAME_SAMPLES,
@@ -380,6 +386,7 @@ int op_encoder_end_slice(struct op_encoder *encoder, uint64_t start, uint64_t en
     if (encoder->summary.size || encoder->summary.failed)
         op_frame_stage(frames, OP_FRAME_SUMMARY, 0, &encoder->summary);
     op_slice_clear(&encoder->slice);
+    encoder->keeps_slice = false;
     op_buffer_free(&payload);
     return frames->failed ? -ENOMEM : 0;
 }

@@ -61,6 +61,8 @@ void op_encoder_range(struct op_encoder *encoder, const struct op_range_op *op,
                       struct op_process_key process, uint64_t serial, uint64_t origin,
                       uint64_t size);
 
+/* Has the current slice stored even if it is empty, which tells readers that its time was idle. */
+void op_encoder_keep_slice(struct op_encoder *encoder);
 /*
  * Appends everything since the last call, as the slice [start, end). Slices may have any length,
  * and may overlap or come out of order. Returns 0 or -ENOMEM.

@@ -81,7 +81,7 @@ setup() {
     refused "--format takes text|json" --format=yaml
     refused "--debug-info needs symbols" -g
     refused "cannot be combined" -c -d
-    refused "the json view does not take --callgraph" -c --format=json
+    refused "the csv view does not take --callgraph" -c --format=csv
     refused "XML holds no percentages" -X -a
     refused "a difference needs symbols" '{' '}' '{' '}'
     refused "with blanks around each brace" -l '{tid:1}' '{' '}'

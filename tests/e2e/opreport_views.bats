@@ -170,7 +170,7 @@ EOF
 
 @test "JSON, CSV and jsonl have their documented keys, and the same totals" {
     assert_equal "$(report -l --format=json -i sys_read | tr -d ' \n')" \
-        '{"samples":5,"lost":0,"events":[{"name":"cycles","unit":"events","samples":5,"weight":5000}],"rows":[{"event":"cycles","samples":5,"weight":5000,"percent":100.0,"app":"/srv/db","image":"vmlinux","symbol":"sys_read","kind":"kernel"}]}'
+        '{"samples":5,"lost":0,"duration_ns":3000000000,"events":[{"name":"cycles","unit":"events","samples":5,"weight":5000}],"rows":[{"event":"cycles","samples":5,"weight":5000,"percent":100.0,"app":"/srv/db","image":"vmlinux","symbol":"sys_read","kind":"kernel"}]}'
     assert_equal "$(report --format=json | jq -c '.rows[0] | [.samples, has("symbol")]')" "[60,false]"
     prints -l --format=csv -t 40 <<'EOF'
 event,samples,weight,percent,app,image,symbol,kind

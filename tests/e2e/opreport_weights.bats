@@ -78,7 +78,7 @@ flat() {
 }
 
 @test "a refused flag names the views that take it, and a misleading file name gets a notice" {
-    refused "the csv view does not take --slice; drop it, or use --format=jsonl" --format=csv --slice 1m
+    refused "the csv view does not take --details; drop it, or use --format=text|json|jsonl|xml" --format=csv -d
     run -0 --separate-stderr report -o "$BATS_TEST_TMPDIR/x.html"
     assert_contains "$stderr" "--format=html"
     assert_equal "$(cat "$BATS_TEST_TMPDIR/x.html")" "$(report)"

@@ -135,7 +135,7 @@ static void print_item(FILE *output, size_t place, json_t *item)
 void view_json(struct annotation *annotation, FILE *output)
 {
     const struct options *options = annotation->options;
-    if (op_print_json_start(output, &annotation->selection))
+    if (op_print_json_start(output, &annotation->selection, NULL))
         op_die("out of memory");
     fputs("\n], \"columns\": [", output);
     for (size_t i = 0; i < annotation->selection.columns.count; i++)

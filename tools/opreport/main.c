@@ -1,5 +1,6 @@
 /* opreport: libexport selects and writes the report; this file adds the terminal and the file. */
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
@@ -31,6 +32,10 @@ static void write_report(struct options *options, struct op_messages *messages)
     bool on_terminal = isatty(fileno(output));
     if (on_terminal && report->view->not_for_terminals)
         op_die("%s", report->view->not_for_terminals);
+    struct winsize size;
+    if (on_terminal)
+        report->terminal_width =
+            !ioctl(fileno(output), TIOCGWINSZ, &size) && size.ws_col ? size.ws_col : 80;
     report->query->options.progress = NULL;
     /* Notices go first where they can, since behind `head` the end is never reached. On a terminal
      * they go last, so that they do not scroll away. */

@@ -51,6 +51,7 @@ static const char summary[] =
 
 static const char example[] =
     "  opreport -l --since -5m                 the last five minutes, by function\n"
+    "  opreport --timeline --by container      when, and who\n"
     "  opreport -c comm:nginx                  callers and callees\n"
     "  opreport -l { session:before } { }      what changed since opcontrol --save before\n";
 

@@ -267,7 +267,7 @@ static void any_keys_group_the_same_samples(void **state)
     struct op_spec spec = {0};
     struct op_selection selection = {0};
     struct op_grouping grouping = {.keys = OP_BY_TGID | OP_BY_CPU | OP_BY_TIME | OP_BY_LABEL,
-                                   .label = "none"};
+                                   .labels = {"none"}};
     assert_int_equal(op_spec_add(&spec, OP_SPEC_SESSION, path, NULL), 0);
     assert_int_equal(op_spec_add(&spec, OP_SPEC_INCLUDE_SYMBOLS, "1,2", NULL), 0);
     assert_int_equal(op_query_select(query, &spec, &grouping, &selection, NULL), 0);

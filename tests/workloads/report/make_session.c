@@ -16,6 +16,7 @@
  *   sample COUNT ROOT... LEAF                                  ADDRESS[/inlined|/interpreter]
  *   counter KIND AMOUNT
  *   event-counter KIND AMOUNT                                  for the event of `count`
+ *   idle SECONDS                                               so many slices without samples
  *   at SECONDS                                                 begins a slice, after 1700000000
  */
 #include <fcntl.h>
@@ -236,6 +237,12 @@ static void obey(struct script *script)
     } else if (is(script, "event-counter")) {
         op_encoder_add_event_counter(script->encoder, script->sample.event, number(script, 1),
                                      number(script, 2));
+    } else if (is(script, "idle")) {
+        for (uint64_t left = number(script, 1); left; left--, script->time += OP_SECOND) {
+            op_encoder_keep_slice(script->encoder);
+            script->sampled = true;
+            end_slice(script);
+        }
     } else if (is(script, "at")) {
         end_slice(script);
         script->time = BOOT + number(script, 1) * OP_SECOND;
