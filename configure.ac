@@ -61,6 +61,16 @@ AC_ARG_WITH([debuginfod], [AS_HELP_STRING([--without-debuginfod], [never fetch d
 AS_IF([test "$with_debuginfod" != no], [PKG_CHECK_MODULES([DEBUGINFOD], [libdebuginfod],
   [AC_DEFINE([HAVE_DEBUGINFOD], [1], [libdebuginfod is available.])], [:])])
 
+AC_ARG_WITH([microhttpd], [AS_HELP_STRING([--without-microhttpd], [leave out opserve])])
+have_microhttpd=no
+AS_IF([test "$with_microhttpd" != no],
+  [PKG_CHECK_MODULES([MICROHTTPD], [libmicrohttpd >= 0.9.75], [have_microhttpd=yes],
+    [AC_MSG_WARN([libmicrohttpd is missing, so opserve is left out: install libmicrohttpd-dev,
+    or run scripts/bootstrap])])])
+AS_IF([test "$with_microhttpd$have_microhttpd" = yesno],
+  [AC_MSG_ERROR([opserve needs libmicrohttpd 0.9.75 or later])])
+AM_CONDITIONAL([HAVE_MICROHTTPD], [test "$have_microhttpd" = yes])
+
 AC_ARG_WITH([bpf],
   [AS_HELP_STRING([--without-bpf], [leave out the frames of running Python, PHP and Ruby programs])])
 AC_ARG_VAR([CLANG], [the compiler for the BPF program])
