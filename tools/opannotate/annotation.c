@@ -152,7 +152,7 @@ static struct place record_place(struct annotation *annotation, const struct rou
     if (!location->file || !*location->file || !location->line)
         return (struct place){0};
     struct file *file = find_file(annotation, location->file);
-    struct source_reference *reference = &file->reference;
+    struct op_source_reference *reference = &file->reference;
     const struct op_profile_image *image = routine_image(annotation, routine);
     reference->made = OP_MIN(reference->made, image->modified ?: annotation->selection.first_time);
     reference->build_id = reference->build_id ?: image->build_id;
@@ -312,7 +312,7 @@ void annotation_free(struct annotation *annotation)
         for (size_t at = 0; at < file->lines.count; at++)
             OP_ARRAY_FREE(&file->lines.items[at].routines);
         OP_ARRAY_FREE(&file->lines);
-        source_text_free(&file->text);
+        op_source_text_free(&file->text);
         free(file);
     }
     for (size_t i = 0; i < annotation->allocated.count; i++)
@@ -327,7 +327,7 @@ void annotation_free(struct annotation *annotation)
     op_query_destroy(annotation->query);
 }
 
-const struct source_text *annotation_text(const struct annotation *annotation, struct file *file)
+const struct op_source_text *annotation_text(const struct annotation *annotation, struct file *file)
 {
     if (!file->searched)
         source_text_find(&file->text, annotation->options, &file->reference);

@@ -9,7 +9,7 @@
 #include "libutil/intern.h"
 #include "libutil/table.h"
 #include "tools/opannotate/options.h"
-#include "tools/opannotate/source_text.h"
+#include "tools/opannotate/source_search.h"
 
 /* Each `amounts` below has an entry for each of the selection's columns. */
 
@@ -27,11 +27,11 @@ struct line {
 };
 
 struct file {
-    struct source_reference reference;
+    struct op_source_reference reference;
     struct op_amount *amounts;
     OP_ARRAY(struct line) lines; /* by number */
     bool searched;
-    struct source_text text; /* see annotation_text() */
+    struct op_source_text text; /* see annotation_text() */
 };
 
 /* One body of machine code: a function of one version of a file, or one compilation. */
@@ -83,7 +83,8 @@ struct place {
 struct place annotation_place(struct annotation *annotation, const struct routine *routine,
                               const struct spot *spot);
 /* Looks for the file on the first call. */
-const struct source_text *annotation_text(const struct annotation *annotation, struct file *file);
+const struct op_source_text *annotation_text(const struct annotation *annotation,
+                                             struct file *file);
 
 /* These tell whether it passes --threshold and the file filters. */
 bool annotation_shows_file(const struct annotation *annotation, const struct file *file);

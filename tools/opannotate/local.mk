@@ -8,7 +8,7 @@ bin_opannotate_SOURCES = \
 	tools/opannotate/notices.c \
 	tools/opannotate/options.c tools/opannotate/options.h \
 	tools/opannotate/output_tree.c tools/opannotate/output_tree.h \
-	tools/opannotate/source_text.c tools/opannotate/source_text.h \
+	tools/opannotate/source_search.c tools/opannotate/source_search.h \
 	tools/opannotate/annotation.c \
 	tools/opannotate/view_json.c \
 	tools/opannotate/view_text.c

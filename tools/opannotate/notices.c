@@ -98,8 +98,8 @@ static void warn_of_sources(const struct annotation *annotation)
     size_t missing = 0;
     for (size_t i = 0; i < annotation->files.count; i++) {
         const struct file *file = annotation->files.items[i];
-        if (!file->searched || file->text.state >= SOURCE_OLDER ||
-            (file->text.state == SOURCE_MISSING && !annotation->options->verbose &&
+        if (!file->searched || file->text.state >= OP_SOURCE_OLDER ||
+            (file->text.state == OP_SOURCE_MISSING && !annotation->options->verbose &&
              ++missing > NOTICE_LIMIT))
             continue;
         struct op_buffer doubt = {0};

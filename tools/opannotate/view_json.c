@@ -41,7 +41,7 @@ static json_t *line_text(const struct annotation *annotation, struct file *file,
     size_t length;
     const char *line =
         file && annotation->options->source
-            ? source_text_line(annotation_text(annotation, file), (uint32_t)number, &length)
+            ? op_source_text_line(annotation_text(annotation, file), (uint32_t)number, &length)
             : NULL;
     if (!line)
         return json_null();
@@ -100,7 +100,7 @@ static json_t *function(struct annotation *annotation, struct routine *routine)
 
 static json_t *source_file(const struct annotation *annotation, struct file *file)
 {
-    const struct source_text *text = annotation_text(annotation, file);
+    const struct op_source_text *text = annotation_text(annotation, file);
     json_t *lines = json_array();
     for (size_t i = 0; i < file->lines.count; i++) {
         const struct line *line = &file->lines.items[i];

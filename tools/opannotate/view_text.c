@@ -63,7 +63,8 @@ static void print_between(const struct page *page, const char *before, const cha
 static bool print_source(const struct page *page, struct file *file, uint32_t number)
 {
     size_t length;
-    const char *line = source_text_line(annotation_text(page->annotation, file), number, &length);
+    const char *line =
+        op_source_text_line(annotation_text(page->annotation, file), number, &length);
     if (!line)
         return false;
     struct op_buffer shown = {0};
@@ -137,15 +138,15 @@ static void print_totals(const struct page *page, const struct line *line)
 static void print_origin(const struct page *page, struct file *file, const char *before,
                          const char *after, bool in_margin)
 {
-    const struct source_text *text = annotation_text(page->annotation, file);
+    const struct op_source_text *text = annotation_text(page->annotation, file);
     struct op_buffer note = {0};
     bool moved = text->path && strcmp(text->path, file->reference.path) != 0 &&
                  strcmp(text->path, file->reference.spelling) != 0;
-    if (!moved && text->state >= SOURCE_OLDER)
+    if (!moved && text->state >= OP_SOURCE_OLDER)
         return;
-    op_buffer_printf(&note, "%s\"%s\"%s", text->state >= SOURCE_OLDER ? "Read from " : "",
+    op_buffer_printf(&note, "%s\"%s\"%s", text->state >= OP_SOURCE_OLDER ? "Read from " : "",
                      moved ? text->path : file->reference.path,
-                     text->state >= SOURCE_OLDER ? "" : " ");
+                     text->state >= OP_SOURCE_OLDER ? "" : " ");
     source_text_warning(text, &file->reference, &note);
     if (in_margin)
         print_margin(page, NULL);
@@ -172,7 +173,7 @@ static void print_file(const struct page *page, struct file *file)
     print_counts(page, file->amounts);
     fputs("\n */\n\n\n", page->output);
 
-    size_t count = source_text_lines(annotation_text(page->annotation, file)), next = 0;
+    size_t count = op_source_text_lines(annotation_text(page->annotation, file)), next = 0;
     for (uint32_t number = 1; number <= count; number++) {
         bool counted = next < file->lines.count && file->lines.items[next].number == number;
         print_line(page, file, number, counted ? &file->lines.items[next++] : NULL);
