@@ -11,7 +11,8 @@ libexport_libexport_la_SOURCES = \
 	libexport/layout.c libexport/layout.h \
 	libexport/line.c libexport/line.h \
 	libexport/measures.c libexport/measures.h \
-	libexport/pprof.c \
+	libexport/pprof.c libexport/pprof.h \
+	libexport/pprof_scrape.c libexport/pprof_scrape.h \
 	libexport/records.c \
 	libexport/report.c libexport/report.h \
 	libexport/steps.c \

@@ -3,6 +3,8 @@
  * text, function, location and sample leaves as a small Profile of its own when it is first needed,
  * and the whole is never in memory.
  */
+#include "libexport/pprof.h"
+
 #include <inttypes.h>
 #define ZLIB_CONST
 #include <zlib.h>
@@ -25,9 +27,11 @@ struct mapping {
 
 struct writer {
     const struct op_report *report;
+    const struct op_pprof_plan *plan; /* or NULL, for the report's counts as they are */
     struct op_query *query;
-    FILE *output;
-    bool failed; /* for lack of memory */
+    FILE *output; /* NULL to learn only the size */
+    size_t size;  /* before compression */
+    bool failed;  /* for lack of memory */
     z_stream gzip;
     struct op_buffer packed, scratch;
     struct op_intern texts;
@@ -35,10 +39,12 @@ struct writer {
     struct op_table mapping_ids, function_ids;
     uint32_t *location_ids; /* by frame; 0 until it has been written */
     uint32_t location_count;
+    uint32_t omission_id; /* the location of OP_PPROF_OMITTED; likewise */
+    OP_ARRAY(uint32_t) frames;
     OP_ARRAY(uint64_t) path;
-    OP_ARRAY(Pprof__Label) labels; /* of `labelled` */
+    OP_ARRAY(Pprof__Label) labels;
     OP_ARRAY(Pprof__Label *) label_pointers;
-    const struct op_count *labelled;
+    uint64_t labelled; /* the thread and the column of those labels, plus one */
 };
 
 static void drain(struct writer *writer, int flush)
@@ -57,7 +63,11 @@ static void drain(struct writer *writer, int flush)
 
 static void emit(struct writer *writer, const Pprof__Profile *part)
 {
-    uint8_t *room = op_buffer_room(&writer->packed, pprof__profile__get_packed_size(part));
+    size_t size = pprof__profile__get_packed_size(part);
+    writer->size += size;
+    if (!writer->output)
+        return;
+    uint8_t *room = op_buffer_room(&writer->packed, size);
     writer->failed |= !room;
     if (writer->failed)
         return;
@@ -152,6 +162,8 @@ static void emit_header(struct writer *writer)
                  op_samples_lost(selection->counters));
         EMIT(writer, comments, text_id(writer, text));
     }
+    if (writer->plan && *writer->plan->comment)
+        EMIT(writer, comments, text_id(writer, writer->plan->comment));
 }
 
 /* Generated code has no mapping, so each of its images gets one that spans what was sampled.
@@ -183,6 +195,12 @@ static Pprof__Mapping *find_mapping(struct writer *writer, const struct op_profi
         mapping->end = OP_MAX(mapping->end, frame->runtime_address + 1);
     }
     return mapping;
+}
+
+/* Where a location stands for a whole function, addresses and lines would mislead. */
+static bool is_coarse(const struct writer *writer)
+{
+    return writer->plan && writer->plan->coarse;
 }
 
 static uint64_t function_id(struct writer *writer, uint32_t owner, const struct op_location *place)
@@ -227,15 +245,43 @@ static void emit_location(struct writer *writer, uint32_t id)
         pprof__line__init(pointers[i] = &lines[i]);
         lines[i].function =
             function_id(writer, writer->query->frame_functions.items[id], &chain[i]);
-        lines[i].number = chain[i].line;
+        lines[i].number = is_coarse(writer) ? 0 : chain[i].line;
     }
     Pprof__Location location = PPROF__LOCATION__INIT;
     location.id = writer->location_ids[id] = ++writer->location_count;
     location.mapping = mapping->id;
-    location.address = frame->runtime_address;
+    location.address = is_coarse(writer) ? 0 : frame->runtime_address;
     location.n_lines = count;
     location.lines = pointers;
     EMIT(writer, locations, &location);
+}
+
+static void emit_omission(struct writer *writer)
+{
+    Pprof__Function function = PPROF__FUNCTION__INIT;
+    function.name = text_id(writer, "[omitted]");
+    function.id = writer->function_ids.count + 1;
+    writer->failed |= op_table_put(&writer->function_ids, UINT64_MAX, 0, function.id) != 0;
+    EMIT(writer, functions, &function);
+    Pprof__Line line = PPROF__LINE__INIT, *pointer = &line;
+    line.function = function.id;
+    Pprof__Location location = PPROF__LOCATION__INIT;
+    location.id = writer->omission_id = ++writer->location_count;
+    location.n_lines = 1;
+    location.lines = &pointer;
+    EMIT(writer, locations, &location);
+}
+
+static uint32_t location_id(struct writer *writer, uint32_t frame)
+{
+    if (frame == OP_PPROF_OMITTED) {
+        if (!writer->omission_id)
+            emit_omission(writer);
+        return writer->omission_id;
+    }
+    if (!writer->location_ids[frame])
+        emit_location(writer, frame);
+    return writer->location_ids[frame];
 }
 
 static void add_word(struct writer *writer, const char *key, const char *word)
@@ -258,7 +304,8 @@ static void add_number(struct writer *writer, const char *key, uint32_t number)
 
 static void add_user_label(struct writer *writer, const struct op_label *label)
 {
-    static const char *const ours[] = {"app", "comm", "cgroup", "host", "pid", "tid", "cpu"};
+    static const char *const ours[] = {"app",  "comm", "cgroup", "container",
+                                       "host", "pid",  "tid",    "cpu"};
     for (size_t i = 0; i < OP_COUNT_OF(ours); i++)
         if (strcmp(label->key, ours[i]) == 0) {
             char key[32];
@@ -269,49 +316,52 @@ static void add_user_label(struct writer *writer, const struct op_label *label)
     add_word(writer, label->key, label->value);
 }
 
-static void set_labels(struct writer *writer, const struct op_count *count)
+static void add_labels(struct writer *writer, const struct op_pprof_sample *sample)
 {
     const struct op_profile *profile = writer->query->profile;
-    const struct op_profile_thread *thread = &profile->threads.items[count->group->thread];
+    const struct op_profile_thread *thread = &profile->threads.items[sample->thread];
     const struct op_run_info *run = &profile->runs.items[thread->run];
-    writer->labelled = count;
-    writer->labels.count = writer->label_pointers.count = 0;
     add_word(writer, "app", thread->app);
     add_word(writer, "comm", thread->command);
     add_word(writer, "cgroup", thread->cgroup);
+    add_word(writer, "container", thread->container);
     add_word(writer, "host", run->host);
-    add_number(writer, "pid", thread->pid);
-    add_number(writer, "tid", thread->tid);
+    if (!is_coarse(writer)) {
+        add_number(writer, "pid", thread->pid);
+        add_number(writer, "tid", thread->tid);
+    }
     if (writer->query->options.split == OP_SPLIT_CPU)
-        add_number(writer, "cpu", writer->report->selection.columns.items[count->column].part);
-    for (size_t i = 0; i < run->label_count; i++)
+        add_number(writer, "cpu", writer->report->selection.columns.items[sample->column].part);
+    for (size_t i = 0; i < run->label_count && (!writer->plan || i < OP_PPROF_USER_LABELS); i++)
         add_user_label(writer, &run->labels[i]);
+}
+
+static void set_labels(struct writer *writer, const struct op_pprof_sample *sample)
+{
+    uint64_t key = ((uint64_t)sample->thread << 32 | sample->column) + 1;
+    if (key == writer->labelled)
+        return;
+    writer->labelled = key;
+    writer->labels.count = writer->label_pointers.count = 0;
+    if (sample->thread != OP_PPROF_OMITTED)
+        add_labels(writer, sample);
     for (size_t i = 0; i < writer->labels.count; i++)
         writer->failed |= OP_ARRAY_APPEND(&writer->label_pointers, &writer->labels.items[i]) != 0;
 }
 
 /* `values` holds a zero for each measure, and is left so. */
-static void emit_sample(struct writer *writer, const struct op_count *count, int64_t *values)
+static void emit_sample(struct writer *writer, const struct op_pprof_sample *planned,
+                        int64_t *values)
 {
-    const struct op_profile *profile = writer->query->profile;
-    const struct op_profile_stack *stacks = profile->stacks.items;
     writer->path.count = 0;
-    for (uint32_t stack = count->stack; stack; stack = stacks[stack].caller) {
-        uint32_t frame = stacks[stack].frame;
-        /* The caller's location already has what is inlined at its address. */
-        if (profile->symbols.items[profile->frames.items[frame].symbol].inlined)
-            continue;
-        if (!writer->location_ids[frame])
-            emit_location(writer, frame);
-        writer->failed |= OP_ARRAY_APPEND(&writer->path, writer->location_ids[frame]) != 0;
-    }
-    const struct op_count *last = writer->labelled;
-    if (!last || last->group != count->group || last->column != count->column)
-        set_labels(writer, count);
+    for (size_t i = 0; i < planned->depth; i++)
+        writer->failed |=
+            OP_ARRAY_APPEND(&writer->path, location_id(writer, planned->frames[i])) != 0;
+    set_labels(writer, planned);
 
-    int64_t *own = &values[2 * writer->report->selection.columns.items[count->column].event];
-    own[0] = (int64_t)count->samples;
-    own[1] = (int64_t)count->weight;
+    int64_t *own = &values[2 * writer->report->selection.columns.items[planned->column].event];
+    own[0] = (int64_t)planned->amount.samples;
+    own[1] = (int64_t)planned->amount.weight;
     Pprof__Sample sample = PPROF__SAMPLE__INIT;
     sample.n_locations = writer->path.count;
     sample.locations = writer->path.items;
@@ -321,6 +371,35 @@ static void emit_sample(struct writer *writer, const struct op_count *count, int
     sample.labels = writer->label_pointers.items;
     EMIT(writer, samples, &sample);
     own[0] = own[1] = 0;
+}
+
+static void emit_counts(struct writer *writer, int64_t *values)
+{
+    const struct op_profile *profile = writer->query->profile;
+    size_t total = writer->report->selection.counts.count;
+    const struct op_count **sorted = calloc(total, sizeof(struct op_count *));
+    writer->failed |= !sorted;
+    if (!sorted)
+        return;
+    for (size_t i = 0; i < total; i++)
+        sorted[i] = &writer->report->selection.counts.items[i];
+    qsort(sorted, total, sizeof(struct op_count *), compare_counts);
+    for (size_t i = 0; i < total && !writer->failed && !ferror(writer->output); i++) {
+        const struct op_count *count = sorted[i];
+        writer->frames.count = 0;
+        for (uint32_t stack = count->stack; stack; stack = profile->stacks.items[stack].caller) {
+            uint32_t frame = profile->stacks.items[stack].frame;
+            if (op_pprof_has_location(profile, frame))
+                writer->failed |= OP_ARRAY_APPEND(&writer->frames, frame) != 0;
+        }
+        struct op_pprof_sample sample = {count->group->thread,
+                                         count->column,
+                                         writer->frames.items,
+                                         writer->frames.count,
+                                         {count->samples, count->weight}};
+        emit_sample(writer, &sample, values);
+    }
+    free(sorted);
 }
 
 static const char *busiest_app(struct writer *writer)
@@ -346,43 +425,58 @@ static const char *busiest_app(struct writer *writer)
     return busiest;
 }
 
-/* pprof takes the first mapping for the program. */
-static void emit_mappings(struct writer *writer)
+/* pprof takes the first mapping for the program, and Parca wants ids in the order of the file. */
+static void add_program_mapping(struct writer *writer)
 {
     const char *app = busiest_app(writer);
-    const struct op_profile_image *images = writer->query->profile->images.items;
-    for (int round = 0; round < 2; round++)
-        for (size_t i = 0; i < writer->mappings.count; i++) {
-            struct mapping *mapping = &writer->mappings.items[i];
-            if ((strcmp(images[mapping->image].path, app) != 0) == round)
-                EMIT(writer, mappings, &mapping->message);
+    const struct op_profile *profile = writer->query->profile;
+    const struct op_selection *selection = &writer->report->selection;
+    for (size_t i = 0; i < selection->counts.count; i++) {
+        const struct op_count *count = &selection->counts.items[i];
+        for (uint32_t stack = count->group->app == app ? count->stack : 0; stack;
+             stack = profile->stacks.items[stack].caller) {
+            uint32_t id = profile->stacks.items[stack].frame;
+            const struct op_profile_frame *frame = &profile->frames.items[id];
+            uint32_t image = profile->symbols.items[frame->symbol].image;
+            if (op_pprof_has_location(profile, id) &&
+                strcmp(profile->images.items[image].path, app) == 0) {
+                writer->failed |= !find_mapping(writer, frame);
+                return;
+            }
         }
+    }
 }
 
-int op_write_pprof(const struct op_report *report, FILE *output)
+static void emit_profile(struct writer *writer, int64_t *values)
 {
-    struct writer writer = {.report = report, .query = report->query, .output = output};
-    size_t count = report->selection.counts.count;
-    const struct op_count **sorted = calloc(count, sizeof(struct op_count *));
+    text_id(writer, "");
+    emit_header(writer);
+    add_program_mapping(writer);
+    if (!writer->plan)
+        emit_counts(writer, values);
+    for (size_t i = 0; writer->plan && i < writer->plan->samples.count && !writer->failed; i++)
+        emit_sample(writer, &writer->plan->samples.items[i], values);
+    for (size_t i = 0; i < writer->mappings.count; i++)
+        EMIT(writer, mappings, &writer->mappings.items[i].message);
+}
+
+int op_pprof_write(const struct op_report *report, const struct op_pprof_plan *plan, FILE *output,
+                   size_t *size)
+{
+    struct writer writer = {
+        .report = report, .plan = plan, .query = report->query, .output = output};
     int64_t *values = calloc(2 * report->selection.events.count, sizeof *values);
-    writer.location_ids = calloc(report->query->profile->frames.count, sizeof(uint32_t));
-    if (!sorted || !values || !writer.location_ids ||
+    writer.location_ids = calloc(report->query->profile->frames.count + 1, sizeof(uint32_t));
+    if (!values || !writer.location_ids ||
         deflateInit2(&writer.gzip, 4, Z_DEFLATED, GZIP_WINDOW, 8, Z_DEFAULT_STRATEGY) != Z_OK) {
         writer.failed = true;
     } else {
-        for (size_t i = 0; i < count; i++)
-            sorted[i] = &report->selection.counts.items[i];
-        qsort(sorted, count, sizeof(struct op_count *), compare_counts);
-        text_id(&writer, "");
-        emit_header(&writer);
-        for (size_t i = 0; i < count && !writer.failed && !ferror(output); i++)
-            emit_sample(&writer, sorted[i], values);
-        emit_mappings(&writer);
-        if (!writer.failed)
+        emit_profile(&writer, values);
+        if (!writer.failed && output)
             drain(&writer, Z_FINISH);
         deflateEnd(&writer.gzip);
     }
-    free(sorted);
+    *size = writer.size;
     free(values);
     free(writer.location_ids);
     op_buffer_free(&writer.packed);
@@ -391,8 +485,15 @@ int op_write_pprof(const struct op_report *report, FILE *output)
     op_table_free(&writer.mapping_ids);
     op_table_free(&writer.function_ids);
     OP_ARRAY_FREE(&writer.mappings);
+    OP_ARRAY_FREE(&writer.frames);
     OP_ARRAY_FREE(&writer.path);
     OP_ARRAY_FREE(&writer.labels);
     OP_ARRAY_FREE(&writer.label_pointers);
     return writer.failed ? -ENOMEM : 0;
+}
+
+int op_write_pprof(const struct op_report *report, FILE *output)
+{
+    size_t size;
+    return op_pprof_write(report, NULL, output, &size);
 }
