@@ -15,6 +15,7 @@ libsession_libsession_la_SOURCES = \
 	libsession/write/names.c libsession/write/names.h libsession/format/summary.h \
 	libsession/read/resolver.c libsession/read/resolver.h \
 	libsession/read/samples.c libsession/read/samples.h \
+	libsession/read/runs.c libsession/read/runs.h \
 	libsession/write/segment.c libsession/write/segment.h \
 	libsession/write/slice.c libsession/write/slice.h \
 	libsession/write/stack_table.c libsession/write/stack_table.h \
