@@ -83,6 +83,7 @@ include tools/ophelp/local.mk
 include tools/opimport/local.mk
 include tools/opprobe/local.mk
 include tools/opresolve/local.mk
+include tools/opserve/local.mk
 include tools/optrace/local.mk
 include client/opagent/local.mk
 include client/opprobe/local.mk
