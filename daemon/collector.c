@@ -375,6 +375,7 @@ static int start_parts(struct op_collector *collector, struct op_error *error)
                                      .writer = collector->writer,
                                      .loader = collector->loader,
                                      .live = live,
+                                     .root = options->root,
                                      .has_kernel_names = kernel,
                                      .has_vdso_names = live || options->is_this_kernel,
                                      .wall_offset = options->wall_offset};

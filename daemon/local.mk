@@ -16,6 +16,7 @@ daemon_libcollector_la_SOURCES = \
 	daemon/model/ranges.c daemon/model/ranges.h \
 	daemon/model/scan.c daemon/model/scan.h \
 	daemon/model/scope.c daemon/model/scope.h \
+	daemon/store/containers.c daemon/store/containers.h \
 	daemon/store/functions.c daemon/store/functions.h \
 	daemon/store/ids.c daemon/store/ids.h \
 	daemon/store/range_store.c daemon/store/range_store.h \

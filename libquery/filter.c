@@ -4,6 +4,8 @@
 #include <fnmatch.h>
 #include <strings.h>
 
+#define SHORTEST_ID 4 /* digits of a container's id that select it */
+
 typedef bool matcher(const struct op_spec_value *value, const char *text);
 
 static bool lists(const struct op_spec *spec, enum op_spec_key key, matcher *matches,
@@ -84,20 +86,45 @@ static bool matches_cgroup(const struct op_spec_value *value, const char *cgroup
            (last && *value->text != '/' && is_or_matches(pattern, last + 1, 0));
 }
 
-/*
- * Runtimes put the id in the cgroup: docker-ID.scope, /docker/ID, cri-containerd-ID.scope,
- * lxc.payload.NAME. A hexadecimal id may be cut short.
- */
-static bool matches_container(const struct op_spec_value *value, const char *cgroup)
+/* A pod's container, "shop/api/server", goes by any of its parts, and a unit without its suffix. */
+static bool matches_container_name(const char *pattern, const char *name)
 {
+    if (starts_with(name, pattern, ".service") || starts_with(name, pattern, ".scope"))
+        return true;
+    for (const char *part = name; part; part = strchr(part, '/') ? strchr(part, '/') + 1 : NULL)
+        if (is_or_matches(pattern, part, FNM_LEADING_DIR))
+            return true;
+    return false;
+}
+
+/*
+ * Runtimes put the id in the cgroup: docker-ID.scope, /docker/ID, cri-containerd-ID.scope. A
+ * hexadecimal id may be cut short, but not so far that a name such as "db" could be meant. In a
+ * cgroup of no known kind, any word at the end of a folder's name is taken for an id.
+ */
+static bool matches_container(const struct op_spec_value *value,
+                              const struct op_profile_thread *thread)
+{
+    const char *cgroup = thread->cgroup;
     size_t length = strlen(value->text);
+    if (*thread->container && matches_container_name(value->text, thread->container))
+        return true;
     for (const char *at = cgroup; (at = strcasestr(at, value->text)); at++) {
         size_t digits = strspn(at, "0123456789abcdef");
+        bool is_id = digits >= 32 && digits >= length && length >= SHORTEST_ID;
         if ((at == cgroup || !isalnum((unsigned char)at[-1])) &&
-            (strchr("/.", at[length]) || (digits >= 32 && digits >= length)))
+            (is_id || (!*thread->container && strchr("/.", at[length]))))
             return true;
     }
     return false;
+}
+
+static bool allows_container(const struct op_spec *spec, const struct op_profile_thread *thread)
+{
+    for (size_t i = 0; i < spec->values[OP_SPEC_CONTAINER].count; i++)
+        if (matches_container(&spec->values[OP_SPEC_CONTAINER].items[i], thread))
+            return true;
+    return !op_spec_has(spec, OP_SPEC_CONTAINER);
 }
 
 static bool has_label(const struct op_run_info *run, const char *wanted)
@@ -156,7 +183,7 @@ enum op_spec_key op_filter_thread(const struct op_spec *spec, const struct op_ru
         return OP_SPEC_COMM;
     if (!allows(spec, OP_SPEC_CGROUP, matches_cgroup, thread->cgroup))
         return OP_SPEC_CGROUP;
-    if (!allows(spec, OP_SPEC_CONTAINER, matches_container, thread->cgroup))
+    if (!allows_container(spec, thread))
         return OP_SPEC_CONTAINER;
     return OP_PASSES;
 }

@@ -5,6 +5,7 @@ libutil_libutil_la_SOURCES = \
 	libutil/array.c libutil/array.h \
 	libutil/buffer.c libutil/buffer.h \
 	libutil/clock.h \
+	libutil/container.c libutil/container.h \
 	libutil/cursor.h \
 	libutil/error.c libutil/error.h \
 	libutil/id_index.c libutil/id_index.h \

@@ -13,6 +13,7 @@
 
 #include "libutil/clock.h"
 #include "libutil/io.h"
+#include "sandbox/container_service.h"
 #include "sandbox/file_service.h"
 #include "sandbox/inspect_service.h"
 #include "sandbox/parse_service.h"
@@ -79,12 +80,15 @@ static bool serve_bytes(struct loader *loader, const struct op_loader_request *r
         free(bytes);
         return false;
     }
-    int status =
-        request->question == OP_LOADER_PARSE
-            ? op_parse_service_feed(&loader->parsers, request, loader->offsets, bytes, &body)
-            : op_inspect_service_answer(&loader->runtimes, request->question,
-                                        op_cursor_over(bytes, request->parse.size),
-                                        op_memory_live(fd), &body);
+    struct op_cursor in = op_cursor_over(bytes, request->parse.size);
+    int status;
+    if (request->question == OP_LOADER_PARSE)
+        status = op_parse_service_feed(&loader->parsers, request, loader->offsets, bytes, &body);
+    else if (request->question == OP_LOADER_CONTAINER)
+        status = op_container_service_answer(fd, in, &body);
+    else
+        status = op_inspect_service_answer(&loader->runtimes, request->question, in,
+                                           op_memory_live(fd), &body);
     free(bytes);
     op_close(&fd);
     return send_answer(status, &body);
@@ -98,7 +102,7 @@ static bool serve_next_request(struct loader *loader)
     if (!receive_request(loader, &request, &fd))
         return false;
     if (request.question == OP_LOADER_PARSE || request.question == OP_LOADER_ATTACH ||
-        request.question == OP_LOADER_DESCRIBE)
+        request.question == OP_LOADER_DESCRIBE || request.question == OP_LOADER_CONTAINER)
         return serve_bytes(loader, &request, fd);
     if (request.question == OP_LOADER_END_PARSE) {
         op_parse_service_end(&loader->parsers, request.parse.id);

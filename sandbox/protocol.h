@@ -24,6 +24,9 @@
  * A request to attach or to describe has /proc/PID/mem attached, if that could be opened. Its bytes
  * are a struct op_inspect_request and then any questions. It is answered by a struct
  * op_attach_answer, or by a byte of enum op_inspect_answer for each of the first questions.
+ *
+ * A request about a container has a file of its runtime attached, and its bytes are a struct
+ * op_container_question. It is answered by a string.
  */
 #ifndef SANDBOX_PROTOCOL_H
 #define SANDBOX_PROTOCOL_H
@@ -32,6 +35,7 @@
 #include <stdint.h>
 
 #include "libruntime/inspect/inspector.h"
+#include "libutil/container.h"
 
 #define OP_LOADER_PROGRAM "oprofiled-loader"
 
@@ -64,6 +68,7 @@ enum op_loader_question {
     OP_LOADER_DESCRIBE,
     OP_LOADER_PARSE,
     OP_LOADER_END_PARSE, /* gets no answer */
+    OP_LOADER_CONTAINER,
 };
 
 enum op_loader_format {
@@ -121,6 +126,18 @@ enum op_inspect_answer {
     OP_ANSWER_DESCRIPTION, /* its size (32 bits) and the encoded description follow */
     OP_ANSWER_UNCHANGED,   /* the guards still hold */
     OP_ANSWER_UNREADABLE,  /* the process's memory is gone */
+};
+
+enum op_container_file {
+    OP_DOCKER_CONTAINER, /* config.v2.json */
+    OP_DOCKER_SETTINGS,  /* daemon.json, which gives Docker's folder instead of a name */
+    OP_OCI_BUNDLE,       /* config.json */
+    OP_PODMAN_LIST,      /* containers.json */
+};
+
+struct op_container_question {
+    uint8_t kind; /* an enum op_container_file */
+    char id[OP_CONTAINER_ID_LENGTH + 1];
 };
 
 struct op_loader_request {

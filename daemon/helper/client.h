@@ -27,7 +27,7 @@ void op_loader_client_close(struct op_loader_client *client);
  */
 int op_loader_client_ask(struct op_loader_client *client, const struct op_loader_request *request,
                          int fd, const uint64_t *offsets, struct op_cursor *answer);
-/* Does the same for a request about the memory `fd`, which `bytes` follow. */
+/* Does the same for a request about `fd`, such as a process's memory, which `bytes` follow. */
 int op_loader_client_inspect(struct op_loader_client *client,
                              const struct op_loader_request *request, int fd, const void *bytes,
                              struct op_cursor *answer);

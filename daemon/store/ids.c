@@ -128,6 +128,8 @@ uint32_t op_store_thread(struct op_store *store, struct op_task *task,
     op_shared_retain(cgroup);
     op_shared_release(stored->cgroup);
     stored->cgroup = cgroup;
+    if (cgroup)
+        op_containers_note(&store->containers, cgroup->text);
     stored->process = process;
     memcpy(stored->command, command, sizeof stored->command);
     return remember(

@@ -17,6 +17,9 @@
 #define SHORTEST_USUAL_SEGMENT (30 * OP_SECOND)
 /* A segment has one offset to the wall clock, so a larger change of it begins a new segment. */
 #define CLOCK_STEP (OP_SECOND / 2)
+/* How long a dump or a segment's end waits for the names of new containers, and the recording's. */
+#define CONTAINER_PATIENCE (100 * OP_MILLISECOND)
+#define LAST_CONTAINER_PATIENCE (3 * OP_SECOND)
 
 static int64_t wall_offset(const struct op_store *store)
 {
@@ -61,6 +64,7 @@ static void begin_segment(struct op_store *store, uint64_t now)
 {
     op_encoder_destroy(store->encoder);
     store->segment++;
+    op_containers_begin_segment(&store->containers);
     store->segment_start = now;
     store->wall_offset = wall_offset(store);
     store->encoder = op_encoder_create(store->options.run, store->wall_offset);
@@ -73,13 +77,15 @@ static void begin_segment(struct op_store *store, uint64_t now)
 
 int op_store_start(struct op_store *store, const struct op_store_options *options, uint64_t now)
 {
-    *store = (struct op_store){.options = *options};
+    *store = (struct op_store){.options = *options,
+                               .containers.root = options->live ? options->root : -1};
     begin_segment(store, now);
     return store->encoder ? 0 : -ENOMEM;
 }
 
 void op_store_free(struct op_store *store)
 {
+    op_containers_free(&store->containers);
     op_names_order_free(&store->order);
     op_encoder_destroy(store->encoder);
     store->encoder = NULL;
@@ -156,9 +162,12 @@ void op_store_end_slice(struct op_store *store, uint64_t now, enum op_slice_endi
     bool wait = ending == OP_END_RECORDING || !store->options.live;
     now = OP_MAX(now, store->slice_start);
     OP_PROBE(oprofiled, flush, store->slice.samples, store->segment);
-    send_counts(store, OP_MIN(now, store->slice_end), wait);
-
     bool closing = ending != OP_END_SLICE || segment_is_over(store, now);
+    uint64_t patience = closing || written.done ? CONTAINER_PATIENCE : 0;
+    if (store->encoder)
+        op_containers_write(&store->containers, wait ? LAST_CONTAINER_PATIENCE : patience,
+                            op_encoder_names(store->encoder));
+    send_counts(store, OP_MIN(now, store->slice_end), wait);
     if (store->order.wanted.count || closing || written.done)
         order_names(
             store,

@@ -7,6 +7,7 @@
 #define DAEMON_STORE_STORE_H
 
 #include "daemon/helper/loader.h"
+#include "daemon/store/containers.h"
 #include "daemon/store/writer.h"
 #include "libsession/write/encoder.h"
 #include "libutil/range_map.h"
@@ -18,6 +19,7 @@ struct op_store_options {
     struct op_writer *writer;
     struct op_loader *loader;
     bool live;
+    int root; /* a descriptor of "/", for the names of containers if the source is live; or -1 */
     bool has_kernel_names, has_vdso_names;
     int64_t wall_offset; /* for a source that is not live */
 };
@@ -36,6 +38,7 @@ struct op_store {
     struct op_account total; /* of the whole run */
 
     struct op_names_order order; /* the addresses that still need names */
+    struct op_containers containers;
 };
 
 /* Returns 0 or -ENOMEM. Free the store in either case; doing so twice is harmless. */

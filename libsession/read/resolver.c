@@ -10,6 +10,7 @@
 
 #include "libsession/read/catalog.h"
 #include "libsession/read/frame_choice.h"
+#include "libutil/container.h"
 #include "libutil/sort.h"
 
 #define DAMAGED "[damaged]"
@@ -188,8 +189,11 @@ uint32_t op_resolve_thread(struct op_resolver *resolver, uint64_t id)
             .cgroup = thread->cgroup ? thread->cgroup : op_catalog_text(profile, "")};
         entry.container =
             op_table_get_pointer(&resolver->definitions->containers, (uintptr_t)entry.cgroup, 0);
-        if (!entry.container)
-            entry.container = op_catalog_text(profile, "");
+        if (!entry.container) {
+            struct op_container container;
+            op_container_parse(entry.cgroup, &container);
+            entry.container = op_catalog_text(profile, container.name);
+        }
         if (!*entry.app)
             entry.app = entry.command;
         thread->resolved = op_catalog_thread(profile, &entry) + 1;

@@ -66,6 +66,8 @@ TEXTS = {
         "cycles:100000:0x1:1:0,cpu-clock,sdt:libz:zlib:inflate*",
         "CPU_CLK_UNHALTED:60:0:100000:0:1:1,",
         "libpython3*:python:gc__*",
+        "sched:sched_switch:7:k, uprobe:./a:vm::run<int, long>(int, char):3",
+        "/user-7.slice/kubepods-pod" + "0" * 32 + ".slice/crio-" + "a" * 64 + ".scope",
         "1.5GiB",
         "1h30m",
     ],

@@ -6,6 +6,7 @@
 #include "libquery/spec.h"
 #include "libquery/times.h"
 #include "libutil/clock.h"
+#include "libutil/container.h"
 #include "libutil/java_name.h"
 #include "tests/fuzz/fuzz.h"
 #include "tools/opcontrol/settings.h"
@@ -62,6 +63,7 @@ FUZZ_TARGET(flags)
         for (size_t i = 0; i < list.count; i++) {
             fuzz_read_string(list.items[i].name);
             fuzz_read_string(list.items[i].probe);
+            fuzz_read_string(list.items[i].function);
             fuzz_read_string(list.items[i].mask_name);
         }
     }
@@ -74,6 +76,9 @@ FUZZ_TARGET(flags)
             op_sdt_names_file(pattern.file, "/usr/lib/libz.so.1.2");
         op_sdt_pattern_free(&pattern);
     }
+    struct op_container container;
+    op_container_parse(text, &container);
+    REQUIRE(!*container.id || strlen(container.id) == OP_CONTAINER_ID_LENGTH);
     uint64_t number;
     op_parse_size(text, &number);
     op_parse_duration(text, &number);
