@@ -55,6 +55,21 @@ static void describe_stubs(const struct op_unwind_machine *machine, struct op_cu
     }
 }
 
+/*
+ * A signature fills the bits above the kernel's address space, which has 36 to 52 of them. The
+ * instruction XPACLRI clears just those, and does nothing on a CPU that signs nothing.
+ */
+static uint64_t find_code_mask(void)
+{
+#ifdef __aarch64__
+    register uint64_t link __asm__("x30") = UINT64_MAX >> 9; /* the highest of user addresses */
+    __asm__("hint #7" : "+r"(link));
+    return link;
+#else
+    return UINT64_MAX >> 16;
+#endif
+}
+
 const struct op_unwind_machine op_unwind_aarch64 = {
     .elf_machine = EM_AARCH64,
     .word_size = 8,
@@ -62,10 +77,10 @@ const struct op_unwind_machine op_unwind_aarch64 = {
     .stack_pointer = SP,
     .anchors = {FP, X19},
     .has_link_register = true,
-    .code_mask = (UINT64_C(1) << 48) - 1,
     .perf_pc = PC,
     .perf_registers = {0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10, 11, 12, 13, 14, 15,
                        16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, FP, LR, SP},
+    .find_code_mask = find_code_mask,
     .read_signal_context = read_signal_context,
     .describe_stubs = describe_stubs,
 };

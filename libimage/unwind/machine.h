@@ -33,10 +33,11 @@ struct op_unwind_machine {
      * anywhere in its frame, and does not tell where the caller's stack pointer was.
      */
     bool has_link_register;
-    uint64_t code_mask; /* clears the pointer authentication bits of a return address */
     /* PERF_REG_ numbers. */
     uint8_t perf_pc, perf_registers[OP_UNWIND_REGISTERS];
 
+    /* Returns the bits of a return address that are not its signature. Optional. */
+    uint64_t (*find_code_mask)(void);
     /*
      * Recognizes the context that the kernel saves for a signal handler. `stack` is the memory from
      * `address` up, where the stack pointer is once the handler has returned. Optional.

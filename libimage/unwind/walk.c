@@ -22,6 +22,7 @@ bool op_unwind_begin(struct op_unwind_walk *walk, const struct op_unwind_machine
 
     *walk = (struct op_unwind_walk){
         .machine = machine, .stack = stack, .pc = by_number[machine->perf_pc], .interrupted = true};
+    walk->code_mask = machine->find_code_mask ? machine->find_code_mask() : word_mask;
     for (size_t i = 0; i < machine->register_count; i++) {
         if (mask & BIT(machine->perf_registers[i])) {
             walk->registers[i] = by_number[machine->perf_registers[i]];
@@ -141,7 +142,7 @@ static enum op_unwind_outcome step_by_frame_pointer(struct op_unwind_walk *walk)
     if (!pc)
         return !next && walk->chained ? OP_UNWIND_COMPLETE : OP_UNWIND_STUCK;
 
-    walk->pc = pc & machine->code_mask;
+    walk->pc = pc & walk->code_mask;
     walk->registers[fp] = next;
     walk->floor = walk->registers[machine->stack_pointer] = record + 2 * word;
     walk->known = BIT(fp) | (machine->has_link_register ? 0 : BIT(machine->stack_pointer));
@@ -181,7 +182,7 @@ static inline enum op_unwind_outcome step_by_rule(struct op_unwind_walk *walk,
         walk->registers[machine->anchors[i]] = anchors[i];
     walk->registers[machine->stack_pointer] = cfa;
     walk->known = known;
-    walk->pc = pc & machine->code_mask;
+    walk->pc = pc & walk->code_mask;
     if (is_signal) {
         resume_interrupted(walk);
     } else {
@@ -243,7 +244,7 @@ static bool join_chain(struct op_unwind_walk *walk)
     size_t passed = 0;
     for (uint64_t record = walk->chain_record, pc; record != walk->registers[fp]; passed++)
         if (passed == walk->chain_length || !load(&whole, record + word, &pc) ||
-            pc != walk->chain[passed] || !load(&whole, record, &record))
+            (pc ^ walk->chain[passed]) & walk->code_mask || !load(&whole, record, &record))
             return false;
     if (!is_known(walk, fp) || passed == walk->chain_length)
         return false;
@@ -268,7 +269,7 @@ enum op_unwind_outcome op_unwind_step(struct op_unwind_walk *walk,
     if (!walk->chain_length || !keeps_frame_record(walk->machine, rule) ||
         (!walk->beyond_copy && !join_chain(walk)))
         return walk->left_stack ? OP_UNWIND_OTHER_STACK : OP_UNWIND_OUT_OF_STACK;
-    walk->pc = *walk->chain++;
+    walk->pc = *walk->chain++ & walk->code_mask;
     walk->chain_length--;
     walk->interrupted = false;
     return OP_UNWIND_STEPPED;

@@ -21,6 +21,7 @@ struct op_unwind_walk {
     uint64_t stack_start, stack_end;
     uint64_t floor; /* the frames below this address have been left */
     uint64_t pc;
+    uint64_t code_mask; /* clears the pointer authentication bits of a return address */
     bool interrupted;   /* `pc` is the next instruction to run, not a return address */
     bool chained;       /* the last step followed a frame pointer */
     bool left_stack;    /* a signal frame led to a stack other than the one that was copied */

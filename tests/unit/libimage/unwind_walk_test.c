@@ -186,12 +186,34 @@ static void arm_returns_through_its_link_register(void **state)
     framed.anchors[0] = PLACE(SAVED, OP_UNWIND_CFA, -32);
 
     struct op_unwind_walk walk = begin_on(arm, stack, SLOT(0));
+    walk.code_mask = UINT64_MAX >> 16;
     walk.registers[ARM_LR] = 0x5000;
     assert_steps_to(&walk, leaf, 0x4fff);
     assert_int_equal(step(&walk, leaf), OP_UNWIND_BAD_FRAME);
     assert_steps_to(&walk, framed, 0x5fff);
     assert_steps_to(&walk, no_rule, 0x6fff);
     assert_steps_to(&walk, framed, 0x7fff);
+}
+
+/* The kernel strips the signatures from its chain, but they are still there in the copy. */
+static void a_signed_stack_joins_the_kernels_chain_at_any_address_size(void **state)
+{
+    (void)state;
+    static const unsigned sizes[] = {39, 48, 52};
+    for (size_t i = 0; i < OP_COUNT_OF(sizes); i++) {
+        const uint64_t mask = (UINT64_C(1) << sizes[i]) - 1, code = mask - 0xffff;
+        const uint64_t signature = UINT64_C(5) << sizes[i];
+        const uint64_t stack[WORDS] = {SLOT(WORDS + 2), signature | code};
+        const uint64_t chain[] = {code, code + 0x100, signature | (code + 0x200)};
+        struct op_unwind_walk walk = begin_on(&op_unwind_aarch64, stack, SLOT(0));
+        assert_int_equal((uintptr_t)&walk & walk.code_mask, (uintptr_t)&walk);
+        walk.code_mask = mask;
+        walk.chain = chain;
+        walk.chain_length = OP_COUNT_OF(chain);
+        assert_steps_to(&walk, no_rule, code - 1);
+        assert_steps_to(&walk, no_rule, code + 0xff);
+        assert_steps_to(&walk, no_rule, code + 0x1ff);
+    }
 }
 
 static struct op_unwind_place random_place(const struct op_unwind_machine *machine, uint64_t *seed)
@@ -243,6 +265,7 @@ int main(void)
         cmocka_unit_test(an_indexed_frame_is_found_through_its_saved_pointer),
         cmocka_unit_test(a_signal_frame_needs_no_rule),
         cmocka_unit_test(arm_returns_through_its_link_register),
+        cmocka_unit_test(a_signed_stack_joins_the_kernels_chain_at_any_address_size),
         cmocka_unit_test(any_rules_over_any_stack_come_to_an_end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
