@@ -69,6 +69,7 @@ include daemon/feeds/local.mk
 include daemon/feeds/pipe/local.mk
 include daemon/feeds/jit/local.mk
 include daemon/feeds/kernel/local.mk
+include daemon/heap/local.mk
 include daemon/runtimes/local.mk
 include daemon/sample/local.mk
 include daemon/main/local.mk
@@ -86,6 +87,7 @@ include tools/opresolve/local.mk
 include tools/opserve/local.mk
 include tools/optrace/local.mk
 include client/opagent/local.mk
+include client/opheap/local.mk
 include client/opprobe/local.mk
 include client/opresolve/local.mk
 include client/optrace/local.mk

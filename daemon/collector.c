@@ -10,6 +10,7 @@
 #include <poll.h>
 
 #include "daemon/feeds/kernel/kernel.h"
+#include "daemon/heap/heap.h"
 #include "daemon/sample/count.h"
 #include "daemon/sample/stacks.h"
 #include "daemon/store/ids.h"
@@ -39,6 +40,7 @@ struct op_collector {
     struct op_counting counting;
     struct op_runtimes *runtimes; /* NULL if none is followed */
     struct op_stacks *stacks;     /* NULL without those and without call stacks */
+    struct op_heap *heap;         /* NULL without its events */
     uint32_t records_since_check;
     bool sampling, saw_changes, source_has_ended, quitting;
     struct op_completion after_quit;
@@ -99,6 +101,8 @@ static void end_slice(struct op_collector *collector, enum op_slice_ending endin
         op_stacks_flush(collector->stacks, now(collector),
                         collector->quitting || collector->source_has_ended);
     op_count_held(&collector->counting);
+    if (collector->heap)
+        op_heap_end_slice(collector->heap);
     op_processes_sweep(&collector->model.processes);
     op_images_find_unloaded(&collector->model.images, now(collector));
     op_store_add_counter(&collector->store, OP_COUNTER_FILES_REFUSED,
@@ -106,6 +110,8 @@ static void end_slice(struct op_collector *collector, enum op_slice_ending endin
     publish_counters(collector);
     publish_runtimes(collector);
     op_store_end_slice(&collector->store, now(collector), ending, written);
+    if (collector->heap)
+        op_heap_begin_slice(collector->heap);
 }
 
 static void end_slice_if_full(struct op_collector *collector)
@@ -119,6 +125,15 @@ static void advance_to(struct op_collector *collector, uint64_t time)
     collector->model.processes.now = OP_MAX(now(collector), time);
     if (time >= collector->store.slice_end)
         end_slice(collector, OP_END_SLICE, (struct op_completion){0});
+}
+
+static void count_walked(void *context, const struct op_walked_sample *sample)
+{
+    struct op_collector *collector = context;
+    if (sample->state == OP_STATE_ALLOCATED)
+        op_heap_count(collector->heap, sample);
+    else
+        op_count_sample(&collector->counting, sample);
 }
 
 static void handle_sample(struct op_collector *collector, const struct op_record *record)
@@ -141,12 +156,15 @@ static void handle_sample(struct op_collector *collector, const struct op_record
                                     .weight = sample->weight,
                                     .frames = &frame,
                                     .frame_count = 1};
+    if (collector->heap && op_heap_has_event(collector->heap, sample->event) &&
+        !op_heap_take(collector->heap, sample, &leaf, &frame))
+        return;
     if (task->process->runtime)
         op_runtimes_note_sample(collector->runtimes, task);
     if (collector->options.callgraph != OP_CALLGRAPH_NONE || op_followed_in(task->process))
         op_stacks_add(collector->stacks, &leaf, sample, now(collector));
     else
-        op_count_sample(&collector->counting, &leaf);
+        count_walked(collector, &leaf);
 }
 
 static void handle_loss(struct op_collector *collector, const struct op_record *record)
@@ -155,6 +173,8 @@ static void handle_loss(struct op_collector *collector, const struct op_record *
     bool samples = record->lost.samples;
     op_store_add_counter(&collector->store,
                          samples ? OP_COUNTER_LOST_RING : OP_COUNTER_LOST_RECORDS, count);
+    if (samples && collector->heap && op_heap_has_event(collector->heap, record->lost.event))
+        op_heap_note_loss(collector->heap, record->lost.event, record->lost.until);
     if (!samples)
         op_scan_note_loss(&collector->model.scan, record->time);
     if (count)
@@ -229,8 +249,11 @@ static void carry_out(struct op_collector *collector, const struct op_message *m
         op_range_batch_destroy(message->batch);
         end_slice_if_full(collector);
     } else if (message->request == OP_REQUEST_START || message->request == OP_REQUEST_STOP) {
-        op_complete(message->completion,
-                    set_sampling(collector, message->request == OP_REQUEST_START));
+        bool was_sampling = collector->sampling;
+        int status = set_sampling(collector, message->request == OP_REQUEST_START);
+        if (collector->heap && collector->sampling != was_sampling)
+            op_heap_note_stop(collector->heap, now(collector));
+        op_complete(message->completion, status);
     } else if (message->request == OP_REQUEST_QUIT) {
         collector->quitting = true;
         collector->after_quit = message->completion;
@@ -294,6 +317,8 @@ static int stop_parts(struct op_collector *collector, struct op_error *error)
     op_store_free(&collector->store);
     op_range_store_free(&collector->range_store);
     op_function_store_free(&collector->counting.functions);
+    op_heap_destroy(collector->heap);
+    collector->heap = NULL;
     op_stacks_release(collector->stacks);
     op_runtimes_release(collector->runtimes);
     op_model_stop(&collector->model);
@@ -351,11 +376,6 @@ int op_collector_start(struct op_collector *collector, bool sampling, struct op_
     return 0;
 }
 
-static void count_walked(void *counting, const struct op_walked_sample *sample)
-{
-    op_count_sample(counting, sample);
-}
-
 static int start_parts(struct op_collector *collector, struct op_error *error)
 {
     const struct op_collector_options *options = &collector->options;
@@ -402,6 +422,10 @@ static int start_parts(struct op_collector *collector, struct op_error *error)
         return op_fail(error, status, "cannot prepare to follow processes: %m");
     collector->counting = (struct op_counting){
         .model = &collector->model, .store = &collector->store, .ranges = &collector->range_store};
+    struct op_heap_options heap = {&collector->counting, options->pids, options->pid_count,
+                                   options->runs_command};
+    if (op_heap_create(&heap, &collector->heap))
+        return op_fail_memory(error);
 
     struct op_runtimes_options runtimes = {.languages = options->languages,
                                            .bpf = options->bpf,
@@ -425,7 +449,7 @@ static int start_parts(struct op_collector *collector, struct op_error *error)
                                        .live = live,
                                        .max_depth = options->max_depth,
                                        .count = count_walked,
-                                       .context = &collector->counting};
+                                       .context = collector};
     if ((!stacks.leaf_only || stacks.runtimes) && !(collector->stacks = op_stacks_create(&stacks)))
         return op_fail_memory(error);
     return 0;

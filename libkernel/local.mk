@@ -16,6 +16,7 @@ libkernel_libkernel_la_SOURCES = \
 	libkernel/perf/support.c libkernel/perf/support.h \
 	libkernel/symbols/modules.c libkernel/symbols/modules.h \
 	libkernel/perf/native_events.c libkernel/perf/native_events.h \
+	libkernel/perf/heap_events.c libkernel/perf/heap_events.h \
 	libkernel/perf/options.h libkernel/perf/record.h \
 	libkernel/perf/own_hits.c libkernel/perf/own_hits.h \
 	libkernel/perf/tracepoints.c libkernel/perf/tracepoints.h \

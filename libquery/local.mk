@@ -7,6 +7,7 @@ libquery_libquery_la_SOURCES = \
 	libquery/graph.c libquery/graph.h \
 	libquery/groups.c libquery/groups.h \
 	libquery/inlined.c libquery/inlined.h \
+	libquery/live_heap.c libquery/live_heap.h \
 	libquery/naming.c libquery/naming.h \
 	libquery/notices.c libquery/notices.h \
 	libquery/query.c libquery/query.h \

@@ -5,6 +5,7 @@
 #include "libquery/binaries.h"
 #include "libquery/filter.h"
 #include "libquery/inlined.h"
+#include "libquery/live_heap.h"
 #include "libquery/naming.h"
 #include "libquery/times.h"
 #include "libutil/clock.h"
@@ -53,9 +54,13 @@ static void warn(void *context, const char *text)
 /* Passes on what the recorder had to say, unless it is about a process that tgid: leaves out. */
 static void pass_on_notice(void *context, uint32_t pid, const char *text)
 {
-    const struct op_reading *reading = context;
-    if (!pid || op_filter_allows(reading->spec, OP_SPEC_TGID, pid))
-        op_query_warn(reading->query, text);
+    struct op_reading *reading = context;
+    if ((pid && !op_filter_allows(reading->spec, OP_SPEC_TGID, pid)) ||
+        !op_notice_is_selected(reading->spec, text) ||
+        op_table_get(&reading->notices, (uintptr_t)text, 0))
+        return;
+    (void)op_table_put(&reading->notices, (uintptr_t)text, 0, 1);
+    op_query_warn(reading->query, text);
 }
 
 static void show_progress(void *context, size_t segments_done, size_t segments)
@@ -111,7 +116,8 @@ int op_reading_run(struct op_reading *reading, struct op_profile_visitor visitor
         struct op_error problem;
         if (flush && op_folder_flush(folder, &problem))
             warn(reading, problem.text);
-        status = op_profile_read(query->profile, folder->path, &visitor, &summary, error);
+        status =
+            op_read_with_live_heap(query, reading->spec, folder->path, &visitor, &summary, error);
         add_summary(&reading->summary, &summary);
     }
     if (!status && op_naming_catch_up(query))
@@ -143,6 +149,7 @@ void op_reading_free(struct op_reading *reading)
     OP_ARRAY_FREE(&reading->thread_results);
     op_table_free(&reading->leaf_results);
     op_stack_filter_free(&reading->stack_filter);
+    op_table_free(&reading->notices);
 }
 
 static bool keeps_leaf(struct op_reading *reading, const char *app, uint32_t stack)
@@ -204,6 +211,10 @@ int op_reading_explain_nothing(const struct op_reading *reading, struct op_error
     char first[OP_TIME_TEXT], last[OP_TIME_TEXT];
     uint64_t since = 0, until = 0;
     (void)op_spec_bounds(reading->spec, &since, &until, NULL);
+
+    if ((reading->last_refusal < 0 || reading->last_refusal == OP_SPEC_EVENT) &&
+        op_explain_empty_heap(reading->query, reading->spec, error))
+        return -ENODATA;
 
     struct op_buffer text = {0};
     op_buffer_printf(&text, "no samples");

@@ -19,6 +19,7 @@ struct op_reading {
     OP_ARRAY(uint8_t) thread_results;
     struct op_table leaf_results;
     struct op_stack_filter stack_filter;
+    struct op_table notices; /* the texts that were passed on, which several processes may have */
 };
 
 /*

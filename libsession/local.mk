@@ -20,7 +20,7 @@ libsession_libsession_la_SOURCES = \
 	libsession/write/slice.c libsession/write/slice.h \
 	libsession/write/stack_table.c libsession/write/stack_table.h \
 	libsession/read/symbols.c libsession/read/symbols.h \
-	libsession/format/model.h libsession/format/shortfall.c libsession/format/shortfall.h
+	libsession/format/heap.h libsession/format/model.h libsession/format/shortfall.c libsession/format/shortfall.h
 
 check_PROGRAMS += tests/unit/libsession/session_test
 tests_unit_libsession_session_test_LDADD = $(SESSION_LIBS) $(CMOCKA_LIBS)

@@ -50,3 +50,25 @@ char *op_find_private_file(const char *name, struct op_error *error)
         errno = -op_fail_memory(error);
     return copy;
 }
+
+int op_preload_private_file(const char *name, bool comes_first, struct op_error *error)
+{
+    char *path = op_find_private_file(name, error), *list = NULL;
+    if (!path)
+        return -ENOENT;
+    const char *others = getenv("LD_PRELOAD") ?: "";
+    int status = 0;
+    if (strpbrk(path, " :"))
+        status = op_fail(error, -EINVAL,
+                         "the loader cannot preload %s: install it in a path without spaces and "
+                         "colons",
+                         path);
+    else if (asprintf(&list, "%s%s%s", comes_first ? path : others, *others ? ":" : "",
+                      comes_first ? others : path) < 0)
+        list = NULL;
+    if (!status && (!list || setenv("LD_PRELOAD", list, 1)))
+        status = op_fail_memory(error);
+    free(list);
+    free(path);
+    return status;
+}

@@ -2,6 +2,8 @@
 #ifndef LIBUTIL_PRIVATE_FILE_H
 #define LIBUTIL_PRIVATE_FILE_H
 
+#include <stdbool.h>
+
 #include "libutil/error.h"
 
 /*
@@ -10,5 +12,7 @@
  * version's files.
  */
 char *op_find_private_file(const char *name, struct op_error *error);
+/* Adds such a library to LD_PRELOAD in our environment, before or after those that are there. */
+int op_preload_private_file(const char *name, bool comes_first, struct op_error *error);
 
 #endif

@@ -1,5 +1,6 @@
 #include "cli/report/request.h"
 
+#include "libquery/live_heap.h"
 #include "libutil/clock.h"
 #include "libutil/text.h"
 
@@ -332,6 +333,16 @@ static void derive_options(struct op_request *request)
     rows->long_names = report->long_names;
 }
 
+/* Of the heap, a list of programs says little. So its plain report has functions and lines. */
+static void show_allocating_lines(struct op_report *report)
+{
+    if (report->view != op_views || report->symbols || report->by.count || report->over_time ||
+        !op_spec_selects_bytes(&report->spec))
+        return;
+    report->symbols = report->debug_info = true;
+    report->show_address = report->details = !report->differential;
+}
+
 int op_request_finish(struct op_request *request, const char *const *words, size_t count,
                       struct op_error *error)
 {
@@ -345,6 +356,7 @@ int op_request_finish(struct op_request *request, const char *const *words, size
     report->show_address |= report->details;
     report->symbols |= report->details || report->callgraph || report->inclusive ||
                        (report->view->traits & (OP_VIEW_STACKS | OP_VIEW_ADDRESSES));
+    show_allocating_lines(report);
     status = check_view(report, error) ?: check_combination(request, error) ?: settle_keys(report, error);
     if (status)
         return status;

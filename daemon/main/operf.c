@@ -6,9 +6,11 @@
 #include "daemon/feeds/jit/follower.h"
 #include "daemon/feeds/jit/launch.h"
 #include "daemon/main/recorder.h"
+#include "libkernel/perf/heap_events.h"
 #include "libproc/launch.h"
 #include "libsession/format/shortfall.h"
 #include "libutil/clock.h"
+#include "libutil/private_file.h"
 
 /* A command that outlasts the signal that ended its recording by this long is sent SIGTERM. */
 #define INTERRUPT_TIMEOUT (2 * OP_SECOND)
@@ -22,6 +24,7 @@ enum {
     FLAG_SYSTEM_WIDE = OP_FLAG_FIRST_OWN,
     FLAG_APPEND,
     FLAG_JIT,
+    FLAG_HEAP,
     FLAG_USAGE
 };
 
@@ -34,6 +37,8 @@ static const struct poptOption options[] = {
      "add to the current profile, which otherwise becomes session:previous", NULL},
     {"jit", 0, POPT_ARG_NONE, NULL, FLAG_JIT,
      "make the command's runtimes (Node, Java, Python, PyPy) name their generated code", NULL},
+    {"heap", 0, POPT_ARG_NONE, NULL, FLAG_HEAP,
+     "sample the command's allocations, for opreport's event:heap and event:alloc", NULL},
     {NULL, 0, POPT_ARG_INCLUDE_TABLE, (void *)op_sampling_options, 0, "What to sample:", NULL},
     {NULL, 0, POPT_ARG_INCLUDE_TABLE, (void *)op_storage_options, 0, "The session:", NULL},
     {NULL, 'u', POPT_ARG_NONE | POPT_ARGFLAG_DOC_HIDDEN, NULL, FLAG_USAGE, NULL, NULL},
@@ -45,7 +50,7 @@ static const struct poptOption options[] = {
 
 struct request {
     struct op_flags flags;
-    bool system_wide, append, jit;
+    bool system_wide, append, jit, heap;
     const char **command; /* or NULL */
 };
 
@@ -66,6 +71,9 @@ static void check_target(const struct request *request)
     if (request->jit && (!request->command || flags->pids.count))
         op_die("--jit needs a command to profile, whose environment it sets; for a running JVM "
                "there is opcontrol --attach-jvm");
+    if (request->heap && (!request->command || flags->pids.count))
+        op_die("--heap needs a command to profile, into which it preloads " OP_HEAP_LIBRARY
+               "; for a running process that has this library there is --events heap");
 }
 
 static void parse_flags(int argc, const char **argv, struct request *request)
@@ -89,6 +97,9 @@ static void parse_flags(int argc, const char **argv, struct request *request)
             request->append = true;
         } else if (flag == FLAG_JIT) {
             request->jit = true;
+        } else if (flag == FLAG_HEAP) {
+            request->heap = true;
+            op_flags_set(&request->flags, OP_FLAG_EVENTS, (char[]){"heap"});
         } else if (flag == FLAG_USAGE) {
             poptPrintUsage(cli.context, stdout, 0);
             exit(EXIT_SUCCESS);
@@ -156,6 +167,14 @@ static void prepare_runtimes(struct op_jit_launch *launch)
         op_die("out of memory");
     }
     op_log_destroy(notices);
+}
+
+/* The library must come before any allocator that the user preloads. */
+static void preload_heap_library(void)
+{
+    struct op_error error;
+    if (op_preload_private_file(OP_HEAP_LIBRARY, true, &error))
+        op_die("%s", error.text);
 }
 
 static bool ends_soon(const struct op_child *child)
@@ -250,6 +269,8 @@ static int profile_command(struct request *request)
     struct op_jit_launch launch = {""};
     if (request->jit)
         prepare_runtimes(&launch);
+    if (request->heap)
+        preload_heap_library();
     struct op_child child = {.path = path, .arguments = request->command};
     if (op_child_fork(&child, &error))
         op_die("%s", error.text);

@@ -180,6 +180,7 @@ static int create_collector(struct op_recorder *recorder, struct op_error *error
                                            .root = recorder->root,
                                            .pids = processes->items,
                                            .pid_count = processes->count,
+                                           .runs_command = recorder->options.from_exec,
                                            .images = flags->images.items,
                                            .image_count = flags->images.count,
                                            .callgraph = flags->callgraph,

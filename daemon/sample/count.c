@@ -23,10 +23,11 @@ static void report_miss(struct op_counting *counting, const struct op_walked_sam
     op_notify_miss(counting->model->processes.observers, pid, frame->address, sample->time);
 }
 
-static struct op_mapping *find_mapping(struct op_model *model,
-                                       const struct op_walked_sample *sample,
-                                       const struct op_sample_frame *frame)
+struct op_mapping *op_count_find_mapping(struct op_counting *counting,
+                                         const struct op_walked_sample *sample,
+                                         const struct op_sample_frame *frame)
 {
+    struct op_model *model = counting->model;
     struct op_range_entry entry;
     if (frame->in_kernel)
         return op_model_kernel_mapping(model, frame->address);
@@ -49,7 +50,7 @@ static inline struct op_mapping *attribute(struct op_counting *counting,
     enum op_frame_kind kind = frame->kind;
     *is_unknown = false;
     if (!mapping) {
-        if (!(mapping = find_mapping(counting->model, sample, frame)))
+        if (!(mapping = op_count_find_mapping(counting, sample, frame)))
             return NULL;
         kind = op_kind_of_code(mapping);
     }
@@ -98,8 +99,9 @@ static uint32_t store_function(struct op_counting *counting, uint32_t caller,
     return op_store_function_frame(&counting->functions, counting->store, caller, &stored);
 }
 
-static void count_stack(struct op_counting *counting, const struct op_walked_sample *sample,
-                        struct op_encoder_sample *counted)
+/* Sets the stack in `counted`. Returns whether its leaf is unknown. */
+static bool define_stack(struct op_counting *counting, const struct op_walked_sample *sample,
+                         struct op_encoder_sample *counted)
 {
     bool is_unknown = false; /* the loop ends with the leaf */
     uint32_t stack = 0;
@@ -118,8 +120,17 @@ static void count_stack(struct op_counting *counting, const struct op_walked_sam
             break;
     }
     counted->stack = stack;
-    if (!op_store_add_sample(counting->store, counted))
+    return is_unknown;
+}
+
+static void count_stack(struct op_counting *counting, const struct op_walked_sample *sample,
+                        struct op_encoder_sample *counted)
+{
+    bool is_unknown = define_stack(counting, sample, counted);
+    if (!op_store_add_sample(counting->store, counted)) {
+        counted->stack = 0;
         return;
+    }
     counting->unknown += is_unknown ? sample->count : 0;
     if (sample->truncated)
         op_store_add_counter(counting->store, sample->cause, sample->count);
@@ -154,28 +165,57 @@ static void hold(struct op_counting *counting, const struct op_walked_sample *sa
         op_count_held(counting);
 }
 
-void op_count_sample(struct op_counting *counting, const struct op_walked_sample *sample)
+/* Returns the sample without its stack. Its thread is 0 if memory has run out. */
+static inline struct op_encoder_sample define_thread(struct op_store *store,
+                                                     const struct op_walked_sample *sample)
 {
-    struct op_store *store = counting->store;
-    struct op_process *process = sample->task->process;
-    if (!is_chosen(&counting->model->images, sample)) {
-        op_store_add_counter(store, OP_COUNTER_FILTERED, sample->count);
-        return;
-    }
     const char *command = sample->command ?: sample->task->command;
-    struct op_encoder_sample counted = {
+    return (struct op_encoder_sample){
         .thread = op_store_thread(store, sample->task, command, sample->cgroup),
         .cpu = sample->cpu,
         .event = sample->event,
         .weight = sample->weight,
         .count = sample->count,
         .state = sample->state};
+}
+
+static inline struct op_encoder_sample count(struct op_counting *counting,
+                                             const struct op_walked_sample *sample, bool may_hold)
+{
+    struct op_store *store = counting->store;
+    struct op_process *process = sample->task->process;
+    if (!is_chosen(&counting->model->images, sample)) {
+        op_store_add_counter(store, OP_COUNTER_FILTERED, sample->count);
+        return (struct op_encoder_sample){0};
+    }
+    struct op_encoder_sample counted = define_thread(store, sample);
     if (!counted.thread)
         op_store_add_sample(store, &counted); /* without a stack, it counts as lost */
-    else if (sample->frame_count > 1 || op_frame_is_function(sample->frames))
+    else if (!may_hold || sample->frame_count > 1 || op_frame_is_function(sample->frames))
         count_stack(counting, sample, &counted);
     else
         hold(counting, sample, &counted);
     if (++process->samples % MEMORY_MAP_SAMPLES == 0)
         op_store_memory_map(store, process);
+    return counted;
+}
+
+void op_count_sample(struct op_counting *counting, const struct op_walked_sample *sample)
+{
+    count(counting, sample, true);
+}
+
+struct op_encoder_sample op_count_now(struct op_counting *counting,
+                                      const struct op_walked_sample *sample)
+{
+    return count(counting, sample, false);
+}
+
+struct op_encoder_sample op_count_define(struct op_counting *counting,
+                                         const struct op_walked_sample *sample)
+{
+    struct op_encoder_sample defined = define_thread(counting->store, sample);
+    if (defined.thread)
+        define_stack(counting, sample, &defined);
+    return defined;
 }

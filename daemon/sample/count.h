@@ -30,6 +30,16 @@ struct op_counting {
 };
 
 void op_count_sample(struct op_counting *counting, const struct op_walked_sample *sample);
+/* Counts a sample at once, and returns it as it was stored. Its stack is 0 if it was left out. */
+struct op_encoder_sample op_count_now(struct op_counting *counting,
+                                      const struct op_walked_sample *sample);
+/* Does the same, but only defines the sample's thread and stack in the current segment. */
+struct op_encoder_sample op_count_define(struct op_counting *counting,
+                                         const struct op_walked_sample *sample);
+/* Returns the borrowed mapping of a frame of machine code, or NULL if memory runs out. */
+struct op_mapping *op_count_find_mapping(struct op_counting *counting,
+                                         const struct op_walked_sample *sample,
+                                         const struct op_sample_frame *frame);
 /* Counts those held back. Call it before a slice ends, the model changes or totals are read. */
 void op_count_held(struct op_counting *counting);
 

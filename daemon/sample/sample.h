@@ -50,6 +50,7 @@ struct op_walked_sample {
     uint64_t count;  /* of equal samples that it stands for; at least 1 */
     uint64_t weight; /* of all of them together */
     enum op_sample_state state;
+    uint32_t block; /* the number of an allocated one; see daemon/heap/heap.h */
     const struct op_sample_frame *frames; /* leaf first, and at least one */
     size_t frame_count;
     bool truncated;        /* its last frame is the marker that says so */

@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "libkernel/perf/event_names.h"
+#include "libkernel/perf/heap_events.h"
 #include "libkernel/perf/native_events.h"
 #include "libkernel/perf/tracepoints.h"
 #include "libutil/clock.h"
@@ -236,8 +237,9 @@ static int find_sites(struct planner *planner, const struct op_event_spec *spec,
     const char *start = spec->name + strlen(OP_UPROBE_PREFIX);
     const char *file =
         op_intern_bytes(&planner->plan->strings, start, (size_t)(spec->function - 1 - start));
-    return file ? options->find_function(context, file, spec->function, sites, count, planner->error)
-                : op_fail_memory(planner->error);
+    return file
+               ? options->find_function(context, file, spec->function, sites, count, planner->error)
+               : op_fail_memory(planner->error);
 }
 
 static int choose_probe(struct planner *planner, struct draft *draft)
@@ -249,9 +251,8 @@ static int choose_probe(struct planner *planner, struct draft *draft)
     if (status)
         return status;
     if (!count || count > SITE_LIMIT)
-        return op_fail(planner->error, -EINVAL,
-                       "event %s has %zu sites, and must have 1 to %d; %s", name, count,
-                       SITE_LIMIT,
+        return op_fail(planner->error, -EINVAL, "event %s has %zu sites, and must have 1 to %d; %s",
+                       name, count, SITE_LIMIT,
                        draft->spec.probe ? "see \"opprobe list\"" : "use a narrower pattern");
 
     struct op_planned_event *event = draft->event;
@@ -461,9 +462,43 @@ static int keep(struct planner *planner, struct draft *draft)
     return failed ? op_fail_memory(planner->error) : 0;
 }
 
+/* Adds both of the heap's events, unless the plan has them. */
+static int plan_heap(const struct op_event_spec *spec, struct op_event_plan *plan,
+                     struct op_error *error)
+{
+    static const struct {
+        struct op_sampler_event shown;
+        uint64_t byte;
+    } events[] = {
+        {{"alloc", "Bytes that were allocated", "bytes", .is_probe = true}, OP_HEAP_ALLOCATED_BYTE},
+        {{"heap", "Bytes that were allocated and not freed", "bytes", .is_probe = true},
+         OP_HEAP_FREED_BYTE}};
+#ifndef __x86_64__
+    return op_fail(error, -ENOTSUP, "event %s works only on x86-64", spec->name);
+#endif
+    if (spec->count || spec->mask || spec->mask_name || !spec->user)
+        return op_fail(error, -EINVAL,
+                       "event %s chooses its own rate, and has no settings: write just heap",
+                       spec->name);
+    for (size_t i = 0; i < plan->count; i++)
+        if (op_event_watches_heap(&plan->events[i].attr))
+            return 0;
+    if (plan->count + OP_COUNT_OF(events) > OP_EVENT_LIMIT)
+        return op_fail(error, -E2BIG, "there are more than %d events, as heap counts twice",
+                       OP_EVENT_LIMIT);
+    for (size_t i = 0; i < OP_COUNT_OF(events); i++) {
+        plan->events[plan->count] =
+            (struct op_planned_event){.attr = op_heap_watchpoint(events[i].byte)};
+        plan->shown[plan->count++] = events[i].shown;
+    }
+    return 0;
+}
+
 static int plan_event(struct planner *planner, const struct op_event_spec *spec)
 {
     struct op_event_plan *plan = planner->plan;
+    if (!strcasecmp(spec->name, "heap") || !strcasecmp(spec->name, "alloc"))
+        return plan_heap(spec, plan, planner->error);
     if (plan->count == OP_EVENT_LIMIT)
         return op_fail(planner->error, -E2BIG, "too many events: give at most %d", OP_EVENT_LIMIT);
     struct draft draft = {*spec, &plan->events[plan->count], &plan->shown[plan->count]};
@@ -516,8 +551,8 @@ int op_event_plan_make(int root, const struct op_perf_support *support,
     struct op_event_list list;
     int status = op_event_list_parse(options->events, &list, error);
     for (size_t i = 0; !status && i < list.count; i++)
-        status = (list.items[i].is_tracepoint ? plan_tracepoints : plan_event)(&planner,
-                                                                              &list.items[i]);
+        status =
+            (list.items[i].is_tracepoint ? plan_tracepoints : plan_event)(&planner, &list.items[i]);
     op_tracepoints_free(&planner.tracepoints);
     op_event_list_free(&list);
     /* Without this right a whole system or cgroup is refused later, with a message of its own. */

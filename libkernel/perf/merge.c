@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "libkernel/perf/abi.h"
+#include "libutil/clock.h"
 #include "libutil/io.h"
 
 struct delivery {
@@ -82,7 +83,8 @@ static void report_loss(const struct delivery *to, struct op_ring_reader *reader
     struct op_record record = {.type = OP_RECORD_LOST,
                                .cpu = reader->decoder.cpu,
                                .time = time,
-                               .lost = {total - reader->lost_reported, reader->holds_samples}};
+                               .lost = {total - reader->lost_reported, reader->holds_samples,
+                                        reader->decoder.event, op_now()}};
     reader->lost_reported = total;
     to->handle(to->context, &record);
 }

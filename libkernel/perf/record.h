@@ -69,6 +69,8 @@ struct op_record {
         struct {
             uint64_t count; /* 0 if it is unknown, as on a CPU that just came online */
             bool samples;   /* false if they were other records, so that /proc must be read again */
+            uint32_t event; /* of the samples, where the source knows it */
+            uint64_t until; /* none of them is later than this time; 0 if it is unknown */
         } lost;
         struct {
             uint64_t start, end;

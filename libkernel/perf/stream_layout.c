@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "libkernel/perf/abi.h"
+#include "libkernel/perf/heap_events.h"
 #include "libkernel/perf/merge.h"
 #include "libkernel/perf/tracepoints.h"
 #include "libutil/clock.h"
@@ -23,8 +24,12 @@
 #define SAMPLES_FLOOR (64 * KIB)
 #define STACKS_FLOOR (1 * MIB)
 #define SAMPLES_CEILING (4 * MIB)
-/* The hits of a probe or a tracepoint come in bursts that no rate bounds, so with stack copies it gets more. */
+/* The hits of a probe or a tracepoint come in bursts that no rate bounds, so with stack copies it
+ * gets more. */
 #define BURST_FACTOR 4
+/* A program may allocate or free a thousand sampled blocks before the collector has woken up. */
+#define HEAP_STACKS_BUDGET (64 * MIB)
+#define HEAP_RING (512 * KIB)
 
 /* These serve to estimate how many bytes a stream writes, and how large one record can be. */
 #define UNKNOWN_RATE 50000 /* samples a second, for an event with a count */
@@ -133,6 +138,23 @@ static struct op_stream *add_samples(struct op_stream_layout *layout,
     return stream;
 }
 
+/* A report is in registers. A free needs no stack, but must not be lost, even during a pause. */
+static void adapt_to_heap(struct op_stream *stream, size_t cpu_count)
+{
+    struct perf_event_attr *attr = &stream->attr;
+    if (op_event_watches_frees(attr)) {
+        attr->sample_type &= ~(uint64_t)(PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_STACK_USER);
+        attr->sample_regs_user = attr->sample_stack_user = 0;
+        stream->never_pauses = true;
+    }
+    attr->sample_type |= PERF_SAMPLE_REGS_USER;
+    attr->sample_regs_user |= OP_HEAP_REGISTERS;
+    stream->ring_size = attr->sample_stack_user
+                            ? ring_size(HEAP_STACKS_BUDGET / cpu_count, BURST_FACTOR * STACKS_FLOOR,
+                                        HEAP_STACKS_BUDGET / 2)
+                            : HEAP_RING;
+}
+
 void op_streams_lay_out(struct op_stream_layout *layout, const struct op_event_plan *plan,
                         const struct op_sampler_options *options, size_t cpu_count)
 {
@@ -141,7 +163,9 @@ void op_streams_lay_out(struct op_stream_layout *layout, const struct op_event_p
         /* An inherited uprobe makes fork() fail, and one that is not inherited misses children. */
         bool per_task = options->pid_count && !plan->events[i].sites &&
                         !(plan->events[i].traits & OP_TRACEPOINT_REACHES_OTHER_TASK);
-        add_samples(layout, plan, i, per_task, options, cpu_count);
+        struct op_stream *stream = add_samples(layout, plan, i, per_task, options, cpu_count);
+        if (op_event_watches_heap(&stream->attr))
+            adapt_to_heap(stream, cpu_count);
         if (per_task && op_event_measures_time(&plan->events[i].attr))
             add_samples(layout, plan, i, false, options, cpu_count)->unused = true;
     }

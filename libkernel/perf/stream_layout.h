@@ -11,10 +11,11 @@ struct op_stream {
     const struct op_planned_event *event; /* NULL for a stream of changes */
     uint32_t event_index;
     size_t ring_size;
-    bool per_task;   /* opened on each chosen thread, not on each CPU as a whole */
-    bool optional;   /* left out where it is forbidden */
-    bool narrowed;   /* sees every process, of which only the chosen ones are wanted */
-    bool unused;     /* not opened yet, or switched off for good: see op_streams_widen() */
+    bool per_task; /* opened on each chosen thread, not on each CPU as a whole */
+    bool optional; /* left out where it is forbidden */
+    bool narrowed; /* sees every process, of which only the chosen ones are wanted */
+    bool unused;   /* not opened yet, or switched off for good: see op_streams_widen() */
+    bool never_pauses;
     bool drops_idle; /* its PMU cannot leave out the idle task */
 };
 

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "libkernel/perf/heap_events.h"
 #include "libproc/cgroup.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
@@ -44,6 +45,10 @@ static int explain(const struct op_streams *streams, const struct op_stream *str
                        "too few descriptors for an event on every %s: raise the limit with "
                        "ulimit -Hn%s",
                        pid ? "thread and CPU" : "CPU", pid ? ", or sample the whole system" : "");
+    if (status == -ENOSPC && op_event_watches_heap(&stream->attr))
+        return op_fail(error, status,
+                       "event heap needs two of the CPU's four watchpoints; end a debugger, or "
+                       "another recording of the heap");
     if (denied && stream->event && stream->event->sites)
         return op_fail(error, status, "event %s is a probe, which only root may set: use sudo",
                        stream->name);
@@ -101,7 +106,7 @@ static const struct op_bpf_program *program_of(struct op_streams *streams,
 {
     struct op_bpf_program *program = &streams->programs[stream->event_index];
     if (!streams->bpf || !stream->event || stream->event->sites ||
-        stream->attr.type == PERF_TYPE_TRACEPOINT)
+        stream->attr.type == PERF_TYPE_TRACEPOINT || op_event_watches_frees(&stream->attr))
         return NULL;
     return program->fd || !op_bpf_frames_load(streams->bpf, program) ? program : NULL;
 }
@@ -131,7 +136,8 @@ static int add_event(struct op_streams *streams, struct op_ring_reader *reader, 
     if (stream->event)
         op_planned_event_fit(stream->event, streams->layout.support, cpu, &attr);
     attr.wakeup_watermark = watermark_of(stream);
-    attr.disabled = stream->event && (attr.enable_on_exec || !streams->sampling);
+    attr.disabled =
+        stream->event && (attr.enable_on_exec || !(streams->sampling || stream->never_pauses));
     if (site)
         op_uprobe_set_site(&attr, site);
     if (OP_ARRAY_RESERVE(&reader->events, reader->events.count + 1))
@@ -386,7 +392,7 @@ static int switch_events(const struct op_streams *streams, bool per_task_only)
         const struct op_ring_reader *reader = streams->merge.readers.items[i];
         if (!reader->holds_samples || (per_task_only && !reader->stream->per_task))
             continue;
-        bool on = streams->sampling && !reader->stream->unused;
+        bool on = (streams->sampling || reader->stream->never_pauses) && !reader->stream->unused;
         for (size_t j = 0; j < reader->events.count; j++)
             if (ioctl(reader->events.items[j], on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE,
                       0))

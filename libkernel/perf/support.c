@@ -21,7 +21,7 @@ bool op_event_is_timer(const struct perf_event_attr *attr)
 bool op_event_is_hardware(const struct op_perf_support *support, const struct perf_event_attr *attr)
 {
     return attr->type != PERF_TYPE_SOFTWARE && attr->type != PERF_TYPE_TRACEPOINT &&
-           attr->type != support->uprobe_type;
+           attr->type != PERF_TYPE_BREAKPOINT && attr->type != support->uprobe_type;
 }
 
 bool op_event_measures_time(const struct perf_event_attr *attr)

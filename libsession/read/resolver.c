@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "libsession/format/heap.h"
 #include "libsession/read/catalog.h"
 #include "libsession/read/frame_choice.h"
 #include "libutil/container.h"
@@ -161,6 +162,8 @@ void op_resolver_free(struct op_resolver *resolver)
 uint32_t op_resolve_event(struct op_resolver *resolver, uint64_t event)
 {
     const struct op_run_info *run = &resolver->definitions->run;
+    if (resolver->visitor->live_heap && event == op_find_alloc_event(run))
+        event++;
     uint32_t *resolved = &resolver->events.items[OP_MIN(event, run->event_count)];
     if (!*resolved && event < run->event_count) {
         *resolved = op_catalog_event(resolver->profile, &run->events[event]) + 1;

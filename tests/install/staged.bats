@@ -48,6 +48,7 @@ page_of() {
     assert_contains "$(operf --jit printenv JAVA_TOOL_OPTIONS)" "$PREFIX/lib/oprofiled/libjvmti_oprofile.so"
     if [ "$(uname -m)" = x86_64 ]; then
         assert_contains "$(optrace cat /proc/self/maps)" "$PREFIX/lib/oprofiled/liboptrace.so"
+        assert_contains "$(operf --heap cat /proc/self/maps)" "$PREFIX/lib/oprofiled/libopheap.so"
     fi
     cc -O1 -I"$PREFIX/include" -shared -fPIC -o libprobed.so -x c - <<'END'
 #include <opprobe.h>

@@ -4,6 +4,7 @@
 
 load ../e2e/lib/common
 load ../e2e/lib/daemon
+load ../e2e/lib/heap
 load ../e2e/lib/recipes
 
 setup() {
@@ -29,4 +30,15 @@ teardown() {
     run_recipe "Too many system calls"
     assert_between "$(awk '$NF ~ /write$/ && $2 > 90 { print $1; exit }' <<<"$output")" 1500 2000 "the calls of write"
     grep -E '^export;.*;main;put_row;put_field;[_a-zA-Z]*write [12][0-9]{3}$' <<<"$output"
+}
+
+@test "a leak: its line, its stack and its size, and the churn beside it" {
+    need_heap
+    cc -O2 -g -o server "$WORKLOADS/recipes/server.c"
+    run_recipe "A leak"
+    line=$(grep -n '/\* the leak' "$WORKLOADS/recipes/server.c" | cut -d: -f1)
+    grep -A1 -m1 ' remember_session$' <<<"$output" | grep "server\.c:$line"
+    bytes=$(sed -n 's/^server;.*;main;handle_request;remember_session //p' <<<"$output")
+    assert_between "$bytes" 18000000 22000000 "the leaked bytes"
+    assert_between "$(awk '$NF == "render_page" { print $2 }' <<<"$output")" 88 94 "the share of the churn"
 }

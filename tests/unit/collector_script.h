@@ -39,7 +39,7 @@ struct script {
     struct op_collector_counters counters;
     unsigned misses;
     /* A test may set these. */
-    struct op_collector_options options; /* the scope */
+    struct op_collector_options options; /* the scope, and the run's events */
     struct op_observer observer;
     void *context; /* for calls */
 };
@@ -115,6 +115,10 @@ static inline int script_play(struct script *script)
         .pid_count = script->options.pid_count,
         .cgroup = script->options.cgroup,
         .wall_offset = WALL};
+    if (script->options.run.events) {
+        options.run.events = script->options.run.events;
+        options.run.event_count = script->options.run.event_count;
+    }
     script->next = 0;
     script->collector = NULL;
     int status = op_collector_create(&options, &script->collector, NULL);

@@ -9,6 +9,7 @@
 #include "daemon/feeds/function_probes.h"
 #include "libkernel/perf/event_names.h"
 #include "libkernel/perf/event_plan.h"
+#include "libkernel/perf/heap_events.h"
 #include "libkernel/perf/native_events.h"
 #include "libutil/sort.h"
 #include "libutil/text.h"
@@ -102,12 +103,25 @@ static void offer_native(void *context, const struct op_native_event *native)
                                     .config2 = native->config2});
 }
 
+static void offer_heap(struct listing *listing)
+{
+    struct perf_event_attr attr = op_heap_watchpoint(OP_HEAP_ALLOCATED_BYTE);
+    offer(listing,
+          &(struct event){"software", "heap",
+                          "Allocations and frees in programs that have libopheap.so preloaded",
+                          (const char *const[]){"alloc", NULL}},
+          &attr);
+}
+
 static void offer_counters(struct listing *listing, const struct op_perf_support *support)
 {
     size_t count;
     const struct op_generic_event *generic = op_generic_events(&count);
-    for (; count--; generic++) {
+    for (bool has_offered_heap = false; count--; generic++) {
         bool software = generic->type == PERF_TYPE_SOFTWARE;
+        if (!software && !has_offered_heap) /* It ends the list of software events. */
+            offer_heap(listing);
+        has_offered_heap = !software;
         struct perf_event_attr attr = {.type = generic->type, .config = generic->config};
         struct event event = {software ? "software" : "hardware", generic->names[0],
                               generic->description, generic->names + 1};
@@ -157,8 +171,8 @@ static void offer_tracepoints(struct listing *listing, int root,
     for (size_t i = 0; i < listing->tracepoints.names.count; i++) {
         const char *name = listing->tracepoints.names.items[i];
         struct event event = {"tracepoint", name, op_tracepoint_description(name), NULL};
-        if (is_wanted(listing, &event) && (support->may_sample_kernel ||
-                                           op_tracepoint_traits(name) & OP_TRACEPOINT_IN_USER_CODE))
+        if (is_wanted(listing, &event) &&
+            (support->may_sample_kernel || op_tracepoint_traits(name) & OP_TRACEPOINT_IN_USER_CODE))
             show(listing, &event);
     }
 }

@@ -2,7 +2,6 @@
 
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -25,25 +24,10 @@ static sigset_t watched_signals(void)
 
 static int set_environment(const char *table_path, struct op_error *error)
 {
-    char *tracer = op_find_private_file(TRACER, error);
-    if (!tracer)
-        return -ENOENT;
-    const char *others = getenv("LD_PRELOAD");
-    char *list = NULL;
-    int result = 0;
     /* Ours goes last: a sanitizer's runtime, for one, insists on being first. */
-    if (strpbrk(tracer, " :"))
-        result = op_fail(error, -EINVAL,
-                         "the loader cannot preload %s: install it in a path without spaces and "
-                         "colons",
-                         tracer);
-    else if (asprintf(&list, "%s%s%s", others ? others : "", others ? ":" : "", tracer) < 0)
-        list = NULL;
-    if (!result &&
-        (!list || setenv("LD_PRELOAD", list, 1) || setenv(OP_TRACE_TABLE_VARIABLE, table_path, 1)))
+    int result = op_preload_private_file(TRACER, false, error);
+    if (!result && setenv(OP_TRACE_TABLE_VARIABLE, table_path, 1))
         result = op_fail_memory(error);
-    free(list);
-    free(tracer);
     return result;
 }
 
