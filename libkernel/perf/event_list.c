@@ -156,6 +156,15 @@ static int parse_tracepoint(char *const *fields, size_t count, struct op_event_s
     return parse_settings(fields + 2, count - 2, spec, error);
 }
 
+static bool is_unsupported_probe(const char *text)
+{
+    static const char *const prefixes[] = {"kprobe:", "kretprobe:", "uretprobe:"};
+    for (size_t i = 0; i < OP_COUNT_OF(prefixes); i++)
+        if (!strncasecmp(text, prefixes[i], strlen(prefixes[i])))
+            return true;
+    return false;
+}
+
 static int parse_event(char *text, struct op_event_spec *spec, struct op_error *error)
 {
     *spec = (struct op_event_spec){.kernel = true, .user = true};
@@ -163,6 +172,14 @@ static int parse_event(char *text, struct op_event_spec *spec, struct op_error *
         return parse_probe(text, spec, error);
     if (!strncasecmp(text, OP_UPROBE_PREFIX, strlen(OP_UPROBE_PREFIX)))
         return parse_function(text, spec, error);
+    if (!strncasecmp(text, "tracepoint:", strlen("tracepoint:"))) /* as bpftrace spells it */
+        text += strlen("tracepoint:");
+    if (is_unsupported_probe(text))
+        return op_fail(
+            error, -EINVAL,
+            "event %s: only tracepoints and the entries of user functions can be probed, "
+            "as in syscalls:sys_enter_read and uprobe:libc:read",
+            text);
 
     char *fields[DAEMON_FIELDS];
     size_t count = split_fields(text, fields, DAEMON_FIELDS);

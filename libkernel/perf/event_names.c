@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <linux/perf_event.h>
+#include <stdio.h>
 #include <strings.h>
 
 #include "libutil/array.h"
@@ -97,6 +98,19 @@ static const char *without_subsystem(const char *name)
     return colon ? colon + 1 : name;
 }
 
+/* Returns the distance to the nearest word of the name, as from "futx" to "sys_enter_futex". */
+static unsigned distance_to_word(const char *typed, const char *name)
+{
+    unsigned least = UINT_MAX;
+    for (size_t length; *name; name += length + !!name[length]) {
+        char word[32];
+        length = strcspn(name, ":_");
+        snprintf(word, sizeof word, "%.*s", (int)length, name);
+        least = OP_MIN(least, op_name_distance(typed, word));
+    }
+    return least;
+}
+
 /* A name that needs more than a third of its letters changed is no help. */
 static void consider(struct op_nearest *nearest, const char *typed, const char *name,
                      unsigned distance)
@@ -117,6 +131,8 @@ void op_suggest_events(const char *typed, const struct op_tracepoints *tracepoin
         /* A subsystem that is wrong or missing counts as one slip. */
         unsigned alone = op_name_distance(without_subsystem(typed), without_subsystem(name)) + 1;
         bool has_pattern = strpbrk(without_subsystem(typed), "*?[");
+        if (!strpbrk(typed, ":_") && distance_to_word(typed, name) <= 1)
+            alone = OP_MIN(alone, OP_TYPO_DISTANCE + 1);
         consider(&nearest, typed, name,
                  OP_MIN(op_name_distance(typed, name), has_pattern ? UINT_MAX : alone));
     }

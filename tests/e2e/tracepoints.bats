@@ -87,6 +87,9 @@ sched:sched_swich|nearest: sched:sched_switch
 shed:sched_switch|nearest: sched:sched_switch
 sched_switch|nearest: sched:sched_switch
 page-fault|nearest: page-faults
+futx|syscalls:sys_enter_futex
+tracepoint:sched:sched_swich|nearest: sched:sched_switch
+kprobe:vfs_read|as in syscalls:sys_enter_read
 syscalls:*|raw_syscalls:sys_enter is one event
 sched:sched_switch:u|only in the kernel
 syscalls:sys_enter_read:k|in user code
