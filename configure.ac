@@ -18,6 +18,22 @@ PKG_PROG_PKG_CONFIG
 
 AM_CONDITIONAL([HOST_X86_64], [test "$host_cpu" = x86_64])
 
+dnl OP_NEED(what, prologue of a program that compiles only with it, advice)
+AC_DEFUN([OP_NEED], [AC_MSG_CHECKING([for $1])
+  AC_COMPILE_IFELSE([AC_LANG_PROGRAM([$2])], [AC_MSG_RESULT([yes])],
+    [AC_MSG_RESULT([no])
+     AC_MSG_ERROR([oprofiled needs $1: $3])])])
+OP_NEED([glibc 2.30 or later], [[#include <features.h>
+#if __GLIBC__ * 100 + __GLIBC_MINOR__ < 230
+#error
+#endif]], [build it on Debian 11, RHEL 9 or later; it can still profile programs that use musl or an older glibc])
+OP_NEED([the headers of Linux 5.7 or later], [[#include <linux/openat2.h>
+#include <linux/sched.h>
+long flag = CLONE_INTO_CGROUP;]], [install a newer linux-libc-dev or kernel-headers])
+dnl Before glibc 2.34 these have libraries of their own.
+AC_SEARCH_LIBS([dlopen], [dl])
+AC_SEARCH_LIBS([pthread_create], [pthread])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 WARNING_CFLAGS="-Wall -Wextra -Wshadow -Wformat=2 -Wundef -Wvla -Wwrite-strings"
 WARNING_CFLAGS="$WARNING_CFLAGS -Wstrict-prototypes -Wmissing-prototypes"
@@ -49,6 +65,11 @@ OP_REQUIRE([CAP], [libcap], [libcap-dev])
 
 AC_CHECK_LIB([iberty], [cplus_demangle], [AC_SUBST([IBERTY_LIBS], [-liberty])],
   [AC_MSG_ERROR([libiberty is missing: install libiberty-dev, or run scripts/bootstrap])])
+OP_NEED([libiberty's demangle.h], [[#if __has_include(<libiberty/demangle.h>)
+#include <libiberty/demangle.h>
+#else
+#include <demangle.h>
+#endif]], [install libiberty-dev or binutils-devel])
 AC_CHECK_PROGS([PROTOC_C], [protoc-c])
 AS_IF([test -z "$PROTOC_C"],
   [AC_MSG_ERROR([protoc-c is missing: install protobuf-c-compiler, or run scripts/bootstrap])])

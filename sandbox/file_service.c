@@ -2,12 +2,12 @@
 
 #include <elf.h>
 #include <link.h>
-#include <malloc.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
 
 #include "libimage/elf/elf.h"
 #include "libutil/clock.h"
+#include "libutil/old_libc.h"
 #include "sandbox/inspect_service.h"
 
 /* Past either limit, the file that would expire first is forgotten, and read again if need be. */
@@ -83,8 +83,7 @@ static void evict(struct op_file_service *service, struct op_cached_file *file)
 static void make_room(struct op_file_service *service)
 {
     while (service->cache.count) {
-        struct mallinfo2 heap = mallinfo2();
-        if (service->cache.count < CACHE_LIMIT && heap.uordblks + heap.hblkhd <= CACHE_BYTES_LIMIT)
+        if (service->cache.count < CACHE_LIMIT && op_heap_in_use() <= CACHE_BYTES_LIMIT)
             return;
         struct op_cached_file *first = service->cache.items;
         for (size_t i = 1; i < service->cache.count; i++) {

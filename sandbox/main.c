@@ -13,6 +13,7 @@
 
 #include "libutil/clock.h"
 #include "libutil/io.h"
+#include "libutil/old_libc.h"
 #include "sandbox/container_service.h"
 #include "sandbox/file_service.h"
 #include "sandbox/inspect_service.h"
@@ -116,7 +117,7 @@ static bool serve_next_request(struct loader *loader)
 
 int main(void)
 {
-    closefrom(STDERR_FILENO + 1);
+    op_close_from(STDERR_FILENO + 1);
     prctl(PR_SET_NAME, OP_LOADER_PROGRAM, 0, 0, 0);
     if (!op_enter_sandbox())
         return EXIT_FAILURE;

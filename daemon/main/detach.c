@@ -12,6 +12,7 @@
 
 #include "cli/cli.h"
 #include "libutil/io.h"
+#include "libutil/old_libc.h"
 
 /* Copies the daemon's messages to stderr, until it ends or sends a NUL to say that it is ready. */
 static _Noreturn void relay_until_ready(int messages)
@@ -51,7 +52,7 @@ void op_detach(void)
         relay_until_ready(messages[0]);
     }
     dup2(messages[1], STDERR_FILENO);
-    closefrom(STDERR_FILENO + 1);
+    op_close_from(STDERR_FILENO + 1);
     silence(STDIN_FILENO);
     silence(STDOUT_FILENO);
     /* The second fork leaves no session leader, which could acquire a terminal. */

@@ -4,7 +4,11 @@
 #include <stdbool.h>
 #include <stdio.h>
 
+#if __has_include(<libiberty/demangle.h>)
 #include <libiberty/demangle.h>
+#else
+#include <demangle.h> /* as Fedora and RHEL install it */
+#endif
 
 #include "libutil/array.h"
 

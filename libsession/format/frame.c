@@ -9,7 +9,7 @@
 #include "libutil/io.h"
 #include "libutil/text.h"
 
-static const char frame_mark[4] = "\xf5OPF";
+static const char frame_mark[4] = {'\xf5', 'O', 'P', 'F'};
 
 enum {
     CODEC_NONE = 0,

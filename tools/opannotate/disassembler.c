@@ -6,6 +6,8 @@
  */
 #include "tools/opannotate/disassembler.h"
 
+/* With this, Capstone 6 keeps the names that the earlier versions have for AArch64. */
+#define CAPSTONE_AARCH64_COMPAT_HEADER
 #include <capstone.h>
 #include <elf.h>
 

@@ -12,6 +12,7 @@
 
 #include "libutil/clock.h"
 #include "libutil/io.h"
+#include "libutil/old_libc.h"
 
 #define NARROW_IT "choose a shorter time, or fewer samples"
 
@@ -67,7 +68,7 @@ _Noreturn static void run_worker(const struct job_limits *limits, const struct j
     output = fcntl(output, F_DUPFD, OUTPUT + 1);
     if (dup2(channel, CHANNEL) < 0 || dup2(output, OUTPUT) < 0)
         _exit(EXIT_FAILURE);
-    closefrom(OUTPUT + 1);
+    op_close_from(OUTPUT + 1);
     confine(limits, server);
 
     struct job_result result = {0};
@@ -151,8 +152,8 @@ static void check_worker(const struct job_limits *limits, struct worker *worker)
         return;
     }
     if (!worker->pid && WIFSIGNALED(ending) && WTERMSIG(ending) != SIGKILL)
-        FAIL(job, -ECHILD, "the query crashed with SIG%s; opreport can repeat it, for a bug report",
-             sigabbrev_np(WTERMSIG(ending)) ?: "NAL");
+        FAIL(job, -ECHILD, "the query crashed (%s); opreport can repeat it, for a bug report",
+             strsignal(WTERMSIG(ending)));
     else if (!worker->pid)
         FAIL(job, -ENOMEM, "the query was ended, most likely for lack of memory; " NARROW_IT);
     else if (op_now() > job->due + limits->time)
