@@ -38,3 +38,8 @@ tests_repeat_day_LDADD = $(SESSION_LIBS) $(CLI_LIBS)
 check_PROGRAMS += tests/unit/libquery/query_test
 tests_unit_libquery_query_test_SOURCES = tests/unit/libquery/query_test.c
 tests_unit_libquery_query_test_LDADD = $(EXPORT_LIBS) $(CMOCKA_LIBS)
+
+check_PROGRAMS += tests/unit/libquery/fast_path_test
+tests_unit_libquery_fast_path_test_SOURCES = tests/unit/libquery/fast_path_test.c \
+	tests/unit/random_session.c tests/unit/random_session.h
+tests_unit_libquery_fast_path_test_LDADD = $(FRONTEND_LIBS) $(CMOCKA_LIBS)

@@ -16,6 +16,8 @@ struct op_naming {
     struct op_table by_source;    /* (that first one, source file); this yields one too */
     struct op_table interpreted;  /* (name) to 1, if an interpreted function has it */
     struct op_table ranks;        /* (that first one, the profile's image) to how many were met */
+    OP_ARRAY(const char *) base_names; /* by the profile's image */
+    struct op_table versions;          /* (base name) to how many images have it */
 };
 
 struct op_naming *op_naming_create(void)
@@ -36,6 +38,8 @@ void op_naming_destroy(struct op_naming *naming)
     op_table_free(&naming->by_source);
     op_table_free(&naming->interpreted);
     op_table_free(&naming->ranks);
+    OP_ARRAY_FREE(&naming->base_names);
+    op_table_free(&naming->versions);
     free(naming);
 }
 
@@ -161,8 +165,8 @@ static uint64_t find_generated(struct op_query *query, const struct op_function 
     return id;
 }
 
-/* Static functions of one file may share a name. They stay apart, and the nth that is met in one
- * version of the file is taken to be the nth in every other version. */
+/* Static functions of one file may share a name. They stay apart, and the nth that is sampled in
+ * one version of the file is taken to be the nth in every other version. */
 static uint64_t find_nth_of_name(struct op_query *query, const struct op_function *function,
                                  uint32_t image)
 {
@@ -238,6 +242,65 @@ static uint64_t function_of_frame(struct op_query *query, const struct op_profil
     return *id;
 }
 
+static int compare_texts(const char *a, const char *b)
+{
+    return a == b ? 0 : a && b ? strcmp(a, b) : OP_COMPARE(!b, !a);
+}
+
+/* Older versions of a file come first. Frames that this does not order have different functions. */
+static int compare_frames(const void *left, const void *right, void *context)
+{
+    const struct op_profile *profile = context;
+    const struct op_profile_frame *f = &profile->frames.items[*(const uint32_t *)left];
+    const struct op_profile_frame *g = &profile->frames.items[*(const uint32_t *)right];
+    const struct op_profile_symbol *a = &profile->symbols.items[f->symbol];
+    const struct op_profile_symbol *b = &profile->symbols.items[g->symbol];
+    const struct op_profile_image *x = &profile->images.items[a->image];
+    const struct op_profile_image *y = &profile->images.items[b->image];
+    return OP_COMPARE(x->modified, y->modified)
+               ?: compare_texts(x->build_id, y->build_id)
+               ?: compare_texts(x->path, y->path)
+               ?: OP_COMPARE(a->inlined, b->inlined)
+               ?: compare_texts(a->file, b->file)
+               ?: OP_COMPARE(a->line, b->line)
+               ?: OP_COMPARE(a->address, b->address) ?: OP_COMPARE(a->size, b->size);
+}
+
+/* Counts the images of each base name, which is what tells that a file has several versions. */
+static int count_versions(struct op_query *query)
+{
+    struct op_naming *naming = query->naming;
+    const struct op_profile *profile = query->profile;
+    while (naming->base_names.count < profile->images.count) {
+        const char *path = profile->images.items[naming->base_names.count].path;
+        const char *base = op_query_string(query, op_short_name(path));
+        if (!base || op_table_add(&naming->versions, (uintptr_t)base, 0, 1) ||
+            OP_ARRAY_APPEND(&naming->base_names, base))
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+/* Returns false if the symbol is a function of its own, whichever others there are. */
+static bool may_share_function(const struct op_query *query, const struct op_profile_symbol *symbol)
+{
+    const struct op_naming *naming = query->naming;
+    return query->profile->images.items[symbol->image].type != OP_IMAGE_FILE || !symbol->address ||
+           op_table_get(&naming->versions, (uintptr_t)naming->base_names.items[symbol->image], 0) >
+               1;
+}
+
+static int name_frame(struct op_query *query, size_t frame)
+{
+    uint64_t id = function_of_frame(query, &query->profile->frames.items[frame]);
+    query->frame_functions.items[frame] = (uint32_t)(id - 1);
+    return id ? 0 : -ENOMEM;
+}
+
+/*
+ * The first symbol of a function stands for it. A reader meets symbols in an order that depends on
+ * summaries and threads, so those for which the order matters are sorted.
+ */
 int op_naming_catch_up(struct op_query *query)
 {
     const struct op_profile *profile = query->profile;
@@ -252,11 +315,18 @@ int op_naming_catch_up(struct op_query *query)
     while (naming->by_symbol.count < profile->symbols.count)
         if (!OP_ARRAY_PUSH(&naming->by_symbol))
             return -ENOMEM;
-    for (size_t i = query->frame_functions.count; i < profile->frames.count; i++) {
-        uint64_t id = function_of_frame(query, &profile->frames.items[i]);
-        if (!id)
-            return -ENOMEM;
-        query->frame_functions.items[query->frame_functions.count++] = (uint32_t)(id - 1);
-    }
-    return 0;
+    OP_ARRAY(uint32_t) shared = {0};
+    int status = count_versions(query);
+    for (size_t i = query->frame_functions.count; !status && i < profile->frames.count; i++)
+        status = may_share_function(query, &profile->symbols.items[profile->frames.items[i].symbol])
+                     ? OP_ARRAY_APPEND(&shared, (uint32_t)i)
+                     : name_frame(query, i);
+    if (shared.count)
+        qsort_r(shared.items, shared.count, sizeof *shared.items, compare_frames, query->profile);
+    for (size_t i = 0; !status && i < shared.count; i++)
+        status = name_frame(query, shared.items[i]);
+    OP_ARRAY_FREE(&shared);
+    if (!status)
+        query->frame_functions.count = profile->frames.count;
+    return status;
 }

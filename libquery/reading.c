@@ -46,6 +46,29 @@ static bool wants(void *context, const struct op_profile_group *group)
            passes(reading, op_filter_state(reading->spec, group->state));
 }
 
+/* Other threads call this, so it only reads the specification. */
+static bool admits(void *context, const struct op_profile *profile,
+                   const struct op_profile_group *group)
+{
+    const struct op_spec *spec = ((const struct op_reading *)context)->spec;
+    const struct op_profile_thread *thread = &profile->threads.items[group->thread];
+    return op_filter_thread(spec, &profile->runs.items[thread->run], thread) == OP_PASSES &&
+           op_filter_event(spec, &profile->events.items[group->event]) == OP_PASSES &&
+           op_filter_allows(spec, OP_SPEC_CPU, group->cpu) &&
+           op_filter_state(spec, group->state) == OP_PASSES;
+}
+
+/* Returns the omissions that would take away what a filter tests. */
+static unsigned needed_by_filters(const struct op_reading *reading)
+{
+    const struct op_spec *spec = reading->spec;
+    bool tests_process = op_spec_has(spec, OP_SPEC_TGID) || op_spec_has(spec, OP_SPEC_COMM);
+    return (op_spec_has(spec, OP_SPEC_CPU) ? OP_WITHOUT_CPU : 0) |
+           (op_spec_has(spec, OP_SPEC_TID) ? OP_WITHOUT_TID : 0) |
+           (tests_process ? OP_WITHOUT_PROCESS : 0) |
+           (reading->filters_leaves ? OP_WITHOUT_CODE : 0);
+}
+
 static void warn(void *context, const char *text)
 {
     op_query_warn(((struct op_reading *)context)->query, text);
@@ -91,6 +114,8 @@ int op_reading_run(struct op_reading *reading, struct op_profile_visitor visitor
     struct op_query *query = reading->query;
     visitor.context = reading;
     visitor.wants = wants;
+    visitor.admits = admits;
+    visitor.method = query->options.method;
     visitor.warning = warn;
     visitor.notice = pass_on_notice;
     visitor.progress = show_progress;
@@ -101,6 +126,7 @@ int op_reading_run(struct op_reading *reading, struct op_profile_visitor visitor
     reading->last_refusal = -1;
     for (int key = OP_SPEC_IMAGE; key < OP_SPEC_FILTERS; key++)
         reading->filters_leaves |= op_spec_has(reading->spec, key);
+    visitor.omits &= ~needed_by_filters(reading);
 
     int status = op_spec_bounds(reading->spec, &visitor.since, &visitor.until, error);
     if (!status)
@@ -133,9 +159,10 @@ int op_reading_extent(struct op_query *query, const struct op_spec *spec, struct
     int status = op_folders_find(spec, &folders, error);
     for (size_t i = 0; i < folders.list.count && !status; i++) {
         struct op_profile_summary summary = {0};
-        status =
-            op_profile_read(query->profile, folders.list.items[i].path,
-                            &(struct op_profile_visitor){.since = UINT64_MAX}, &summary, error);
+        status = op_profile_read(
+            query->profile, folders.list.items[i].path,
+            &(struct op_profile_visitor){.since = UINT64_MAX, .method = query->options.method},
+            &summary, error);
         add_summary(&all, &summary);
     }
     op_folders_free(&folders);

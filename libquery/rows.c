@@ -135,14 +135,22 @@ static int add_old_counts(struct builder *builder, const struct op_selection *ol
     return 0;
 }
 
-static int compare_details(const void *left, const void *right)
+/* Frames at one address and line go by their amounts, since their ids depend on the reader. */
+static int compare_details(const void *left, const void *right, void *context)
 {
+    const struct op_rows *rows = context;
     const struct op_detail *a = left, *b = right;
     if (a->row_id != b->row_id)
         return OP_COMPARE(a->row_id, b->row_id);
     if (a->address != b->address)
         return OP_COMPARE(a->address, b->address);
-    return OP_COMPARE(a->line, b->line) ?: OP_COMPARE(a->frame, b->frame);
+    int order = OP_COMPARE(a->line, b->line);
+    for (size_t i = 0; !order && i < rows->selection->columns.count; i++) {
+        const struct op_amount *x = &rows->detail_amounts.items[a->amounts + i];
+        const struct op_amount *y = &rows->detail_amounts.items[b->amounts + i];
+        order = OP_COMPARE(y->weight, x->weight) ?: OP_COMPARE(y->samples, x->samples);
+    }
+    return order ? order : OP_COMPARE(a->frame, b->frame);
 }
 
 static void complete_rows(struct op_rows *rows)
@@ -156,7 +164,9 @@ static void complete_rows(struct op_rows *rows)
             row->rank += rows->options.by_inclusive ? row->cells[j].inclusive.weight
                                                     : row->cells[j].self.weight;
     }
-    OP_ARRAY_SORT(&rows->details, compare_details);
+    if (rows->details.count)
+        qsort_r(rows->details.items, rows->details.count, sizeof *rows->details.items,
+                compare_details, rows);
     for (size_t i = 0; i < rows->details.count; i++) {
         struct op_row *row = &rows->rows.items[rows->details.items[i].row_id];
         if (!row->detail_count++)
@@ -258,7 +268,7 @@ static int compare_rows(const void *left, const void *right, void *context)
         if (key != OP_SORT_DEBUG || rows->options.lines)
             order = compare_by(rows, key, a, b);
     if (!order)
-        order = op_group_compare(a->group, b->group) ?: OP_COMPARE(a->id, b->id);
+        order = op_group_compare(a->group, b->group) ?: OP_COMPARE(a->function, b->function);
     return rows->options.reverse ? -order : order;
 }
 

@@ -168,7 +168,7 @@ static uint32_t find_bucket(void *context, const struct op_profile_group *group)
     if (!selection->first_time || group->time < selection->first_time)
         selection->first_time = group->time;
     selection->last_time = OP_MAX(selection->last_time, group->time + group->duration);
-    selection->longest_slice = OP_MAX(selection->longest_slice, group->duration);
+    selection->longest_slice = OP_MAX(selection->longest_slice, group->longest_slice);
 
     const struct op_query *query = selector->reading.query;
     const struct op_profile_thread *thread = &query->profile->threads.items[group->thread];
@@ -429,6 +429,19 @@ static int finish(struct selector *selector)
     return make_columns(selector) ?: add_totals(selector);
 }
 
+/* Returns what the selection does not tell apart, as far as its keys and columns go. */
+static unsigned find_omissions(const struct op_query_options *options, unsigned keys)
+{
+    bool by_cpu = (keys & OP_BY_CPU) || options->split == OP_SPLIT_CPU;
+    bool by_tid = (keys & (OP_BY_THREAD | OP_BY_TID)) || options->split == OP_SPLIT_TID;
+    bool by_process =
+        (keys & (OP_BY_THREAD | OP_BY_TGID | OP_BY_COMM)) || options->split == OP_SPLIT_TGID;
+    return (by_cpu ? 0 : OP_WITHOUT_CPU) | (by_tid ? 0 : OP_WITHOUT_TID) |
+           (by_process ? 0 : OP_WITHOUT_PROCESS) |
+           (options->merge_compilations ? OP_WITHOUT_COMPILATION : 0) |
+           (keys & (OP_BY_LEAF | OP_BY_STACK) ? 0 : OP_WITHOUT_CODE);
+}
+
 int op_query_select(struct op_query *query, const struct op_spec *spec,
                     const struct op_grouping *grouping, struct op_selection *selection,
                     struct op_error *error)
@@ -445,6 +458,11 @@ int op_query_select(struct op_query *query, const struct op_spec *spec,
                                          .recorded = add_recorded,
                                          .event_counter = add_event_counter,
                                          .sums = selector.grouping.visit ? NULL : add_sums};
+    if (visitor.sums) {
+        visitor.omits = find_omissions(&query->options, selector.grouping.keys);
+        visitor.step = selector.grouping.keys & OP_BY_TIME ? selector.grouping.slice : OP_ONE_STEP;
+        visitor.step_offset = selector.grouping.slice_offset;
+    }
     int status = op_reading_run(&selector.reading, visitor, error);
     if (selector.has_too_many_groups)
         status = op_fail(error, -E2BIG,

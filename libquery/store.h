@@ -36,10 +36,12 @@ struct op_query_options {
     enum op_profile_detail detail;
     enum op_demangling demangling;
     enum op_identity identity;
-    enum op_split split;   /* a column for each of these, as well as for each event */
-    bool merge_unit_masks; /* events that differ only in that are one */
-    bool stored_names;     /* do not look for better ones in debug files */
-    bool no_flush;         /* do not ask a running daemon for its latest samples */
+    enum op_split split;     /* a column for each of these, as well as for each event */
+    bool merge_unit_masks;   /* events that differ only in that are one */
+    bool stored_names;       /* do not look for better ones in debug files */
+    bool no_flush;           /* do not ask a running daemon for its latest samples */
+    bool merge_compilations; /* a generated function's address, size and code will not be used */
+    struct op_read_method method;
     void *context;
     void (*warning)(void *context, const char *text);                       /* optional; one line */
     void (*progress)(void *context, size_t segments_done, size_t segments); /* optional */

@@ -19,6 +19,22 @@ libsession_libsession_la_SOURCES = \
 	libsession/write/segment.c libsession/write/segment.h \
 	libsession/write/slice.c libsession/write/slice.h \
 	libsession/write/stack_table.c libsession/write/stack_table.h \
+	libsession/read/decoder.c libsession/read/decoder.h \
+	libsession/read/derived_file.c libsession/read/derived_file.h \
+	libsession/read/digest_reader.c libsession/read/digest_reader.h \
+	libsession/read/digest_writer.c libsession/read/digest_writer.h \
+	libsession/read/footprint.c libsession/read/footprint.h \
+	libsession/read/frame_file.c libsession/read/frame_file.h \
+	libsession/read/pass.c libsession/read/pass.h \
+	libsession/read/reach.c libsession/read/reach.h \
+	libsession/read/segment_ranges.c libsession/read/segment_ranges.h \
+	libsession/read/spans.c libsession/read/spans.h \
+	libsession/read/stored_range.c libsession/read/stored_range.h \
+	libsession/read/summarize.c libsession/read/summarize.h \
+	libsession/read/summary_file.c libsession/read/summary_file.h \
+	libsession/read/workers.c libsession/read/workers.h \
+	libsession/read/dictionary_reader.c libsession/read/dictionary_writer.c \
+	libsession/read/dictionary.h libsession/read/sink.h \
 	libsession/read/symbols.c libsession/read/symbols.h \
 	libsession/format/heap.h libsession/format/model.h libsession/format/shortfall.c libsession/format/shortfall.h
 

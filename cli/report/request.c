@@ -293,6 +293,16 @@ static bool names_functions(const struct op_spec *spec)
            op_spec_has(spec, OP_SPEC_EXCLUDE_SYMBOLS);
 }
 
+static bool uses_addresses(const struct op_report *report)
+{
+    const struct op_rows_options *rows = &report->rows_options;
+    for (size_t i = 0; i < rows->sort_count; i++)
+        if (rows->sort[i] == OP_SORT_VMA || rows->sort[i] == OP_SORT_DEBUG)
+            return true;
+    return report->details || report->show_address || report->debug_info ||
+           (report->view->traits & (OP_VIEW_ADDRESSES | OP_VIEW_MAPPINGS));
+}
+
 static void derive_options(struct op_request *request)
 {
     struct op_report *report = &request->report;
@@ -316,6 +326,7 @@ static void derive_options(struct op_request *request)
     else if (report->show_address || (traits & OP_VIEW_ADDRESSES))
         query->identity = OP_SAME_ADDRESS;
     query->stored_names = !needs_names;
+    query->merge_compilations = !uses_addresses(report);
     query->merge_unit_masks = request->merged & 1U << OP_MERGE_UNIT_MASK;
     if (!query->split && (traits & OP_VIEW_COLUMNS) && !report->differential && !report->by.count &&
         !report->over_time) {

@@ -71,6 +71,25 @@ void op_profile_destroy(struct op_profile *profile)
         free(parts[i]);
 }
 
+void op_catalog_serve(struct op_profile *profile, const struct op_profile_visitor *visitor)
+{
+    struct op_profile_index *index = profile->index;
+    index->merges_compilations =
+        (visitor->omits & OP_WITHOUT_COMPILATION) &&
+        (index->detail == OP_KEEP_SYMBOLS || index->keeps_inlining_addresses_only);
+    index->keeps_line_tables = visitor->add_inlined != NULL;
+}
+
+void op_thread_omit(struct op_profile *profile, struct op_profile_thread *thread, unsigned omits)
+{
+    if (omits & OP_WITHOUT_TID)
+        thread->tid = 0;
+    if (omits & OP_WITHOUT_PROCESS) {
+        thread->pid = 0;
+        thread->command = op_catalog_text(profile, "");
+    }
+}
+
 static uint32_t fail(struct op_profile *profile)
 {
     profile->index->failed = true;
@@ -151,17 +170,35 @@ static bool is_same_symbol(const struct op_profile_symbol *a, const struct op_pr
            a->inlined == b->inlined;
 }
 
+/* Returns the symbol without what does not tell it from others. */
+static inline struct op_profile_symbol key_of(const struct op_profile *profile,
+                                              const struct op_profile_symbol *symbol)
+{
+    const struct op_profile_index *index = profile->index;
+    struct op_profile_symbol key = *symbol;
+    if (index->merges_compilations && !(index->keeps_line_tables && key.lines.size) &&
+        symbol->image < profile->images.count &&
+        profile->images.items[symbol->image].type == OP_IMAGE_RANGE) {
+        key.address = 0;
+        key.size = key.lines.size != 0;
+        key.lines.data = key.code.data = NULL;
+    }
+    return key;
+}
+
 uint32_t op_catalog_symbol(struct op_profile *profile, const struct op_profile_symbol *symbol)
 {
     struct op_profile_index *index = profile->index;
-    uint64_t hash = op_hash_pair((uintptr_t)symbol->name, symbol->address, index->seed);
-    hash = op_hash_pair(symbol->size, (uint64_t)symbol->image << 32 | symbol->line, hash);
-    hash = op_hash_pair((uintptr_t)symbol->lines.data + (uintptr_t)symbol->file,
-                        (uintptr_t)symbol->code.data, hash);
+    struct op_profile_symbol key = key_of(profile, symbol);
+    uint64_t hash = op_hash_pair((uintptr_t)key.name, key.address, index->seed);
+    hash = op_hash_pair(key.size, (uint64_t)key.image << 32 | key.line, hash);
+    hash = op_hash_pair((uintptr_t)key.lines.data + (uintptr_t)key.file, (uintptr_t)key.code.data,
+                        hash);
     struct op_id_search search = {.hash = (uint32_t)hash};
     struct op_id_index *shard = shard_at(&index->symbols, symbol->image);
     while (shard && op_id_index_next(shard, &search)) {
-        if (is_same_symbol(&profile->symbols.items[search.id], symbol))
+        struct op_profile_symbol known = key_of(profile, &profile->symbols.items[search.id]);
+        if (is_same_symbol(&known, &key))
             return search.id;
     }
     size_t id = profile->symbols.count;
@@ -183,6 +220,14 @@ static uint32_t frame_of_symbol(struct op_profile *profile, uint32_t symbol)
     return symbol;
 }
 
+/* Only a file's debug information and a range's line table can say what is inlined. */
+static bool may_have_inlined(const struct op_profile *profile, uint32_t id)
+{
+    const struct op_profile_symbol *symbol = &profile->symbols.items[id];
+    enum op_image_type type = profile->images.items[symbol->image].type;
+    return type == OP_IMAGE_FILE || type == OP_IMAGE_KERNEL || symbol->lines.size;
+}
+
 uint32_t op_catalog_frame(struct op_profile *profile, struct op_profile_frame frame)
 {
     struct op_profile_index *index = profile->index;
@@ -190,6 +235,11 @@ uint32_t op_catalog_frame(struct op_profile *profile, struct op_profile_frame fr
         return frame_of_symbol(profile, frame.symbol);
     if (index->detail < OP_KEEP_MAPPINGS)
         frame.runtime_address = frame.mapping = 0;
+    if (index->keeps_inlining_addresses_only) {
+        frame.line = 0;
+        if (index->failed || !may_have_inlined(profile, frame.symbol))
+            frame.address = 0;
+    }
     uint64_t key = (uint64_t)frame.mapping << 32 | frame.symbol;
     struct op_id_search search = {
         .hash = (uint32_t)op_hash_pair(key, frame.address + frame.line, index->seed)};
@@ -255,4 +305,17 @@ uint32_t op_catalog_stack(struct op_profile *profile, uint32_t frame, uint32_t c
     }
     uint32_t id = add_stack(profile, frame, caller);
     return !shard || op_id_index_add(shard, search.hash, id) ? fail(profile) : id;
+}
+
+uint32_t op_catalog_stand_in(struct op_profile *profile)
+{
+    struct op_profile_index *index = profile->index;
+    if (!index->stand_in) {
+        const char *name = op_catalog_text(profile, "[any code]");
+        struct op_profile_image image = {OP_IMAGE_MARKER, OP_CODE_UNKNOWN, .path = name};
+        struct op_profile_symbol symbol = {op_catalog_image(profile, &image), name, .named = true};
+        struct op_profile_frame frame = {.symbol = op_catalog_symbol(profile, &symbol)};
+        index->stand_in = op_catalog_stack(profile, op_catalog_frame(profile, frame), 0);
+    }
+    return index->stand_in;
 }

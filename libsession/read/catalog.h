@@ -15,6 +15,11 @@ struct op_shards {
 struct op_profile_index {
     enum op_profile_detail detail;
     bool failed;
+    /* A generated function is one symbol, or one for each line table, however often it was
+     * compiled. */
+    bool merges_compilations, keeps_line_tables;
+    bool keeps_inlining_addresses_only; /* those at which inlined functions may be found */
+    uint32_t stand_in;                  /* a stack, or 0 until it is needed */
     struct op_intern strings;
     struct op_intern runs, events, threads, images, mappings;
     struct op_shards symbols; /* by image */
@@ -23,6 +28,11 @@ struct op_profile_index {
     OP_ARRAY(uint32_t) roots; /* by frame: the stack of that frame alone, or 0 */
     uint64_t seed;            /* of their hashes: other users choose names and addresses */
 };
+
+/* Sets which symbols the profile merges from now on, by what the visitor needs. */
+void op_catalog_serve(struct op_profile *profile, const struct op_profile_visitor *visitor);
+/* Blanks the fields of a thread that `omits` names. */
+void op_thread_omit(struct op_profile *profile, struct op_profile_thread *thread, unsigned omits);
 
 /* These return the profile's copy of a text, or "" after a failure. Every pointer in an item that
  * is interned must point to such a copy. */
@@ -41,5 +51,12 @@ uint32_t op_catalog_mapping(struct op_profile *profile, const struct op_profile_
 /* Drops what the profile's detail does not keep. */
 uint32_t op_catalog_frame(struct op_profile *profile, struct op_profile_frame frame);
 uint32_t op_catalog_stack(struct op_profile *profile, uint32_t frame, uint32_t caller);
+/* Returns the one stack of a visitor that omits code. */
+uint32_t op_catalog_stand_in(struct op_profile *profile);
+
+/* Fills an array with `size` zeroes, and yields false if memory runs out. */
+#define OP_FILL_WITH_ZEROES(array, size)                                                           \
+    (!OP_ARRAY_RESERVE(array, (size) + 1) &&                                                       \
+     memset((array)->items, 0, ((array)->count = (size)) * sizeof *(array)->items))
 
 #endif

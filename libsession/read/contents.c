@@ -30,7 +30,9 @@ static bool is_wanted(const struct op_profile_visitor *visitor, const struct op_
                       bool is_first_slice)
 {
     if (frame->type != OP_FRAME_SAMPLES)
-        return frame->type < OP_FRAME_RANGES;
+        return frame->type < OP_FRAME_RANGES ||
+               ((frame->type == OP_FRAME_RANGES || frame->type == OP_FRAME_REPEATS) &&
+                !(visitor->omits & OP_WITHOUT_CODE));
     bool is_before_end = !visitor->until || frame->time < visitor->until;
     /* The live heap is the sum of a segment's slices, from the first, which holds older blocks. */
     return visitor->live_heap ? is_before_end || is_first_slice

@@ -25,7 +25,7 @@ struct op_contents_request {
 
 /* All zeroes is empty. It serves one segment after another, and must not move while it loads. */
 struct op_contents {
-    OP_ARRAY(struct op_listed_frame) frames; /* only the run, definitions, names and samples */
+    OP_ARRAY(struct op_listed_frame) frames; /* only those that the visitor needs */
     /* Private. */
     struct op_contents_request request;
     struct op_buffer file, plain;

@@ -64,12 +64,12 @@ void op_definitions_free(struct op_definitions *definitions)
     op_table_free(&definitions->containers);
 }
 
-static const char *read_text(struct op_profile *profile, struct op_cursor *in)
+const char *op_read_text(struct op_profile *profile, struct op_cursor *in)
 {
     return op_catalog_text(profile, op_cursor_string(in));
 }
 
-static const char *read_optional_text(struct op_profile *profile, struct op_cursor *in)
+const char *op_read_optional_text(struct op_profile *profile, struct op_cursor *in)
 {
     const char *text = op_cursor_string(in);
     return *text ? op_catalog_text(profile, text) : NULL;
@@ -98,41 +98,56 @@ static const void *keep_list(struct op_profile *profile, struct op_buffer *list)
     return kept;
 }
 
-static void load_run(struct op_definitions *definitions, struct op_profile *profile,
-                     struct op_cursor *in, uint32_t version)
+struct op_event_info op_read_event(struct op_profile *profile, struct op_cursor *in,
+                                   uint32_t version)
+{
+    struct op_event_info event;
+    event.name = op_read_text(profile, in);
+    event.description = op_read_text(profile, in);
+    event.unit = op_read_text(profile, in);
+    event.period = op_cursor_uleb(in);
+    event.frequency = op_cursor_uleb(in);
+    event.unit_mask = op_cursor_uleb(in);
+    op_frame_extension(in, version);
+    return event;
+}
+
+struct op_run_info op_read_run(struct op_profile *profile, struct op_cursor *in, uint32_t version)
 {
     struct op_run_info run = {0};
     struct op_buffer list = {0};
-    run.host = read_text(profile, in);
-    run.boot_id = read_text(profile, in);
-    run.kernel_release = read_text(profile, in);
-    run.architecture = read_text(profile, in);
-    run.cpu_model = read_text(profile, in);
+    run.host = op_read_text(profile, in);
+    run.boot_id = op_read_text(profile, in);
+    run.kernel_release = op_read_text(profile, in);
+    run.architecture = op_read_text(profile, in);
+    run.cpu_model = op_read_text(profile, in);
     run.cpu_mhz = read_u32(in);
     run.has_stacks = op_cursor_uleb(in) & 1;
     run.event_count = read_count(in, LIST_LIMIT);
     for (size_t i = 0; i < run.event_count; i++) {
-        struct op_event_info event;
-        event.name = read_text(profile, in);
-        event.description = read_text(profile, in);
-        event.unit = read_text(profile, in);
-        event.period = op_cursor_uleb(in);
-        event.frequency = op_cursor_uleb(in);
-        event.unit_mask = op_cursor_uleb(in);
-        op_frame_extension(in, version);
+        struct op_event_info event = op_read_event(profile, in, version);
         op_buffer_put(&list, &event, sizeof event);
     }
     run.events = keep_list(profile, &list);
     run.label_count = read_count(in, LIST_LIMIT);
     for (size_t i = 0; i < run.label_count; i++) {
         struct op_label label;
-        label.key = read_text(profile, in);
-        label.value = read_text(profile, in);
+        label.key = op_read_text(profile, in);
+        label.value = op_read_text(profile, in);
         op_buffer_put(&list, &label, sizeof label);
     }
     run.labels = keep_list(profile, &list);
+    return run;
+}
+
+static void load_run(struct op_definitions *definitions, struct op_profile *profile,
+                     struct op_cursor *in, uint32_t version)
+{
+    struct op_run_info run = op_read_run(profile, in, version);
+    int64_t wall_offset = op_cursor_zigzag(in);
     if (!in->failed && !profile->index->failed) {
         definitions->run = run;
+        definitions->wall_offset = wall_offset;
         definitions->has_run = true;
     }
 }
@@ -142,7 +157,7 @@ static void read_process(struct op_profile *profile, struct op_cursor *in,
 {
     process->key.pid = read_u32(in);
     process->key.birth = op_cursor_uleb(in);
-    process->app = read_text(profile, in);
+    process->app = op_read_text(profile, in);
     process->ancestor_count = (uint32_t)read_count(in, OP_ANCESTOR_LIMIT);
     for (uint32_t i = 0; i < process->ancestor_count; i++) {
         process->ancestors[i].pid = read_u32(in);
@@ -167,8 +182,8 @@ static bool load_entry(struct op_definitions *definitions, struct op_profile *pr
             return false;
         thread->process = read_u32(in);
         thread->tid = read_u32(in);
-        thread->command = read_text(profile, in);
-        thread->cgroup = read_text(profile, in);
+        thread->command = op_read_text(profile, in);
+        thread->cgroup = op_read_text(profile, in);
         return true;
     }
     case OP_SECTION_IMAGES: {
@@ -178,7 +193,7 @@ static bool load_entry(struct op_definitions *definitions, struct op_profile *pr
         uint64_t type = op_cursor_uleb(in);
         /* Of a type from a later release, only the name can be shown. */
         image->type = type < OP_IMAGE_RANGE ? (enum op_image_type)type : OP_IMAGE_MARKER;
-        image->path = read_text(profile, in);
+        image->path = op_read_text(profile, in);
         return true;
     }
     case OP_SECTION_MAPPINGS: {
@@ -241,6 +256,8 @@ static int load_stacks(struct op_definitions *definitions, uint32_t id, struct o
 static int load_section(struct op_definitions *definitions, struct op_profile *profile,
                         enum op_section kind, uint32_t id, struct op_cursor in, uint32_t version)
 {
+    if (definitions->without_code && (kind == OP_SECTION_LOCATIONS || kind == OP_SECTION_STACKS))
+        return 0;
     if (kind == OP_SECTION_LOCATIONS)
         return load_locations(definitions, id, in);
     if (kind == OP_SECTION_STACKS)
@@ -275,7 +292,7 @@ static void load_facts(struct op_profile *profile, struct op_cursor *in,
                        struct op_image_facts *facts)
 {
     struct op_buffer list = {0};
-    facts->build_id = read_optional_text(profile, in);
+    facts->build_id = op_read_optional_text(profile, in);
     facts->file_size = op_cursor_uleb(in);
     facts->modified = op_cursor_uleb(in);
     size_t count = read_count(in, LIST_LIMIT);
@@ -302,15 +319,15 @@ static void load_symbol(struct op_profile *profile, struct op_cursor *in,
     symbol->offset = op_cursor_uleb(in);
     symbol->size = op_cursor_uleb(in);
     symbol->entry = symbol->offset - op_cursor_uleb(in);
-    symbol->name = read_optional_text(profile, in);
-    symbol->file = read_optional_text(profile, in);
+    symbol->name = op_read_optional_text(profile, in);
+    symbol->file = op_read_optional_text(profile, in);
     symbol->line = read_u32(in);
 }
 
 static void load_container(struct op_definitions *definitions, struct op_profile *profile,
                            struct op_cursor *in)
 {
-    const char *cgroup = read_text(profile, in), *name = read_text(profile, in);
+    const char *cgroup = op_read_text(profile, in), *name = op_read_text(profile, in);
     if (op_table_put(&definitions->containers, (uintptr_t)cgroup, 0, (uintptr_t)name))
         profile->index->failed = true;
 }
@@ -319,7 +336,7 @@ static void load_notice(struct op_definitions *definitions, struct op_profile *p
                         struct op_cursor *in)
 {
     struct op_defined_notice notice = {.pid = read_u32(in)};
-    notice.text = read_text(profile, in);
+    notice.text = op_read_text(profile, in);
     profile->index->failed |= OP_ARRAY_APPEND(&definitions->notices, notice) != 0;
 }
 
@@ -330,7 +347,7 @@ static void load_names(struct op_definitions *definitions, struct op_profile *pr
         uint64_t kind = op_cursor_uleb(in), id = op_cursor_uleb(in);
         struct op_cursor record = op_frame_block(in);
         struct op_defined_image *image = OP_DEFINED(definitions->images, id);
-        bool has_code = image->path && image->type != OP_IMAGE_MARKER;
+        bool has_code = !definitions->without_code && image->path && image->type != OP_IMAGE_MARKER;
         if (has_code && kind == OP_NAMES_IMAGE)
             load_facts(profile, &record, &image->facts);
         if (has_code && kind == OP_NAMES_SYMBOL)

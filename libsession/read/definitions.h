@@ -52,7 +52,9 @@ struct op_defined_notice {
 };
 
 struct op_definitions {
+    bool without_code; /* set by the user: locations, stacks and symbols are skipped */
     bool has_run;
+    int64_t wall_offset;    /* wall time minus monotonic time */
     struct op_run_info run; /* strings, here and below, are the profile's */
     OP_ARRAY(struct op_defined_process) processes;
     OP_ARRAY(struct op_defined_thread) threads;
@@ -67,6 +69,14 @@ struct op_definitions {
 
 /* The entry with this id, or entry 0. */
 #define OP_DEFINED(table, id) (&(table).items[(id) < (table).count ? (id) : 0])
+
+/* These read a part of a frame. Its strings become the profile's; an optional one is NULL if empty.
+ */
+const char *op_read_text(struct op_profile *profile, struct op_cursor *in);
+const char *op_read_optional_text(struct op_profile *profile, struct op_cursor *in);
+struct op_event_info op_read_event(struct op_profile *profile, struct op_cursor *in,
+                                   uint32_t version);
+struct op_run_info op_read_run(struct op_profile *profile, struct op_cursor *in, uint32_t version);
 
 /* These return 0, -ENOMEM, or -EBADMSG after taking what they could. */
 /* Takes zeroed definitions, or those of another segment, whose memory it uses again. */

@@ -8,33 +8,23 @@ static enum op_image_type image_type_at(const struct op_definitions *definitions
 }
 
 static bool is_shown(const struct op_definitions *definitions,
-                     const struct op_defined_location *location,
-                     const struct op_profile_visitor *visitor)
+                     const struct op_defined_location *location, enum op_frame_choice choice,
+                     uint32_t hidden_marks)
 {
     enum op_image_type type = image_type_at(definitions, location);
-    if ((location->mapping & OP_MARK_INLINED) && !visitor->inlined_frames)
+    if (location->mapping & hidden_marks)
         return false;
-    if (visitor->frames == OP_FRAMES_NATIVE)
+    if (choice == OP_FRAMES_NATIVE)
         return type != OP_IMAGE_RUNTIME_INTERPRETED;
-    if (location->mapping & OP_MARK_INTERPRETER)
-        return false;
-    return visitor->frames == OP_FRAMES_ALL || type == OP_IMAGE_RUNTIME_INTERPRETED ||
+    return choice == OP_FRAMES_ALL || type == OP_IMAGE_RUNTIME_INTERPRETED ||
            type == OP_IMAGE_RUNTIME_COMPILED || type == OP_IMAGE_ANON || type == OP_IMAGE_TRUNCATED;
 }
 
-/* Most segments have nothing to leave out, and their stacks need not be visited. */
-static bool shows_all(const struct op_definitions *definitions,
-                      const struct op_profile_visitor *visitor)
+static int keep_shown(struct op_definitions *definitions, enum op_frame_choice choice,
+                      uint32_t hidden_marks)
 {
-    uint32_t marks = 0;
-    for (size_t i = 0; i < definitions->locations.count; i++)
-        marks |= definitions->locations.items[i].mapping;
-    return visitor->frames == OP_FRAMES_ALL && marks < OP_SEGMENT_ID_LIMIT;
-}
-
-int op_choose_frames(struct op_definitions *definitions, const struct op_profile_visitor *visitor)
-{
-    if (shows_all(definitions, visitor))
+    /* Most segments have nothing to leave out, and their stacks need not be visited. */
+    if (choice == OP_FRAMES_ALL && !hidden_marks)
         return 0;
     /* For each stack, the id of the innermost of its frames that is shown, or 0. */
     uint32_t *innermost = calloc(definitions->stacks.count, sizeof *innermost);
@@ -43,8 +33,8 @@ int op_choose_frames(struct op_definitions *definitions, const struct op_profile
     struct op_defined_stack *stacks = definitions->stacks.items;
     for (uint32_t id = 1; id < definitions->stacks.count; id++) {
         uint32_t caller = innermost[stacks[id].caller];
-        if (is_shown(definitions, OP_DEFINED(definitions->locations, stacks[id].location),
-                     visitor)) {
+        if (is_shown(definitions, OP_DEFINED(definitions->locations, stacks[id].location), choice,
+                     hidden_marks)) {
             innermost[id] = id;
             stacks[id].caller = caller;
             continue;
@@ -58,4 +48,16 @@ int op_choose_frames(struct op_definitions *definitions, const struct op_profile
     }
     free(innermost);
     return 0;
+}
+
+/* A summary has had the first step and gets the second when it is read, so they are kept apart. */
+int op_choose_frames(struct op_definitions *definitions, const struct op_profile_visitor *visitor)
+{
+    uint32_t marks = 0;
+    for (size_t i = 0; i < definitions->locations.count; i++)
+        marks |= definitions->locations.items[i].mapping;
+    return keep_shown(definitions, visitor->frames,
+                      visitor->frames == OP_FRAMES_NATIVE ? 0 : marks & OP_MARK_INTERPRETER)
+               ?: keep_shown(definitions, OP_FRAMES_ALL,
+                             visitor->inlined_frames ? 0 : marks & OP_MARK_INLINED);
 }

@@ -13,6 +13,7 @@
 
 #include <errno.h>
 
+#include "libsession/read/spans.h"
 #include "libutil/sort.h"
 
 struct scope {
@@ -20,11 +21,6 @@ struct scope {
     OP_ARRAY(uint64_t) edges;           /* leaf i is [edges[i], edges[i + 1]) */
     size_t *list_ends;                  /* by node; a list begins where the one before it ends */
     uint32_t *lists;                    /* indexes of operations */
-    struct op_table repeated;           /* while loading: (serial, start) -> index plus one */
-};
-
-struct span {
-    uint64_t start, end;
 };
 
 struct op_range_history {
@@ -32,7 +28,9 @@ struct op_range_history {
     struct op_table processes; /* (pid, birth) -> struct scope */
     struct scope global, kernel;
     struct op_table details; /* (serial, time) -> struct op_range_details, in `strings` */
-    OP_ARRAY(struct span) touched;
+    struct op_spans touched;
+    struct op_history_sequel sequel;
+    OP_ARRAY(struct op_history_op *) kept;
 };
 
 struct op_range_history *op_history_create(struct op_intern *strings)
@@ -49,7 +47,6 @@ static void free_scope(struct scope *scope)
     OP_ARRAY_FREE(&scope->edges);
     free(scope->list_ends);
     free(scope->lists);
-    op_table_free(&scope->repeated);
 }
 
 void op_history_destroy(struct op_range_history *history)
@@ -66,6 +63,9 @@ void op_history_destroy(struct op_range_history *history)
     op_table_free(&history->processes);
     op_table_free(&history->details);
     OP_ARRAY_FREE(&history->touched);
+    for (size_t i = 0; i < history->kept.count; i++)
+        free(history->kept.items[i]);
+    OP_ARRAY_FREE(&history->kept);
     free(history);
 }
 
@@ -81,27 +81,6 @@ static struct scope *scope_for(struct op_range_history *history, uint64_t kind,
         return NULL;
     }
     return scope;
-}
-
-/* The results of read_bytes() and read_add() point into the frame. */
-static struct op_bytes read_bytes(struct op_cursor *in)
-{
-    struct op_cursor block = op_frame_block(in);
-    return (struct op_bytes){block.next, op_cursor_left(&block)};
-}
-
-static void read_add(struct op_cursor *in, struct op_history_op *op,
-                     struct op_range_details *details)
-{
-    op->origin = op->start - op_cursor_uleb(in);
-    op->size = op->end + op_cursor_uleb(in) - op->origin;
-    op->label.flags = (uint32_t)op_cursor_uleb(in);
-    op->label.name = op_cursor_string(in);
-    op->label.image = op_cursor_string(in);
-    op->label.file = op_cursor_string(in);
-    op->label.line = (uint32_t)op_cursor_uleb(in);
-    details->lines = read_bytes(in);
-    details->code = read_bytes(in);
 }
 
 /* keep_text() and keep_bytes() replace their argument with the history's own copy, or with NULL if
@@ -131,78 +110,42 @@ static int keep_details(struct op_range_history *history, const struct op_histor
                 : -ENOMEM;
 }
 
-/* A range that is hit all day is repeated by a hundred segments, and is kept once for them all. */
-static int keep_op(struct op_range_history *history, struct scope *scope, struct op_history_op op,
-                   bool repeats)
+static bool keep_all(struct op_range_history *history, struct op_stored_range *range)
 {
-    uint64_t known = repeats ? op_table_get(&scope->repeated, op.order.serial, op.start) : 0;
-    if (known && scope->ops.items[known - 1].order.time == op.order.time &&
-        scope->ops.items[known - 1].end == op.end)
-        return 0;
-    if (!keep_text(history, &op.label.name) || !keep_text(history, &op.label.image) ||
-        !keep_text(history, &op.label.file) ||
-        OP_ARRAY_RESERVE(&scope->ops, scope->ops.count + 1) ||
-        OP_ARRAY_RESERVE(&history->touched, history->touched.count + 1))
+    struct op_range_label *label = &range->op.label;
+    return keep_text(history, &label->name) && keep_text(history, &label->image) &&
+           keep_text(history, &label->file) && !keep_details(history, &range->op, range->details);
+}
+
+int op_history_add(struct op_range_history *history, struct op_stored_range range)
+{
+    struct scope *scope = scope_for(history, range.kind, range.process);
+    if (!scope || !keep_all(history, &range) || OP_ARRAY_APPEND(&scope->ops, range.op))
         return -ENOMEM;
-    scope->ops.items[scope->ops.count++] = op;
-    if (op.size)
-        history->touched.items[history->touched.count++] = (struct span){op.start, op.end};
-    return repeats ? op_table_put(&scope->repeated, op.order.serial, op.start, scope->ops.count)
-                   : 0;
+    return range.op.size ? op_spans_add(&history->touched, range.op.start, range.op.end - 1) : 0;
 }
 
-int op_history_load(struct op_range_history *history, struct op_frame *frame)
+struct op_history_op *op_history_keep(struct op_range_history *history,
+                                      struct op_stored_range range)
 {
-    struct op_cursor *in = &frame->payload;
-    bool repeats = frame->type == OP_FRAME_REPEATS;
-    struct op_history_op last = {0};
-    struct op_process_key process = {0};
-    while (op_cursor_left(in)) {
-        uint64_t verb = op_cursor_uleb(in), kind = op_cursor_uleb(in);
-        if (kind == OP_SCOPE_PROCESS) {
-            process.pid = (uint32_t)op_cursor_uleb(in);
-            process.birth += (uint64_t)op_cursor_zigzag(in);
-        }
-        struct op_history_op op = {0};
-        struct op_range_details details = {0};
-        op.order.time = last.order.time += (uint64_t)op_cursor_zigzag(in);
-        op.order.serial = last.order.serial += (uint64_t)op_cursor_zigzag(in);
-        op.start = last.start += (uint64_t)op_cursor_zigzag(in);
-        op.end = op.start + op_cursor_uleb(in);
-        if (verb == OP_RANGE_ADD)
-            read_add(in, &op, &details);
-        op_frame_extension(in, frame->version);
-        bool is_known = verb <= OP_RANGE_REMOVE && kind <= OP_SCOPE_KERNEL;
-        if (in->failed || (!is_known && frame->version == 1))
-            return -EBADMSG;
-        if (!is_known || op.end <= op.start)
-            continue;
-        struct scope *scope = scope_for(history, kind, process);
-        if (!scope || keep_details(history, &op, details) || keep_op(history, scope, op, repeats))
-            return -ENOMEM;
+    struct op_history_op *copy = keep_all(history, &range) ? malloc(sizeof *copy) : NULL;
+    if (!copy || OP_ARRAY_APPEND(&history->kept, copy)) {
+        free(copy);
+        return NULL;
     }
-    return 0;
+    *copy = range.op;
+    return copy;
 }
 
-void op_history_seal(struct op_range_history *history)
+int op_history_seal(struct op_range_history *history, struct op_history_sequel sequel)
 {
-    OP_ARRAY_SORT(&history->touched, op_compare_addresses);
-    struct span *spans = history->touched.items;
-    size_t merged = 0;
-    for (size_t i = 0; i < history->touched.count; i++) {
-        if (merged && spans[i].start <= spans[merged - 1].end)
-            spans[merged - 1].end = OP_MAX(spans[merged - 1].end, spans[i].end);
-        else
-            spans[merged++] = spans[i];
-    }
-    history->touched.count = merged;
+    history->sequel = sequel;
+    return op_spans_sort(&history->touched);
 }
 
 bool op_history_touches(const struct op_range_history *history, uint64_t first, uint64_t last)
 {
-    const struct span *spans = history->touched.items;
-    size_t rank = op_count_up_to(spans, history->touched.count, sizeof *spans, last);
-    return rank && first < spans[rank - 1].end;
+    return op_spans_overlap(&history->touched, first, last);
 }
 
 /* An operation begins with its order. */
@@ -245,14 +188,14 @@ static int build_tree(struct scope *scope)
     size_t count = scope->ops.count;
     if (count > UINT32_MAX || OP_ARRAY_RESERVE(&scope->edges, 2 * count))
         return -ENOMEM;
-    op_table_free(&scope->repeated);
     OP_ARRAY_SORT(&scope->ops, compare_ops);
     uint64_t *edges = scope->edges.items;
     for (size_t i = 0; i < count; i++) {
         edges[2 * i] = scope->ops.items[i].start;
         edges[2 * i + 1] = scope->ops.items[i].end;
     }
-    qsort(edges, 2 * count, sizeof *edges, op_compare_addresses);
+    if (op_sort_by_address(edges, 2 * count, sizeof *edges))
+        return -ENOMEM;
     size_t leaves = 1;
     for (size_t i = 1; i < 2 * count; i++) {
         if (edges[i] != edges[leaves - 1])
@@ -340,12 +283,20 @@ static const struct op_range_order *order_if_added(const struct op_history_op *o
 }
 
 /* Returns the next add at the address, unless it is exact and so names no earlier sample. */
-static struct op_history_op *late_name(const struct scope *scope, uint64_t address,
-                                       struct op_history_op *next)
+static struct op_history_op *late_name(const struct search_state *state, enum op_range_scope kind,
+                                       const struct scope *scope, struct op_history_op *next)
 {
+    const struct op_range_site *site = &state->question->site;
     while (next && !next->size)
-        next = search(scope, address, next).after;
-    return next && !(next->label.flags & OP_RANGE_EXACT) ? next : NULL;
+        next = search(scope, site->address, next).after;
+    const struct op_history_sequel *sequel = &state->history->sequel;
+    if (!site->in_file && (!next || next->order.time > sequel->end)) {
+        struct op_history_op *later =
+            sequel->first_add(sequel->context, kind, state->question->process->key, site->address);
+        if (later && (!next || compare_ops(later, next) < 0))
+            next = later;
+    }
+    return next && op_names_earlier(next) ? next : NULL;
 }
 
 static struct scope *scope_of(struct op_range_history *history, struct op_process_key key)
@@ -383,12 +334,12 @@ int op_history_ask(struct op_range_history *history, const struct op_history_que
     if (question->has_name || (answer->range && answer->range->label.name))
         return state.status;
 
-    struct op_history_op *late = late_name(own_scope, site->address, own.after);
-    if (!late && (late = late_name(&history->global, site->address, global.after)) &&
+    struct op_history_op *late = late_name(&state, OP_SCOPE_PROCESS, own_scope, own.after);
+    if (!late && (late = late_name(&state, OP_SCOPE_GLOBAL, &history->global, global.after)) &&
         !op_global_range_applies(site, late->order.time))
         late = NULL;
     if (!late)
-        late = late_name(&history->kernel, site->address, kernel.after);
+        late = late_name(&state, OP_SCOPE_KERNEL, &history->kernel, kernel.after);
     if (late) {
         answer->range = late;
         answer->late = true;

@@ -1,33 +1,35 @@
-/* What each address was called at each time, from the stored range operations of one boot. */
+/* What each address was called at each time, from the range operations that concern one segment. */
 #ifndef LIBSESSION_READ_HISTORY_H
 #define LIBSESSION_READ_HISTORY_H
 
-#include "libsession/format/frame.h"
-#include "libsession/format/model.h"
-#include "libsession/format/range_rule.h"
+#include "libsession/read/stored_range.h"
 #include "libutil/intern.h"
-#include "libutil/range_op.h"
 
 struct op_range_history;
-
-struct op_history_op {
-    struct op_range_order order;
-    uint64_t start, end;
-    uint64_t origin, size; /* the whole of the code; a size of 0 marks a removal */
-    struct op_range_label label;
-    uint32_t resolved; /* the resolver's cache of the symbol's id plus one; 0 at first */
-};
 
 /* Names and details are kept in `strings`, which must outlive the history. */
 struct op_range_history *op_history_create(struct op_intern *strings);
 void op_history_destroy(struct op_range_history *history);
 
-/* Adds a ranges or repeats frame whose boot id has been read. Returns 0, -EBADMSG or -ENOMEM. */
-int op_history_load(struct op_range_history *history, struct op_frame *frame);
-/* Call this between the last load and the first question. */
-void op_history_seal(struct op_range_history *history);
+/* Returns 0 or -ENOMEM. */
+int op_history_add(struct op_range_history *history, struct op_stored_range range);
+/* Returns a copy that lasts as long as the history, but is no part of it; or NULL. */
+struct op_history_op *op_history_keep(struct op_range_history *history,
+                                      struct op_stored_range range);
 
-/* False if no range ever covered an address in [first, last], in any process. */
+/* After `end`, a history lacks adds outside files. It asks for them when an address has no name. */
+struct op_history_sequel {
+    uint64_t end;
+    /* Returns the first such add at the address, from op_history_keep(); or NULL. */
+    struct op_history_op *(*first_add)(void *context, enum op_range_scope kind,
+                                       struct op_process_key process, uint64_t address);
+    void *context;
+};
+
+/* Call this between the last add and the first question. Returns 0 or -ENOMEM. */
+int op_history_seal(struct op_range_history *history, struct op_history_sequel sequel);
+
+/* False if no range that was added covers an address in [first, last], in any process. */
 bool op_history_touches(const struct op_range_history *history, uint64_t first, uint64_t last);
 
 struct op_history_question {

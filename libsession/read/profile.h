@@ -83,9 +83,13 @@ struct op_profile_count {
     uint64_t samples, weight;
 };
 
-/* Samples of one thread, CPU, event and state in one slice. A stack may be listed twice. */
+/*
+ * Samples of one thread, CPU, event and state in one slice, or in several that are in one of the
+ * visitor's steps. A stack may be listed twice.
+ */
 struct op_profile_group {
     uint64_t time, duration; /* nanoseconds; since 1970 */
+    uint64_t longest_slice;  /* equal to the duration, unless the group spans several */
     uint32_t thread, cpu, event;
     enum op_sample_state state;            /* at most OP_STATE_ALLOCATED */
     const struct op_profile_count *counts; /* valid during the visit */
@@ -127,6 +131,31 @@ enum op_frame_choice {
     OP_FRAMES_NATIVE, /* the interpreter's frames, and no interpreted ones */
 };
 
+/* What a visitor of sums does not tell apart, and the reader may merge or give as 0 or "". */
+enum op_omission {
+    OP_WITHOUT_CPU = 1 << 0,
+    OP_WITHOUT_TID = 1 << 1,
+    OP_WITHOUT_PROCESS = 1 << 2,     /* a thread's pid and command */
+    OP_WITHOUT_COMPILATION = 1 << 3, /* a generated function's address, size and machine code */
+    OP_WITHOUT_CODE = 1 << 4,        /* every stack is one stand-in, a marker frame */
+};
+
+#define OP_ONE_STEP UINT64_MAX
+
+/* What a read does with the folder's index and summaries, on which no result depends. */
+enum op_derived_use {
+    OP_DERIVED_READ,
+    OP_DERIVED_UPDATE, /* also writes those that it misses, if the folder is this user's */
+    OP_DERIVED_IGNORE,
+};
+
+/* How a read goes about its work. All zeroes is the usual way. */
+struct op_read_method {
+    enum op_derived_use derived;
+    unsigned threads; /* that may decode at once; 0 for one on each CPU */
+    bool is_eager;    /* it uses derived files and threads even on so little that they do not pay */
+};
+
 struct op_profile_visitor {
     /* Nanoseconds since 1970; 0 for no bound. A slice is in if its middle is in [since, until). */
     uint64_t since, until;
@@ -138,6 +167,14 @@ struct op_profile_visitor {
      * however old. Otherwise a block counts in the slice of its allocation, freed or not.
      */
     bool live_heap;
+    /*
+     * These let a visitor of sums be served from summaries and by several threads. Its groups may
+     * then span all the slices whose middles, plus `step_offset`, are in one multiple of `step`.
+     * The step is 0 to keep the slices apart, and OP_ONE_STEP if time does not matter.
+     */
+    unsigned omits; /* of enum op_omission */
+    uint64_t step, step_offset;
+    struct op_read_method method;
     void *context;
     /*
      * Optional: returns false to skip a segment with its counters and notices. It is not asked
@@ -146,6 +183,12 @@ struct op_profile_visitor {
     bool (*wants_segment)(void *context, struct op_cursor summary);
     /* Optional; sees the group before its counts are decoded, and returns false to skip it. */
     bool (*wants)(void *context, const struct op_profile_group *group);
+    /*
+     * Optional: answers as `wants` will, but on any thread and for a group of another profile. It
+     * spares those threads the groups that are not wanted.
+     */
+    bool (*admits)(void *context, const struct op_profile *profile,
+                   const struct op_profile_group *group);
     /* A non-zero result ends the read and is returned. */
     int (*group)(void *context, const struct op_profile_group *group);
     /*
@@ -181,6 +224,9 @@ struct op_profile_visitor {
 struct op_profile_summary {
     size_t segments;
     uint64_t first_time, last_time; /* what the folder covers, whatever the bounds; 0 if nothing */
+    struct {
+        uint64_t first, last;
+    } thinned; /* what the thinned segments cover that overlap the bounds; 0 if there are none */
     uint64_t counters[OP_COUNTER_COUNT]; /* within the bounds */
 };
 

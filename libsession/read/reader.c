@@ -1,189 +1,126 @@
 /*
- * A read takes two passes over a folder. The first is in outline.c. The second, here, decodes the
- * wanted segments one at a time, while a thread loads the next.
+ * A read has three stages. outline.c learns which segments are wanted. This file then plans where
+ * each one's samples are cheapest to get, in a summary or in the segment, and renews the summaries
+ * where that pays. pass.c carries the plan out.
  */
 #include "libsession/read/profile.h"
 
+#include <fcntl.h>
+
 #include "libsession/read/catalog.h"
-#include "libsession/read/contents.h"
-#include "libsession/read/outline.h"
-#include "libsession/read/samples.h"
+#include "libsession/read/pass.h"
+#include "libsession/read/summarize.h"
+#include "libutil/io.h"
 
-enum {
-    READ_AHEAD_SIZE = 32 << 10 /* bytes; a smaller segment loads faster than a thread starts */
+struct plan {
+    const struct op_outline *outline;
+    enum op_summary_form form;
+    OP_ARRAY(struct op_summary) summaries; /* has room for all, because the items point into it */
+    struct op_pass_items items;
 };
 
-struct reading {
-    struct op_profile *profile;
-    const struct op_profile_visitor *visitor;
-    struct op_error *error;
-    struct op_outline outline;
-    struct op_definitions definitions;
-    struct op_resolver resolver;
-    struct op_sample_reader samples;
-    struct op_table given_notices; /* (pid, text) */
-};
-
-static int unpack(struct reading *reading, struct op_frame *frame)
+/* The pass tests this again, exactly, by the segment's cells. */
+static bool may_use_summary(const struct plan *plan, const struct op_outlined_segment *segment)
 {
-    return op_frame_unpack(frame, reading->outline.zstd, &reading->outline.plain);
+    const struct op_profile_visitor *visitor = plan->outline->visitor;
+    struct op_time_span span = {segment->span.first, segment->span.last - 1};
+    if (!segment->wanted || !segment->span.last)
+        return false;
+    if (plan->form != OP_SUMMARY_OF_TOTALS)
+        return op_is_in_one_step(visitor, span);
+    /* A thinned minute is one slice, which a bound cannot cut. */
+    uint64_t minute = op_summary_visitor(plan->form)->step;
+    return segment->name.thinned ||
+           ((span.first >= visitor->since || visitor->since % minute == 0) &&
+            (span.last < visitor->until || visitor->until % minute == 0));
 }
 
-static bool holds_samples(const struct op_listed_frame *listed)
+/* Renewing decodes all that a summary lacks, so it waits for a read that needs half of that. */
+static bool is_worth_renewing(const struct plan *plan, const struct op_summary *summary)
 {
-    return listed->result == OP_FRAME_FOUND && listed->frame.type == OP_FRAME_SAMPLES;
-}
-
-/* Also reports the segment's first damage. Returns its number of sample frames, or -ENOMEM. */
-static int64_t load_definitions(struct reading *reading, const struct op_outlined_segment *segment,
-                                struct op_contents *contents)
-{
-    int64_t slices = 0;
-    bool warned = false;
-    int status = op_definitions_start(&reading->definitions);
-    for (size_t i = 0; status != -ENOMEM && i < contents->frames.count; i++) {
-        struct op_listed_frame *listed = &contents->frames.items[i];
-        status = listed->result == OP_FRAME_FOUND ? 0 : -EBADMSG;
-        if (holds_samples(listed))
-            slices++;
-        else if (!status && !(status = unpack(reading, &listed->frame)))
-            status = op_definitions_load(&reading->definitions, reading->profile, &listed->frame);
-        if (status == -EBADMSG && !warned) {
-            op_outline_warn_of_damage(
-                &reading->outline, segment,
-                listed->result == OP_FRAME_TORN ? "is cut short" : "is damaged", listed->offset);
-            warned = true;
-        }
+    uint64_t lacking = 0, needed = 0;
+    for (size_t i = 0; i < summary->block.count; i++) {
+        const struct op_outlined_segment *segment = &summary->block.segments[i];
+        uint64_t size = op_summary_lacks(summary, i) ? segment->size : 0;
+        lacking += size;
+        needed += may_use_summary(plan, segment) ? size : 0;
     }
-    if (status == -ENOMEM)
-        return status;
-    op_definitions_finish(&reading->definitions);
-    return slices;
+    return needed && 2 * needed >= lacking;
 }
 
-static int visit_segment(struct reading *reading, const struct op_outlined_segment *segment,
-                         struct op_contents *contents)
+/* Returns 0 or -ENOMEM. */
+static int plan_block(struct plan *plan, struct op_block block)
 {
-    struct op_resolver *resolver = &reading->resolver;
-    const struct op_profile_visitor *visitor = reading->visitor;
-    struct op_definitions *definitions = resolver->definitions;
-    for (size_t i = 0; visitor->process_mapping && i < definitions->process_mappings.count; i++) {
-        const struct op_defined_pair *pair = &definitions->process_mappings.items[i];
-        struct op_profile_mapping mapping =
-            op_resolve_mapping(resolver, pair->process, pair->value);
-        if (reading->profile->index->failed)
-            return op_fail_memory(reading->error);
-        visitor->process_mapping(visitor->context,
-                                 OP_DEFINED(definitions->processes, pair->process)->def.key.pid,
-                                 &mapping);
-    }
-    bool warned_of_state = false;
-    int status = op_samples_start(&reading->samples);
-    for (size_t i = 0; !status && i < contents->frames.count; i++) {
-        struct op_listed_frame *listed = &contents->frames.items[i];
-        if (!holds_samples(listed))
+    struct op_summary *summary = NULL;
+    for (size_t i = 0; plan->form != OP_SUMMARY_FORMS && !summary && i < block.count; i++) {
+        if (!may_use_summary(plan, &block.segments[i]))
             continue;
-        struct op_frame *frame = &listed->frame;
-        int unpacked = unpack(reading, frame);
-        if (unpacked == -ENOMEM)
-            return op_fail_memory(reading->error);
-        status = unpacked ? 0 : op_samples_read(&reading->samples, frame);
-        if (unpacked || frame->payload.failed)
-            op_outline_warn_of_damage(&reading->outline, segment, "is damaged", listed->offset);
-        if (reading->samples.met_unknown_state && !warned_of_state) {
-            op_outline_warn_of_damage(&reading->outline, segment,
-                                      "has samples that only a later release can read",
-                                      listed->offset);
-            warned_of_state = true;
-        }
+        summary = &plan->summaries.items[plan->summaries.count++];
+        *summary = (struct op_summary){plan->outline, block, .form = plan->form};
+        if (op_summary_load(summary))
+            return -ENOMEM;
+        /* If that fails, as on a full disk, the read does without. */
+        if (plan->outline->writes_derived && is_worth_renewing(plan, summary))
+            op_summary_renew(summary, NULL, NULL);
     }
-    return status ? status : op_samples_finish(&reading->samples);
+    for (size_t i = 0; i < block.count; i++) {
+        const struct op_outlined_segment *segment = &block.segments[i];
+        bool is_summarized =
+            summary && summary->segments[i].cells && may_use_summary(plan, segment);
+        if (segment->wanted &&
+            OP_ARRAY_APPEND(&plan->items,
+                            (struct op_pass_item){segment, is_summarized ? summary : NULL}))
+            return -ENOMEM;
+    }
+    return 0;
 }
 
-static void give_notices(struct reading *reading)
+static bool takes_digests(const struct op_profile_visitor *visitor)
 {
-    const struct op_profile_visitor *visitor = reading->visitor;
-    for (size_t i = 0; visitor->notice && i < reading->definitions.notices.count; i++) {
-        const struct op_defined_notice *notice = &reading->definitions.notices.items[i];
-        if (op_table_get(&reading->given_notices, notice->pid, (uintptr_t)notice->text))
-            continue;
-        /* Without memory for the table, the notice is only repeated. */
-        op_table_put(&reading->given_notices, notice->pid, (uintptr_t)notice->text, 1);
-        visitor->notice(visitor->context, notice->pid, notice->text);
-    }
+    return visitor->sums && visitor->step && !visitor->live_heap && !visitor->process_mapping;
 }
 
-static int read_segment(struct reading *reading, struct op_outlined_segment *segment,
-                        struct op_contents *contents)
+static int read_wanted(const struct op_outline *outline, const struct op_sink *sink,
+                       struct op_error *error)
 {
-    int status = op_contents_wait(contents);
-    if (status == -ENOMEM)
-        return op_fail_memory(reading->error);
-    if (status) {
-        segment->failure = status;
-        if (status != -ENOENT)
-            op_outline_warn_of_failure(&reading->outline, segment);
-        return 0;
+    const struct op_profile_visitor *visitor = sink->visitor;
+    struct op_pass pass = {outline, sink, takes_digests(visitor) ? visitor : NULL,
+                           .detail = sink->profile->index->detail};
+    struct plan plan = {outline, .form = pass.form && outline->uses_derived
+                                             ? op_summary_form_for(visitor, pass.detail)
+                                             : OP_SUMMARY_FORMS};
+    int status = OP_ARRAY_RESERVE(&plan.summaries, outline->segments.count);
+    struct op_block block;
+    for (size_t i = 0; !status && i < outline->segments.count; i += block.count) {
+        block = op_block_at(outline, i);
+        status = plan_block(&plan, block);
     }
-    const struct op_definitions *definitions = &reading->definitions;
-    int64_t slices = load_definitions(reading, segment, contents);
-    if (slices < 0)
-        return op_fail_memory(reading->error);
-    if (!definitions->has_run && !slices)
-        return 0;
-    give_notices(reading);
-    reading->resolver.history =
-        definitions->has_run ? op_outline_history(&reading->outline, definitions->run.boot_id)
-                             : NULL;
-    return op_resolver_start(&reading->resolver) ? op_fail_memory(reading->error)
-                                                 : visit_segment(reading, segment, contents);
-}
-
-/* Starts to load the first wanted segment from `index` on. Returns its index, or the count. */
-static size_t request_next(struct reading *reading, size_t index, struct op_contents *contents,
-                           bool may_read_ahead)
-{
-    while (index < reading->outline.segments.count &&
-           !reading->outline.segments.items[index].wanted)
-        index++;
-    if (index < reading->outline.segments.count) {
-        const struct op_outlined_segment *segment = &reading->outline.segments.items[index];
-        struct op_contents_request request = {reading->outline.folder, segment->name, segment->size,
-                                              reading->visitor};
-        op_contents_load(contents, request, may_read_ahead && segment->size >= READ_AHEAD_SIZE);
-    }
-    return index;
-}
-
-static int read_wanted(struct reading *reading)
-{
-    const struct op_profile_visitor *visitor = reading->visitor;
-    struct op_contents contents[2] = {0};
-    int status = 0;
-    size_t index = request_next(reading, 0, &contents[0], false);
-    for (size_t turn = 0; !status && index < reading->outline.segments.count; turn = !turn) {
-        size_t next = request_next(reading, index + 1, &contents[!turn], true);
-        status = read_segment(reading, &reading->outline.segments.items[index], &contents[turn]);
-        index = next;
-        if (visitor->progress)
-            visitor->progress(visitor->context, index, reading->outline.segments.count);
-    }
-    op_contents_free(&contents[0]);
-    op_contents_free(&contents[1]);
+    status = status ? op_fail_memory(error)
+                    : op_pass_run(&pass, plan.items.items, plan.items.count, error);
+    for (size_t i = 0; i < plan.summaries.count; i++)
+        op_summary_free(&plan.summaries.items[i]);
+    OP_ARRAY_FREE(&plan.summaries);
+    OP_ARRAY_FREE(&plan.items);
     return status;
 }
 
-static void summarize_folder(const struct op_outline *outline, struct op_profile_summary *summary)
+static void widen(uint64_t *first, uint64_t *last, struct op_time_span span)
+{
+    if (span.last && (!*last || span.first < *first))
+        *first = span.first;
+    *last = OP_MAX(*last, span.last);
+}
+
+static void describe_folder(const struct op_outline *outline, struct op_profile_summary *summary)
 {
     summary->segments = outline->segments.count;
     for (size_t i = 0; i < outline->segments.count; i++) {
         const struct op_outlined_segment *segment = &outline->segments.items[i];
         if (segment->failure)
-            op_outline_warn_of_failure(outline, segment);
-        if (segment->span.last &&
-            (!summary->last_time || segment->span.first < summary->first_time))
-            summary->first_time = segment->span.first;
-        summary->last_time = OP_MAX(summary->last_time, segment->span.last);
+            op_outline_warn_of_failure(outline, outline->visitor, segment, segment->failure);
+        widen(&summary->first_time, &summary->last_time, segment->span);
+        if (segment->wanted && segment->name.thinned)
+            widen(&summary->thinned.first, &summary->thinned.last, segment->span);
     }
 }
 
@@ -194,26 +131,23 @@ int op_profile_read(struct op_profile *profile, const char *folder,
     struct op_profile_summary unwanted;
     summary = summary ? summary : &unwanted;
     *summary = (struct op_profile_summary){0};
-    struct reading reading = {profile, visitor, error,
-                              .outline = {.profile = profile, .visitor = visitor, .path = folder}};
-    reading.resolver = (struct op_resolver){
-        .profile = profile, .definitions = &reading.definitions, .visitor = visitor};
-    reading.samples = (struct op_sample_reader){.visitor = visitor,
-                                                .resolver = &reading.resolver,
-                                                .counters = summary->counters,
-                                                .error = error};
-    int status = op_outline_folder(&reading.outline, error);
+    struct op_outline outline = {.visitor = visitor,
+                                 .path = folder,
+                                 .folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+    if (outline.folder < 0)
+        return op_fail(error, -errno, "cannot read %s: %m", folder);
+    struct op_table given_notices = {0};
+    struct op_sink sink = {profile, visitor, summary->counters, .given_notices = &given_notices};
+    op_catalog_serve(profile, visitor);
+    int status = op_outline_folder(&outline, error);
     if (!status) {
-        summarize_folder(&reading.outline, summary);
-        status = read_wanted(&reading);
+        describe_folder(&outline, summary);
+        status = read_wanted(&outline, &sink, error);
     }
     if (!status && profile->index->failed)
         status = op_fail_memory(error);
-
-    op_table_free(&reading.given_notices);
-    op_samples_free(&reading.samples);
-    op_resolver_free(&reading.resolver);
-    op_definitions_free(&reading.definitions);
-    op_outline_free(&reading.outline);
+    op_table_free(&given_notices);
+    op_close(&outline.folder);
+    op_outline_free(&outline);
     return status;
 }

@@ -61,7 +61,9 @@ static bool may_be_covered(const struct op_resolver *resolver, const struct plac
 {
     const struct op_profile_mapping *mapping = place->mapping;
     bool coverable = resolver->coverable.items[mapping - resolver->definitions->mappings.items];
-    return coverable && op_history_touches(resolver->history, place->address, place->address);
+    /* Outside files, the history is asked even if it has nothing: a later segment may. */
+    return coverable && (is_anonymous(place->image) ||
+                         op_history_touches(resolver->history, place->address, place->address));
 }
 
 /* True if a module or BPF program is the last thing known at this address. */
@@ -70,7 +72,8 @@ static bool kernel_owns(struct op_resolver *resolver, const struct place *place)
     struct op_history_question question = {.process =
                                                &resolver->definitions->processes.items[0].def,
                                            .site.address = place->address,
-                                           .time = UINT64_MAX - 1};
+                                           .time = UINT64_MAX - 1,
+                                           .has_name = true};
     struct op_history_answer answer;
     return may_be_covered(resolver, place) &&
            !op_history_ask(resolver->history, &question, &answer) && answer.range &&
@@ -138,6 +141,8 @@ int op_resolver_start(struct op_resolver *resolver)
         !OP_FILL_WITH_ZEROES(&resolver->coverable, definitions->mappings.count) ||
         !OP_FILL_WITH_ZEROES(&resolver->stacks, definitions->stacks.count))
         return -ENOMEM;
+    if (definitions->without_code)
+        resolver->stacks.items[0] = op_catalog_stand_in(profile);
     if (op_choose_frames(definitions, resolver->visitor))
         return -ENOMEM;
     find_coverable(resolver);

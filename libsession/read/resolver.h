@@ -19,7 +19,7 @@ struct op_resolver_window {
 struct op_resolver {
     struct op_profile *profile;
     struct op_definitions *definitions;
-    struct op_range_history *history; /* NULL if the boot has no ranges */
+    struct op_range_history *history; /* NULL if no range can name a sample */
     const struct op_profile_visitor *visitor;
 
     uint32_t run;
@@ -34,11 +34,6 @@ struct op_resolver {
 };
 
 #define OP_STACK_VARIES (UINT32_C(1) << 31)
-
-/* Fills an array with `size` zeroes, and yields false if memory runs out. */
-#define OP_FILL_WITH_ZEROES(array, size)                                                           \
-    (!OP_ARRAY_RESERVE(array, (size) + 1) &&                                                       \
-     memset((array)->items, 0, ((array)->count = (size)) * sizeof *(array)->items))
 
 int op_resolver_start(struct op_resolver *resolver);
 void op_resolver_free(struct op_resolver *resolver);

@@ -269,10 +269,22 @@ static int queue_timed(struct op_sample_reader *reader, const struct stored_grou
     return status;
 }
 
+static int add_up_without_code(struct op_sample_reader *reader, uint32_t bucket)
+{
+    struct op_profile_sum sum = {bucket, .stack = op_catalog_stand_in(reader->resolver->profile)};
+    for (size_t i = 0; i < reader->stored.count; i++) {
+        sum.samples += reader->stored.items[i].samples;
+        sum.weight += reader->stored.items[i].weight;
+    }
+    return queue_sum(reader, sum);
+}
+
 static int add_up_group(struct op_sample_reader *reader, const struct stored_group *stored,
                         const struct op_profile_group *group)
 {
     uint32_t id = reader->visitor->bucket(reader->visitor->context, group);
+    if (id && (reader->visitor->omits & OP_WITHOUT_CODE))
+        return add_up_without_code(reader, id);
     struct op_bucket *bucket = id ? use_bucket(reader, id, stored->period) : NULL;
     if (!bucket)
         return op_fail_memory(reader->error);
@@ -324,6 +336,7 @@ static int deliver_heap(struct op_sample_reader *reader)
         const struct op_profile_count *count = &total->count;
         struct op_profile_group group = {.time = reader->last_slice.time,
                                          .duration = reader->last_slice.duration,
+                                         .longest_slice = reader->last_slice.duration,
                                          .thread = total->thread,
                                          .event = total->event,
                                          .state = OP_STATE_ALLOCATED,
@@ -448,6 +461,7 @@ int op_samples_read(struct op_sample_reader *reader, struct op_frame *frame)
     struct stored_group stored = {.version = frame->version, .slice.start = op_cursor_uleb(in)};
     group.time = frame->time - group.duration / 2;
     stored.slice.end = stored.slice.start + group.duration;
+    group.longest_slice = group.duration;
     reader->last_slice = group;
     if (reader->visitor->recorded && !in->failed)
         reader->visitor->recorded(reader->visitor->context, reader->resolver->run, group.time,

@@ -44,7 +44,18 @@ struct op_encoder {
     struct op_table listed;   /* (kind of entry, pid or text) -> its earliest time plus one */
 };
 
-static void encode_run(struct op_buffer *out, const struct op_run_info *run)
+void op_encode_event(struct op_buffer *out, const struct op_event_info *event)
+{
+    op_buffer_string(out, event->name);
+    op_buffer_string(out, event->description);
+    op_buffer_string(out, event->unit);
+    op_buffer_uleb(out, event->period);
+    op_buffer_uleb(out, event->frequency);
+    op_buffer_uleb(out, event->unit_mask);
+    op_frame_put_empty_extension(out);
+}
+
+void op_encode_run(struct op_buffer *out, const struct op_run_info *run)
 {
     op_buffer_string(out, run->host);
     op_buffer_string(out, run->boot_id);
@@ -54,16 +65,8 @@ static void encode_run(struct op_buffer *out, const struct op_run_info *run)
     op_buffer_uleb(out, run->cpu_mhz);
     op_buffer_uleb(out, run->has_stacks);
     op_buffer_uleb(out, run->event_count);
-    for (size_t i = 0; i < run->event_count; i++) {
-        const struct op_event_info *event = &run->events[i];
-        op_buffer_string(out, event->name);
-        op_buffer_string(out, event->description);
-        op_buffer_string(out, event->unit);
-        op_buffer_uleb(out, event->period);
-        op_buffer_uleb(out, event->frequency);
-        op_buffer_uleb(out, event->unit_mask);
-        op_frame_put_empty_extension(out);
-    }
+    for (size_t i = 0; i < run->event_count; i++)
+        op_encode_event(out, &run->events[i]);
     op_buffer_uleb(out, run->label_count);
     for (size_t i = 0; i < run->label_count; i++) {
         op_buffer_string(out, run->labels[i].key);
@@ -78,7 +81,7 @@ struct op_encoder *op_encoder_create(const struct op_run_info *run, int64_t wall
         return NULL;
     encoder->wall_offset = wall_offset;
     encoder->boot_id = op_intern_string(&encoder->texts, run->boot_id ? run->boot_id : "");
-    encode_run(&encoder->run, run);
+    op_encode_run(&encoder->run, run);
     op_buffer_zigzag(&encoder->run, wall_offset);
     bool failed = !encoder->boot_id || encoder->run.failed ||
                   OP_ARRAY_RESERVE(&encoder->events, run->event_count);

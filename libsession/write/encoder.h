@@ -12,6 +12,10 @@
 
 struct op_encoder;
 
+/* These append an event, and a run with its events, as a run frame has them. */
+void op_encode_event(struct op_buffer *out, const struct op_event_info *event);
+void op_encode_run(struct op_buffer *out, const struct op_run_info *run);
+
 /* `wall_offset` turns this segment's times into nanoseconds since 1970. Nothing is borrowed. */
 struct op_encoder *op_encoder_create(const struct op_run_info *run, int64_t wall_offset);
 void op_encoder_destroy(struct op_encoder *encoder);

@@ -84,6 +84,7 @@ void options_parse(struct options *parsed, int argc, const char **argv)
         op_die("%s", error.text);
     op_cli_end(&cli);
     report->argv = argv;
+    report->query_options.method.derived = OP_DERIVED_UPDATE;
     if (!has_format)
         check_output_name(parsed->output_path);
 }
