@@ -233,9 +233,12 @@ static int drain(struct op_collector *collector, uint64_t horizon, struct op_err
 
 static int set_sampling(struct op_collector *collector, bool on)
 {
+    uint64_t before = op_now();
     int status = collector->options.source->set_sampling(collector->options.source, on);
     if (!status)
         collector->sampling = on;
+    if (!status && collector->options.source->live)
+        op_store_set_sampling(&collector->store, on, on ? before : op_now());
     publish_counters(collector);
     return status;
 }

@@ -9,6 +9,8 @@
 #define SEGMENT_TIME (900 * OP_SECOND)
 /* It also begins at this fraction of --max-size or --max-age, so that deleting one loses little. */
 #define SEGMENTS_IN_RETENTION 8
+/* A longer pause in an imported profile is one slice, and not one for each second. */
+#define LONGEST_SPLIT_PAUSE (60 * OP_SECOND)
 /* A slice ends early when this much waits in the encoder. */
 #define PENDING_BYTES (2 << 20)
 /* A segment may end early at this many addresses, which is a little below where the encoder's
@@ -29,10 +31,15 @@ static int64_t wall_offset(const struct op_store *store)
 }
 
 /* Slices end on the wall clock's seconds, so that those of several hosts line up. */
+uint64_t op_store_second_after(const struct op_store *store, uint64_t time)
+{
+    return time + OP_SECOND - (time + (uint64_t)store->wall_offset) % OP_SECOND;
+}
+
 static void begin_slice(struct op_store *store, uint64_t now)
 {
     store->slice_start = now;
-    store->slice_end = now + OP_SECOND - (now + (uint64_t)store->wall_offset) % OP_SECOND;
+    store->slice_end = op_store_second_after(store, now);
 }
 
 static void send_counts(struct op_store *store, uint64_t end, bool wait)
@@ -79,6 +86,7 @@ int op_store_start(struct op_store *store, const struct op_store_options *option
 {
     *store = (struct op_store){.options = *options,
                                .containers.root = options->live ? options->root : -1};
+    store->idle_since = store->sampling_end = UINT64_MAX;
     begin_segment(store, now);
     return store->encoder ? 0 : -ENOMEM;
 }
@@ -156,6 +164,52 @@ static void order_names(struct op_store *store, struct op_write write, bool wait
     op_names_order_free(&store->order);
 }
 
+/*
+ * An empty slice tells readers that its time was idle, and not unrecorded. These slices wait for
+ * the next sample, dump or end of the segment, so that an idle machine causes no writing.
+ */
+static void send_idle_time(struct op_store *store, uint64_t end, bool wait)
+{
+    uint64_t start = store->idle_since;
+    end = OP_MIN(end, store->sampling_end);
+    if (start >= end || !store->encoder)
+        return;
+    struct op_write write = {.segment = store->segment};
+    bool is_split = end - start <= (store->options.live ? 2 * SEGMENT_TIME : LONGEST_SPLIT_PAUSE);
+    for (uint64_t next; start < end; start = next) {
+        next = is_split ? OP_MIN(op_store_second_after(store, start), end) : end;
+        op_encoder_idle_slice(store->encoder, start, next, &write.frames);
+    }
+    store->idle_since = end;
+    op_writer_send(store->options.writer, &write, wait);
+}
+
+void op_store_set_sampling(struct op_store *store, bool on, uint64_t now)
+{
+    bool is_on = store->idle_since != UINT64_MAX && store->sampling_end == UINT64_MAX;
+    if (on == is_on)
+        return;
+    if (!on) {
+        store->sampling_end = now;
+        return;
+    }
+    send_idle_time(store, now, false);
+    store->sampling_end = UINT64_MAX;
+    store->idle_since = now;
+    if (!store->slice.samples)
+        store->slice_start = OP_MIN(now, store->slice_end);
+}
+
+/* The next slice begins with its second, and not with its first record, so that no time is missed.
+ */
+static void begin_next_slice(struct op_store *store, uint64_t end, uint64_t now)
+{
+    begin_slice(store, now);
+    uint64_t second = store->slice_end - OP_MIN(store->slice_end, OP_SECOND);
+    if (store->idle_since <= now)
+        store->slice_start = OP_MAX(OP_MAX(end, second), store->idle_since);
+}
+
 void op_store_end_slice(struct op_store *store, uint64_t now, enum op_slice_ending ending,
                         struct op_completion written)
 {
@@ -167,7 +221,14 @@ void op_store_end_slice(struct op_store *store, uint64_t now, enum op_slice_endi
     if (store->encoder)
         op_containers_write(&store->containers, wait ? LAST_CONTAINER_PATIENCE : patience,
                             op_encoder_names(store->encoder));
-    send_counts(store, OP_MIN(now, store->slice_end), wait);
+    uint64_t end = OP_MIN(now, store->slice_end);
+    if (store->slice.samples) {
+        send_idle_time(store, store->slice_start, wait);
+        store->idle_since = end;
+    }
+    send_counts(store, OP_MIN(end, store->sampling_end), wait);
+    if (closing || written.done || now >= store->sampling_end)
+        send_idle_time(store, now, wait);
     if (store->order.wanted.count || closing || written.done)
         order_names(
             store,
@@ -178,7 +239,7 @@ void op_store_end_slice(struct op_store *store, uint64_t now, enum op_slice_endi
     else if (closing)
         begin_segment(store, now);
     else
-        begin_slice(store, now);
+        begin_next_slice(store, end, now);
 }
 
 bool op_store_is_full(const struct op_store *store)

@@ -30,9 +30,11 @@ struct op_store {
     uint32_t segment;           /* rises with every new one */
     int64_t wall_offset;
     uint64_t segment_start, slice_start, slice_end;
-    uint32_t locations; /* distinct addresses in this segment */
-    bool ends_early;    /* to keep the encoder's tables small */
-    bool has_failed;    /* the encoder has run out of memory */
+    uint64_t idle_since;   /* where the stored time ends; UINT64_MAX until sampling begins */
+    uint64_t sampling_end; /* UINT64_MAX unless sampling has been stopped */
+    uint32_t locations;    /* distinct addresses in this segment */
+    bool ends_early;       /* to keep the encoder's tables small */
+    bool has_failed;       /* the encoder has run out of memory */
 
     struct op_account slice; /* of the current slice */
     struct op_account total; /* of the whole run */
@@ -45,6 +47,9 @@ struct op_store {
 int op_store_start(struct op_store *store, const struct op_store_options *options, uint64_t now);
 void op_store_free(struct op_store *store);
 
+/* Tells the store when a live source starts or stops. Only the time between counts as recorded. */
+void op_store_set_sampling(struct op_store *store, bool on, uint64_t now);
+
 enum op_slice_ending {
     OP_END_SLICE,
     OP_END_SEGMENT,
@@ -54,6 +59,8 @@ enum op_slice_ending {
 /* `written` is completed once the slice and its names are on disk. */
 void op_store_end_slice(struct op_store *store, uint64_t now, enum op_slice_ending ending,
                         struct op_completion written);
+/* Returns the first whole second of the wall clock after `time`, which is where slices end. */
+uint64_t op_store_second_after(const struct op_store *store, uint64_t time);
 /* Returns true if the slice holds so much that it should end before its time. */
 bool op_store_is_full(const struct op_store *store);
 

@@ -26,6 +26,7 @@ struct op_run_info {
     const char *cpu_model;
     uint32_t cpu_mhz;
     bool has_stacks;
+    bool lacks_idle_time; /* format 1 stored no slice for an idle second */
     const struct op_event_info *events;
     size_t event_count;
     const struct op_label *labels;

@@ -135,8 +135,9 @@ const char *op_catalog_format(struct op_profile *profile, const char *format, ..
 uint32_t op_catalog_run(struct op_profile *profile, const struct op_run_info *run)
 {
     INTERN(runs, run, (uintptr_t)run->host, (uintptr_t)run->boot_id, (uintptr_t)run->kernel_release,
-           (uintptr_t)run->architecture, (uintptr_t)run->cpu_model, run->has_stacks,
-           (uintptr_t)run->events, (uintptr_t)run->labels);
+           (uintptr_t)run->architecture, (uintptr_t)run->cpu_model,
+           run->has_stacks | (unsigned)run->lacks_idle_time << 1, (uintptr_t)run->events,
+           (uintptr_t)run->labels);
 }
 
 uint32_t op_catalog_event(struct op_profile *profile, const struct op_event_info *event)

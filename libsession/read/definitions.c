@@ -122,7 +122,9 @@ struct op_run_info op_read_run(struct op_profile *profile, struct op_cursor *in,
     run.architecture = op_read_text(profile, in);
     run.cpu_model = op_read_text(profile, in);
     run.cpu_mhz = read_u32(in);
-    run.has_stacks = op_cursor_uleb(in) & 1;
+    uint64_t flags = op_cursor_uleb(in);
+    run.has_stacks = flags & 1;
+    run.lacks_idle_time = (flags & 2) || version == 1;
     run.event_count = read_count(in, LIST_LIMIT);
     for (size_t i = 0; i < run.event_count; i++) {
         struct op_event_info event = op_read_event(profile, in, version);

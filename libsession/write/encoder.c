@@ -63,7 +63,7 @@ void op_encode_run(struct op_buffer *out, const struct op_run_info *run)
     op_buffer_string(out, run->architecture);
     op_buffer_string(out, run->cpu_model);
     op_buffer_uleb(out, run->cpu_mhz);
-    op_buffer_uleb(out, run->has_stacks);
+    op_buffer_uleb(out, run->has_stacks | (unsigned)run->lacks_idle_time << 1);
     op_buffer_uleb(out, run->event_count);
     for (size_t i = 0; i < run->event_count; i++)
         op_encode_event(out, &run->events[i]);
@@ -364,6 +364,22 @@ void op_encoder_keep_slice(struct op_encoder *encoder)
     encoder->keeps_slice = true;
 }
 
+static void stage_slice(const struct op_encoder *encoder, struct op_slice *slice, uint64_t start,
+                        uint64_t end, struct op_buffer *frames)
+{
+    struct op_buffer payload = {0};
+    op_slice_encode(slice, start, end, &payload);
+    op_frame_stage(frames, OP_FRAME_SAMPLES,
+                   start + (end - start) / 2 + (uint64_t)encoder->wall_offset, &payload);
+    op_buffer_free(&payload);
+}
+
+void op_encoder_idle_slice(const struct op_encoder *encoder, uint64_t start, uint64_t end,
+                           struct op_buffer *frames)
+{
+    stage_slice(encoder, &(struct op_slice){0}, start, end, frames);
+}
+
 int op_encoder_end_slice(struct op_encoder *encoder, uint64_t start, uint64_t end,
                          struct op_buffer *frames)
 {
@@ -379,12 +395,8 @@ int op_encoder_end_slice(struct op_encoder *encoder, uint64_t start, uint64_t en
         op_frame_stage(frames, OP_FRAME_DEFINITIONS, 0, &payload);
     stage_operations(&encoder->ranges, OP_FRAME_RANGES, frames);
     stage_operations(&encoder->repeats, OP_FRAME_REPEATS, frames);
-    if (encoder->keeps_slice || !op_slice_is_empty(&encoder->slice)) {
-        end = OP_MAX(start, end);
-        op_slice_encode(&encoder->slice, start, end, &payload);
-        op_frame_stage(frames, OP_FRAME_SAMPLES,
-                       start + (end - start) / 2 + (uint64_t)encoder->wall_offset, &payload);
-    }
+    if (encoder->keeps_slice || !op_slice_is_empty(&encoder->slice))
+        stage_slice(encoder, &encoder->slice, start, OP_MAX(start, end), frames);
     op_names_frame(&encoder->names, frames);
     if (encoder->summary.size || encoder->summary.failed)
         op_frame_stage(frames, OP_FRAME_SUMMARY, 0, &encoder->summary);

@@ -67,6 +67,9 @@ void op_encoder_range(struct op_encoder *encoder, const struct op_range_op *op,
 
 /* Has the current slice stored even if it is empty, which tells readers that its time was idle. */
 void op_encoder_keep_slice(struct op_encoder *encoder);
+/* Appends the slice [start, end) without any samples, and leaves the current slice as it is. */
+void op_encoder_idle_slice(const struct op_encoder *encoder, uint64_t start, uint64_t end,
+                           struct op_buffer *frames);
 /*
  * Appends everything since the last call, as the slice [start, end). Slices may have any length,
  * and may overlap or come out of order. Returns 0 or -ENOMEM.

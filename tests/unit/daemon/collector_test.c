@@ -318,6 +318,49 @@ static void a_name_that_follows_a_lost_exec_is_the_new_programs(void **state)
     assert_int_equal(fake_root_destroy(&fake), 0);
 }
 
+static void add_recorded(void *context, uint32_t run, uint64_t time, uint64_t duration)
+{
+    (void)run, (void)time;
+    *(uint64_t *)context += duration;
+}
+
+static int skip_group(void *context, const struct op_profile_group *group)
+{
+    (void)context, (void)group;
+    return 0;
+}
+
+static uint64_t recorded_between(const struct fixture *fixture, uint64_t since, uint64_t until)
+{
+    uint64_t recorded = 0;
+    struct op_profile_summary summary = {0};
+    struct op_profile_visitor visitor = {.since = since,
+                                         .until = until,
+                                         .context = &recorded,
+                                         .group = skip_group,
+                                         .recorded = add_recorded};
+    assert_int_equal(op_profile_read(fixture->findings.profile, fixture->script->scratch.path,
+                                     &visitor, &summary, NULL),
+                     0);
+    return recorded;
+}
+
+static void the_slices_cover_idle_time_once_and_without_holes(void **state)
+{
+    struct script *script = script_of(state);
+    static const unsigned pauses_ms[] = {0, 1300, 5400, 700, 20000, 2000000, 1500};
+    for (size_t i = 0; i < OP_COUNT_OF(pauses_ms); i++) {
+        script->time += pauses_ms[i] * OP_MILLISECOND;
+        say_samples(script, 1, JIT, 3);
+    }
+    const struct op_profile_summary *summary = &play(state)->summary;
+    assert_int_equal(summary->last_time, WALL + script->time);
+    assert_int_equal(recorded_between(*state, 0, 0), summary->last_time - summary->first_time);
+    uint64_t second = summary->first_time - summary->first_time % OP_SECOND;
+    assert_int_equal(recorded_between(*state, second + 10 * OP_SECOND, second + 13 * OP_SECOND),
+                     3 * OP_SECOND);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -338,6 +381,7 @@ int main(void)
         TEST(another_file_at_the_path_gives_no_names),
         TEST(a_name_that_follows_a_lost_exec_is_the_new_programs),
         TEST(ended_processes_are_forgotten),
+        TEST(the_slices_cover_idle_time_once_and_without_holes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
