@@ -12,12 +12,13 @@ static bool is_bytes(const struct op_selected_event *event)
 struct op_measure op_measure_of(const struct op_selected_event *event)
 {
     /* A second of waiting in each second is a thread, and takes no core. */
-    bool waits = strcmp(event->info.name, "off-cpu") == 0 || strcmp(event->info.name, "wall") == 0;
     if (op_event_is_clock(event))
-        return (struct op_measure){"seconds", waits ? "threads" : "cores", 10};
+        return (struct op_measure){"seconds", op_event_has_waits(event) ? "threads" : "cores", 10};
     if (is_bytes(event))
         return (struct op_measure){"bytes", op_event_is_level(event) ? "bytes" : "bytes/s", 12};
-    return (struct op_measure){"total", "per second", 14};
+    if (strcmp(event->info.unit, "hits") == 0)
+        return (struct op_measure){"hits", "hits/s", 12};
+    return (struct op_measure){"events", "events/s", 14};
 }
 
 static const char *bytes_text(double bytes, char text[OP_NUMBER_TEXT])

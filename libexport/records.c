@@ -305,6 +305,15 @@ static void describe_point(struct records *records, json_t *object, const struct
     set_number(records, object, "peak_weight", point->peak_weight);
 }
 
+/* What was not recorded is unknown, and not 0. */
+static void clear_numbers(struct records *records, json_t *object)
+{
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at))
+        if (json_is_number(json_object_iter_value(at)) &&
+            strcmp(json_object_iter_key(at), "duration_ns") != 0)
+            records->failed |= json_object_iter_set_new(object, at, json_null()) != 0;
+}
+
 /* Returns a new object. Every record of a report has the same keys in the same order. */
 static json_t *describe(struct records *records, struct record record)
 {
@@ -315,6 +324,8 @@ static json_t *describe(struct records *records, struct record record)
         describe_point(records, object, record.point);
     else
         describe_row(records, object, record);
+    if (record.point && !record.point->recorded)
+        clear_numbers(records, object);
     return object;
 }
 
@@ -418,6 +429,21 @@ static void print_csv_line(struct records *records, FILE *output, struct record 
     json_decref(object);
 }
 
+/* A chart breaks its line at a row without values. So the first whole step of a gap gets one. */
+static void print_csv_gap(struct records *records, FILE *output, struct op_stretch gap)
+{
+    const struct op_report *report = records->report;
+    uint64_t step = report->series.step;
+    struct op_point point = {
+        .time = op_step_start(gap.start + step - 1, step, report->series.zone_offset)};
+    if (point.time + step > gap.end || op_recorded_between(&report->selection.recorded, point.time,
+                                                           point.time + step) >= OP_MILLISECOND)
+        return;
+    for (; point.column < report->selection.columns.count; point.column++)
+        if (!op_event_is_level(op_report_event(report, point.column)))
+            print_csv_line(records, output, (struct record){NULL, point.column, &point}, false);
+}
+
 int op_write_csv(const struct op_report *report, FILE *output)
 {
     struct records records = {.report = report, .text = raw_text};
@@ -426,7 +452,14 @@ int op_write_csv(const struct op_report *report, FILE *output)
     struct record first = {records.rows.rows.items, 0, report->series.points.items};
     if (!status && !report->no_header)
         print_csv_line(&records, output, first, true);
-    for (size_t i = 0; i < records.shown.count && !status; i++)
+    const struct op_stretch *gaps = report->series.gaps.items;
+    size_t gap = 0, gap_count = report->series.gaps.count;
+    for (size_t i = 0; i < records.shown.count && !status; i++) {
+        while (gap < gap_count && gaps[gap].start < records.shown.items[i].point->time)
+            print_csv_gap(&records, output, gaps[gap++]);
         print_csv_line(&records, output, records.shown.items[i], false);
+    }
+    while (gap < gap_count && !status)
+        print_csv_gap(&records, output, gaps[gap++]);
     return free_records(&records, status);
 }

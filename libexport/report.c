@@ -117,6 +117,10 @@ static int check_picked_rows(const struct op_report *report, struct op_error *er
 static int select_old_side(struct op_report *report, struct op_error *error)
 {
     int status = select_side(report, true, error);
+    /* In a table of rates, time that was recorded without any sample is a rate of 0. */
+    if (status == -ENODATA && report->absolute && report->old.recorded.total &&
+        !(report->view->traits & OP_VIEW_STACKS))
+        return 0;
     if (status)
         return status;
     bool in_common = false;
@@ -187,6 +191,25 @@ static void add_timeline_notices(const struct op_report *report, struct op_notic
             op_notices_add(notices, "the live heap has no timeline, and is left out");
 }
 
+static bool may_lack_idle_time(const struct op_selection *selection)
+{
+    const struct op_recorded *recorded = &selection->recorded;
+    for (size_t i = 1; recorded->lacks_idle_time && i < recorded->stretches.count; i++)
+        if (recorded->stretches.items[i].start - recorded->stretches.items[i - 1].end >=
+            OP_SECOND / 4)
+            return true;
+    return false;
+}
+
+static void add_rate_notices(const struct op_report *report, struct op_notices *notices)
+{
+    if (may_lack_idle_time(&report->selection) || may_lack_idle_time(&report->old))
+        op_notices_add(notices, "this profile is from a release that did not store idle time, "
+                                "which so counts as not recorded; rates may be too high");
+    if (report->differential && !report->old.samples)
+        op_notices_add(notices, "old side: its time was recorded, but no sample is selected");
+}
+
 /* Without a key for code, the stacks of the counts say nothing. */
 static void add_code_notices(const struct op_report *report, struct op_notices *notices)
 {
@@ -225,6 +248,8 @@ void op_report_notices(const struct op_report *report, struct op_notices *notice
                 "%s was sampled at different rates; shares go by weight and are right, but "
                 "the numbers of samples do not compare",
                 selection->events.items[i].info.name);
+    if (report->absolute)
+        add_rate_notices(report, notices);
     if (report->over_time)
         add_timeline_notices(report, notices);
     add_code_notices(report, notices);

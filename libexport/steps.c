@@ -44,13 +44,9 @@ static bool is_shown(const struct table *table, const struct op_point *point)
     return point->column == table->column && op_report_shows_point(table->report, point);
 }
 
-/* The heaviest grain need not be the fastest, if others were recorded only in part. */
 static double peak_rate(const struct table *table, const struct op_point *point)
 {
-    uint64_t recorded = op_recorded_between(&table->report->selection.recorded, point->peak_time,
-                                            point->peak_time + table->series->grain);
-    return OP_MAX(op_per_second(point->peak_weight, recorded),
-                  op_per_second(point->amount.weight, point->recorded));
+    return op_point_peak_rate(table->series, &table->report->selection, point);
 }
 
 static void lay_out(struct table *table)
@@ -178,10 +174,15 @@ static void print_step(struct table *table, const struct op_point *points, size_
 
 static void print_gap(struct table *table, struct op_stretch gap)
 {
-    char text[OP_TIME_TEXT];
+    char duration[OP_NUMBER_TEXT], end[OP_TIME_TEXT];
     put_time(table, gap.start);
-    op_line_put_joined(&table->line, "not recorded until ",
-                       format_time(table->time_format, gap.end, text), 0);
+    op_line_put_joined(&table->line, "not recorded for ",
+                       op_duration_text(gap.end - gap.start, duration), 0);
+    op_line_put_joined(
+        &table->line, "until ",
+        format_time(gap.end % (60 * OP_SECOND) ? DATE_AND_SECOND : table->time_format, gap.end,
+                    end),
+        0);
     op_line_end(&table->line);
 }
 
@@ -196,7 +197,7 @@ static void print_steps(struct table *table)
             end++;
         if (points[first].column != table->column)
             continue;
-        while (gap < series->gaps.count && series->gaps.items[gap].start < points[first].time)
+        while (gap < series->gaps.count && series->gaps.items[gap].start <= points[first].time)
             print_gap(table, series->gaps.items[gap++]);
         print_step(table, &points[first], end - first);
     }

@@ -1,7 +1,5 @@
 #include "libquery/recorded.h"
 
-#include <stdbool.h>
-
 #include "libutil/clock.h"
 
 /* Each segment reads the wall clock anew, so neighbours may be this far apart without a pause. */
@@ -63,5 +61,5 @@ uint64_t op_recorded_between(const struct op_recorded *recorded, uint64_t from, 
 void op_recorded_free(struct op_recorded *recorded)
 {
     OP_ARRAY_FREE(&recorded->stretches);
-    recorded->total = 0;
+    *recorded = (struct op_recorded){0};
 }

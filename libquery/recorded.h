@@ -2,6 +2,7 @@
 #ifndef LIBQUERY_RECORDED_H
 #define LIBQUERY_RECORDED_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "libutil/array.h"
@@ -15,6 +16,7 @@ struct op_stretch {
 struct op_recorded {
     OP_ARRAY(struct op_stretch) stretches; /* once finished: in order, and no two touch */
     uint64_t total;                        /* nanoseconds; once finished */
+    bool lacks_idle_time;                  /* some recorder left out its idle seconds */
 };
 
 /* Adds a stretch, in any order. Returns 0 or -ENOMEM. */

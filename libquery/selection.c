@@ -9,6 +9,7 @@
 #include "libquery/filter.h"
 #include "libquery/naming.h"
 #include "libquery/reading.h"
+#include "libutil/clock.h"
 #include "libutil/sort.h"
 
 /* The inner loop prefetches this many sums ahead. */
@@ -291,9 +292,10 @@ static void add_recorded(void *context, uint32_t run, uint64_t time, uint64_t du
 {
     struct selector *selector = context;
     const struct op_reading *reading = &selector->reading;
-    if (selector->counted_run != run + 1 &&
-        !could_select(reading->spec, &reading->query->profile->runs.items[run]))
+    const struct op_run_info *info = &reading->query->profile->runs.items[run];
+    if (selector->counted_run != run + 1 && !could_select(reading->spec, info))
         return;
+    selector->selection->recorded.lacks_idle_time |= info->lacks_idle_time;
     selector->counted_run = run + 1;
     selector->lacks_memory |= op_recorded_add(&selector->selection->recorded, time, duration) != 0;
 }
@@ -387,6 +389,8 @@ static void find_period(struct op_selected_event *event)
         event->count_weight = event->weight / event->samples;
     if (!event->count_weight || !(is_fixed || is_clock))
         event->count_weight = 1;
+    if (op_event_has_waits(event))
+        event->count_weight = OP_MILLISECOND / 1000;
 }
 
 static int add_totals(struct selector *selector)
@@ -411,7 +415,6 @@ static int add_totals(struct selector *selector)
         find_period(&selection->events.items[i]);
         add_event_times(selector, &selection->events.items[i]);
     }
-    op_recorded_finish(&selection->recorded);
     return 0;
 }
 
@@ -420,6 +423,7 @@ static int finish(struct selector *selector)
     struct op_selection *selection = selector->selection;
     const char *session_dir = selector->reading.folders.list.items[0].session_dir;
     memcpy(selection->counters, selector->reading.summary.counters, sizeof selection->counters);
+    op_recorded_finish(&selection->recorded);
     selection->session_dir = session_dir ? strdup(session_dir) : NULL;
     if ((session_dir && !selection->session_dir) || selector->lacks_memory ||
         gather_counts(selector))

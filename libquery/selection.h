@@ -16,7 +16,8 @@ struct op_selected_event {
     uint64_t period; /* the weight of every selected sample, or 0 if they differ */
     /*
      * The weight that a count of 1 stands for where a format has room for one number only. It is
-     * the period if that is fixed, the shortest period of a clock, and otherwise 1.
+     * a microsecond for waits; else the period if that is fixed, the shortest period of a clock,
+     * and otherwise 1.
      */
     uint64_t count_weight;
     uint64_t time_enabled, time_running; /* nanoseconds; the second is less if it was multiplexed */
@@ -37,6 +38,12 @@ static inline bool op_event_is_level(const struct op_selected_event *event)
 static inline bool op_event_is_clock(const struct op_selected_event *event)
 {
     return strcmp(event->info.unit, "nanoseconds") == 0;
+}
+
+/* These clocks go on while a thread does not run. */
+static inline bool op_event_has_waits(const struct op_selected_event *event)
+{
+    return strcmp(event->info.name, "off-cpu") == 0 || strcmp(event->info.name, "wall") == 0;
 }
 
 /* The weight is the sum of the samples' periods. The kernel varies the period, so shares, order and

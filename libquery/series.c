@@ -15,7 +15,8 @@
 
 enum {
     USUAL_STEPS = 60,
-    USUAL_GRAINS = 1500,    /* a day in minutes */
+    USUAL_GRAINS = 1500, /* a day in minutes */
+    SHORTEST_GAPS_IN_STEP = 60,
     LEAST_USUAL_GRAINS = 5, /* fewer cannot tell what is usual */
 };
 
@@ -23,7 +24,7 @@ struct builder {
     struct op_series *series;
     struct op_query *query;
     const struct op_selection *selection;
-    uint64_t offset;          /* of local time */
+    uint64_t now;
     struct op_stretch bounds; /* the user's; 0 where there is none */
     size_t recorded_grains;
     OP_ARRAY(struct op_point) grains; /* by column, group and time */
@@ -62,13 +63,13 @@ static int plan_steps(struct builder *builder, const struct op_spec *spec, uint6
                      ?: op_reading_extent(builder->query, spec, &stored, error);
     if (status)
         return status;
-    uint64_t now = spec->now ? spec->now : op_clock_read(CLOCK_REALTIME);
+    uint64_t now = builder->now = spec->now ? spec->now : op_clock_read(CLOCK_REALTIME);
     uint64_t first = OP_MAX(stored.start, bounds->start);
     uint64_t last = bounds->end ? OP_MIN(stored.end, bounds->end) : stored.end;
     uint64_t span = last > first ? last - first : 0;
     if (bounds->start || bounds->end)
         bounds->end = bounds->end ? OP_MIN(bounds->end, now) : now;
-    builder->offset = op_time_zone_offset(last ? last : now);
+    builder->series->zone_offset = op_time_zone_offset(last ? last : now);
     builder->series->step = builder->series->grain = step;
     if (!step)
         choose_step(builder->series, span);
@@ -92,7 +93,7 @@ static int select_grains(const struct builder *builder, const struct op_spec *sp
 {
     struct op_series *series = builder->series;
     grouping.keys |= OP_BY_TIME;
-    grouping.slice_offset = builder->offset;
+    grouping.slice_offset = builder->series->zone_offset;
     for (bool widened = false;;) {
         grouping.slice = series->grain;
         int status = op_query_select(builder->query, spec, &grouping, selection, error);
@@ -108,7 +109,7 @@ static int select_grains(const struct builder *builder, const struct op_spec *sp
 
 static uint64_t start_of(const struct builder *builder, uint64_t time, uint64_t length)
 {
-    return op_step_start(time, length, builder->offset);
+    return op_step_start(time, length, builder->series->zone_offset);
 }
 
 /* Samples in a slice without any length count as if their whole step had been recorded. */
@@ -272,44 +273,56 @@ static int compare_points(const void *left, const void *right)
                  ?: op_group_compare(a->group, b->group);
 }
 
-static int add_gap(struct op_series *series, uint64_t start, uint64_t end)
+static uint64_t nearest_second(uint64_t time)
 {
-    struct op_stretch *last =
-        series->gaps.count ? &series->gaps.items[series->gaps.count - 1] : NULL;
-    if (start >= end)
-        return 0;
-    if (!last || last->end != start)
-        return OP_ARRAY_APPEND(&series->gaps, (struct op_stretch){start, end});
-    last->end = end;
-    return 0;
+    return op_step_start(time + OP_SECOND / 2, OP_SECOND, 0);
 }
 
-/* A step without points was either idle, or not recorded. The points must be sorted. */
-static int fill_steps(struct builder *builder, struct op_stretch all)
+static int add_gap(struct op_series *series, uint64_t start, uint64_t end)
+{
+    uint64_t shortest = OP_MAX(series->step / SHORTEST_GAPS_IN_STEP, OP_SECOND) - OP_MILLISECOND;
+    if (end < start + shortest)
+        return 0;
+    return OP_ARRAY_APPEND(&series->gaps,
+                           (struct op_stretch){nearest_second(start), nearest_second(end)});
+}
+
+static int find_gaps(struct builder *builder, struct op_stretch all)
+{
+    const struct op_recorded *recorded = &builder->selection->recorded;
+    uint64_t time = builder->bounds.start ? builder->bounds.start : all.start;
+    int status = 0;
+    for (size_t i = 0; i < recorded->stretches.count && !status; i++) {
+        status = add_gap(builder->series, time, recorded->stretches.items[i].start);
+        time = recorded->stretches.items[i].end;
+    }
+    /* The last second or two are still on their way to the disk. */
+    if (!status && builder->bounds.end && all.end + 2 * OP_SECOND < builder->now)
+        status = add_gap(builder->series, all.end, builder->bounds.end);
+    return status;
+}
+
+/* Adds a point for each event and recorded step that has none. The points must be sorted. */
+static int add_idle_points(struct builder *builder, struct op_stretch all)
 {
     struct op_series *series = builder->series;
     const struct op_selection *selection = builder->selection;
     uint64_t step = series->step, time = start_of(builder, all.start, step);
-    int status = builder->bounds.start ? add_gap(series, builder->bounds.start, time) : 0;
+    int status = 0;
     for (size_t next = 0, busy = series->points.count; time < all.end && !status; time += step) {
         uint64_t recorded = op_recorded_between(&selection->recorded, time, time + step);
-        /* A stretch may overhang a step by the jitter of the clock. */
-        if (recorded < OP_MILLISECOND && (next == busy || series->points.items[next].time != time))
-            status = add_gap(series, time, time + step);
         for (uint32_t column = 0; column < selection->columns.count && !status; column++) {
             size_t first = next;
             while (next < busy && series->points.items[next].time == time &&
                    series->points.items[next].column == column)
                 next++;
             struct op_point idle = {.column = column, .time = time, .recorded = recorded};
+            /* A stretch may overhang a step by the jitter of the clock. */
             if (next == first && recorded >= OP_MILLISECOND &&
                 !op_event_is_level(op_column_event(selection, column)))
                 status = OP_ARRAY_APPEND(&series->points, idle);
         }
     }
-    /* The last second or two are still on their way to the disk. */
-    if (!status && builder->bounds.end > time + OP_MAX(step, 2 * OP_SECOND))
-        status = add_gap(series, time, builder->bounds.end);
     return status;
 }
 
@@ -335,7 +348,7 @@ static int build(struct builder *builder, struct op_stretch all)
         series->rise_count--;
     OP_ARRAY_SORT(&series->points, compare_points);
     if (!status)
-        status = fill_steps(builder, all);
+        status = add_idle_points(builder, all) ?: find_gaps(builder, all);
     OP_ARRAY_SORT(&series->points, compare_points);
     return status;
 }
@@ -375,6 +388,16 @@ int op_series_select(struct op_series *series, struct op_query *query, const str
     OP_ARRAY_FREE(&builder.grains);
     OP_ARRAY_FREE(&builder.rates);
     return status;
+}
+
+/* The heaviest grain need not be the fastest, if others were recorded only in part. */
+double op_point_peak_rate(const struct op_series *series, const struct op_selection *selection,
+                          const struct op_point *point)
+{
+    uint64_t recorded = op_recorded_between(&selection->recorded, point->peak_time,
+                                            point->peak_time + series->grain);
+    return OP_MAX(op_per_second(point->peak_weight, recorded),
+                  op_per_second(point->amount.weight, point->recorded));
 }
 
 void op_series_free(struct op_series *series)

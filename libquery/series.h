@@ -28,10 +28,13 @@ struct op_rise {
 };
 
 struct op_series {
-    uint64_t step;  /* nanoseconds */
-    uint64_t grain; /* what peaks and rises are measured in; it divides the step */
-    OP_ARRAY(struct op_point) points;    /* by time, then column, then the heaviest first */
-    OP_ARRAY(struct op_stretch) gaps;    /* runs of steps of which nothing was recorded, in order */
+    uint64_t step;        /* nanoseconds */
+    uint64_t zone_offset; /* see op_step_start() */
+    uint64_t grain;       /* what peaks and rises are measured in; it divides the step */
+    OP_ARRAY(struct op_point) points; /* by time, then column, then the heaviest first */
+    /* What was not recorded, in order and in whole seconds, if it is a sixtieth of a step or more.
+     */
+    OP_ARRAY(struct op_stretch) gaps;
     struct op_rise rises[OP_RISE_LIMIT]; /* of the first point's column, the largest first */
     size_t rise_count;
 };
@@ -44,6 +47,9 @@ struct op_series {
 int op_series_select(struct op_series *series, struct op_query *query, const struct op_spec *spec,
                      const struct op_grouping *grouping, struct op_selection *selection,
                      struct op_error *error);
+/* Returns the rate of a point's heaviest grain, or that of its whole step if this is higher. */
+double op_point_peak_rate(const struct op_series *series, const struct op_selection *selection,
+                          const struct op_point *point);
 void op_series_free(struct op_series *series);
 
 #endif
