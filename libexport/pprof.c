@@ -5,6 +5,7 @@
  */
 #include "libexport/pprof.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #define ZLIB_CONST
 #include <zlib.h>
@@ -142,7 +143,8 @@ static void emit_header(struct writer *writer)
         Pprof__Measure samples = PPROF__MEASURE__INIT, weight = PPROF__MEASURE__INIT;
         samples.name = alone ? text_id(writer, "samples") : measure_name(writer, i, "_samples");
         samples.unit = text_id(writer, "count");
-        weight.name = alone && timed ? text_id(writer, "cpu") : measure_name(writer, i, "");
+        bool is_cpu = timed && strstr(event->info.name, "-clock");
+        weight.name = alone && is_cpu ? text_id(writer, "cpu") : measure_name(writer, i, "");
         weight.unit = timed ? text_id(writer, "nanoseconds") : samples.unit;
         EMIT(writer, measures, &samples);
         EMIT(writer, measures, &weight);
@@ -302,18 +304,30 @@ static void add_number(struct writer *writer, const char *key, uint32_t number)
     writer->failed |= OP_ARRAY_APPEND(&writer->labels, label) != 0;
 }
 
+/* A central server refuses the whole profile for a label whose name is no identifier. */
+static void spell_for_servers(struct op_buffer *name, const char *key)
+{
+    if (!isascii(*key) || !isalpha((unsigned char)*key))
+        op_buffer_printf(name, "label_");
+    for (; *key; key++)
+        op_buffer_u8(name, isascii(*key) && isalnum((unsigned char)*key) ? (uint8_t)*key : '_');
+}
+
 static void add_user_label(struct writer *writer, const struct op_label *label)
 {
     static const char *const ours[] = {"app",  "comm", "cgroup", "container",
                                        "host", "pid",  "tid",    "cpu"};
+    struct op_buffer name = {0};
     for (size_t i = 0; i < OP_COUNT_OF(ours); i++)
-        if (strcmp(label->key, ours[i]) == 0) {
-            char key[32];
-            snprintf(key, sizeof key, "label_%s", ours[i]);
-            add_word(writer, key, label->value);
-            return;
-        }
-    add_word(writer, label->key, label->value);
+        if (strcmp(label->key, ours[i]) == 0)
+            op_buffer_printf(&name, "label_");
+    if (writer->plan)
+        spell_for_servers(&name, label->key);
+    else
+        op_buffer_printf(&name, "%s", label->key);
+    add_word(writer, op_buffer_text(&name), label->value);
+    writer->failed |= name.failed;
+    op_buffer_free(&name);
 }
 
 static void add_labels(struct writer *writer, const struct op_pprof_sample *sample)
