@@ -18,7 +18,7 @@ int answer_lines(const struct request *request, struct reply *reply);
 int answer_sessions(const struct request *request, struct reply *reply);
 int answer_metrics(const struct request *request, struct reply *reply);
 int answer_scrape(const struct request *request, struct reply *reply);
-/* Refuses at once what answer_scrape() would refuse later, and sets the reply's `later`. */
+/* Refuses at once what answer_scrape() would refuse later, and sets the reply's `due`. */
 int check_scrape(const struct request *request, struct reply *reply);
 
 #endif

@@ -31,7 +31,7 @@ struct job_limits {
 struct job_result {
     int status; /* 0 or a negative errno */
     struct op_error error;
-    uint64_t later;     /* nanoseconds, for a request that has a second job */
+    uint64_t due;       /* for a request that has a second job: the reply's */
     char type[64];      /* the output's media type */
     char notices[3072]; /* for a header; proxies allow 4 KiB for all of them */
 };

@@ -1,5 +1,4 @@
-/* What an endpoint is asked, and what it answers. Endpoints know nothing of HTTP or of processes.
- */
+/* What an endpoint is asked, and what it answers. Endpoints know neither HTTP nor processes. */
 #ifndef TOOLS_OPSERVE_REQUEST_H
 #define TOOLS_OPSERVE_REQUEST_H
 
@@ -21,7 +20,8 @@ struct parameter {
 struct request {
     const struct settings *settings;
     OP_ARRAY(struct parameter) parameters;
-    uint64_t time; /* of its arrival, in nanoseconds since 1970 */
+    uint64_t time;         /* of its arrival, in nanoseconds since 1970 */
+    uint64_t previous_due; /* when the connection's last scrape was due, or 0 */
 };
 
 struct reply {
@@ -29,7 +29,7 @@ struct reply {
     const char *type; /* the media type */
     struct op_notices notices;
     struct op_error error;
-    uint64_t later; /* nanoseconds after the request's arrival at which it can be answered */
+    uint64_t due; /* when the request can be answered, in nanoseconds since 1970 */
 };
 
 /* Adds a parameter as it was decoded from the URL, or refuses it. `value` may be NULL. */

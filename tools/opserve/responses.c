@@ -23,8 +23,7 @@ static const unsigned char sign_in_page[] = {
 #include "tools/opserve/sign_in.inc"
 };
 
-/* The token goes to the origin's storage, because a cookie would be sent to the host's other ports.
- */
+/* The token goes to the origin's storage, as a cookie would be sent to the host's other ports. */
 static const char keep_token[] =
     "{const token = new URLSearchParams(location.search).get('token');"
     "if (token) {localStorage['opserve-token'] = token;"

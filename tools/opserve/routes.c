@@ -5,17 +5,28 @@
 #include "libutil/clock.h"
 #include "tools/opserve/endpoints.h"
 
-#define LIMITS(running_jobs, slow_jobs)                                                            \
+#define QUERY_TIME (60 * OP_SECOND)
+#define QUERY_MEMORY (UINT64_C(2) << 30)
+
+enum {
+    RUNNING_REPORTS = 8,
+    RUNNING_OTHERS = 4,
+    WAITING_LIMIT = 64,
+    ANSWER_BYTES = 256 << 20,
+};
+
+/* Slow jobs leave a quarter of the places to others. */
+#define LIMITS(places)                                                                             \
     {                                                                                              \
-        .running = (running_jobs), .waiting = 64, .slow = (slow_jobs),                             \
-        .slow_after = 2 * OP_SECOND, .time = 60 * OP_SECOND, .memory = UINT64_C(2) << 30,          \
-        .output = 256 << 20                                                                        \
+        .running = (places), .waiting = WAITING_LIMIT, .slow = (places) - (places) / 4,            \
+        .slow_after = 2 * OP_SECOND, .time = QUERY_TIME, .memory = QUERY_MEMORY,                   \
+        .output = ANSWER_BYTES                                                                     \
     }
 
 const struct job_limits pool_limits[POOL_COUNT] = {
-    [POOL_REPORTS] = LIMITS(8, 6),
-    [POOL_SCRAPES] = LIMITS(4, 3),
-    [POOL_STATUS] = LIMITS(4, 3),
+    [POOL_REPORTS] = LIMITS(RUNNING_REPORTS),
+    [POOL_SCRAPES] = LIMITS(RUNNING_OTHERS),
+    [POOL_STATUS] = LIMITS(RUNNING_OTHERS),
 };
 
 static const struct route routes[] = {
@@ -66,7 +77,7 @@ void route_run(const struct route *route, bool checking, const struct request *r
     if (!result->status && reply.notices.failed)
         result->status = op_fail_memory(&reply.error);
     result->error = reply.error;
-    result->later = reply.later;
+    result->due = reply.due;
     snprintf(result->type, sizeof result->type, "%s", reply.type);
     pack_notices(&reply.notices, result->notices, sizeof result->notices);
     op_notices_free(&reply.notices);

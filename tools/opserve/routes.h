@@ -19,8 +19,7 @@ struct route {
     const char *path;
     enum pool pool;
     int (*answer)(const struct request *request, struct reply *reply);
-    /* Optional: runs first, as a job of its own, and says how much later the answer's job is due.
-     */
+    /* If there is one, it runs first, as a job of its own, and says when the answer's is due. */
     int (*check)(const struct request *request, struct reply *reply);
     bool for_pprof;
 };

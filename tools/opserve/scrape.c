@@ -19,6 +19,8 @@
 /* If the last second is missing then, the recorder is late or had no sample. This is its grace. */
 #define GRACE_TIME OP_SECOND
 #define RETRY_TIME (250 * OP_MILLISECOND)
+/* A window is moved by at most this much, to follow the connection's previous one. */
+#define JOINING_TIME (2 * OP_SECOND)
 
 enum {
     USUAL_SECONDS = 30, /* as in Go */
@@ -29,7 +31,10 @@ struct window {
     uint64_t since, until; /* nanoseconds since 1970 */
 };
 
-/* Slices end on whole seconds. So do windows, so that scrapes in a row share and miss nothing. */
+/*
+ * Slices end on whole seconds, and so do windows. A server that asks again as soon as it has its
+ * answer is always a little late, so its window begins where the last one ended.
+ */
 static int find_window(const struct request *request, struct window *window, struct op_error *error)
 {
     const char *text = request_get(request, "seconds");
@@ -42,6 +47,10 @@ static int find_window(const struct request *request, struct window *window, str
             "/api/v1/report?format=pprof",
             SECONDS_LIMIT, text);
     window->since = (request->time + OP_SECOND / 2) / OP_SECOND * OP_SECOND;
+    uint64_t previous_end = request->previous_due - SETTLING_TIME;
+    if (request->previous_due &&
+        (uint64_t)llabs((int64_t)(window->since - previous_end)) <= JOINING_TIME)
+        window->since = previous_end;
     window->until = window->since + seconds * OP_SECOND;
     return 0;
 }
@@ -164,7 +173,7 @@ int check_scrape(const struct request *request, struct reply *reply)
     struct scrape scrape;
     int status = prepare(&scrape, request, reply);
     if (!status)
-        reply->later = scrape.window.until + SETTLING_TIME - request->time;
+        reply->due = scrape.window.until + SETTLING_TIME;
     free_scrape(&scrape);
     return status;
 }

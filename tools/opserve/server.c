@@ -45,6 +45,7 @@ struct client {
     enum client_state state;
     uint64_t since; /* when it became idle, its request was whole, or it began to read */
     uint64_t answer_size;
+    uint64_t last_due; /* see previous_due in request.h */
     const struct route *route;
     struct request request;
     struct job job;
@@ -79,8 +80,7 @@ static void drop(struct server *server, struct client *client)
             jobs_cancel(&server->pools[client->route->pool], &client->job);
         MHD_resume_connection(client->connection);
     }
-    /* Without this, the kernel would go on offering the unsent rest to a client that never reads.
-     */
+    /* Otherwise the kernel would keep the unsent rest for a client that never reads. */
     if (client->state == SENDING)
         setsockopt(client->socket, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
                    sizeof(struct linger));
@@ -241,6 +241,7 @@ static enum MHD_Result begin_answer(struct server *server, struct client *client
                                   "/api/v1/sessions, /debug/pprof/profile or /metrics",
                                   false);
     client->request.time = op_clock_read(CLOCK_REALTIME);
+    client->request.previous_due = client->last_due;
     MHD_get_connection_values_n(client->connection, MHD_GET_ARGUMENT_KIND, take_parameter, client);
     if (client->job.result.status)
         return send_answer(server, client);
@@ -311,7 +312,8 @@ static void check_clients(struct server *server)
         struct client *client = server->clients[i];
         bool done = client->state == WAITING && client->job.done;
         if (done && client->checking && !client->job.result.status) {
-            add_job(server, client, false, client->since + client->job.result.later);
+            client->last_due = client->job.result.due;
+            add_job(server, client, false, client->since + client->last_due - client->request.time);
         } else if (done) {
             client->state = ANSWERED;
             MHD_resume_connection(client->connection);

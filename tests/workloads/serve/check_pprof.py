@@ -33,6 +33,8 @@ def message(data):
 
 
 def packed(parts):
+    if parts and isinstance(parts[0], int):  # Go does not pack a short list.
+        return parts
     data, at, values = b"".join(parts), 0, []
     while at < len(data):
         value, at = number(data, at)
@@ -81,6 +83,7 @@ if "--limits" in sys.argv:
     assert len(plain) <= 4 << 20, f"it has {len(plain)} bytes"
     assert len(samples) <= 16_000, f"it has {len(samples)} samples"
     assert deepest <= 1000 and most_labels <= 30, (deepest, most_labels)
+    assert all(key.isascii() and key.isidentifier() for key in label_keys), label_keys
 
 figures = {
     "types": [f"{texts[one(item, 1)]}/{texts[one(item, 2)]}" for item in types],

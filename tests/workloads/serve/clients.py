@@ -23,7 +23,9 @@ HANGING = "/api/v1/report?spec=image:hang"
 
 
 def head(path):
-    return f"GET {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKEN}\r\n\r\n".encode()
+    return (
+        f"GET {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKEN}\r\n\r\n".encode()
+    )
 
 
 def send(data):
