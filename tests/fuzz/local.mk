@@ -1,15 +1,15 @@
 # "make fuzz" configures a second build in fuzz/, with clang, and builds this program there.
 EXTRA_PROGRAMS += tests/fuzzer
-tests_fuzzer_LDADD = $(QUERY_LIBS) $(COLLECTOR_LIBS) $(SDT_LIBS) $(VMPROF_LIBS) $(CLI_LIBS) \
-	$(ZSTD_LIBS)
+tests_fuzzer_LDADD = $(ENDPOINT_LIBS) $(QUERY_LIBS) $(COLLECTOR_LIBS) $(SDT_LIBS) $(VMPROF_LIBS) \
+	$(CLI_LIBS) $(ZSTD_LIBS)
 tests_fuzzer_LDFLAGS = $(AM_LDFLAGS) -fsanitize=fuzzer \
-	-Wl,--wrap=op_notice,--wrap=op_bpf_function_lengths \
+	-Wl,--wrap=op_notice,--wrap=op_folders_find,--wrap=op_bpf_function_lengths \
 	-Wl,--wrap=op_loader_client_open,--wrap=op_loader_client_ask,--wrap=op_loader_client_parse
 tests_fuzzer_SOURCES = \
 	tests/fuzz/fuzz.c tests/fuzz/fuzz.h tests/fuzz/collector.c \
 	tests/fuzz/image.c tests/fuzz/import.c tests/fuzz/jit.c tests/fuzz/kernel.c \
 	tests/fuzz/optrace.c tests/fuzz/session.c tests/fuzz/text.c tests/fuzz/unwind.c \
-	tests/fuzz/runtime.c $(SAVED_PROCESS_FILES) \
+	tests/fuzz/requests.c tests/fuzz/runtime.c $(SAVED_PROCESS_FILES) \
 	client/optrace/analysis.c client/optrace/code_range.c \
 	tools/opcontrol/settings.c tools/opcontrol/sibling.c \
 	tools/opimport/memory_map.c tools/opimport/perf_file.c tools/opimport/perf_samples.c \

@@ -59,6 +59,20 @@ TEXTS = {
         "since:2023-11-14T10:00:00.5+01:00\nuntil:@1700000000.25\nhost:h\ncgroup:/a\ncontainer:ab",
         "since:2023-11-14\nuntil:now\narchive:a\nimage:a\nlib-image:b\nimage-exclude:c",
     ],
+    "requests": [
+        "/api/v1/report?symbols&format=json&since=-5m&spec=comm:web,db&sort=symbol&threshold=1"
+        "\nlocalhost:4047\nBearer 0123456789abcdef",
+        "/api/v1/report?by=container,label:zone&timeline&slice=1m&absolute&until=now\n[::1]:1\nx",
+        "/api/v1/report?format=pprof&spec=stack:main&split=cpu&demangle=none&frames=source",
+        "/api/v1/report?format=html&spec=event:cycles&inline=1&spec=image:/srv/web\n127.0.0.1.",
+        "/api/v1/report?callgraph&debug-info&format=csv&merge=lib&spec=state:sleep&root=/&token",
+        "/api/v1/report?details&xml&exclude-symbols=a*&spec=session:../x&spec=archive:.",
+        "/api/v1/page?spec={&spec=until:@1700000001&spec=}&spec={&spec=session:c*&spec=}&by=app",
+        "/api/v1/lines?function=handle&image=[python]&spec=event:waits",
+        "/api/v1/sessions?spec=host:example&since=2023-11-14T10:00 02:00",
+        "/debug/pprof/profile?seconds=15&spec=event:cpu-clock",
+        "/metrics",
+    ],
     "settings": [
         "# note\r\nSESSION_DIR = '/a b'\rCHOSEN_EVENTS_0=cycles\nchosen_events_1=\"a:1\"\n"
     ],
