@@ -4,7 +4,10 @@ systemdunitdir = $(prefix)/lib/systemd/system
 completiondir = $(datadir)/bash-completion/completions
 
 systemdunit_DATA = packaging/oprofiled.service
-CLEANFILES += packaging/oprofiled.service
+if HAVE_MICROHTTPD
+systemdunit_DATA += packaging/opserve.service
+endif
+CLEANFILES += packaging/oprofiled.service packaging/opserve.service
 dist_pkgdata_DATA += examples/tiny-jit.c
 
 commands = $(notdir $(bin_PROGRAMS))

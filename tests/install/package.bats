@@ -172,6 +172,37 @@ while time.process_time() < 1: followed()'
     service_has Result success
 }
 
+# served PATH: asks the explorer's service, which has a network of its own with only loopback.
+served() {
+    root enter python3 -c '
+import socket, sys
+connection = socket.create_connection(("127.0.0.1", 4047))
+connection.sendall("GET {} HTTP/1.0\r\nHost: localhost\r\nAuthorization: Bearer {}\r\n\r\n".format(*sys.argv[1:]).encode())
+head, body = connection.makefile("rb").read().split(b"\r\n\r\n", 1)
+sys.stdout.buffer.write(body)
+sys.exit(head.split()[1] != b"200")' "$1" "$(<"$ROOT/var/lib/opserve/token")"
+}
+
+@test "opserve is off until it is enabled, and then serves the profile without privileges" {
+    apt_install python3-minimal
+    echo 'OPROFILED_FLAGS="--callgraph --read-group oprofiled"' >>"$ROOT/etc/default/oprofiled"
+    printf '[Service]\nSystemCallErrorNumber=\n' |
+        install -Dm 644 /dev/stdin "$ROOT/etc/systemd/system/opserve.service.d/strict.conf"
+    boot
+    run -1 root enter systemctl is-enabled opserve
+    run -3 root enter systemctl is-active opserve
+    root enter systemctl enable --now opserve
+    root enter timeout 1 sha256sum /dev/zero || true
+    wait_until served '/api/v1/report?format=pprof&spec=comm:sha256sum' >/dev/null
+    assert_contains "$(served /metrics)" 'oprofiled_sampling{session_dir="/var/lib/oprofile"} 1'
+    served '/debug/pprof/profile?seconds=1' | gzip --test
+    assert_equal "$(root enter ps -o user= -C opserve | sort -u)" opserve
+    assert_equal "$(stat -c %a "$ROOT/var/lib/opserve/token")" 600
+    run -0 root enter journalctl -u opserve
+    assert_contains "$output" http://127.0.0.1:4047/
+    assert_lacks "$output" "$(<"$ROOT/var/lib/opserve/token")"
+}
+
 @test "an upgrade restarts the service, and a purge ends it and keeps the profiles" {
     boot
     before=$(daemon_pid)
@@ -180,6 +211,8 @@ while time.process_time() < 1: followed()'
     [ "$(daemon_pid)" != "$before" ]
     root enter dpkg --purge oprofiled
     service_has SubState dead
+    run -3 root enter systemctl is-active opserve
     [ ! -e "$ROOT/etc/default/oprofiled" ]
+    [ ! -e "$ROOT/var/lib/opserve" ]
     [ -d "$ROOT/var/lib/oprofile/samples/kept" ]
 }

@@ -20,10 +20,10 @@ page_of() {
 
 @test "it installs every command, and what they load" {
     for file in bin/{oprofiled,operf,opcontrol,opreport,oparchive,ophelp,opimport,opprobe,opresolve} \
-        bin/{opannotate,pypy-adapter} lib/oprofiled/{oprofiled-loader,libjvmti_oprofile.so,opprobe-audit.so} \
+        bin/{opannotate,opserve,pypy-adapter} lib/oprofiled/{oprofiled-loader,libjvmti_oprofile.so,opprobe-audit.so} \
         lib/lib{opagent,opresolve}.so{,.1} include/{opagent,opresolve,opprobe}.h \
         lib/pkgconfig/{opagent,opresolve}.pc share/oprofiled/{luajit-adapter.lua,example_vm.c} \
-        lib/systemd/system/oprofiled.service share/doc/oprofiled/install.md; do
+        lib/systemd/system/{oprofiled,opserve}.service share/doc/oprofiled/install.md; do
         [ -s "$PREFIX/$file" ] || fail "$file is not installed"
     done
     assert_equal "$(checked find "$PREFIX" -xtype l)" ""
@@ -93,11 +93,13 @@ END
     done
 }
 
-@test "systemd accepts the unit, and rates its sandbox" {
-    sed "s|^ExecStart=|&$BATS_FILE_TMPDIR/stage|" "$PREFIX/lib/systemd/system/oprofiled.service" >oprofiled.service
-    run -0 env MANPATH="$PREFIX/share/man" systemd-analyze verify ./oprofiled.service
-    assert_lacks "$output" oprofiled
-    run -0 systemd-analyze security --offline=true --threshold=45 ./oprofiled.service
+@test "systemd accepts the units, and rates their sandboxes" {
+    for unit in oprofiled.service opserve.service; do
+        sed "s|^ExecStart=|&$BATS_FILE_TMPDIR/stage|" "$PREFIX/lib/systemd/system/$unit" >$unit
+        run -0 env MANPATH="$PREFIX/share/man" systemd-analyze verify ./$unit
+        assert_lacks "$output" "${unit%.*}"
+        run -0 systemd-analyze security --offline=true --threshold=45 ./$unit
+    done
 }
 
 @test "make uninstall leaves no file" {
