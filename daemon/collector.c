@@ -13,6 +13,7 @@
 #include "daemon/heap/heap.h"
 #include "daemon/sample/count.h"
 #include "daemon/sample/stacks.h"
+#include "daemon/sample/waits.h"
 #include "daemon/store/ids.h"
 #include "libutil/clock.h"
 #include "libutil/queue.h"
@@ -24,6 +25,11 @@
 #define CHANGES_INTERVAL_MS 8
 /* How long the start of sampling waits for the runtimes that already run to be found. */
 #define RUNTIMES_PATIENCE (300 * OP_MILLISECOND)
+/* How long the end of a slice, a dump and the end of the recording wait for the stacks of blocked
+ * threads. The first two are short, because the rings go on filling. */
+#define SWEEP_PATIENCE (20 * OP_MILLISECOND)
+#define DUMP_SWEEP_PATIENCE (100 * OP_MILLISECOND)
+#define LAST_SWEEP_PATIENCE (2 * OP_SECOND)
 
 struct op_collector {
     struct op_collector_options options;
@@ -38,6 +44,7 @@ struct op_collector {
     struct op_store store;
     struct op_range_store range_store;
     struct op_counting counting;
+    struct op_waits waits;
     struct op_runtimes *runtimes; /* NULL if none is followed */
     struct op_stacks *stacks;     /* NULL without those and without call stacks */
     struct op_heap *heap;         /* NULL without its events */
@@ -94,15 +101,96 @@ void op_collector_runtimes(struct op_collector *collector, struct op_runtimes_st
     pthread_mutex_unlock(&collector->published_lock);
 }
 
+static void count_walked(void *context, const struct op_walked_sample *sample)
+{
+    struct op_collector *collector = context;
+    if (sample->wait.start)
+        op_waits_count(&collector->waits, sample);
+    else if (sample->state == OP_STATE_ALLOCATED)
+        op_heap_count(collector->heap, sample);
+    else
+        op_count_sample(&collector->counting, sample);
+}
+
+static inline void add_sample(struct op_collector *collector, const struct op_record *record,
+                              struct op_task *task)
+{
+    const struct op_sample *sample = &record->sample;
+    struct op_sample_frame frame = {.address = sample->ip, .in_kernel = sample->in_kernel};
+    struct op_walked_sample leaf = {.time = record->time,
+                                    .task = task,
+                                    .space = &task->process->space,
+                                    .cgroup =
+                                        op_model_cgroup(&collector->model, task, sample->cgroup),
+                                    .cpu = record->cpu,
+                                    .event = sample->event,
+                                    .count = 1,
+                                    .weight = sample->weight,
+                                    .frames = &frame,
+                                    .frame_count = 1};
+    if (record->type == OP_RECORD_WAIT)
+        op_waits_describe(&collector->waits, record, &leaf);
+    else if (collector->heap && op_heap_has_event(collector->heap, sample->event) &&
+             !op_heap_take(collector->heap, sample, &leaf, &frame))
+        return;
+    if (task->process->runtime)
+        op_runtimes_note_sample(collector->runtimes, task);
+    if (collector->options.callgraph != OP_CALLGRAPH_NONE || op_followed_in(task->process))
+        op_stacks_add(collector->stacks, &leaf, sample, now(collector));
+    else
+        count_walked(collector, &leaf);
+}
+
+static void handle_sample(struct op_collector *collector, const struct op_record *record)
+{
+    struct op_task *task = op_model_task(&collector->model, record);
+    if (task)
+        add_sample(collector, record, task);
+    else
+        op_store_add_counter(&collector->store, OP_COUNTER_LOST_MEMORY, 1);
+}
+
+static void handle_wait(void *context, const struct op_record *record)
+{
+    struct op_collector *collector = context;
+    struct op_task *task = op_waits_take_news(&collector->waits, record);
+    if (task)
+        add_sample(collector, record, task);
+}
+
+static void find_waits(struct op_collector *collector, uint64_t time, uint64_t patience)
+{
+    struct op_record_source *source = collector->options.source;
+    if (source->find_waits && !collector->source_has_ended)
+        source->find_waits(source, time, op_now() + patience, handle_wait, collector);
+}
+
+/* Call it before the source stops, after which it would not tell of the ends of waits. */
+static void stop_waits(struct op_collector *collector, bool is_last)
+{
+    find_waits(collector, now(collector), DUMP_SWEEP_PATIENCE);
+    if (collector->stacks && collector->waits.open.count)
+        op_stacks_flush(collector->stacks, now(collector), is_last);
+    op_waits_count_open(&collector->waits, now(collector));
+    op_waits_forget_open(&collector->waits);
+}
+
 static void end_slice(struct op_collector *collector, enum op_slice_ending ending,
                       struct op_completion written)
 {
+    uint64_t end = OP_MIN(now(collector), collector->store.slice_end);
+    find_waits(collector, end,
+               ending == OP_END_RECORDING ? LAST_SWEEP_PATIENCE
+               : written.done             ? DUMP_SWEEP_PATIENCE
+                                          : SWEEP_PATIENCE);
     if (collector->stacks && (ending != OP_END_SLICE || written.done))
         op_stacks_flush(collector->stacks, now(collector),
                         collector->quitting || collector->source_has_ended);
+    op_waits_count_open(&collector->waits, end);
     op_count_held(&collector->counting);
     if (collector->heap)
         op_heap_end_slice(collector->heap);
+    op_waits_store_late(&collector->waits, end);
     op_processes_sweep(&collector->model.processes);
     op_images_find_unloaded(&collector->model.images, now(collector));
     op_store_add_counter(&collector->store, OP_COUNTER_FILES_REFUSED,
@@ -125,46 +213,6 @@ static void advance_to(struct op_collector *collector, uint64_t time)
     collector->model.processes.now = OP_MAX(now(collector), time);
     if (time >= collector->store.slice_end)
         end_slice(collector, OP_END_SLICE, (struct op_completion){0});
-}
-
-static void count_walked(void *context, const struct op_walked_sample *sample)
-{
-    struct op_collector *collector = context;
-    if (sample->state == OP_STATE_ALLOCATED)
-        op_heap_count(collector->heap, sample);
-    else
-        op_count_sample(&collector->counting, sample);
-}
-
-static void handle_sample(struct op_collector *collector, const struct op_record *record)
-{
-    const struct op_sample *sample = &record->sample;
-    struct op_task *task = op_model_task(&collector->model, record);
-    if (!task) {
-        op_store_add_counter(&collector->store, OP_COUNTER_LOST_MEMORY, 1);
-        return;
-    }
-    struct op_sample_frame frame = {.address = sample->ip, .in_kernel = sample->in_kernel};
-    struct op_walked_sample leaf = {.time = record->time,
-                                    .task = task,
-                                    .space = &task->process->space,
-                                    .cgroup =
-                                        op_model_cgroup(&collector->model, task, sample->cgroup),
-                                    .cpu = record->cpu,
-                                    .event = sample->event,
-                                    .count = 1,
-                                    .weight = sample->weight,
-                                    .frames = &frame,
-                                    .frame_count = 1};
-    if (collector->heap && op_heap_has_event(collector->heap, sample->event) &&
-        !op_heap_take(collector->heap, sample, &leaf, &frame))
-        return;
-    if (task->process->runtime)
-        op_runtimes_note_sample(collector->runtimes, task);
-    if (collector->options.callgraph != OP_CALLGRAPH_NONE || op_followed_in(task->process))
-        op_stacks_add(collector->stacks, &leaf, sample, now(collector));
-    else
-        count_walked(collector, &leaf);
 }
 
 static void handle_loss(struct op_collector *collector, const struct op_record *record)
@@ -196,6 +244,8 @@ static void handle_record(void *context, const struct op_record *record)
     advance_to(collector, record->time);
     if (record->type == OP_RECORD_SAMPLE) {
         handle_sample(collector, record);
+    } else if (record->type == OP_RECORD_WAIT) {
+        handle_wait(collector, record);
     } else if (record->type == OP_RECORD_LOST) {
         handle_loss(collector, record);
     } else if (record->type == OP_RECORD_TIMES) {
@@ -218,6 +268,8 @@ static int drain(struct op_collector *collector, uint64_t horizon, struct op_err
     op_scan_poll(&collector->model.scan, false);
     if (!collector->source_has_ended) {
         status = source->drain(source, horizon, handle_record, collector);
+        if (status > 0)
+            stop_waits(collector, true);
         collector->source_has_ended = status > 0;
     }
     if (source->live)
@@ -233,6 +285,8 @@ static int drain(struct op_collector *collector, uint64_t horizon, struct op_err
 
 static int set_sampling(struct op_collector *collector, bool on)
 {
+    if (!on)
+        stop_waits(collector, false);
     uint64_t before = op_now();
     int status = collector->options.source->set_sampling(collector->options.source, on);
     if (!status)
@@ -322,6 +376,7 @@ static int stop_parts(struct op_collector *collector, struct op_error *error)
     op_function_store_free(&collector->counting.functions);
     op_heap_destroy(collector->heap);
     collector->heap = NULL;
+    op_waits_free(&collector->waits);
     op_stacks_release(collector->stacks);
     op_runtimes_release(collector->runtimes);
     op_model_stop(&collector->model);
@@ -425,6 +480,7 @@ static int start_parts(struct op_collector *collector, struct op_error *error)
         return op_fail(error, status, "cannot prepare to follow processes: %m");
     collector->counting = (struct op_counting){
         .model = &collector->model, .store = &collector->store, .ranges = &collector->range_store};
+    collector->waits.counting = &collector->counting;
     struct op_heap_options heap = {&collector->counting, options->pids, options->pid_count,
                                    options->runs_command};
     if (op_heap_create(&heap, &collector->heap))

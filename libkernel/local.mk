@@ -26,11 +26,17 @@ libkernel_libkernel_la_SOURCES = \
 	libkernel/perf/stream_layout.c libkernel/perf/stream_layout.h \
 	libkernel/perf/streams.c libkernel/perf/streams.h \
 	libkernel/perf/merge.c libkernel/perf/merge.h \
+	libkernel/perf/held_wait.c libkernel/perf/held_wait.h \
+	libkernel/perf/sweeper.c libkernel/perf/sweeper.h \
+	libkernel/perf/switches.c libkernel/perf/switches.h \
+	libkernel/perf/wait_source.c libkernel/perf/wait_source.h \
 	libkernel/uevent.c libkernel/uevent.h
 
 EXTRA_DIST += tests/unit/kernel_root.h
 check_PROGRAMS += tests/unit/libkernel/event_list_test tests/unit/libkernel/sampler_test \
 	tests/unit/libkernel/merge_test tests/unit/libkernel/coverage_test
+check_PROGRAMS += tests/unit/libkernel/waits_test
+tests_unit_libkernel_waits_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)
 tests_unit_libkernel_coverage_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)
 tests_unit_libkernel_event_list_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)
 tests_unit_libkernel_sampler_test_LDADD = $(KERNEL_LIBS) $(CMOCKA_LIBS)

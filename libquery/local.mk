@@ -21,7 +21,8 @@ libquery_libquery_la_SOURCES = \
 	libquery/store.h \
 	libquery/timeline.c libquery/timeline.h \
 	libquery/times.c libquery/times.h \
-	libquery/tree.c libquery/tree.h
+	libquery/tree.c libquery/tree.h \
+	libquery/wall.c libquery/wall.h
 
 # Exact sessions, for the tests of everything that reads one.
 noinst_PROGRAMS += tests/make-session

@@ -8,6 +8,7 @@
 #include "libquery/live_heap.h"
 #include "libquery/naming.h"
 #include "libquery/times.h"
+#include "libquery/wall.h"
 #include "libutil/clock.h"
 
 /* A refusal is remembered, so that an empty selection can name the filter that caused it. */
@@ -34,12 +35,21 @@ static enum op_spec_key filter_thread(struct op_reading *reading, uint32_t id)
     return key;
 }
 
+static enum op_spec_key filter_event(const struct op_reading *reading,
+                                     const struct op_profile_group *group)
+{
+    const struct op_profile *profile = reading->query->profile;
+    const struct op_run_info *run = &profile->runs.items[profile->threads.items[group->thread].run];
+    struct op_event_info event =
+        op_reported_event(reading->spec, run, &profile->events.items[group->event]);
+    return op_filter_event(reading->spec, &event);
+}
+
 static bool wants(void *context, const struct op_profile_group *group)
 {
     struct op_reading *reading = context;
-    const struct op_event_info *event = &reading->query->profile->events.items[group->event];
     return passes(reading, filter_thread(reading, group->thread)) &&
-           passes(reading, op_filter_event(reading->spec, event)) &&
+           passes(reading, filter_event(reading, group)) &&
            passes(reading, op_filter_allows(reading->spec, OP_SPEC_CPU, group->cpu)
                                ? OP_PASSES
                                : OP_SPEC_CPU) &&
@@ -129,6 +139,8 @@ int op_reading_run(struct op_reading *reading, struct op_profile_visitor visitor
     visitor.omits &= ~needed_by_filters(reading);
 
     int status = op_spec_bounds(reading->spec, &visitor.since, &visitor.until, error);
+    if (!status)
+        status = op_wall_check(reading->spec, error);
     if (!status)
         status = op_folders_find(reading->spec, &reading->folders, error);
     if (!status && op_binaries_search(query, reading->spec))
@@ -221,6 +233,9 @@ static const char *hint_for_refusal(const struct op_reading *reading)
         for (size_t j = 0; j < run->event_count; j++)
             has_waits |= strcmp(run->events[j].name, "off-cpu") == 0;
     }
+    if (reading->last_refusal == OP_SPEC_EVENT &&
+        op_filter_lists(reading->spec, OP_SPEC_EVENT, "wall"))
+        return " (it is recorded with --events wall)";
     if (reading->last_refusal == OP_SPEC_STATE && !has_waits)
         return " (waits are recorded only with --events wall or off-cpu)";
     if (reading->last_refusal != OP_SPEC_STACK)

@@ -9,6 +9,7 @@
 #include "libquery/filter.h"
 #include "libquery/naming.h"
 #include "libquery/reading.h"
+#include "libquery/wall.h"
 #include "libutil/clock.h"
 #include "libutil/sort.h"
 
@@ -150,11 +151,15 @@ static uint32_t add_bucket(struct selector *selector, const struct op_profile_gr
         selection->run = thread->run;
     selection->has_stacks |= run->has_stacks;
     /* All of the run's events are added at once, so that they keep the recorder's order. */
-    for (size_t i = 0; i < run->event_count; i++)
-        if (op_filter_event(selector->reading.spec, &run->events[i]) == OP_PASSES &&
-            find_event(selector, run, &run->events[i]) < 0)
+    const struct op_spec *spec = selector->reading.spec;
+    struct op_event_info info;
+    for (size_t i = 0; i < run->event_count; i++) {
+        info = op_reported_event(spec, run, &run->events[i]);
+        if (op_filter_event(spec, &info) == OP_PASSES && find_event(selector, run, &info) < 0)
             return 0;
-    int event = find_event(selector, run, &profile->events.items[group->event]);
+    }
+    info = op_reported_event(spec, run, &profile->events.items[group->event]);
+    int event = find_event(selector, run, &info);
     struct bucket bucket = {find_group(selector, group), thread->app, (uint32_t)event, part};
     if (event < 0 || !bucket.group)
         return 0;
@@ -282,9 +287,11 @@ static int visit_slice(void *context, const struct op_profile_group *group)
 
 static bool could_select(const struct op_spec *spec, const struct op_run_info *run)
 {
-    for (size_t i = 0; i < run->event_count; i++)
-        if (op_filter_event(spec, &run->events[i]) == OP_PASSES)
+    for (size_t i = 0; i < run->event_count; i++) {
+        struct op_event_info event = op_reported_event(spec, run, &run->events[i]);
+        if (op_filter_event(spec, &event) == OP_PASSES)
             return op_filter_run(spec, run) == OP_PASSES;
+    }
     return false;
 }
 

@@ -97,6 +97,7 @@ static int open_source(struct op_recorder *recorder, struct op_error *error)
                                          .stack_copy_size = flags->stack_size,
                                          .register_mask = OP_UNWIND_REGISTER_MASK,
                                          .bpf = recorder->bpf,
+                                         .forbids_bpf = !flags->languages,
                                          .include_idle = flags->include_idle,
                                          .pids = flags->pids.items,
                                          .pid_count = flags->pids.count,

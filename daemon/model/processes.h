@@ -97,6 +97,8 @@ struct op_task {
     uint32_t tid;
     uint32_t scan; /* the number of the last scan of /proc during which it was known to exist */
     uint64_t end;  /* 0 while it runs */
+    /* For daemon/sample/waits.c: how far its waiting is counted, and when it last resumed. */
+    uint64_t wait_counted, wait_ended;
     char command[OP_COMMAND_SIZE];
 };
 

@@ -51,6 +51,11 @@ struct op_walked_sample {
     uint64_t weight; /* of all of them together */
     enum op_sample_state state;
     uint32_t block; /* the number of an allocated one; see daemon/heap/heap.h */
+    /* For waits.c, in place of the count and weight: the part of a long wait that is still to be
+     * counted, and when in it the thread became runnable. A wait that goes on has only a start. */
+    struct {
+        uint64_t start, woken, end;
+    } wait;
     const struct op_sample_frame *frames; /* leaf first, and at least one */
     size_t frame_count;
     bool truncated;        /* its last frame is the marker that says so */

@@ -184,6 +184,28 @@ static void send_idle_time(struct op_store *store, uint64_t end, bool wait)
     op_writer_send(store->options.writer, &write, wait);
 }
 
+static void send_slice(struct op_store *store, uint64_t end, bool wait)
+{
+    if (store->slice.samples) {
+        send_idle_time(store, store->slice_start, wait);
+        store->idle_since = end;
+    }
+    send_counts(store, OP_MIN(end, store->sampling_end), wait);
+}
+
+void op_store_send_slice(struct op_store *store, uint64_t end)
+{
+    send_slice(store, OP_MAX(end, store->slice_start), !store->options.live);
+}
+
+void op_store_send_past_slice(struct op_store *store, uint64_t start, uint64_t end)
+{
+    uint64_t current = store->slice_start;
+    store->slice_start = start;
+    send_counts(store, OP_MAX(start, end), !store->options.live);
+    store->slice_start = current;
+}
+
 void op_store_set_sampling(struct op_store *store, bool on, uint64_t now)
 {
     bool is_on = store->idle_since != UINT64_MAX && store->sampling_end == UINT64_MAX;
@@ -222,11 +244,7 @@ void op_store_end_slice(struct op_store *store, uint64_t now, enum op_slice_endi
         op_containers_write(&store->containers, wait ? LAST_CONTAINER_PATIENCE : patience,
                             op_encoder_names(store->encoder));
     uint64_t end = OP_MIN(now, store->slice_end);
-    if (store->slice.samples) {
-        send_idle_time(store, store->slice_start, wait);
-        store->idle_since = end;
-    }
-    send_counts(store, OP_MIN(end, store->sampling_end), wait);
+    send_slice(store, end, wait);
     if (closing || written.done || now >= store->sampling_end)
         send_idle_time(store, now, wait);
     if (store->order.wanted.count || closing || written.done)

@@ -59,6 +59,10 @@ enum op_slice_ending {
 /* `written` is completed once the slice and its names are on disk. */
 void op_store_end_slice(struct op_store *store, uint64_t now, enum op_slice_ending ending,
                         struct op_completion written);
+/* These send what has been added since the last sending: as the current slice up to `end`, and as a
+ * further slice of an earlier time in this segment. The current slice does not end. */
+void op_store_send_slice(struct op_store *store, uint64_t end);
+void op_store_send_past_slice(struct op_store *store, uint64_t start, uint64_t end);
 /* Returns the first whole second of the wall clock after `time`, which is where slices end. */
 uint64_t op_store_second_after(const struct op_store *store, uint64_t time);
 /* Returns true if the slice holds so much that it should end before its time. */

@@ -1,15 +1,15 @@
 #include "libkernel/bpf/frames.h"
 
+#include <fcntl.h>
 #include <stdbool.h>
 #include <stdio.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
 #include "libkernel/bpf/settings.h"
 #include "libutil/array.h"
 
 #ifdef HAVE_BPF
-#include <bpf/bpf.h>
-#include <bpf/libbpf.h>
+#include "libkernel/bpf/object.h"
 #endif
 
 #define KERNEL(major, minor, patch) ((major)*1000000UL + (minor)*1000UL + (patch))
@@ -18,7 +18,7 @@ struct op_bpf_frames {
     unsigned languages;
     uint32_t stack_copy;
     OP_ARRAY(struct bpf_object *) copies;
-    int targets; /* the map's descriptor, or -1 before the first copy is loaded */
+    OP_ARRAY(int) maps; /* our own descriptors of the first few of `shared_maps` */
     bool has_failed;
     struct op_error problem;
 };
@@ -27,8 +27,7 @@ struct op_bpf_frames *op_bpf_frames_create(unsigned languages, uint32_t stack_co
 {
     struct op_bpf_frames *frames = malloc(sizeof *frames);
     if (frames)
-        *frames =
-            (struct op_bpf_frames){.languages = languages, .stack_copy = stack_copy, .targets = -1};
+        *frames = (struct op_bpf_frames){.languages = languages, .stack_copy = stack_copy};
     return frames;
 }
 
@@ -84,38 +83,46 @@ const char *op_bpf_frames_problem(const struct op_bpf_frames *frames)
 {
     if (frames->has_failed)
         return frames->problem.text;
-    return frames->copies.count ? NULL
-                                : "its frames are not recorded for probes and tracepoints: sample "
-                                  "a clock or a hardware event too";
+    return frames->maps.count ? NULL
+                              : "its frames are not recorded for probes and tracepoints: sample "
+                                "a clock or a hardware event too";
 }
 
 #ifdef HAVE_BPF
 
-__asm__(".pushsection .rodata\n"
-        ".balign 8\n"
-        "bpf_object_start: .incbin \"libkernel/bpf/frames.bpf.o\"\n"
-        "bpf_object_end:\n"
-        ".popsection");
-extern const char bpf_object_start[] __attribute__((visibility("hidden")));
-extern const char bpf_object_end[] __attribute__((visibility("hidden")));
+OP_BPF_EMBED(frames);
 
-/* Sets the program's constants, and has a later copy use the maps of the first. */
-static int prepare(const struct op_bpf_frames *frames, struct bpf_object *object)
+/* The maps that later objects take from the first one that had them. A program that can be
+ * interrupted by the sampling event must not have the last two, which are scratch memory. */
+static const char *const shared_maps[] = {"targets", "seen", "hints", "walks", "stack_parts"};
+enum {
+    TARGETS = 0,
+    MAPS_WITHOUT_SCRATCH = 3
+};
+
+static int load_sharing(struct op_bpf_frames *frames, struct bpf_object *object,
+                        struct op_bpf_settings settings, size_t map_count)
 {
-    struct stat pid_namespace = {.st_ino = OP_BPF_INITIAL_PID_NAMESPACE};
-    stat("/proc/self/ns/pid", &pid_namespace); /* a kernel without namespaces has only the first */
-    struct op_bpf_settings settings = {frames->languages, (uint32_t)pid_namespace.st_ino,
-                                       frames->stack_copy};
-    struct bpf_map *constants = bpf_object__find_map_by_name(object, ".rodata");
-    int status =
-        constants ? bpf_map__set_initial_value(constants, &settings, sizeof settings) : -ENOENT;
-
-    static const char *const shared[] = {"targets", "seen", "hints", "walks", "stack_parts"};
-    for (size_t i = 0; !status && frames->copies.count && i < OP_COUNT_OF(shared); i++)
-        status =
-            bpf_map__reuse_fd(bpf_object__find_map_by_name(object, shared[i]),
-                              bpf_object__find_map_fd_by_name(frames->copies.items[0], shared[i]));
+    int status = OP_ARRAY_RESERVE(&frames->maps, map_count);
+    for (size_t i = 0; !status && i < OP_MIN(map_count, frames->maps.count); i++)
+        status = bpf_map__reuse_fd(bpf_object__find_map_by_name(object, shared_maps[i]),
+                                   frames->maps.items[i]);
+    settings.languages = frames->languages;
+    if (!status)
+        status = op_bpf_object_load(object, settings);
+    for (size_t i = frames->maps.count; !status && i < map_count; i++) {
+        int fd = fcntl(bpf_object__find_map_fd_by_name(object, shared_maps[i]), F_DUPFD_CLOEXEC, 0);
+        status = fd < 0 ? -errno : OP_ARRAY_APPEND(&frames->maps, fd);
+    }
     return status;
+}
+
+int op_bpf_frames_load_other(struct op_bpf_frames *frames, struct bpf_object *object,
+                             struct op_bpf_settings settings)
+{
+    if (frames->stack_copy)
+        settings.stack_limit = OP_BPF_STACK_LIMIT;
+    return load_sharing(frames, object, settings, MAPS_WITHOUT_SCRATCH);
 }
 
 static int load(struct op_bpf_frames *frames, struct op_bpf_program *program)
@@ -125,19 +132,14 @@ static int load(struct op_bpf_frames *frames, struct op_bpf_program *program)
     int status = op_bpf_check_kernel(&system, &frames->problem);
     if (status)
         return status;
-    /* libbpf prints the verifier's log, which only helps someone who works on the program. */
-    if (!getenv("OP_BPF_LOG"))
-        libbpf_set_print(NULL);
 
-    struct bpf_object *object = bpf_object__open_mem(
-        bpf_object_start, (size_t)(bpf_object_end - bpf_object_start),
-        &(struct bpf_object_open_opts){.sz = sizeof(struct bpf_object_open_opts),
-                                       .object_name = "op_frames"});
+    struct bpf_object *object = op_bpf_object_open("op_frames", frames_start, frames_end);
+    struct op_bpf_settings settings = {.stack_copy = frames->stack_copy,
+                                       .stack_limit = OP_BPF_STACK_LIMIT};
     status = object ? OP_ARRAY_RESERVE(&frames->copies, frames->copies.count + 1) : -errno;
-    if (status || (status = prepare(frames, object)) || (status = bpf_object__load(object))) {
+    if (status || (status = load_sharing(frames, object, settings, OP_COUNT_OF(shared_maps)))) {
         bpf_object__close(object);
-        /* The verifier refuses with EACCES, and a missing privilege is EPERM. */
-        op_bpf_frames_note_failure(frames, status == -EACCES ? -EINVAL : status);
+        op_bpf_frames_note_failure(frames, status);
         if (status == -ESRCH)
             op_error_format(&frames->problem, status,
                             "its frames need BPF with the kernel's types, which are not in "
@@ -145,7 +147,6 @@ static int load(struct op_bpf_frames *frames, struct op_bpf_program *program)
         return status;
     }
     frames->copies.items[frames->copies.count++] = object;
-    frames->targets = bpf_object__find_map_fd_by_name(object, "targets");
     program->fd = bpf_program__fd(bpf_object__next_program(object, NULL));
     program->outputs = bpf_object__find_map_fd_by_name(object, "outputs");
     return 0;
@@ -159,12 +160,15 @@ int op_bpf_set_output(const struct op_bpf_program *program, uint32_t cpu, int ev
 int op_bpf_frames_follow(struct op_bpf_frames *frames, uint32_t pid,
                          const struct op_walk_target *target)
 {
-    return bpf_map_update_elem(frames->targets, &pid, target, BPF_ANY);
+    if (!frames->maps.count)
+        return -EBADF;
+    return bpf_map_update_elem(frames->maps.items[TARGETS], &pid, target, BPF_ANY);
 }
 
 void op_bpf_frames_forget(struct op_bpf_frames *frames, uint32_t pid)
 {
-    bpf_map_delete_elem(frames->targets, &pid);
+    if (frames->maps.count)
+        bpf_map_delete_elem(frames->maps.items[TARGETS], &pid);
 }
 
 static void unload(struct op_bpf_frames *frames)
@@ -222,6 +226,9 @@ void op_bpf_frames_destroy(struct op_bpf_frames *frames)
     if (!frames)
         return;
     unload(frames);
+    while (frames->maps.count)
+        close(frames->maps.items[--frames->maps.count]);
+    OP_ARRAY_FREE(&frames->maps);
     OP_ARRAY_FREE(&frames->copies);
     free(frames);
 }

@@ -8,9 +8,11 @@
 
 #include <sys/utsname.h>
 
+#include "libkernel/bpf/settings.h"
 #include "libruntime/inspect/walk_record.h"
 #include "libutil/error.h"
 
+struct bpf_object;
 struct op_bpf_frames;
 
 /* One loaded copy. Both descriptors belong to the op_bpf_frames. */
@@ -30,6 +32,10 @@ void op_bpf_frames_destroy(struct op_bpf_frames *frames);
 
 /* Loads another copy. On failure, op_bpf_frames_problem() says why from then on. */
 int op_bpf_frames_load(struct op_bpf_frames *frames, struct op_bpf_program *program);
+/* Loads an object of other programs that walk the same processes, in a build with BPF. It fills in
+ * the settings that concern runtimes and deep stacks. The caller keeps the object. */
+int op_bpf_frames_load_other(struct op_bpf_frames *frames, struct bpf_object *object,
+                             struct op_bpf_settings settings);
 /* Has the program write to `event`, a PERF_COUNT_SW_BPF_OUTPUT event, on that CPU. */
 int op_bpf_set_output(const struct op_bpf_program *program, uint32_t cpu, int event);
 /* Notes that a loaded program could not be put on an event. `status` is a negative errno. */

@@ -31,6 +31,20 @@ struct op_bpf_settings {
     uint32_t languages;     /* a bit for each enum op_language */
     uint32_t pid_namespace; /* the inode number of the daemon's */
     uint32_t stack_copy;    /* how much of a stack the kernel copies; 0 to copy none ourselves */
+    uint32_t stack_limit;   /* a stack up to this depth is copied whole */
+    uint32_t stack_guess;   /* how much is copied of one that is deeper, or whose top is unknown */
+
+    /* The rest is for the programs that time waits. */
+    uint8_t only_chosen;    /* only the chosen processes and their descendants are timed */
+    uint8_t kernel_threads; /* those are timed too */
+    uint64_t cgroup;        /* the id of the cgroup that a thread must be in or below, or 0 */
+    uint64_t wait_period;   /* see wait_meter.h */
+};
+
+/* The start of the kernel's struct pt_regs, which is part of its binary interface. */
+struct op_user_registers {
+    uint64_t r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax;
+    uint64_t ip, cs, flags, sp, ss;
 };
 
 /* The first four bytes of a record that holds a part of a stack. */

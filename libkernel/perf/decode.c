@@ -78,7 +78,7 @@ static void take_stack(const struct op_decoder *decoder, struct op_cursor *in,
                        struct op_sample *sample, struct op_sample_extras *extras)
 {
     uint64_t type = decoder->sample_type;
-    extras->counts = extras->branches = op_cursor_over(NULL, 0);
+    extras->counts = extras->raw = extras->branches = op_cursor_over(NULL, 0);
     if (type & PERF_SAMPLE_READ)
         extras->counts = take_counts(in, decoder->read_format);
     if (type & PERF_SAMPLE_CALLCHAIN) {
@@ -87,7 +87,7 @@ static void take_stack(const struct op_decoder *decoder, struct op_cursor *in,
         sample->chain_length = (uint32_t)length;
     }
     if (type & PERF_SAMPLE_RAW)
-        op_cursor_bytes(in, op_cursor_u32(in));
+        extras->raw = op_cursor_take(in, op_cursor_u32(in));
     if (type & PERF_SAMPLE_BRANCH_STACK)
         extras->branches = take_branches(in, decoder->branch_sample_type);
     if (type & PERF_SAMPLE_REGS_USER && (sample->register_abi = (uint32_t)op_cursor_u64(in))) {
@@ -281,6 +281,12 @@ static __attribute__((noinline)) int decode_other(const struct op_decoder *decod
         break;
     case PERF_RECORD_THROTTLE:
         record->type = OP_RECORD_THROTTLE;
+        break;
+    case PERF_RECORD_SWITCH:
+        record->type = OP_RECORD_SWITCH;
+        record->context_switch.is_out = header->misc & PERF_RECORD_MISC_SWITCH_OUT;
+        record->context_switch.is_preemption = header->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT;
+        wanted = decoder->wants_switches;
         break;
     case PERF_RECORD_KSYMBOL:
         take_ksymbol(&in, record);

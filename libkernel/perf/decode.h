@@ -15,7 +15,8 @@ struct op_decoder {
     uint64_t sample_type, read_format, branch_sample_type, register_mask, interrupt_register_mask;
     uint64_t period; /* the weight of a sample that does not carry one */
     uint32_t event;
-    uint32_t cpu; /* for records that do not carry one; 0 until the caller sets it */
+    bool wants_switches; /* false until the caller sets it */
+    uint32_t cpu;        /* for records that do not carry one; 0 until the caller sets it */
 
     /* Private: byte offsets from a sample's start, and from another record's end; 0 for none. */
     uint8_t sample_time, sample_id, trailer_time, trailer_id, trailer_size;
@@ -34,9 +35,10 @@ void op_decoder_init(struct op_decoder *decoder, const struct perf_event_attr *a
 int op_decode(const struct op_decoder *decoder, const struct perf_event_header *header,
               struct op_record *record);
 
-/* The fields of a sample that only a recorded file has. Each is empty if the sample lacks it. */
+/* The fields of a sample that few events have. Each is empty if the sample lacks it. */
 struct op_sample_extras {
     struct op_cursor counts;   /* what the event read, laid out as its read_format says */
+    struct op_cursor raw;      /* what a tracepoint or a BPF program added */
     struct op_cursor branches; /* three words for each: from, to and flags */
 };
 

@@ -223,6 +223,24 @@ static char *take_item(char **rest)
     return item;
 }
 
+/* If the last event is "wall", this puts its two parts in its place. */
+static int split_wall(struct op_event_list *list, struct op_error *error)
+{
+    struct op_event_spec *clock = &list->items[list->count - 1];
+    if (strcasecmp(clock->name, "wall") != 0 && strcasecmp(clock->name, "wall-clock") != 0)
+        return 0;
+    if (list->count == OP_EVENT_LIMIT)
+        return op_fail(error, -E2BIG, "too many events: give at most %d, of which wall is two",
+                       OP_EVENT_LIMIT);
+    struct op_event_spec *waits = &list->items[list->count++];
+    clock->name = "cpu-clock";
+    *waits = *clock;
+    waits->name = "off-cpu";
+    waits->clock_period = clock->count;
+    waits->count = 0;
+    return 0;
+}
+
 int op_event_list_parse(const char *text, struct op_event_list *list, struct op_error *error)
 {
     list->count = 0;
@@ -237,7 +255,7 @@ int op_event_list_parse(const char *text, struct op_event_list *list, struct op_
         if (list->count == OP_EVENT_LIMIT)
             return op_fail(error, -E2BIG, "too many events: give at most %d", OP_EVENT_LIMIT);
         int status = parse_event(item, &list->items[list->count++], error);
-        if (status)
+        if (status || (status = split_wall(list, error)))
             return status;
     }
     return 0;

@@ -19,6 +19,7 @@ struct op_event_spec {
     const char *function;  /* the end of a name that is "uprobe:FILE:FUNCTION", or NULL */
     const char *mask_name; /* a unit mask given by name, or NULL */
     uint64_t count;        /* the period, or 0 to sample by frequency */
+    uint64_t clock_period; /* the COUNT of "wall", in the off-cpu that is made of it */
     uint64_t mask;
     uint64_t code; /* the old daemon's event number */
     bool has_code;

@@ -29,6 +29,10 @@
 static const struct op_generic_event events[] = {
     SOFTWARE(CPU_CLOCK, "nanoseconds", "Time on a CPU, by a timer", "cpu-clock", "TIMER"),
     SOFTWARE(TASK_CLOCK, "nanoseconds", "Time on a CPU, by each task's timer", "task-clock"),
+    /* A BPF program writes the samples of waits. The list of events makes two of "wall". */
+    SOFTWARE(BPF_OUTPUT, "nanoseconds", "Time that a thread did not run", "off-cpu", "offcpu"),
+    SOFTWARE(BPF_OUTPUT, "nanoseconds", "All of a thread's time: cpu-clock and off-cpu", "wall",
+             "wall-clock"),
     SOFTWARE(PAGE_FAULTS, "events", "Page faults", "page-faults", "faults"),
     SOFTWARE(PAGE_FAULTS_MIN, "events", "Page faults served from memory", "minor-faults"),
     SOFTWARE(PAGE_FAULTS_MAJ, "events", "Page faults that waited for I/O", "major-faults"),

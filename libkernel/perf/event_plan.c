@@ -15,6 +15,10 @@
 #define ASSUMED_MHZ 2500     /* turns a COUNT of cycles into time if the clock rate is unknown */
 /* Each site takes a descriptor on each CPU, so a probe with more is refused. */
 #define SITE_LIMIT 4096
+/* The period of off-cpu is this many of a clock's, within these bounds unless it is given. */
+#define CLOCK_PERIODS_IN_WAIT 10
+#define SHORTEST_WAIT_PERIOD (OP_MILLISECOND / 10)
+#define LONGEST_WAIT_PERIOD (100 * OP_MILLISECOND)
 
 struct planner {
     int root;
@@ -328,6 +332,24 @@ static void set_rate(struct planner *planner, struct draft *draft)
     attr->sample_period = shown->period ? shown->period : frequency;
 }
 
+/* The kernel passes on every sample that it is given, and `frequency` turns time into a count. */
+static int set_wait_rate(struct planner *planner, struct draft *draft)
+{
+    uint64_t period = draft->spec.count;
+    uint64_t frequency = planner->options->frequency ?: OP_DEFAULT_FREQUENCY;
+    if (period && (period < SHORTEST_WAIT_PERIOD || period > 10 * LONGEST_WAIT_PERIOD))
+        return op_fail(planner->error, -EINVAL,
+                       "the COUNT of off-cpu is in nanoseconds: give 100000 to 1000000000");
+    if (draft->spec.clock_period)
+        frequency = OP_MAX(OP_SECOND / draft->spec.clock_period, 1);
+    frequency = OP_MIN(frequency, OP_SECOND / SHORTEST_TIMER);
+    draft->shown->frequency = frequency;
+    draft->event->attr.sample_period = 1;
+    draft->event->wait_period =
+        period ?: OP_MIN(CLOCK_PERIODS_IN_WAIT * OP_SECOND / frequency, LONGEST_WAIT_PERIOD);
+    return 0;
+}
+
 static int set_modes(struct planner *planner, struct draft *draft)
 {
     struct op_event_spec *spec = &draft->spec;
@@ -509,7 +531,10 @@ static int plan_event(struct planner *planner, const struct op_event_spec *spec)
         status = set_modes(planner, &draft);
     if (status)
         return status;
-    set_rate(planner, &draft);
+    if (!op_event_is_wait(&draft.event->attr))
+        set_rate(planner, &draft);
+    else if ((status = set_wait_rate(planner, &draft)))
+        return status;
     return keep(planner, &draft);
 }
 

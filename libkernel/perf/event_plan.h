@@ -13,6 +13,10 @@
 /* The kinds of core that a raw or native event is sampled on. A notice names any CPU left out. */
 #define OP_CORE_KIND_LIMIT 4
 
+/* How much of a wait's stack the kernel copies. BPF adds the rest, so that a sample takes only as
+ * much room as its stack is deep. */
+#define OP_WAIT_STACK_COPY 1024
+
 struct op_planned_event {
     /* What to count, how often and in which modes; nothing about records or rings. */
     struct perf_event_attr attr;
@@ -21,6 +25,9 @@ struct op_planned_event {
     size_t code_count;
     struct op_uprobe_site *sites; /* of a probe, each of which is opened */
     size_t site_count;
+    /* Only off-cpu has these. With BPF, wait_source.c sets the programs that write its rings. */
+    uint64_t wait_period;
+    struct op_bpf_program wait_samples, wait_frames;
     bool counts_hits; /* it is a tracepoint or a function */
     unsigned traits;  /* of a tracepoint: see tracepoints.h */
 };

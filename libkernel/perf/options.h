@@ -28,6 +28,7 @@ struct op_sampler_options {
     uint32_t stack_copy_size;  /* for OP_CALLGRAPH_DWARF */
     uint64_t register_mask;    /* for OP_CALLGRAPH_DWARF */
     struct op_bpf_frames *bpf; /* to put on the events, or NULL; must outlive the sampler */
+    bool forbids_bpf;          /* off-cpu must do without it */
     bool include_idle;
 
     /* What to sample: these processes with their threads and descendants, or a cgroup (as a
@@ -40,7 +41,7 @@ struct op_sampler_options {
     op_probe_finder *find_probe;
     op_function_finder *find_function;
     void *find_probe_context; /* for both */
-    struct op_log *notices; /* for fallbacks and hotplug; must outlive the sampler */
+    struct op_log *notices;   /* for fallbacks and hotplug; must outlive the sampler */
 };
 
 /* An event as it was really opened. */

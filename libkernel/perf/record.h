@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "libkernel/bpf/wait_meter.h"
 #include "libproc/mapping.h"
 
 enum op_record_type {
@@ -19,6 +20,8 @@ enum op_record_type {
     OP_RECORD_KSYMBOL,
     OP_RECORD_CGROUP, /* a cgroup was created; a source keeps these for its cgroup_path() */
     OP_RECORD_TIMES,  /* how much of the work since the last such record the samples stand for */
+    OP_RECORD_WAIT,   /* a sample of off-cpu, with its `wait` */
+    OP_RECORD_SWITCH, /* a thread leaves its CPU or resumes; a source makes waits of these */
 };
 
 struct op_sample {
@@ -41,6 +44,20 @@ struct op_sample {
     const void *interpreted;
 };
 
+enum op_wait_news {
+    OP_WAIT_SAMPLED, /* a short wait has ended, and stands for the sample's weight */
+    OP_WAIT_ENDED,   /* a long wait has ended, and stands for its own time */
+    OP_WAIT_GOES_ON, /* a long wait has no end yet; OP_WAIT_ENDED or OP_WAIT_UNKNOWN will follow */
+    OP_WAIT_UNKNOWN, /* the end of the thread's wait, or with tid 0 of any, may never be told */
+};
+
+struct op_wait {
+    enum op_wait_news news;
+    enum op_wait_cause cause;
+    uint64_t start, end;
+    uint64_t runnable; /* the last part of it, in which the thread lacked only a CPU */
+};
+
 /* Nanoseconds since the event's previous OP_RECORD_TIMES. A pair that was not measured is 0. */
 struct op_event_times {
     uint32_t event;
@@ -57,7 +74,13 @@ struct op_record {
     uint32_t pid, tid, cpu;
     uint64_t time;
     union {
-        struct op_sample sample;
+        struct {
+            struct op_sample sample;
+            struct op_wait wait;
+        };
+        struct {
+            bool is_out, is_preemption;
+        } context_switch;
         struct op_mmap mmap;
         struct {
             const char *name;
@@ -106,6 +129,13 @@ struct op_record_source {
      * in a source whose samples have no cgroup.
      */
     const char *(*cgroup_path)(struct op_record_source *source, uint64_t id);
+    /*
+     * Delivers OP_RECORD_WAIT for the long waits that were under way at `time`, unless it has done
+     * so lately. What it has not found by `deadline` comes with later drains. A record handler may
+     * call this, which is NULL in a source that has no waits.
+     */
+    void (*find_waits)(struct op_record_source *source, uint64_t time, uint64_t deadline,
+                       op_record_handler *handle, void *context);
     void (*destroy)(struct op_record_source *source);
     /* For poll(): the first is ready when a ring of samples is filling, the second when any other
      * record waits. A drain clears both. */

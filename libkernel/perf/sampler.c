@@ -18,6 +18,7 @@
 #include "libkernel/perf/fork_races.h"
 #include "libkernel/perf/streams.h"
 #include "libkernel/perf/tracepoints.h"
+#include "libkernel/perf/wait_source.h"
 #include "libkernel/uevent.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
@@ -52,6 +53,7 @@ struct sampler {
     struct op_event_plan plan;
     struct op_streams streams;
     struct op_cgroup_paths cgroups;
+    struct op_wait_source *waits; /* NULL without the event off-cpu */
     int wakeup_fd, uevent_fd;
 
     uint64_t next_cpu_check;
@@ -150,6 +152,8 @@ static bool accept_change(struct sampler *sampler, const struct op_ring_reader *
         return true;
     }
     follow_tree(sampler, record);
+    if (sampler->waits && record->type == OP_RECORD_EXIT)
+        op_wait_source_note_exit(sampler->waits, record);
     if (sampler->has_short_threads)
         guard_against_swaps(sampler, record);
     sampler->exits += record->type == OP_RECORD_EXIT;
@@ -199,7 +203,10 @@ static bool accept_record(void *owner, const struct op_ring_reader *reader,
         /* A duplicate is counted too, because the kernel counts that thread's time twice. */
         op_coverage_add_sample(&sampler->coverage, reader, &record->sample);
     }
-    return !reader->stream->per_task || !is_duplicate(sampler, reader, record);
+    if (reader->stream->per_task && is_duplicate(sampler, reader, record))
+        return false;
+    return !reader->stream->event->wait_period ||
+           op_wait_source_accept(sampler->waits, reader, record);
 }
 
 static void look_for_short_threads(struct sampler *sampler)
@@ -333,6 +340,8 @@ static int drain(struct op_record_source *source, uint64_t horizon, op_record_ha
     uint64_t now = op_now();
     horizon = OP_MIN(horizon, now);
     bool more = drain_rings(sampler, horizon, false, handle, context);
+    if (sampler->waits)
+        op_wait_source_poll(sampler->waits, horizon, handle, context);
     look_for_short_threads(sampler);
     if (op_fork_races_repair(&sampler->races, &sampler->streams, sampler->notices))
         handle(context, &(struct op_record){.type = OP_RECORD_LOST, .time = horizon});
@@ -357,7 +366,13 @@ static int set_sampling(struct op_record_source *source, bool on)
     op_coverage_measure(&sampler->coverage, &sampler->streams);
     int status = op_streams_set_sampling(&sampler->streams, on);
     op_fork_races_after_switch(&sampler->races);
-    return status;
+    return status || !sampler->waits ? status : op_wait_source_switch(sampler->waits, on);
+}
+
+static void find_waits(struct op_record_source *source, uint64_t time, uint64_t deadline,
+                       op_record_handler *handle, void *context)
+{
+    op_wait_source_find(sampler_of(source)->waits, time, deadline, handle, context);
 }
 
 static const char *cgroup_path(struct op_record_source *source, uint64_t id)
@@ -368,6 +383,7 @@ static const char *cgroup_path(struct op_record_source *source, uint64_t id)
 static void destroy(struct op_record_source *source)
 {
     struct sampler *sampler = sampler_of(source);
+    op_wait_source_close(sampler->waits);
     op_streams_close(&sampler->streams);
     op_event_plan_free(&sampler->plan);
     op_cgroup_paths_free(&sampler->cgroups);
@@ -433,10 +449,15 @@ static int start(struct sampler *sampler, const struct op_sampler_options *optio
         status =
             op_event_plan_make(sampler->root, &sampler->support, options, &sampler->plan, error);
     if (!status)
+        status =
+            op_wait_source_open(sampler->root, &sampler->plan, options, &sampler->waits, error);
+    if (!status)
         status = op_streams_open(&sampler->streams, sampler->root, &sampler->support,
                                  &sampler->plan, options, error);
     if (!status)
         status = op_attach_processes(&sampler->streams, sampler->root, options, error);
+    if (!status && sampler->waits)
+        status = op_wait_source_start(sampler->waits, &sampler->streams, &sampler->tree, error);
     if (status)
         return status;
     op_coverage_init(&sampler->coverage, &sampler->streams, sampler->root);
@@ -448,6 +469,10 @@ static int start(struct sampler *sampler, const struct op_sampler_options *optio
     sampler->source.changes_fd = sampler->streams.changes_fd;
     wake_on(sampler, sampler->wakeup_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
     wake_on(sampler, sampler->uevent_fd = op_uevent_open());
+    if (sampler->waits) {
+        sampler->source.find_waits = find_waits;
+        wake_on(sampler, op_wait_source_fd(sampler->waits));
+    }
     return follow_targets(sampler, options) ? op_fail_memory(error) : 0;
 }
 

@@ -90,6 +90,19 @@ static uint64_t bytes_a_second(const struct perf_event_attr *attr)
     return size * (op_event_is_timer(attr) ? OP_SECOND / attr->sample_period : UNKNOWN_RATE);
 }
 
+/* A wait's leaf is in its kernel chain, which BPF takes by itself and puts in the raw data. */
+static void fit_to_waits(struct perf_event_attr *attr)
+{
+    if (op_event_is_wait(attr)) {
+        attr->sample_type |= PERF_SAMPLE_RAW;
+        attr->exclude_callchain_kernel = 1;
+        attr->sample_stack_user = attr->sample_stack_user ? OP_WAIT_STACK_COPY : 0;
+    } else if (!(attr->sample_type & PERF_SAMPLE_CALLCHAIN)) {
+        attr->sample_type |= PERF_SAMPLE_CALLCHAIN;
+        attr->exclude_callchain_user = 1;
+    }
+}
+
 static struct op_stream *add_samples(struct op_stream_layout *layout,
                                      const struct op_event_plan *plan, uint32_t index,
                                      bool per_task, const struct op_sampler_options *options,
@@ -133,8 +146,10 @@ static struct op_stream *add_samples(struct op_stream_layout *layout,
     stream->ring_size =
         ring_size(2 * bytes_a_second(attr), attr->sample_stack_user ? STACKS_FLOOR : SAMPLES_FLOOR,
                   OP_MIN(SAMPLES_BUDGET / cpu_count / plan->count, SAMPLES_CEILING));
-    if (has_hits && attr->sample_stack_user)
+    if ((has_hits || attr->context_switch) && attr->sample_stack_user)
         stream->ring_size *= BURST_FACTOR;
+    if (event->wait_period)
+        fit_to_waits(attr);
     return stream;
 }
 
@@ -161,7 +176,8 @@ void op_streams_lay_out(struct op_stream_layout *layout, const struct op_event_p
     add_changes(layout, options, cpu_count);
     for (uint32_t i = 0; i < plan->count; i++) {
         /* An inherited uprobe makes fork() fail, and one that is not inherited misses children. */
-        bool per_task = options->pid_count && !plan->events[i].sites &&
+        bool per_task = options->pid_count && !op_event_is_wait(&plan->events[i].attr) &&
+                        !plan->events[i].sites &&
                         !(plan->events[i].traits & OP_TRACEPOINT_REACHES_OTHER_TASK);
         struct op_stream *stream = add_samples(layout, plan, i, per_task, options, cpu_count);
         if (op_event_watches_heap(&stream->attr))
@@ -177,7 +193,7 @@ uint32_t op_stream_largest_record(const struct op_stream *stream)
     if (!stream->event)
         return attr->mmap ? PATH_MAX + 256 : 1024;
     return 512 + (attr->sample_type & PERF_SAMPLE_CALLCHAIN ? LONGEST_CHAIN : 0) +
-           attr->sample_stack_user;
+           (op_event_is_wait(attr) ? 4 * OP_BPF_STACK_PART_SIZE : 0) + attr->sample_stack_user;
 }
 
 static bool can_shrink(const struct op_stream *stream)

@@ -105,6 +105,8 @@ static const struct op_bpf_program *program_of(struct op_streams *streams,
                                                const struct op_stream *stream)
 {
     struct op_bpf_program *program = &streams->programs[stream->event_index];
+    if (op_event_is_wait(&stream->attr))
+        return stream->event->wait_frames.fd ? &stream->event->wait_frames : NULL;
     if (!streams->bpf || !stream->event || stream->event->sites ||
         stream->attr.type == PERF_TYPE_TRACEPOINT || op_event_watches_frees(&stream->attr))
         return NULL;
@@ -121,7 +123,7 @@ static void open_frame_outputs(struct op_streams *streams, uint32_t cpu)
                          ? op_frame_output_open(&reader->frame_output, program,
                                                 &reader->stream->attr, cpu, reader->ring_fd)
                          : 0;
-        if (status && status != -ENODEV)
+        if (status && status != -ENODEV && streams->bpf)
             op_bpf_frames_note_failure(streams->bpf, status);
     }
 }
@@ -163,8 +165,13 @@ static int add_event(struct op_streams *streams, struct op_ring_reader *reader, 
     if (attr.type == PERF_TYPE_TRACEPOINT && !tid)
         op_own_hits_filter(&streams->own_hits, fd);
     const struct op_bpf_program *program = program_of(streams, stream);
-    if (program && ioctl(fd, PERF_EVENT_IOC_SET_BPF, program->fd))
+    if (op_event_is_wait(&attr)) {
+        int status = op_bpf_set_output(&stream->event->wait_samples, cpu, fd);
+        if (status)
+            return status;
+    } else if (program && ioctl(fd, PERF_EVENT_IOC_SET_BPF, program->fd)) {
         op_bpf_frames_note_failure(streams->bpf, -errno);
+    }
     if (reader->ring_fd < 0)
         return map_ring(streams, reader, fd);
     return ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, reader->ring_fd) ? -errno : 0;
@@ -205,9 +212,11 @@ static int open_reader(struct op_streams *streams, const struct op_stream *strea
     reader->largest_record = op_stream_largest_record(stream);
     /* The samples of a software event on the whole system need no second look. */
     reader->filtered = !stream->event || stream->per_task || stream->narrowed ||
-                       stream->drops_idle || stream->attr.type != PERF_TYPE_SOFTWARE;
+                       stream->event->wait_period || stream->drops_idle ||
+                       stream->attr.type != PERF_TYPE_SOFTWARE;
     op_decoder_init(&reader->decoder, &stream->attr, stream->event_index);
     reader->decoder.cpu = cpu;
+    reader->decoder.wants_switches = stream->attr.context_switch;
     int status = fill_reader(streams, reader);
     if (status)
         op_ring_merge_remove(merge, merge->readers.count - 1);

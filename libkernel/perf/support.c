@@ -31,10 +31,16 @@ bool op_event_measures_time(const struct perf_event_attr *attr)
                                                  attr->config == PERF_COUNT_HW_REF_CPU_CYCLES));
 }
 
+bool op_event_is_wait(const struct perf_event_attr *attr)
+{
+    return attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_BPF_OUTPUT;
+}
+
 bool op_event_is_kernel_only(const struct perf_event_attr *attr)
 {
     return attr->type == PERF_TYPE_SOFTWARE && (attr->config == PERF_COUNT_SW_CONTEXT_SWITCHES ||
-                                                attr->config == PERF_COUNT_SW_CPU_MIGRATIONS);
+                                                attr->config == PERF_COUNT_SW_CPU_MIGRATIONS ||
+                                                attr->config == PERF_COUNT_SW_BPF_OUTPUT);
 }
 
 struct perf_event_attr op_dummy_event(void)

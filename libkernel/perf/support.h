@@ -46,6 +46,8 @@ bool op_event_is_hardware(const struct op_perf_support *support,
                           const struct perf_event_attr *attr);
 /* Whether it is a timer or a count of cycles, so that its samples stand for CPU time. */
 bool op_event_measures_time(const struct perf_event_attr *attr);
+/* Whether it is off-cpu, as the planner and BPF have it. */
+bool op_event_is_wait(const struct perf_event_attr *attr);
 /* Whether it never happens in user code, like a context switch. */
 bool op_event_is_kernel_only(const struct perf_event_attr *attr);
 /* An event that counts nothing, on our clock, which any user may open. */

@@ -6,6 +6,7 @@
 
 load ../e2e/lib/common
 load ../e2e/lib/daemon
+load ../e2e/lib/waits
 
 OLD=linux-image-cloud-amd64
 NEW=linux-image-6.12-cloud-amd64
@@ -192,4 +193,25 @@ in_each_guest() {
         run -1 grep 'truncated.*;leaf' "$BATS_TEST_TMPDIR/folded"
     }
     in_each_guest deep_stacks check
+}
+
+@test "waits are timed, also on a CPU that came back online, and blocked threads have whole stacks" {
+    check() {
+        folded state:sleep >"$BATS_TEST_TMPDIR/folded"
+        grep -E ';backward;(descend;){11}take_both;.*futex' "$BATS_TEST_TMPDIR/folded"
+        grep -E ';<module>;take_twice;.*futex' "$BATS_TEST_TMPDIR/folded"
+        has_stack ';<module>;rest;.*nanosleep' cpu:1
+        assert_between "$(seconds comm:long state:sleep stack:long_wait)" 0.9 2.2
+        assert_between "$(seconds comm:compete1,compete2 state:runnable)" 1 20
+    }
+    in_each_guest waits check
+}
+
+@test "a user gets waits from switch records where the settings allow, and is told so elsewhere" {
+    check() {
+        assert_contains "$(cat forbidden)" "paranoid=2 forbids: run as root, or set it to 1"
+        assert_contains "$(cat output)" "a sample at every context switch"
+        assert_between "$(seconds 'stack:*nanosleep*')" 0.9 3
+    }
+    in_each_guest waits_without_bpf check
 }

@@ -36,6 +36,8 @@ static void every_form_is_told_apart(void **state)
     assert_parsed("CPU_CLK_UNHALTED:0x3c:0:100000:010:0:1,",
                   "CPU_CLK_UNHALTED 100000 8 u code 60;");
     assert_parsed("skl::INST_RETIRED.ANY_P:9,F::2", "skl::INST_RETIRED.ANY_P 9 0 ku;F 0 2 ku;");
+    assert_parsed(" Wall ,cs", "cpu-clock 0 0 ku;off-cpu 0 0 ku;cs 0 0 ku;");
+    assert_parsed("wall:5000000", "cpu-clock 5000000 0 ku;off-cpu 0 0 ku;");
     assert_parsed("SDT:/a:b/c:p:n", "sdt:/a:b/c:p:n 0 0 ku/a:b/c:p:n;");
 }
 

@@ -1,0 +1,54 @@
+# For tests of off-cpu and wall: `load lib/waits` after lib/daemon. All of these read $SESSION.
+
+PATH=$BATS_FILE_TMPDIR:$PATH
+
+build_waiter() {
+    cc -O2 -fno-optimize-sibling-calls -pthread -o "$BATS_FILE_TMPDIR/waiter" "$WORKLOADS/waits/known.c"
+}
+
+# start_stuck COMMAND...: returns, with $SPAWNED, once it has said "stuck" and all its threads sleep.
+start_stuck() {
+    spawn "$@" >"$BATS_TEST_TMPDIR/stuck"
+    wait_until grep -q stuck "$BATS_TEST_TMPDIR/stuck"
+    wait_until is_asleep "$SPAWNED"
+}
+
+is_asleep() {
+    ! grep -q '^State:.[^S]' "/proc/$1/task"/*/status
+}
+
+# weight [SPECIFICATION...], seconds [SPECIFICATION...]: the time of all that is selected.
+weight() {
+    checked report_json "$@" | jq '[.events[].weight] | add'
+}
+
+seconds() {
+    checked report_json "$@" | jq '[.events[].weight] | add / 1e9'
+}
+
+folded() {
+    opreport --session-dir "$SESSION" --format=folded "$@"
+}
+
+# has_stack REGEX [SPECIFICATION...]
+has_stack() {
+    folded "${@:2}" | grep -E "$1" >/dev/null
+}
+
+# percent_in REGEX [SPECIFICATION...]: the share of the time that the matching stacks have.
+percent_in() {
+    checked folded "${@:2}" |
+        awk -v pattern="$1" '{ all += $NF } $0 ~ pattern { some += $NF } END { print 100 * some / all }'
+}
+
+# assert_lives FILE: each thread of "waiter mixed" has the time that it lived, within 2%. A CPU's
+# timer misses what a virtual machine's host takes away, so the busy ones may lack more.
+assert_lives() {
+    local name tid least most share
+    assert_equal "$(wc -l <"$1")" 6
+    while read -r name tid least most; do
+        [[ $name == @(work|compete*) ]] && share=0.9 || share=0.98
+        assert_between "$(seconds "tid:$tid")" "$(jq -n "$least * $share")" "$(jq -n "$most * 1.02")" \
+            "the time of $name"
+    done <"$1"
+}
