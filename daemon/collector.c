@@ -439,9 +439,13 @@ static int start_parts(struct op_collector *collector, struct op_error *error)
     const struct op_collector_options *options = &collector->options;
     const struct op_kernel_text *kernel = options->kernel ? op_kernel_text(options->kernel) : NULL;
     bool live = options->source->live;
-    collector->writing =
-        (struct op_writer_options){options->open_folder, options->folder_context, options->max_size,
-                                   options->max_age, options->log};
+    collector->writing = (struct op_writer_options){.open_folder = options->open_folder,
+                                                    .folder_context = options->folder_context,
+                                                    .max_size = options->max_size,
+                                                    .max_age = options->max_age,
+                                                    .thin_after = options->thin_after,
+                                                    .has_upkeep = options->has_upkeep,
+                                                    .log = options->log};
     int status = op_writer_start(&collector->writing, &collector->writer, error);
     struct op_loader_options loader = {options->root, options->callgraph != OP_CALLGRAPH_NONE,
                                        kernel, options->log};

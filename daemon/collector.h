@@ -25,10 +25,11 @@ struct op_collector_options {
     struct op_kernel *kernel; /* NULL: all kernel samples go to /no-vmlinux */
     struct op_log *log;
 
-    /* These four are as in daemon/store/writer.h. */
+    /* These are as in daemon/store/folder.h. */
     int (*open_folder)(void *context);
     void *folder_context;
-    uint64_t max_size, max_age;
+    uint64_t max_size, max_age, thin_after;
+    bool has_upkeep;
 
     int root; /* a descriptor of "/", under which proc/ is read; -1 to know only the records */
     const uint32_t *pids; /* the processes of --pid; none for all */

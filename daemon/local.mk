@@ -21,6 +21,7 @@ daemon_libcollector_la_SOURCES = \
 	daemon/store/ids.c daemon/store/ids.h \
 	daemon/store/range_store.c daemon/store/range_store.h \
 	daemon/store/store.c daemon/store/store.h \
+	daemon/store/folder.h daemon/store/upkeep.c daemon/store/upkeep.h \
 	daemon/store/writer.c daemon/store/writer.h
 
 check_PROGRAMS += tests/unit/daemon/collector_test tests/unit/daemon/quota_test tests/unit/daemon/writer_test

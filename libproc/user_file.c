@@ -19,15 +19,14 @@ void op_user_drop_groups(void)
     syscall(SYS_setgroups, 0, NULL);
 }
 
-/* Returns false if we lack the privilege, in which case we keep our own credentials. */
-static bool take_credentials(const struct op_proc_owner *owner)
+bool op_user_take_credentials(const struct op_proc_owner *owner)
 {
     setfsgid(owner->gid);
     setfsuid(owner->uid);
     return (uid_t)setfsuid((uid_t)-1) == owner->uid;
 }
 
-static void restore_credentials(void)
+void op_user_restore_credentials(void)
 {
     setfsuid(geteuid());
     setfsgid(getegid());
@@ -58,13 +57,13 @@ int op_user_find(const struct op_proc_owner *owner, int root, const char *path, 
     struct open_how how = {.flags = (uint64_t)flags,
                            .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
     if (owner)
-        take_credentials(owner);
+        op_user_take_credentials(owner);
     int fd = (int)syscall(SYS_openat2, root, path, &how, sizeof how);
     if (fd < 0 && (errno == ENOSYS || errno == EPERM || errno == EAGAIN))
         fd = walk(root, path, flags);
     int result = fd < 0 ? -errno : fd;
     if (owner)
-        restore_credentials();
+        op_user_restore_credentials();
     return result;
 }
 
@@ -102,9 +101,10 @@ int op_user_open(const struct op_proc_owner *owner, int found, const struct stat
         return -EPERM;
 
     int result = -EACCES;
-    if (take_credentials(owner) || status->st_uid == owner->uid || (status->st_mode & S_IROTH))
+    if (op_user_take_credentials(owner) || status->st_uid == owner->uid ||
+        (status->st_mode & S_IROTH))
         result = op_reopen_for_reading(found);
-    restore_credentials();
+    op_user_restore_credentials();
     *reason = result == -EACCES ? "the process's user may not read it" : "it cannot be opened";
     return result;
 }
@@ -113,8 +113,8 @@ void op_user_remove(const struct op_proc_owner *owner, int folder, const char *n
                     const struct stat *status)
 {
     struct stat now;
-    take_credentials(owner);
+    op_user_take_credentials(owner);
     if (!fstatat(folder, name, &now, AT_SYMLINK_NOFOLLOW) && op_same_file(&now, status))
         unlinkat(folder, name, 0);
-    restore_credentials();
+    op_user_restore_credentials();
 }

@@ -12,6 +12,12 @@
 
 /* Drops the thread's supplementary groups for good. Call it on each thread that opens files. */
 void op_user_drop_groups(void);
+/*
+ * Between these two, the thread opens files as the owner. The first returns false if we lack the
+ * privilege, and so keep our own credentials.
+ */
+bool op_user_take_credentials(const struct op_proc_owner *owner);
+void op_user_restore_credentials(void);
 
 /*
  * Returns an O_PATH descriptor of `path`, in which no link leads out of `root`. `flags` are

@@ -9,6 +9,7 @@
 #include "libquery/naming.h"
 #include "libquery/times.h"
 #include "libquery/wall.h"
+#include "libsession/format/thinned.h"
 #include "libutil/clock.h"
 
 /* A refusal is remembered, so that an empty selection can name the filter that caused it. */
@@ -88,6 +89,8 @@ static void warn(void *context, const char *text)
 static void pass_on_notice(void *context, uint32_t pid, const char *text)
 {
     struct op_reading *reading = context;
+    if (!reading->tells_threads_apart && !strcmp(text, OP_BUSY_MINUTE_NOTICE))
+        return;
     if ((pid && !op_filter_allows(reading->spec, OP_SPEC_TGID, pid)) ||
         !op_notice_is_selected(reading->spec, text) ||
         op_table_get(&reading->notices, (uintptr_t)text, 0))
@@ -137,6 +140,7 @@ int op_reading_run(struct op_reading *reading, struct op_profile_visitor visitor
     for (int key = OP_SPEC_IMAGE; key < OP_SPEC_FILTERS; key++)
         reading->filters_leaves |= op_spec_has(reading->spec, key);
     visitor.omits &= ~needed_by_filters(reading);
+    reading->tells_threads_apart = ~visitor.omits & (OP_WITHOUT_TID | OP_WITHOUT_CPU);
 
     int status = op_spec_bounds(reading->spec, &visitor.since, &visitor.until, error);
     if (!status)

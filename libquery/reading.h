@@ -14,7 +14,8 @@ struct op_reading {
     struct op_folders folders;
     struct op_profile_summary summary; /* of all folders */
     bool filters_leaves;
-    int last_refusal; /* the latest filter in their order that refused a sample, or -1 */
+    bool tells_threads_apart; /* or CPUs, in its result or by a filter */
+    int last_refusal;         /* the latest filter in their order that refused a sample, or -1 */
     /* These cache the results of the filters: the key that refused, or OP_PASSES, plus one. */
     OP_ARRAY(uint8_t) thread_results;
     struct op_table leaf_results;

@@ -36,10 +36,26 @@ libsession_libsession_la_SOURCES = \
 	libsession/read/dictionary_reader.c libsession/read/dictionary_writer.c \
 	libsession/read/dictionary.h libsession/read/sink.h \
 	libsession/read/symbols.c libsession/read/symbols.h \
+	libsession/format/thinned.h \
+	libsession/format/operations.c libsession/format/operations.h \
+	libsession/write/retention.c libsession/write/retention.h \
+	libsession/thin/batch.c libsession/thin/batch.h \
+	libsession/thin/changes.c libsession/thin/changes.h \
+	libsession/thin/joined.c libsession/thin/joined.h \
+	libsession/thin/minute.c libsession/thin/minute.h \
+	libsession/thin/source.c libsession/thin/source.h \
+	libsession/thin/thin.c libsession/thin/thin.h \
 	libsession/format/heap.h libsession/format/model.h libsession/format/shortfall.c libsession/format/shortfall.h
 
 check_PROGRAMS += tests/unit/libsession/session_test
 tests_unit_libsession_session_test_LDADD = $(SESSION_LIBS) $(CMOCKA_LIBS)
 check_PROGRAMS += tests/unit/libsession/format_test
 tests_unit_libsession_format_test_LDADD = $(SESSION_LIBS) $(CMOCKA_LIBS)
+check_PROGRAMS += tests/unit/libsession/thin_test
+tests_unit_libsession_thin_test_LDADD = $(CONTROL_LIBS) $(SESSION_LIBS) $(CMOCKA_LIBS)
+tests_unit_libsession_thin_test_LDFLAGS = $(AM_LDFLAGS) \
+	-Wl,--wrap=write,--wrap=fsync,--wrap=renameat,--wrap=unlinkat
+noinst_PROGRAMS += tests/thin-profile
+tests_thin_profile_SOURCES = tests/workloads/report/thin_profile.c
+tests_thin_profile_LDADD = $(SESSION_LIBS) $(CLI_LIBS)
 EXTRA_DIST += tests/unit/scratch_profile.h tests/unit/libsession/recording.h

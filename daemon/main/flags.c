@@ -54,6 +54,8 @@ const struct poptOption op_storage_options[] = {
      "delete the oldest samples past this size, 0 for never (the daemon's default is 1G)", "SIZE"},
     {"max-age", 0, POPT_ARG_STRING, NULL, OP_FLAG_MAX_AGE,
      "delete samples older than this, such as 12h or 7d", "DURATION"},
+    {"thin-after", 0, POPT_ARG_STRING, NULL, OP_FLAG_THIN_AFTER,
+     "merge samples older than this into slices of a minute, such as 1d", "DURATION"},
     {"ipc-group", 0, POPT_ARG_STRING, NULL, OP_FLAG_IPC_GROUP, "let this group write to the pipe",
      "GROUP"},
     {"read-group", 0, POPT_ARG_STRING, NULL, OP_FLAG_READ_GROUP, "let this group read the profile",
@@ -321,6 +323,11 @@ void op_flags_set(struct op_flags *flags, enum op_flag flag, char *value)
     case OP_FLAG_MAX_AGE:
         if (!op_parse_duration(value, &flags->max_age))
             op_die("--max-age takes a duration such as 90m or 7d, or 0 for no limit, not '%s'",
+                   value);
+        break;
+    case OP_FLAG_THIN_AFTER:
+        if (!op_parse_duration(value, &flags->thin_after))
+            op_die("--thin-after takes a duration such as 12h or 1d, or 0 for never, not '%s'",
                    value);
         break;
     case OP_FLAG_IPC_GROUP:

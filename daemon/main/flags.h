@@ -31,6 +31,7 @@ enum op_flag {
     OP_FLAG_LABEL,
     OP_FLAG_MAX_SIZE,
     OP_FLAG_MAX_AGE,
+    OP_FLAG_THIN_AFTER,
     OP_FLAG_IPC_GROUP,
     OP_FLAG_READ_GROUP,
     OP_FLAG_RESET_MAPPINGS,
@@ -62,7 +63,7 @@ struct op_flags {
     bool no_vmlinux;
     uint64_t kernel_start, kernel_end;
     OP_ARRAY(struct op_label) labels;
-    uint64_t max_size, max_age;
+    uint64_t max_size, max_age, thin_after;
     gid_t ipc_group, read_group;
     bool reset_mappings;
     unsigned verbosity;

@@ -178,6 +178,8 @@ static int create_collector(struct op_recorder *recorder, struct op_error *error
                                            .folder_context = &recorder->dir,
                                            .max_size = flags->max_size,
                                            .max_age = flags->max_age,
+                                           .thin_after = flags->thin_after,
+                                           .has_upkeep = true,
                                            .root = recorder->root,
                                            .pids = processes->items,
                                            .pid_count = processes->count,

@@ -1,14 +1,13 @@
 #include "daemon/store/store.h"
 
 #include "client/opprobe/opprobe.h"
+#include "libsession/write/retention.h"
 #include "libutil/clock.h"
 
 /* A new segment begins when the file or the encoder's tables reach this size, or at this age. */
 #define SEGMENT_BYTES (16 << 20)
 #define TABLE_BYTES (16 << 20)
 #define SEGMENT_TIME (900 * OP_SECOND)
-/* It also begins at this fraction of --max-size or --max-age, so that deleting one loses little. */
-#define SEGMENTS_IN_RETENTION 8
 /* A longer pause in an imported profile is one slice, and not one for each second. */
 #define LONGEST_SPLIT_PAUSE (60 * OP_SECOND)
 /* A slice ends early when this much waits in the encoder. */
@@ -76,6 +75,8 @@ static void begin_segment(struct op_store *store, uint64_t now)
     store->wall_offset = wall_offset(store);
     store->encoder = op_encoder_create(store->options.run, store->wall_offset);
     store->has_failed = !store->encoder;
+    if (store->encoder && store->options.live)
+        op_names_recorder(op_encoder_names(store->encoder), store->start);
     store->locations = 0;
     store->ends_early = false;
     begin_slice(store, now);
@@ -86,6 +87,7 @@ int op_store_start(struct op_store *store, const struct op_store_options *option
 {
     *store = (struct op_store){.options = *options,
                                .containers.root = options->live ? options->root : -1};
+    store->start = now;
     store->idle_since = store->sampling_end = UINT64_MAX;
     begin_segment(store, now);
     return store->encoder ? 0 : -ENOMEM;
@@ -115,9 +117,12 @@ static bool segment_is_over(const struct op_store *store, uint64_t now)
     struct op_writer *writer = store->options.writer;
     uint64_t size_limit = SEGMENT_BYTES, time_limit = SEGMENT_TIME;
     if (writing->max_size)
-        size_limit = OP_MIN(size_limit, writing->max_size / SEGMENTS_IN_RETENTION);
+        size_limit = OP_MIN(size_limit, writing->max_size / OP_SEGMENTS_IN_RETENTION);
     if (writing->max_age)
-        time_limit = OP_MIN(time_limit, writing->max_age / SEGMENTS_IN_RETENTION);
+        time_limit = OP_MIN(time_limit, writing->max_age / OP_SEGMENTS_IN_RETENTION);
+    /* Only closed segments are thinned. */
+    if (writing->thin_after)
+        time_limit = OP_MIN(time_limit, writing->thin_after / 2);
     return clock_was_stepped(store) || store->has_failed || store->ends_early ||
            op_writer_has_broken(writer, store->segment) ||
            op_writer_segment_size(writer, store->segment) > size_limit ||

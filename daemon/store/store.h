@@ -29,7 +29,7 @@ struct op_store {
     struct op_encoder *encoder; /* NULL until the next segment, if memory has run out */
     uint32_t segment;           /* rises with every new one */
     int64_t wall_offset;
-    uint64_t segment_start, slice_start, slice_end;
+    uint64_t start, segment_start, slice_start, slice_end;
     uint64_t idle_since;   /* where the stored time ends; UINT64_MAX until sampling begins */
     uint64_t sampling_end; /* UINT64_MAX unless sampling has been stopped */
     uint32_t locations;    /* distinct addresses in this segment */

@@ -4,7 +4,9 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
+#include "daemon/store/upkeep.h"
 #include "libsession/format/frame.h"
+#include "libsession/write/retention.h"
 #include "libsession/write/segment.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
@@ -17,15 +19,16 @@
  * dropped, which is logged. */
 #define UNWRITTEN_RANGES_LIMIT (16 << 20)
 /* How often the open segment is synced, and old ones are deleted. */
-#define UPKEEP_INTERVAL (30 * OP_SECOND)
+#define SYNC_INTERVAL (30 * OP_SECOND)
 
 struct op_writer {
     const struct op_writer_options *options;
     struct op_queue *queue;
     pthread_t thread;
+    struct op_upkeep *upkeep; /* or NULL */
 
     struct op_table open; /* number -> struct op_segment */
-    uint64_t next_upkeep, unpruned_bytes;
+    uint64_t next_sync, unpruned_bytes;
     int failure; /* of the newest segment */
     struct op_error error;
 
@@ -84,7 +87,7 @@ static int open_segment(struct op_writer *writer, uint32_t number)
 {
     writer->newest_size = 0;
     writer->newest = number;
-    writer->next_upkeep = 0;
+    writer->next_sync = 0;
     int folder = writer->options->open_folder(writer->options->folder_context);
     if (folder < 0)
         return op_fail(&writer->error, folder, "cannot open the folder for samples: %m");
@@ -178,20 +181,22 @@ static void carry_out(struct op_writer *writer, struct op_write *write)
     if (write->frames.size || write->frames.failed)
         append(writer, write);
     uint64_t now = op_now();
-    bool upkeep = now >= writer->next_upkeep;
-    if (write->synced.done || write->close || (upkeep && writer->next_upkeep))
+    bool is_time = now >= writer->next_sync;
+    if (write->synced.done || write->close || (is_time && writer->next_sync))
         sync_segment(writer, write->segment);
     if (write->close) {
         op_segment_close(take_segment(writer, write->segment), NULL);
         close_broken_before(writer, write->segment);
     }
     uint64_t max_size = writer->options->max_size;
-    bool due = upkeep || (max_size && writer->unpruned_bytes > max_size / 32);
+    bool due = is_time || (max_size && writer->unpruned_bytes > max_size / 32);
     /* An older segment that is still open waits for its names, and its close comes soon. */
     if (write->close || (due && writer->open.count <= 1))
         prune(writer);
-    if (upkeep)
-        writer->next_upkeep = now + UPKEEP_INTERVAL;
+    if (write->close && writer->upkeep)
+        op_upkeep_wake(writer->upkeep);
+    if (is_time)
+        writer->next_sync = now + SYNC_INTERVAL;
     int failure = writer->failure ? writer->failure : -EIO;
     op_complete(write->synced, op_writer_has_broken(writer, write->segment) ? failure : 0);
 }
@@ -212,6 +217,7 @@ static void destroy(struct op_writer *writer)
     size_t position = 0;
     for (struct op_segment *segment; (segment = op_table_next_pointer(&writer->open, &position));)
         op_segment_close(segment, NULL);
+    op_upkeep_stop(writer->upkeep);
     op_table_free(&writer->open);
     op_queue_destroy(writer->queue);
     op_buffer_free(&writer->unwritten.ranges);
@@ -228,7 +234,8 @@ int op_writer_start(const struct op_writer_options *options, struct op_writer **
     pthread_mutex_init(&writer->lock, NULL);
     writer->queue = op_queue_create(QUEUE_LIMIT);
     int status = writer->queue ? open_segment(writer, 1) : op_fail_memory(&writer->error);
-    if (!status && (status = op_thread_start(&writer->thread, "op-writer", run, writer)))
+    if (!status && ((options->has_upkeep && (status = op_upkeep_start(options, &writer->upkeep))) ||
+                    (status = op_thread_start(&writer->thread, "op-writer", run, writer))))
         op_error_format(&writer->error, status, "cannot start a thread: %m");
     if (status) {
         status = op_fail(error, status, "%s", writer->error.text);

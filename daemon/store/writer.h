@@ -6,18 +6,9 @@
 #define DAEMON_STORE_WRITER_H
 
 #include "daemon/model/inbox.h"
+#include "daemon/store/folder.h"
 #include "libsession/format/model.h"
 #include "libutil/error.h"
-#include "libutil/log.h"
-
-struct op_writer_options {
-    /* Opens the folder for the next segment, and creates it if need be. Returns a new descriptor
-     * or a negative errno. It is called on the writer's thread. */
-    int (*open_folder)(void *context);
-    void *folder_context;
-    uint64_t max_size, max_age; /* retention; 0 for no limit */
-    struct op_log *log;
-};
 
 struct op_writer;
 

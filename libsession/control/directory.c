@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "libsession/control/lock.h"
-#include "libsession/write/segment.h"
+#include "libsession/write/retention.h"
 #include "libutil/io.h"
 #include "libutil/text.h"
 

@@ -99,6 +99,15 @@ size_t op_frame_stored_size(struct op_cursor header)
     return stored < 0 ? 0 : OP_FRAME_HEADER_SIZE + (size_t)stored;
 }
 
+size_t op_frame_peek(int fd, uint64_t offset, struct op_frame *frame)
+{
+    uint8_t bytes[OP_FRAME_HEADER_SIZE];
+    ssize_t got = op_pread_all(fd, bytes, sizeof bytes, offset);
+    struct op_cursor header = op_cursor_over(bytes, got < 0 ? 0 : (size_t)got);
+    int64_t stored = read_header(&header, frame);
+    return stored < 0 ? 0 : OP_FRAME_HEADER_SIZE + (size_t)stored;
+}
+
 enum op_frame_result op_frame_next(struct op_cursor *file, struct op_frame *frame)
 {
     if (!op_cursor_left(file))
@@ -199,8 +208,7 @@ bool op_segment_replaces(const struct op_segment_name *thinned,
            strcmp(thinned->text, segment->text) != 0;
 }
 
-/* A segment comes before those that it replaces. */
-static int compare_names(const void *left, const void *right)
+int op_compare_segment_names(const void *left, const void *right)
 {
     const struct op_segment_name *a = left, *b = right;
     if (a->first != b->first)
@@ -210,6 +218,8 @@ static int compare_names(const void *left, const void *right)
 
 int op_segments_list(int folder, struct op_segment_names *names)
 {
+    /* Nobody can open a folder for writing and lock it for that, so this lock is never refused. */
+    fcntl(folder, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK});
     DIR *listing = op_open_listing(folder, ".");
     if (!listing)
         return -errno;
@@ -221,7 +231,7 @@ int op_segments_list(int folder, struct op_segment_names *names)
             status = OP_ARRAY_APPEND(names, name);
     }
     closedir(listing);
-    OP_ARRAY_SORT(names, compare_names);
+    OP_ARRAY_SORT(names, op_compare_segment_names);
     size_t kept = 0;
     for (size_t i = 0; i < names->count; i++) {
         if (!kept || !op_segment_replaces(&names->items[kept - 1], &names->items[i]))
@@ -229,6 +239,12 @@ int op_segments_list(int folder, struct op_segment_names *names)
     }
     names->count = kept;
     return status;
+}
+
+bool op_segments_are_listed(int folder)
+{
+    struct flock lock = {.l_type = F_WRLCK};
+    return !fcntl(folder, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK;
 }
 
 bool op_segment_was_replaced(int folder, const struct op_segment_name *name)

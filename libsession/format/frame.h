@@ -53,6 +53,7 @@ enum op_names_record {
     OP_NAMES_SAME_FILE = 2,
     OP_NAMES_CONTAINER = 3,
     OP_NAMES_NOTICE = 4,
+    OP_NAMES_RECORDER = 5,
 };
 
 struct op_frame {
@@ -118,6 +119,11 @@ void op_frame_pack(struct op_buffer *out, const struct op_frame *frame, ZSTD_CCt
 
 /* Returns the size of the stored frame that begins with this header, or 0 if it is invalid. */
 size_t op_frame_stored_size(struct op_cursor header);
+/*
+ * Reads the header of the frame at this offset of a file, without its payload, and so without
+ * checking it. Returns the frame's stored size, or 0 if none begins there.
+ */
+size_t op_frame_peek(int fd, uint64_t offset, struct op_frame *frame);
 
 enum op_frame_result {
     OP_FRAME_FOUND,
@@ -167,12 +173,17 @@ bool op_segment_of_file(const char *file, struct op_segment_name *segment);
 /* Returns whether `thinned` is another segment, which holds all the samples of `segment`. */
 bool op_segment_replaces(const struct op_segment_name *thinned,
                          const struct op_segment_name *segment);
+/* Orders segments for qsort(): the oldest first, and each before those that it replaces. */
+int op_compare_segment_names(const void *left, const void *right);
 
 /*
  * Lists the folder's segments, oldest first, without those that another one replaces. Returns 0 or
- * a negative errno.
+ * a negative errno. Until `folder` is closed, thinning leaves the listed files in place, within the
+ * limits of write/retention.h.
  */
 int op_segments_list(int folder, struct op_segment_names *names);
+/* Returns whether anyone else has listed the folder's segments, and still has it open. */
+bool op_segments_are_listed(int folder);
 /* For a listed segment that has vanished: true if thinning took it, and not retention. */
 bool op_segment_was_replaced(int folder, const struct op_segment_name *name);
 /* Opens a segment for reading. Returns a descriptor or a negative errno. */

@@ -118,6 +118,11 @@ void op_encoder_destroy(struct op_encoder *encoder)
     free(encoder);
 }
 
+void op_encoder_set_wall_offset(struct op_encoder *encoder, int64_t wall_offset)
+{
+    encoder->wall_offset = wall_offset;
+}
+
 /* Adds an entry to the summary, unless it is there already with this time or an earlier one. */
 static void summarize(struct op_encoder *encoder, struct op_summary_entry entry)
 {

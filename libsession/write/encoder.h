@@ -19,6 +19,8 @@ void op_encode_run(struct op_buffer *out, const struct op_run_info *run);
 /* `wall_offset` turns this segment's times into nanoseconds since 1970. Nothing is borrowed. */
 struct op_encoder *op_encoder_create(const struct op_run_info *run, int64_t wall_offset);
 void op_encoder_destroy(struct op_encoder *encoder);
+/* Changes that offset for the current slice and later ones. */
+void op_encoder_set_wall_offset(struct op_encoder *encoder, int64_t wall_offset);
 
 /*
  * Each call of these four defines a new entry, so the caller remembers the id. A thread that is

@@ -70,6 +70,13 @@ void op_names_notice(struct op_buffer *names, uint32_t pid, const char *text)
     put_record(names, OP_NAMES_NOTICE, 0, &record);
 }
 
+void op_names_recorder(struct op_buffer *names, uint64_t start)
+{
+    struct op_buffer record = {0};
+    op_buffer_uleb(&record, start);
+    put_record(names, OP_NAMES_RECORDER, 0, &record);
+}
+
 int op_names_frame(struct op_buffer *names, struct op_buffer *frames)
 {
     return names->size || names->failed ? op_frame_stage(frames, OP_FRAME_NAMES, 0, names) : 0;

@@ -20,6 +20,8 @@ void op_names_same_file(struct op_buffer *names, uint32_t image, uint32_t earlie
 void op_names_container(struct op_buffer *names, const char *cgroup, const char *container);
 /* Stores one line for reports to show. `pid` is the process that it concerns, or 0 for all. */
 void op_names_notice(struct op_buffer *names, uint32_t pid, const char *text);
+/* Says which run of a recorder wrote the segment, by the time at which that began. */
+void op_names_recorder(struct op_buffer *names, uint64_t start);
 /* Moves the names into `frames`. Returns 0 or -ENOMEM. */
 int op_names_frame(struct op_buffer *names, struct op_buffer *frames);
 

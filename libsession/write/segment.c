@@ -5,14 +5,13 @@
 #include <unistd.h>
 
 #include "libsession/format/frame.h"
-#include "libutil/clock.h"
 #include "libutil/io.h"
 
 struct op_segment {
     int fd;
     struct op_segment_name name;
     uint64_t size;
-    bool failed;
+    bool is_finished; /* nothing more may be written, as after a failure */
     ZSTD_CCtx *zstd;
     struct op_buffer packed;
     /* These are written when the segment is closed. */
@@ -37,7 +36,7 @@ static int write_packed(struct op_segment *segment, struct op_error *error)
     int status = packed->failed ? -ENOMEM : op_write_all(segment->fd, packed->data, packed->size);
     if (status) {
         /* A partly written frame would be reported as damage, so it is cut off if possible. */
-        segment->failed = true;
+        segment->is_finished = true;
         (void)!ftruncate(segment->fd, (off_t)segment->size);
         return op_fail(error, status, "cannot write segment %s: %m", segment->name.text);
     }
@@ -79,14 +78,27 @@ static int create_file(int folder, struct op_segment *segment)
     return 0;
 }
 
-int op_segment_create(int folder, struct op_segment **result, struct op_error *error)
+static int create_draft(int folder, struct op_segment *segment)
+{
+    segment->name = (struct op_segment_name){.text = OP_DRAFT_NAME};
+    unlinkat(folder, OP_DRAFT_NAME, 0);
+    segment->fd = openat(folder, OP_DRAFT_NAME, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (segment->fd < 0)
+        return -errno;
+    op_segment_share(folder, segment->fd);
+    return 0;
+}
+
+static int create(int folder, bool is_draft, struct op_segment **result, struct op_error *error)
 {
     struct op_segment *segment = calloc(1, sizeof *segment);
     if (!segment)
         return op_fail_memory(error);
     segment->fd = -1;
     segment->zstd = ZSTD_createCCtx();
-    int status = segment->zstd ? create_file(folder, segment) : -ENOMEM;
+    int status = !segment->zstd ? -ENOMEM
+                 : is_draft     ? create_draft(folder, segment)
+                                : create_file(folder, segment);
     if (status) {
         destroy(segment);
         return op_fail(error, status, "cannot create a segment: %m");
@@ -101,6 +113,16 @@ int op_segment_create(int folder, struct op_segment **result, struct op_error *e
     }
     *result = segment;
     return 0;
+}
+
+int op_segment_create(int folder, struct op_segment **result, struct op_error *error)
+{
+    return create(folder, false, result, error);
+}
+
+int op_segment_create_draft(int folder, struct op_segment **result, struct op_error *error)
+{
+    return create(folder, true, result, error);
 }
 
 int op_segment_append(struct op_segment *segment, const struct op_buffer *frames,
@@ -172,47 +194,20 @@ int op_segment_close(struct op_segment *segment, struct op_error *error)
 {
     if (!segment)
         return 0;
-    int status = segment->failed || op_segment_is_gone(segment)
+    int status = segment->is_finished || op_segment_is_gone(segment)
                      ? 0
                      : write_summary_and_index(segment, error);
     destroy(segment);
     return status;
 }
 
-static int prune(int folder, uint64_t max_bytes, uint64_t max_age, bool keep_newest,
-                 struct op_error *error)
+int op_segment_finish_draft(struct op_segment *segment, struct timespec written,
+                            struct op_error *error)
 {
-    struct op_segment_names names = {0};
-    int status = op_segments_list(folder, &names), deleted = 0;
-    uint64_t now = op_clock_read(CLOCK_REALTIME), total = 0;
-    /* Once a segment is too old, so are all earlier ones, even if the clock has been set back. */
-    bool too_old = false;
-    for (size_t i = names.count; !status && i--;) {
-        struct op_segment_name name = names.items[i];
-        struct stat file;
-        if (fstatat(folder, name.text, &file, AT_SYMLINK_NOFOLLOW))
-            continue;
-        total += (uint64_t)file.st_size;
-        uint64_t written = op_nanoseconds(file.st_mtim);
-        too_old |= max_age && written < now && now - written > max_age;
-        if ((keep_newest && i + 1 == names.count) ||
-            !(too_old || (max_bytes && total > max_bytes)))
-            continue;
-        if (!unlinkat(folder, name.text, 0))
-            deleted++;
-        else if (errno != ENOENT)
-            status = -errno;
-    }
-    OP_ARRAY_FREE(&names);
-    return status ? op_fail(error, status, "cannot delete old segments: %m") : deleted;
-}
-
-int op_segments_prune(int folder, uint64_t max_bytes, uint64_t max_age, struct op_error *error)
-{
-    return prune(folder, max_bytes, max_age, true, error);
-}
-
-bool op_segments_make_room(int folder, uint64_t max_bytes, int status)
-{
-    return (status == -ENOSPC || status == -EDQUOT) && prune(folder, max_bytes, 0, false, NULL) > 0;
+    int status = write_summary_and_index(segment, error);
+    segment->is_finished = true;
+    if (!status &&
+        (futimens(segment->fd, (struct timespec[]){written, written}) || fsync(segment->fd)))
+        return op_fail(error, -errno, "cannot write segment %s: %m", segment->name.text);
+    return status;
 }

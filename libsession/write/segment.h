@@ -2,6 +2,8 @@
 #ifndef LIBSESSION_WRITE_SEGMENT_H
 #define LIBSESSION_WRITE_SEGMENT_H
 
+#include <time.h>
+
 #include "libutil/buffer.h"
 #include "libutil/error.h"
 
@@ -22,14 +24,11 @@ bool op_segment_is_gone(const struct op_segment *segment);
 /* Adds the summary and index that let readers skip the segment. Always frees it; takes NULL. */
 int op_segment_close(struct op_segment *segment, struct op_error *error);
 
-/*
- * Deletes the oldest segments until the folder holds at most `max_bytes`, and those last written
- * more than `max_age` nanoseconds ago; 0 means no limit. The newest always stays.
- * Returns how many it deleted.
- */
-int op_segments_prune(int folder, uint64_t max_bytes, uint64_t max_age, struct op_error *error);
-/* This is for a recorder that has no segment to write to. If `status` says that the disk is full,
- * it prunes the folder to `max_bytes`, even the newest segment. Returns whether any was deleted. */
-bool op_segments_make_room(int folder, uint64_t max_bytes, int status);
+/* A draft is a segment that readers ignore until it is renamed. A folder has one at most. */
+#define OP_DRAFT_NAME "thinning.tmp"
+int op_segment_create_draft(int folder, struct op_segment **result, struct op_error *error);
+/* Completes it, sets its time of modification and syncs it. It must still be closed. */
+int op_segment_finish_draft(struct op_segment *segment, struct timespec written,
+                            struct op_error *error);
 
 #endif

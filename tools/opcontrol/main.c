@@ -57,6 +57,8 @@ static const struct poptOption setting_options[] = {
             "START,END"),
     SETTING("max-size", 0, OP_SETTING_MAX_SIZE, "delete the oldest samples past this size", "SIZE"),
     SETTING("max-age", 0, OP_SETTING_MAX_AGE, "delete samples older than this", "DURATION"),
+    SETTING("thin-after", 0, OP_SETTING_THIN_AFTER,
+            "merge samples older than this into slices of a minute", "DURATION"),
     SETTING("ipc-group", 0, OP_SETTING_IPC_GROUP, "let this group write to the pipe", "GROUP"),
     SETTING("read-group", 0, OP_SETTING_READ_GROUP, "let this group read the profile", "GROUP"),
     {"separate", 'p', POPT_ARG_STRING, NULL, FLAG_SEPARATE,

@@ -30,6 +30,7 @@ static const struct {
     [OP_SETTING_IMAGES] = {"IMAGE_FILTER", "--image", "Image filter"},
     [OP_SETTING_MAX_SIZE] = {"MAX_SIZE", "--max-size", "Maximum size"},
     [OP_SETTING_MAX_AGE] = {"MAX_AGE", "--max-age", "Maximum age"},
+    [OP_SETTING_THIN_AFTER] = {"THIN_AFTER", "--thin-after", "Thin after"},
     [OP_SETTING_IPC_GROUP] = {"IPC_GROUP", "--ipc-group", "Pipe group"},
     [OP_SETTING_READ_GROUP] = {"READ_GROUP", "--read-group", "Read group"},
     [OP_SETTING_VERBOSE] = {NULL, "--verbose", NULL},

@@ -18,6 +18,7 @@ enum op_setting {
     OP_SETTING_IMAGES,
     OP_SETTING_MAX_SIZE,
     OP_SETTING_MAX_AGE,
+    OP_SETTING_THIN_AFTER,
     OP_SETTING_IPC_GROUP,
     OP_SETTING_READ_GROUP,
     OP_SETTING_VERBOSE, /* for one start only */

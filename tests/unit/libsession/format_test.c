@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "libsession/format/summary.h"
+#include "libsession/write/retention.h"
 
 /* All that a visitor was told, as lines of text. */
 struct transcript {

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "libsession/format/range_rule.h"
+#include "libsession/write/retention.h"
 #include "libutil/io.h"
 #include "libutil/table.h"
 
