@@ -20,8 +20,8 @@ enum {
 
 static const struct op_event_info events[] = {{"cpu-clock", "", "nanoseconds", 1000, 0, 0},
                                               {"cycles", "", "cycles", 0, 99, 0}};
-static const struct op_run_info run = {"host", "boot", "6.1", "x86_64", "model", 1000,
-                                       true,   events, 2,     NULL,     0};
+static const struct op_run_info run = {"host", "boot", "6.1",  "x86_64", "model", 1000,
+                                       true,   false,  events, 2,        NULL,    0};
 static const struct op_process_key process_key = {42, 5};
 
 struct recording {

@@ -345,7 +345,7 @@ static void write_segment(struct day *day, int folder, uint64_t first_second)
     struct op_event_info event = {"cpu-clock",           "time on a CPU", "nanoseconds",
                                   OP_SECOND / FREQUENCY, FREQUENCY,       0};
     struct op_run_info run = {"box", "boot", "6.1.0", "x86_64", "Model T", 3000,
-                              true,  &event, 1,       NULL,     0};
+                              true,  false,  &event,  1,        NULL,      0};
     struct op_segment *segment;
     struct op_error error;
     day->encoder = op_must(op_encoder_create(&run, (int64_t)((day->start - 1) * OP_SECOND)));
