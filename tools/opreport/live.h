@@ -12,8 +12,15 @@
 #include "libquery/graph.h"
 #include "libutil/intern.h"
 
+/* What a page needs to have read. */
+struct live_request {
+    bool over_time;         /* a timeline, in place of the functions */
+    struct op_stretch when; /* in place of the window and the user's own bounds, unless it is 0 */
+};
+
 /* One reading, with a query of its own, so that memory follows the window and not the uptime. */
 struct live_snapshot {
+    struct live_request request;
     bool recording;
     bool unchanged;  /* nothing was read, as the recorder has ended */
     uint64_t window; /* nanoseconds; 0 for the user's own bounds, or for everything */
@@ -22,8 +29,9 @@ struct live_snapshot {
     struct op_error error, warning;
     struct op_query *query;
     struct op_selection selection;
-    struct op_rows rows; /* of functions */
+    struct op_rows rows; /* of each group's functions */
     struct op_graph graph;
+    struct op_series series; /* in place of those two */
 
     /* Private. */
     const struct op_report *report;
@@ -33,22 +41,29 @@ struct live_snapshot {
 
 /*
  * Begins to read on another thread; touch the snapshot only once live_snapshot_is_done(). If
- * nothing records, the first snapshot holds the whole session and later ones are `unchanged`.
+ * nothing records, the first snapshot of a request holds the whole session and later ones are
+ * `unchanged`.
  */
-struct live_snapshot *live_snapshot_start(const struct op_report *report, uint64_t window,
-                                          bool first);
+struct live_snapshot *live_snapshot_start(const struct op_report *report,
+                                          struct live_request request, uint64_t window, bool first);
 bool live_snapshot_is_done(struct live_snapshot *snapshot, bool wait);
 void live_snapshot_free(struct live_snapshot *snapshot);
+/* Returns the keys of --by. Without any, the groups are containers. */
+const struct op_keys *live_group_keys(const struct op_report *report);
 
 enum live_level {
     LIVE_FUNCTIONS,
     LIVE_IMAGES,
     LIVE_PROGRAMS,
+    LIVE_GROUPS,
+    LIVE_STEPS,
     LIVE_ONE_FUNCTION
 };
 
 enum live_section {
+    LIVE_RISES,
     LIVE_MAIN,
+    LIVE_GAPS, /* these are listed among the steps */
     LIVE_CALLERS,
     LIVE_CALLEES,
     LIVE_LINES
@@ -63,9 +78,11 @@ enum live_sort {
     LIVE_SORTS
 };
 
-/* What a row stands for in every snapshot. NULL means any. */
+/* What a row stands for in every snapshot. NULL and 0 mean any. */
 struct live_key {
     const char *app, *image, *name;
+    const char *group; /* the values of its keys, as they are shown */
+    struct op_stretch when;
 };
 
 /* Its strings last as long as its snapshot and its list. */
@@ -74,7 +91,8 @@ struct live_entry {
     struct live_key key;
     enum op_code_kind kind;
     struct op_amount self;
-    uint64_t total; /* a weight */
+    uint64_t total;          /* a weight */
+    double rate, other_rate; /* of a step with its peak, or of a rise with what is usual */
 };
 
 enum {
@@ -99,14 +117,28 @@ struct live {
     struct op_intern kept; /* the strings of the pages, and the event */
     const char *event;     /* NULL for the first */
     enum live_sort sort;
-    bool reverse, paused, typing, helping;
+    bool reverse, absolute, paused, typing, helping;
 
     /* The current page's list. */
     size_t column;
     OP_ARRAY(struct live_entry) entries;
-    struct live_entry function;  /* the sums of LIVE_ONE_FUNCTION */
-    struct op_intern line_names; /* the names of the entries for source lines */
+    struct live_entry function; /* the sums of LIVE_ONE_FUNCTION */
+    struct op_intern names;     /* of groups, and of the entries for source lines */
+    double highest_rate;        /* of LIVE_STEPS */
 };
+
+static inline struct live_request live_request_of(const struct live_page *page)
+{
+    return (struct live_request){page->level == LIVE_STEPS, page->scope.when};
+}
+
+static inline bool live_serves_page(const struct live_snapshot *snapshot,
+                                    const struct live_page *page)
+{
+    struct live_request had = snapshot->request, wanted = live_request_of(page);
+    return had.over_time == wanted.over_time && had.when.start == wanted.when.start &&
+           had.when.end == wanted.when.end;
+}
 
 /* Shows the report's selection on the terminal until the user quits. */
 void live_run(const struct op_report *report);

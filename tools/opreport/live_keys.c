@@ -13,7 +13,8 @@
 enum {
     ESCAPE = 27,
     DELETE = 127,
-    DEFAULT_WINDOW = 1,   /* a place in window_seconds */
+    DEFAULT_WINDOW = 1, /* a place in window_seconds */
+    TIMELINE_WINDOW = 3,
     REST_PER_READING = 9, /* times as long as a read took, so reads use a tenth of a CPU */
     READING_POLL_MS = 20,
 };
@@ -35,7 +36,8 @@ static const char *keep(struct live *live, const char *text)
 
 static struct live_key keep_key(struct live *live, const struct live_key *key)
 {
-    return (struct live_key){keep(live, key->app), keep(live, key->image), keep(live, key->name)};
+    return (struct live_key){keep(live, key->app), keep(live, key->image), keep(live, key->name),
+                             keep(live, key->group), key->when};
 }
 
 static void move_cursor(struct live *live, ssize_t steps)
@@ -57,10 +59,16 @@ static void return_to_top(struct live *live)
 
 static void open_entry(struct live *live)
 {
-    if (!live->entries.count || live->entries.items[live->page->cursor].section == LIVE_LINES)
+    if (!live->entries.count)
         return;
     move_cursor(live, 0);
+    if (live->page->held_section == LIVE_LINES || live->page->held_section == LIVE_GAPS)
+        return;
     struct live_key key = live->page->held;
+    if (key.name) {
+        key.group = live->page->scope.group;
+        key.when = live->page->scope.when;
+    }
     if (live->page == &live->pages[LIVE_DEPTH_LIMIT - 1])
         memmove(&live->pages[1], &live->pages[2], (LIVE_DEPTH_LIMIT - 2) * sizeof *live->pages);
     else
@@ -88,13 +96,13 @@ static bool has_column(const struct live *live, enum live_sort sort)
     enum live_level level = live->page->level;
     switch (sort) {
     case LIVE_BY_TOTAL:
-        return level == LIVE_FUNCTIONS && live->snapshot->selection.has_stacks;
+        return level == LIVE_FUNCTIONS && (!live->snapshot || live->snapshot->selection.has_stacks);
     case LIVE_BY_PROGRAM:
         return level == LIVE_FUNCTIONS || level == LIVE_PROGRAMS;
     case LIVE_BY_IMAGE:
-        return level != LIVE_PROGRAMS;
+        return level == LIVE_FUNCTIONS || level == LIVE_IMAGES || level == LIVE_ONE_FUNCTION;
     case LIVE_BY_NAME:
-        return level == LIVE_FUNCTIONS || level == LIVE_ONE_FUNCTION;
+        return level == LIVE_FUNCTIONS || level == LIVE_GROUPS || level == LIVE_ONE_FUNCTION;
     default:
         return true;
     }
@@ -155,6 +163,8 @@ static void take_character(struct loop *loop, wint_t key)
     case '1':
     case '2':
     case '3':
+    case '4':
+    case '5':
         show_level(live, key - '1');
         break;
     case '\t':
@@ -177,6 +187,9 @@ static void take_character(struct loop *loop, wint_t key)
     case '=':
     case '-':
         change_window(loop, key != '-');
+        break;
+    case 'a':
+        live->absolute = !live->absolute;
         break;
     case 'e':
         next_event(live);
@@ -232,10 +245,16 @@ static void take_key(struct loop *loop, bool named, wint_t key)
     live_list(live);
 }
 
+static bool lacks_snapshot(const struct live *live)
+{
+    return !live->snapshot || !live_serves_page(live->snapshot, live->page);
+}
+
 static struct live_snapshot *start_reading(const struct loop *loop)
 {
-    return live_snapshot_start(loop->live.report, window_seconds[loop->window] * OP_SECOND,
-                               !loop->live.snapshot);
+    const struct live *live = &loop->live;
+    return live_snapshot_start(live->report, live_request_of(live->page),
+                               window_seconds[loop->window] * OP_SECOND, lacks_snapshot(live));
 }
 
 static void show_snapshot(struct loop *loop, struct live_snapshot *snapshot)
@@ -244,7 +263,8 @@ static void show_snapshot(struct loop *loop, struct live_snapshot *snapshot)
     bool outdated =
         snapshot->window && snapshot->window != window_seconds[loop->window] * OP_SECOND;
     loop->due = outdated ? 0 : op_now() + OP_MAX(OP_SECOND, REST_PER_READING * snapshot->cost);
-    if (live->snapshot && (snapshot->unchanged || live->paused)) {
+    if (live->snapshot && (snapshot->unchanged || !live_serves_page(snapshot, live->page) ||
+                           (live->paused && !lacks_snapshot(live)))) {
         live->snapshot->recording = snapshot->recording;
         live_snapshot_free(snapshot);
         return;
@@ -265,7 +285,8 @@ static void run(struct loop *loop)
     for (bool changed = true; !loop->done && !has_hung_up();) {
         if (changed)
             live_draw(&loop->live);
-        if (!loop->pending && !loop->live.paused && op_now() >= loop->due)
+        if (!loop->pending &&
+            (lacks_snapshot(&loop->live) || (!loop->live.paused && op_now() >= loop->due)))
             loop->pending = start_reading(loop);
         timeout(loop->pending       ? READING_POLL_MS
                 : loop->live.paused ? -1
@@ -302,10 +323,16 @@ static SCREEN *open_screen(void)
 
 void live_run(const struct op_report *report)
 {
-    struct loop loop = {.live.report = report, .window = DEFAULT_WINDOW};
+    struct loop loop = {.live.report = report,
+                        .window = report->over_time ? TIMELINE_WINDOW : DEFAULT_WINDOW};
     struct live *live = &loop.live;
     live->sort = report->inclusive ? LIVE_BY_TOTAL : LIVE_BY_SELF;
-    show_level(live, LIVE_FUNCTIONS);
+    live->absolute = report->absolute;
+    show_level(live, report->over_time  ? LIVE_STEPS
+                     : report->by.count ? LIVE_GROUPS
+                                        : LIVE_FUNCTIONS);
+    if (!has_column(live, live->sort))
+        live->sort = LIVE_BY_SELF;
 
     /* An empty selection may yet fill, but only while something records. */
     struct live_snapshot *first = start_reading(&loop);
@@ -323,5 +350,5 @@ void live_run(const struct op_report *report)
     live_snapshot_free(live->snapshot);
     OP_ARRAY_FREE(&live->entries);
     op_intern_free(&live->kept);
-    op_intern_free(&live->line_names);
+    op_intern_free(&live->names);
 }

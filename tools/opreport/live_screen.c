@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "cli/cli.h"
+#include "libexport/measures.h"
 #include "libquery/filter.h"
 #include "libutil/clock.h"
 #include "libutil/text.h"
@@ -15,13 +16,17 @@ enum {
     HEADING_ROW,
     FIRST_ROW,
     NUMBER_WIDTH = 8,
+    LONGEST_BAR = 60,
 };
 
 static const char *const help[] = {
     "Up Down j k   move; also PgUp, PgDn, Home and End",
-    "Enter Right   open a program, an image or a function",
+    "Enter Right   open a program, an image, a group, a time or a function",
     "Esc Left      clear the filter, or go back",
     "1 2 3 Tab     list functions, images or programs",
+    "4             list containers, or the groups of --by",
+    "5             show a timeline",
+    "a             show seconds and cores, or hide them",
     "/             filter by name; Enter keeps it, Esc drops it",
     "s r           sort by the next column; reverse the order",
     "+ -           look at a longer or a shorter time",
@@ -94,6 +99,26 @@ static double percent_of(const struct live *live, uint64_t weight)
         weight, snapshot->status ? 0 : snapshot->selection.columns.items[live->column].weight);
 }
 
+/* Returns NULL if nothing is selected. */
+static const struct op_selected_event *shown_event(const struct live *live)
+{
+    return live->snapshot->status ? NULL
+                                  : op_column_event(&live->snapshot->selection, live->column);
+}
+
+static const char *clock_text(uint64_t nanoseconds, bool with_date, char text[OP_TIME_TEXT])
+{
+    time_t time = (time_t)(nanoseconds / OP_SECOND);
+    struct tm date;
+    strftime(text, OP_TIME_TEXT, with_date ? "%F %T" : "%T", localtime_r(&time, &date));
+    return text;
+}
+
+static bool needs_dates(const struct op_selection *selection)
+{
+    return selection->last_time - selection->first_time > OP_SECOND * 12 * 3600;
+}
+
 static void draw_status(const struct live *live)
 {
     const struct live_snapshot *snapshot = live->snapshot;
@@ -112,23 +137,30 @@ static void draw_status(const struct live *live)
     if (seconds)
         op_buffer_printf(&text, " in the last %" PRIu64 " %s",
                          seconds < 60 ? seconds : seconds / 60, seconds < 60 ? "s" : "min");
-    for (int last = 0; last < 2 && !snapshot->status; last++) {
-        time_t time = (time_t)((last ? selection->last_time : selection->first_time) / OP_SECOND);
-        bool days = selection->last_time - selection->first_time > OP_SECOND * 12 * 3600;
-        struct tm date;
-        char clock[32];
-        strftime(clock, sizeof clock, days ? "%F %T" : "%T", localtime_r(&time, &date));
-        op_buffer_printf(&text, "%s%s", last ? " to " : ", ", clock);
-    }
+    char clock[OP_TIME_TEXT];
+    for (int last = 0; last < 2 && !snapshot->status; last++)
+        op_buffer_printf(&text, "%s%s", last ? " to " : ", ",
+                         clock_text(last ? selection->last_time : selection->first_time,
+                                    needs_dates(selection), clock));
     if (op_samples_lost(selection->counters))
         op_buffer_printf(&text, ", %" PRIu64 " lost", op_samples_lost(selection->counters));
     attrset(A_BOLD);
     put_line(STATUS_ROW, &text);
 }
 
+static void describe_steps(const struct op_series *series, struct op_buffer *text)
+{
+    char duration[OP_NUMBER_TEXT];
+    if (series->step)
+        op_buffer_printf(text, " in steps of %s", op_duration_text(series->step, duration));
+    if (series->grain < series->step)
+        op_buffer_printf(text, ", with the busiest %s as the peak",
+                         op_duration_text(series->grain, duration));
+}
+
 static void draw_place(const struct live *live)
 {
-    static const char *const levels[] = {"Functions", "Images", "Programs"};
+    static const char *const levels[] = {"Functions", "Images", "Programs", "Groups", "Timeline"};
     const struct live_page *page = live->page;
     struct op_buffer text = {0};
     if (page->level == LIVE_ONE_FUNCTION) {
@@ -142,6 +174,10 @@ static void draw_place(const struct live *live)
             op_buffer_printf(&text, " of %s",
                              page->scope.app ? page->scope.app : page->scope.image);
     }
+    if (page->scope.group)
+        op_buffer_printf(&text, " in %s", page->scope.group);
+    if (page->level == LIVE_STEPS)
+        describe_steps(&live->snapshot->series, &text);
     if (*page->filter)
         op_buffer_printf(&text, " matching \"%ls\"", page->filter);
     attrset(A_NORMAL);
@@ -152,7 +188,22 @@ static void draw_place(const struct live *live)
 struct cells {
     const char *samples, *section;
     const char *by_sort[LIVE_SORTS];
+    const char *total, *rate; /* of the weight */
 };
+
+static int put_measure(const struct live *live, int y, int x, const char *text)
+{
+    char cell[2 * OP_NUMBER_TEXT];
+    snprintf(cell, sizeof cell, "%*s  ", (int)op_measure_of(shown_event(live)).width - 2, text);
+    return put(y, x, (int)strlen(cell), cell);
+}
+
+static void name_keys(const struct live *live, struct op_buffer *text)
+{
+    const struct op_keys *keys = live_group_keys(live->report);
+    for (size_t i = 0; i < keys->count; i++)
+        op_buffer_printf(text, "%s%s", i ? ", " : "", keys->items[i].name);
+}
 
 static void draw_cells(const struct live *live, int y, const struct cells *cells)
 {
@@ -163,7 +214,16 @@ static void draw_cells(const struct live *live, int y, const struct cells *cells
              totals ? NUMBER_WIDTH : 0, totals ? cells->by_sort[LIVE_BY_TOTAL] : "",
              NUMBER_WIDTH + 2, cells->samples);
     int x = put(y, 0, (int)strlen(numbers), numbers);
+    if (shown_event(live) && (live->absolute || level == LIVE_GROUPS)) {
+        x = put_measure(live, y, x, cells->total);
+        if (!op_event_is_level(shown_event(live)))
+            x = put_measure(live, y, x, cells->rate);
+    }
     int width = OP_MIN(OP_MAX(COLS / 6, 8), 28);
+    if (level == LIVE_GROUPS) {
+        put(y, x, 0, cells->by_sort[LIVE_BY_NAME]);
+        return;
+    }
     if (level == LIVE_PROGRAMS || level == LIVE_IMAGES) {
         put(y, x, 0, cells->by_sort[level == LIVE_IMAGES ? LIVE_BY_IMAGE : LIVE_BY_PROGRAM]);
         return;
@@ -176,17 +236,85 @@ static void draw_cells(const struct live *live, int y, const struct cells *cells
     put(y, x, 0, cells->by_sort[LIVE_BY_NAME]);
 }
 
+/* One row of the timeline: the headings or an entry. */
+struct step_cells {
+    const char *time, *total, *rate, *peak, *group;
+};
+
+/* Returns where the bar goes. */
+static int draw_step_cells(const struct live *live, int y, const struct step_cells *cells)
+{
+    const struct live_snapshot *snapshot = live->snapshot;
+    int x = put(y, 0, needs_dates(&snapshot->selection) ? 21 : 10, cells->time);
+    if (!cells->rate)
+        return put(y, x, 0, cells->total);
+    x = put_measure(live, y, put_measure(live, y, x, cells->total), cells->rate);
+    if (snapshot->series.grain < snapshot->series.step)
+        x = put_measure(live, y, x, cells->peak);
+    if (live->report->by.count)
+        x = put(y, put(y, x, OP_MAX(COLS / 4, 8), cells->group), 1, "");
+    return x;
+}
+
+static void draw_step(const struct live *live, int y, const struct live_entry *entry)
+{
+    const struct op_selected_event *event = shown_event(live);
+    struct op_stretch when = entry->key.when;
+    char time[OP_TIME_TEXT], total[OP_NUMBER_TEXT], rate[OP_NUMBER_TEXT], other[OP_NUMBER_TEXT];
+    char length[OP_NUMBER_TEXT], text[4 * OP_NUMBER_TEXT] = "";
+    struct step_cells cells = {
+        clock_text(when.start, needs_dates(&live->snapshot->selection), time),
+        op_total_text(event, entry->self.weight, total), op_rate_text(event, entry->rate, rate),
+        op_rate_text(event, entry->other_rate, other), entry->key.group ?: "(idle)"};
+    op_duration_text(when.end - when.start, length);
+    if (entry->section == LIVE_GAPS) {
+        snprintf(text, sizeof text, "not recorded for %s", length);
+        draw_step_cells(live, y, &(struct step_cells){.time = cells.time, .total = text});
+        return;
+    }
+    if (entry->section == LIVE_RISES) {
+        snprintf(text, sizeof text, "for %s, usually %s", length, cells.peak);
+        cells.total = "rise";
+        cells.peak = "";
+    }
+    int x = draw_step_cells(live, y, &cells);
+    if (entry->section == LIVE_MAIN && live->highest_rate > 0) {
+        double scale = OP_MIN(COLS - x, LONGEST_BAR) / live->highest_rate;
+        memset(text, '.', (size_t)(entry->other_rate * scale + 0.5));
+        memset(text, '#', (size_t)(entry->rate * scale + 0.5));
+    }
+    put(y, x, 0, text);
+}
+
 static void draw_headings(const struct live *live)
 {
-    struct cells cells = {"Samples", "", {"Self", "Total", "Program", "Image", "Function"}};
-    if (live->page->level == LIVE_ONE_FUNCTION)
+    enum live_level level = live->page->level;
+    struct op_measure measure =
+        shown_event(live) ? op_measure_of(shown_event(live)) : (struct op_measure){0};
+    struct cells cells = {"Samples",
+                          "",
+                          {"Self", "Total", "Program", "Image", "Function"},
+                          measure.total,
+                          measure.rate};
+    struct op_buffer keys = {0}, sorted = {0};
+    name_keys(live, &keys);
+    if (level == LIVE_ONE_FUNCTION || level == LIVE_GROUPS)
         cells.by_sort[LIVE_BY_SELF] = "Share";
-    char sorted[16];
+    if (level == LIVE_GROUPS)
+        cells.by_sort[LIVE_BY_NAME] = op_buffer_text(&keys);
     bool descends = (live->sort <= LIVE_BY_TOTAL) != live->reverse;
-    snprintf(sorted, sizeof sorted, "%s %c", cells.by_sort[live->sort], descends ? 'v' : '^');
-    cells.by_sort[live->sort] = sorted;
+    op_buffer_printf(&sorted, "%s %c", cells.by_sort[live->sort], descends ? 'v' : '^');
+    cells.by_sort[live->sort] = op_buffer_text(&sorted);
     attrset(A_BOLD | A_UNDERLINE);
-    draw_cells(live, HEADING_ROW, &cells);
+    if (level == LIVE_STEPS) {
+        struct step_cells steps = {"Time", measure.total ?: "", measure.rate, "peak",
+                                   op_buffer_text(&keys)};
+        put(HEADING_ROW, draw_step_cells(live, HEADING_ROW, &steps), 0, "");
+    } else {
+        draw_cells(live, HEADING_ROW, &cells);
+    }
+    op_buffer_free(&keys);
+    op_buffer_free(&sorted);
 }
 
 static const char *shown_path(const struct live *live, const char *path)
@@ -198,18 +326,32 @@ static const char *shown_path(const struct live *live, const char *path)
 
 static void draw_entry(const struct live *live, int y, size_t place)
 {
-    static const char *const sections[] = {"", "called by", "calls", "spent at"};
+    static const char *const sections[] = {[LIVE_MAIN] = "",
+                                           [LIVE_CALLERS] = "called by",
+                                           [LIVE_CALLEES] = "calls",
+                                           [LIVE_LINES] = "spent at"};
     const struct live_entry *entry = &live->entries.items[place];
-    char self[16], total[16], samples[24];
-    snprintf(self, sizeof self, "%.2f%%", percent_of(live, entry->self.weight));
+    attrset(place == live->page->cursor    ? A_REVERSE
+            : entry->section == LIVE_RISES ? A_BOLD
+            : COLORS                       ? COLOR_PAIR(entry->kind)
+                                           : A_NORMAL);
+    if (live->page->level == LIVE_STEPS) {
+        draw_step(live, y, entry);
+        return;
+    }
+    const struct op_selected_event *event = shown_event(live);
+    uint64_t weight = entry->self.weight;
+    char self[16], total[16], samples[24], amount[OP_NUMBER_TEXT], rate[OP_NUMBER_TEXT];
+    snprintf(self, sizeof self, "%.2f%%", percent_of(live, weight));
     snprintf(total, sizeof total, "%.2f%%", percent_of(live, entry->total));
     snprintf(samples, sizeof samples, "%" PRIu64, entry->self.samples);
     struct cells cells = {samples,
                           sections[entry->section],
                           {self, total, shown_path(live, entry->key.app),
                            shown_path(live, entry->key.image),
-                           entry->key.name ? entry->key.name : ""}};
-    attrset(place == live->page->cursor ? A_REVERSE : COLORS ? COLOR_PAIR(entry->kind) : A_NORMAL);
+                           entry->key.name ?: entry->key.group ?: ""},
+                          op_total_text(event, weight, amount),
+                          op_rate_text(event, op_selection_rate(&live->snapshot->selection, event, weight), rate)};
     draw_cells(live, y, &cells);
 }
 
@@ -237,7 +379,9 @@ static void draw_list(struct live *live)
     for (size_t i = 0; i < rows && page->top + i < count; i++)
         draw_entry(live, FIRST_ROW + (int)i, page->top + i);
     attrset(A_NORMAL);
-    if (live->snapshot->status)
+    if (!live_serves_page(live->snapshot, page))
+        draw_wrapped("Reading...");
+    else if (live->snapshot->status)
         draw_wrapped(live->snapshot->error.text);
     else if (!count)
         draw_wrapped(*page->filter ? "Nothing matches the filter; Esc clears it."

@@ -9,8 +9,10 @@ enum {
 };
 
 /* The live view draws the screen itself, so only its traits are used. */
-static const struct op_view live_view = {
-    .name = "live", .traits = OP_VIEW_STACKS | OP_VIEW_CALLGRAPH | OP_VIEW_INCLUSIVE};
+static const struct op_view live_view = {.name = "live",
+                                         .traits = OP_VIEW_STACKS | OP_VIEW_CALLGRAPH |
+                                                   OP_VIEW_INCLUSIVE | OP_VIEW_BY |
+                                                   OP_VIEW_OVER_TIME | OP_VIEW_ABSOLUTE};
 
 static int take_flag(struct options *options, int flag, const char *value, struct op_error *error)
 {
