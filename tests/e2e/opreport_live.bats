@@ -83,6 +83,21 @@ quit() {
     quit
 }
 
+@test "it leads from a timeline or a container to the function, in seconds and cores" {
+    planted_spike 1699920000 | make_session "$SESSION"
+    TZ=UTC open_live --timeline --by container
+    wait_until screen_has $'03:12:00 rise 1.400 web for 2m, usually 0.200\n03:28:00 240.000 2.000 2.000 billing ###'
+    press Enter $'03:12:00 to 03:14:00\nFunctions in web'
+    press a $'Samples seconds cores Program Image Function\n 30.77% 30.77% 14400 144.000 1.200 java java compress'
+    press Enter " 14400 144.000 1.200 called by java serve"
+    press 4 $'cores container\n 73.31% 1022000 10220 2.000 billing'
+    press 1 " 1124200 11242 2.200 java java serve"
+    press 5 "Timeline in steps of 2m"
+    wait_until screen_has rise
+    press NPage NPage NPage NPage "02:31:10 not recorded for 4m50s"
+    quit
+}
+
 @test "it ranks by weight where the period varies" {
     varying_period | make_session "$SESSION"
     open_live

@@ -95,3 +95,33 @@ refused() {
     assert_equal "${#stderr_lines[@]}" 1
     assert_contains "$stderr" "$1"
 }
+
+# planted_spike MIDNIGHT: two Java containers and a service from 02:00 to 03:30, at 100 Hz, with a
+# pause from 02:31:10 to 02:36. From 03:12 to 03:14 "web" takes 1.4 cores, and otherwise 0.2.
+planted_spike() {
+    cat <<EOF
+epoch $1
+stacks
+event cpu-clock 10000000 time nanoseconds
+image file /bin/java 0x1000 0x9000 aa11
+symbol 0x2000 16 main
+symbol 0x3000 16 serve
+symbol 0x4000 16 compress
+image file /bin/postgres 0x10000 0x19000 bb22
+symbol 0x11000 16 scan
+container /docker/aaaa web
+container /docker/bbbb billing
+container /system.slice/db.service db.service
+EOF
+    awk 'BEGIN {
+        for (second = 7200; second < 12600; second++) {
+            if (second >= 9070 && second < 9360)
+                continue
+            print "at " second "\nthread 1 1 /bin/java java /docker/aaaa\nsample 20 0x2000 0x3000"
+            if (second >= 11520 && second < 11640)
+                print "sample 120 0x2000 0x3000 0x4000"
+            print "thread 2 2 /bin/java java /docker/bbbb\nsample 200 0x2000 0x3000"
+            print "thread 3 3 /bin/postgres postgres /system.slice/db.service\nsample 50 0x11000"
+        }
+    }'
+}

@@ -2,6 +2,7 @@
  * Writes one exact segment into a folder, from a script on stdin. Words are quoted as in a shell.
  *
  *   host NAME | model NAME MHZ | label KEY VALUE | stacks      these and the events come first
+ *   epoch SECONDS                                              since 1970, in place of 1700000000
  *   event NAME PERIOD [DESCRIPTION [UNIT]]
  *   image TYPE PATH START END [BUILD_ID [SIZE MTIME]]          link address = address - START
  *   symbol ADDRESS SIZE [NAME]                                 in the last image
@@ -17,7 +18,7 @@
  *   counter KIND AMOUNT
  *   event-counter KIND AMOUNT                                  for the event of `count`
  *   idle SECONDS                                               so many slices without samples
- *   at SECONDS                                                 begins a slice, after 1700000000
+ *   at SECONDS                                                 begins a slice, after the epoch
  */
 #include <fcntl.h>
 #include <unistd.h>
@@ -48,7 +49,7 @@ struct script {
     struct op_buffer frames, names, line_table;
     struct op_encoder_sample sample;
     struct op_process_key process;
-    uint64_t time, serial;
+    uint64_t epoch, time, serial;
     bool sampled;
 };
 
@@ -74,6 +75,8 @@ static bool describe_run(struct script *script)
     } else if (is(script, "model")) {
         script->run.cpu_model = word(script, 1, "");
         script->run.cpu_mhz = (uint32_t)number(script, 2);
+    } else if (is(script, "epoch")) {
+        script->epoch = number(script, 1) * OP_SECOND;
     } else if (is(script, "stacks")) {
         script->run.has_stacks = true;
     } else if (is(script, "label")) {
@@ -199,7 +202,8 @@ static void obey(struct script *script)
         script->run.event_count = script->events.count;
         script->run.labels = script->labels.items;
         script->run.label_count = script->labels.count;
-        script->encoder = op_must(op_encoder_create(&script->run, EPOCH - BOOT));
+        script->encoder =
+            op_must(op_encoder_create(&script->run, (int64_t)((script->epoch ?: EPOCH) - BOOT)));
     }
     if (is(script, "image")) {
         add_image(script);
