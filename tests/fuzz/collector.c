@@ -197,7 +197,7 @@ FUZZ_TARGET(collector)
                                   .time = 10 * OP_SECOND};
     struct op_collector_options options = {
         .source = &recording.source,
-        .run = {"host", "boot", "6.1", "x86_64", "model", 1000, true, &event, 1, NULL, 0},
+        .run = {"host", "boot", "6.1", "x86_64", "model", 1000, true, false, &event, 1, NULL, 0},
         .open_folder = open_folder,
         .root = -1,
         .callgraph = callgraphs[op_cursor_u8(&input) % OP_COUNT_OF(callgraphs)],

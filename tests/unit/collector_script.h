@@ -107,7 +107,7 @@ static inline int script_play(struct script *script)
                                                OP_MILLISECOND, 1000, 0};
     struct op_collector_options options = {
         .source = &script->source,
-        .run = {"host", "boot", "6.1", "x86_64", "model", 1000, false, &event, 1, NULL, 0},
+        .run = {"host", "boot", "6.1", "x86_64", "model", 1000, false, false, &event, 1, NULL, 0},
         .open_folder = script_folder,
         .folder_context = script,
         .root = script->root,

@@ -217,7 +217,8 @@ struct op_segment *random_session_write(const struct random_session *session, si
     char boot[16];
     snprintf(boot, sizeof boot, "boot%u", plan->boot);
     struct op_label label = {"zone", plan->boot % 2 ? "odd" : "even"};
-    struct op_run_info run = {"box", boot, "6.1", "x86_64", "T", 1000, true, events, 2, &label, 1};
+    struct op_run_info run = {"box", boot,  "6.1",  "x86_64", "T",    1000,
+                              true,  false, events, 2,        &label, 1};
     struct writer writer = {plan->seed, .encoder = op_encoder_create(
                                             &run, (int64_t)(EPOCH * OP_SECOND - monotonic(EPOCH)))};
     must_succeed(!writer.encoder);

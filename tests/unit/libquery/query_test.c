@@ -141,7 +141,7 @@ static void add_random_sample(struct op_encoder *encoder, uint32_t mapping, cons
 static void write_random_session(const char *path, struct truth *truth)
 {
     struct op_event_info event = {"cycles", "", "cycles", 10, 0, 0};
-    struct op_run_info run = {"", "", "", "", "", 0, true, &event, 1, NULL, 0};
+    struct op_run_info run = {"", "", "", "", "", 0, true, false, &event, 1, NULL, 0};
     struct op_encoder *encoder = op_encoder_create(&run, 0);
     struct op_buffer names = {0}, frames = {0};
     uint32_t image = op_encoder_image(encoder, OP_IMAGE_FILE, "/gone/library"), threads[APPS];
