@@ -240,6 +240,8 @@ static const char *hint_for_refusal(const struct op_reading *reading)
     if (reading->last_refusal == OP_SPEC_EVENT &&
         op_filter_lists(reading->spec, OP_SPEC_EVENT, "wall"))
         return " (it is recorded with --events wall)";
+    if (reading->last_refusal == OP_SPEC_CONTAINER)
+        return " (opreport --by container lists them)";
     if (reading->last_refusal == OP_SPEC_STATE && !has_waits)
         return " (waits are recorded only with --events wall or off-cpu)";
     if (reading->last_refusal != OP_SPEC_STACK)
@@ -251,7 +253,8 @@ static const char *hint_for_refusal(const struct op_reading *reading)
                : " (an inlined function matches only with --inline)";
 }
 
-int op_reading_explain_nothing(const struct op_reading *reading, struct op_error *error)
+int op_reading_explain_nothing(const struct op_reading *reading, uint64_t recorded,
+                               struct op_error *error)
 {
     const struct op_profile_summary *summary = &reading->summary;
     char first[OP_TIME_TEXT], last[OP_TIME_TEXT];
@@ -274,6 +277,9 @@ int op_reading_explain_nothing(const struct op_reading *reading, struct op_error
     if (summary->first_time && until)
         op_buffer_printf(&text, " %s --until %s", since ? "and" : "with",
                          op_time_format(until, last));
+    if (reading->last_refusal < 0)
+        op_buffer_printf(&text, recorded ? " (that time was recorded, and idle)"
+                                         : " (nothing was recorded then)");
     uint64_t lost = op_samples_lost(summary->counters);
     if (reading->last_refusal < 0 && lost)
         op_error_format(error, 0,

@@ -36,7 +36,8 @@ int op_reading_extent(struct op_query *query, const struct op_spec *spec, struct
                       struct op_error *error);
 /* Applies the image, symbol and stack filters. The functions must be up to date. */
 bool op_reading_keeps(struct op_reading *reading, const char *app, uint32_t stack);
-/* Says why nothing was selected, and returns -ENODATA. */
-int op_reading_explain_nothing(const struct op_reading *reading, struct op_error *error);
+/* Says why nothing was selected, and returns -ENODATA. `recorded` is the time within the bounds. */
+int op_reading_explain_nothing(const struct op_reading *reading, uint64_t recorded,
+                               struct op_error *error);
 
 #endif

@@ -436,7 +436,8 @@ static int finish(struct selector *selector)
         gather_counts(selector))
         return op_fail_memory(selector->error);
     if (!selection->counts.count)
-        return op_reading_explain_nothing(&selector->reading, selector->error);
+        return op_reading_explain_nothing(&selector->reading, selection->recorded.total,
+                                          selector->error);
     return make_columns(selector) ?: add_totals(selector);
 }
 

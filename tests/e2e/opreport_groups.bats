@@ -110,6 +110,8 @@ EOF
 24 not recorded for 2s until 2023-11-14T22:13:26
 26 30000 30000"
     assert_equal "$(query '[.duration_ns, .rows[0].per_second]' --by host)" "[5000000000,20000]"
+    refused "(that time was recorded, and idle)" --since @1700000002 --until @1700000004
+    refused "(nothing was recorded then)" --since @1700000004 --until @1700000006
 }
 
 @test "a short spike keeps its height and its minute in a long step" {
@@ -217,6 +219,7 @@ EOF
 @test "what cannot be shown is refused, with a remedy" {
     refused "container, state, host and label:KEY, not 'pod'" --by pod
     refused "--by needs a key" --by ,
+    refused "left by container:wbe (opreport --by container lists them)" container:wbe
     refused "a difference has no timeline" --timeline '{' '}' '{' '}'
     refused "use stack:FUNCTION" --timeline -c
     refused "--slice needs --timeline" --slice 1m
@@ -234,8 +237,8 @@ has_idle_step() {
     [ "$(query '[.rows[] | select(.samples == 0)] | length' --timeline)" -gt 0 ]
 }
 
-has_pause() {
-    [ "$(query '.gaps | length' --timeline --since "@$1")" -gt 0 ]
+ends_with_pause() {
+    [[ $(report -n --timeline --since -1h --slice 1s | tail -n 1) == *"not recorded"* ]]
 }
 
 @test "a daemon stores idle time, and not the time in which it is stopped" {
@@ -250,10 +253,9 @@ has_pause() {
     assert_equal "$(query .gaps --timeline)" "[]"
 
     control --stop
-    local recorded start
+    local recorded
     recorded=$(query .duration_ns)
-    start=$(query '.rows[0].time | fromdate + 1' --timeline)
-    wait_until has_pause "$start"
+    wait_until ends_with_pause
     assert_equal "$(query .duration_ns)" "$recorded"
     control --start
     kill -KILL "$busy"

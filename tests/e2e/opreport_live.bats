@@ -94,7 +94,7 @@ quit() {
     press 1 " 1124200 11242 2.200 java java serve"
     press 5 "Timeline in steps of 2m"
     wait_until screen_has rise
-    press NPage NPage NPage NPage "02:31:10 not recorded for 4m50s"
+    press NPage NPage NPage NPage NPage "02:31:10 not recorded for 4m50s"
     quit
 }
 
