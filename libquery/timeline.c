@@ -147,6 +147,21 @@ int op_timeline_add(void *context, const struct op_profile_group *samples,
     return status;
 }
 
+/* Adds all counts of the timeline's event as one step. `side` may be NULL. */
+static int add_side(struct op_timeline *timeline, const struct op_selection *side, uint64_t step)
+{
+    const char *event = op_column_event(timeline->selection, 0)->info.name;
+    int column = side ? op_selection_find_column(side, event, 0) : -1, status = 0;
+    move_to(timeline, step);
+    for (size_t i = 0; column >= 0 && i < side->counts.count && !status; i++) {
+        const struct op_count *count = &side->counts.items[i];
+        if (count->column == (uint32_t)column)
+            status = add_stack(timeline, count->group, count->stack, count->weight);
+    }
+    end_run(timeline);
+    return timeline->runs.failed ? -ENOMEM : status;
+}
+
 int op_timeline_finish(struct op_timeline *timeline, const struct op_selection *old)
 {
     const struct op_selection *selection = timeline->selection;
@@ -157,16 +172,17 @@ int op_timeline_finish(struct op_timeline *timeline, const struct op_selection *
     timeline->steps =
         OP_MAX((selection->last_time - timeline->start + timeline->step - 1) / timeline->step, 1);
     int status = merge_runs(timeline);
-    move_to(timeline, timeline->steps);
-    int column =
-        old ? op_selection_find_column(old, op_column_event(selection, 0)->info.name, 0) : -1;
-    for (size_t i = 0; column >= 0 && i < old->counts.count && !status; i++) {
-        const struct op_count *count = &old->counts.items[i];
-        if (count->column == (uint32_t)column)
-            status = add_stack(timeline, count->group, count->stack, count->weight);
-    }
-    end_run(timeline);
-    return timeline->runs.failed ? -ENOMEM : status;
+    return status ?: add_side(timeline, old, timeline->steps);
+}
+
+int op_timeline_of_totals(struct op_timeline *timeline, const struct op_selection *old)
+{
+    const struct op_selection *selection = timeline->selection;
+    timeline->tree.by_function = true;
+    timeline->start = selection->first_time;
+    timeline->step = selection->last_time - selection->first_time;
+    timeline->steps = 1;
+    return add_side(timeline, selection, 0) ?: add_side(timeline, old, 1);
 }
 
 void op_timeline_free(struct op_timeline *timeline)

@@ -26,6 +26,8 @@ int op_timeline_add(void *context, const struct op_profile_group *samples,
                     const struct op_group *group, uint32_t event);
 /* Call it after the pass. `old` is NULL or the older side of a difference. Returns 0 or -ENOMEM. */
 int op_timeline_finish(struct op_timeline *timeline, const struct op_selection *old);
+/* In place of those two, this makes one step of counts that are grouped by stack. 0 or -ENOMEM. */
+int op_timeline_of_totals(struct op_timeline *timeline, const struct op_selection *old);
 void op_timeline_free(struct op_timeline *timeline);
 
 #endif

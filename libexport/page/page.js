@@ -1,202 +1,254 @@
-// What is selected, and the controls that change it.
+// The page ties its parts together. A control only ever calls set() with a change of the state; the
+// page then asks its source for what is missing, derives the rest, and has each part render itself.
 
-const KIND_LEGEND = {
-  user: "native", interpreted: "interpreted", jit: "generated", kernel: "kernel", unknown: "unknown",
-};
-const CHANGE_LEGEND = { more: "larger share than in the baseline", less: "smaller share" };
+// A live view waits at least this long, and spends at most a fifth of the time on queries.
+const LIVE_PAUSE = 2 * SECOND;
 
-// Text, or a /regular expression/. Either ignores case.
-function matcherFor(text) {
-  if (/^\/.+\/$/.test(text)) {
-    const pattern = new RegExp(text.slice(1, -1), "i");
-    return (name) => pattern.test(name);
-  }
-  const lower = text.toLowerCase();
-  return (name) => name.toLowerCase().includes(lower);
+// Gives a function that calls `derive` only when its arguments differ from the last ones.
+function remembered(derive) {
+  let last, result;
+  return (...inputs) => {
+    if (!last || inputs.some((input, i) => input !== last[i])) [last, result] = [inputs, derive(...inputs)];
+    return result;
+  };
+}
+
+function weightWithout(side, other, leavesFirst) {
+  const drawn = leavesFirst ? other.own : other.under;
+  let weight = 0;
+  for (let node = 1; node < drawn.length; node++) if (!drawn[node]) weight += side.own[node];
+  return weight;
 }
 
 class Page {
-  constructor(profile) {
-    const { buckets, differential } = profile.info;
-    this.profile = profile;
-    this.from = 0;
-    this.to = buckets;
-    this.current = profile.count(0, buckets);
-    this.oldSide = differential ? profile.count(buckets, buckets + 1) : null;
-    this.baseline = this.oldSide;
-    this.swapped = false;
-    this.chosen = 0; // a frame; 0 for none
-    this.matches = null; // by frame
-    this.matchedNodes = [];
-    this.flame = new Flame(this);
+  derive = {
+    comparison: remembered((profile, now, before, absolute) => new Comparison(profile.measure, now, before, absolute)),
+    tree: remembered((profile, now, before, leaves) => new (leaves ? LeafTree : CallTree)(profile, now, before)),
+    zoomed: remembered((tree, address) => tree.find(address)),
+    visible: remembered((tree, box) => {
+      const within = (side) => side && (box.parent ? tree.within(box, side) : side);
+      return { now: within(tree.now), before: within(tree.before) };
+    }),
+    unseen: remembered(weightWithout),
+    found: remembered(search),
+    chosen: remembered((profile, choice) => (choice ? profile.find(choice) : 0)),
+  };
+
+  constructor(source, state) {
+    this.source = source;
+    this.task = new Task(byId("view"));
+    this.address = new Address((state) => this.show(state));
+    this.header = new Header(this);
+    this.toolbar = source.isServer ? new Toolbar(this) : null;
     this.timeline = new Timeline(this);
-    this.tables = new Tables(this);
-    if (differential) this.tables.sort = "Δ Self";
-    this.describeOrigin();
+    this.search = new SearchBox(this);
+    this.flame = new Flame(this);
+    this.functions = new FunctionTable(this);
+    this.details = new Details(this);
     this.listen();
-    this.update();
-  }
-
-  // The counts that give the flame graph its widths.
-  get drawn() {
-    return this.swapped && this.baseline ? this.baseline : this.current;
-  }
-
-  describeOrigin() {
-    const { hosts, event, stacks, lost } = this.profile.info;
-    const names = [...new Set(hosts)].filter(Boolean);
-    const where = names.length > 3 ? `${names.length} hosts` : names.join(", ");
-    document.title = where ? `${event} on ${where}` : event;
-    byId("origin").textContent = `${document.title}. Times are in your time zone.`;
-    this.caveats = lost ? ` · ${formatCount(lost)} lost` : "";
-    if (!stacks) this.caveats += " · no call stacks: record with operf -g or oprofiled --callgraph";
+    this.show(state);
+    if (source.isServer && source.info.first !== null) this.address.replace(this.state);
   }
 
   listen() {
-    const search = byId("search");
-    search.addEventListener("input", () => this.search());
-    onKeys(search, {
-      Enter: () => this.nextMatch(),
-      Escape: () => {
-        search.value = "";
-        this.search();
-        this.flame.view.focus();
-      },
-    });
-    byId("reset-zoom").addEventListener("click", () => this.zoomTo(0));
-    byId("reset-range").addEventListener("click", () => this.setRange(0, this.profile.info.buckets));
-    byId("baseline").addEventListener("click", () => this.toggleBaseline());
-    byId("swap").addEventListener("click", () => this.swap());
     onKeys(document.body, {
-      "/": () => (search.focus(), search.select()),
-      n: () => this.nextMatch(),
+      "/": () => this.search.focus(),
+      n: () => this.search.step(1),
+      N: () => this.search.step(-1),
       t: () => this.timeline.canvas.focus(),
-      g: () => this.flame.view.focus(),
-      f: () => this.tables.table.tBodies[0].rows[0]?.focus(),
+      g: () => this.flame.canvas.focus(),
+      f: () => this.functions.focus(),
       b: () => this.toggleBaseline(),
       w: () => this.swap(),
-      Escape: () => this.zoomTo(0),
+      u: () => this.turn(!this.state.leaves),
+      c: () => this.details.copyName(),
+      Escape: () => this.escape(),
     });
-    const redraw = () => (this.flame.layOut(), this.timeline.paint());
-    addEventListener("resize", redraw);
-    new ResizeObserver(() => requestAnimationFrame(redraw)).observe(this.timeline.canvas);
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
+    const render = () => this.render();
+    new ResizeObserver(() => requestAnimationFrame(render)).observe(this.timeline.canvas);
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", render);
+    addEventListener("scroll", hideTip);
+    document.addEventListener("visibilitychange", () => this.state.live && this.follow());
   }
 
-  setRange(from, to) {
-    if (from === this.from && to === this.to) return;
-    this.from = from;
-    this.to = to;
-    this.current = this.profile.count(from, to);
-    this.update();
+  // Changes of one `action` in a row are one step for the Back button.
+  set(changes, action) {
+    this.show({ ...this.state, ...changes });
+    this.address.push(this.state, action);
+  }
+
+  show(state) {
+    const wasLive = this.state?.live;
+    this.state = this.source.complete(state);
+    const loading = this.load();
+    this.render();
+    if (this.state.live && !wasLive) this.follow();
+    return loading;
+  }
+
+  load() {
+    const { source, state } = this;
+    const view = this.task.run(source.viewKey(state), (signal) => source.view(state, signal), (view, error) => {
+      Object.assign(this, { profile: null, now: null, before: null, notices: null, error }, view);
+      this.render();
+    });
+    return Promise.all([view, this.timeline.load()]);
+  }
+
+  // Asks the server what it has by now. Gives whether it answered.
+  async refresh(state = this.state) {
+    try {
+      await this.source.refresh(state);
+      return true;
+    } catch (error) {
+      toast(asSentence(error.message), 6 * SECOND);
+      return false;
+    }
+  }
+
+  async reload() {
+    const wasEmpty = this.source.info.first === null;
+    if (!(await this.refresh())) return;
+    for (const task of [this.task, this.timeline.task, this.details.chartTask, this.details.linesTask]) task.cancel();
+    this.show(wasEmpty ? { ...this.state, range: null } : this.state);
+  }
+
+  // Moves the range to the present for as long as the view is live and can be seen.
+  async follow() {
+    if (this.isFollowing) return;
+    this.isFollowing = true;
+    while (this.state.live && !document.hidden) {
+      const start = performance.now();
+      if (!this.timeline.brush && (await this.refresh()) && this.state.live) {
+        await this.show(this.state);
+        this.address.replace(this.state);
+      }
+      await new Promise((done) => setTimeout(done, Math.max(LIVE_PAUSE, 4 * (performance.now() - start))));
+    }
+    this.isFollowing = false;
+  }
+
+  setRange(range) {
+    this.set({ range, live: false });
+  }
+
+  setBaseline(baseline) {
+    this.set({ baseline, baselineFilters: this.state.filters, swapped: false });
   }
 
   toggleBaseline() {
-    this.baseline = this.baseline ? null : (this.oldSide ?? this.current);
-    this.swapped = false;
-    this.update();
+    const { source, state } = this;
+    const hasOldSide = Boolean(source.info.old);
+    if (this.before || state.baseline) this.set({ baseline: null, baselineFilters: [], alone: hasOldSide, swapped: false, absolute: null });
+    else if (hasOldSide) this.set({ alone: false });
+    else this.setBaseline(state.range ?? source.extent);
   }
 
   swap() {
-    this.swapped = !this.swapped && Boolean(this.baseline);
-    this.update();
+    if (this.before) this.set({ swapped: !this.state.swapped });
   }
 
-  zoomTo(node) {
-    this.flame.zoom = node;
-    this.flame.layOut();
-    this.flame.moveTo(node);
-    this.updateControls();
+  turn(leaves) {
+    if (leaves !== this.state.leaves) this.set({ leaves, zoom: null });
   }
 
-  choose(frame) {
-    this.chosen = frame;
-    this.tables.listNeighbours();
-    this.flame.paint();
+  addFilter(filter) {
+    this.set({ filters: [...new Set([...this.state.filters, filter])] });
   }
 
-  search() {
-    const text = byId("search").value.trim();
-    this.matches = null;
-    this.badPattern = false;
-    try {
-      const test = text && matcherFor(text);
-      if (test) this.matches = Uint8Array.from(this.profile.frames, ({ name }, id) => id && test(name));
-    } catch {
-      this.badPattern = true;
-    }
-    this.matchedNodes = this.matches ? this.profile.outermostMatches(this.matches) : [];
-    this.update();
+  removeFilter(filter) {
+    this.set({ filters: this.state.filters.filter((other) => other !== filter) });
   }
 
-  // Visits the matches from the widest on, and zooms to one that cannot be seen.
-  nextMatch() {
-    const { under } = this.drawn;
-    const nodes = this.matchedNodes.filter((node) => under[node]);
-    if (!nodes.length) return;
-    nodes.sort((a, b) => under[b] - under[a]);
-    const node = nodes[(nodes.indexOf(this.flame.cursor) + 1) % nodes.length];
-    if (this.flame.shows(node)) this.flame.moveTo(node);
-    else this.zoomTo(node);
-    this.flame.view.focus();
+  // Undoes one thing, in the order that the footer gives.
+  escape() {
+    const { search, zoom, chosen, range } = this.state;
+    if (search) this.set({ search: "" });
+    else if (zoom) this.set({ zoom: null });
+    else if (chosen) this.set({ chosen: null });
+    else if (range && !this.source.isServer) this.setRange(null);
+    else if (this.before || this.state.baseline) this.toggleBaseline();
   }
 
-  describe(node) {
-    const { name, image } = this.profile.frames[this.profile.frame[node]];
-    const { current, baseline } = this;
-    const of = (counts) => share(counts.under[node], counts.all);
-    let text = `${formatShare(of(current))} · ${formatCount(current.under[node])} ${this.profile.info.unit}`;
-    if (baseline) {
-      text += ` · was ${formatShare(of(baseline))} (${formatChange(of(current) - of(baseline))})`;
-    }
-    byId("detail").textContent = `${text} · ${name}${image && image !== name ? ` in ${image}` : ""}`;
+  // These give what the state holds for a box and for a frame.
+  zoomFor(box) {
+    return box.parent && { address: this.tree.address(box), label: this.profile.frames[box.frame].label };
   }
 
-  updateControls() {
-    const { baseline, oldSide } = this;
-    byId("reset-zoom").disabled = !this.flame.zoom;
-    byId("reset-range").disabled = this.to - this.from === this.profile.info.buckets;
-    const offer = oldSide ? "Compare with the old side" : "Set as baseline";
-    byId("baseline").textContent = baseline ? "Stop comparing" : offer;
-    byId("swap").hidden = !baseline;
-    byId("swap").textContent = this.swapped ? "Widths: baseline" : "Widths: selection";
-    const legend = Object.entries(baseline ? CHANGE_LEGEND : KIND_LEGEND);
-    if (this.matches) legend.push(["match", "match"]);
-    byId("legend").replaceChildren(
-      ...legend.map(([colour, text]) => withSwatch(element("li", text), colour)),
-    );
+  choiceFor(frame) {
+    const { name, label, image, kind } = this.profile.frames[frame];
+    return kind === "program" ? null : { name, label, image };
   }
 
-  updateSummary() {
-    const { current, baseline, drawn } = this;
-    const { unit, event } = this.profile.info;
-    let text = `${formatCount(current.all)} ${unit} of ${event}`;
-    text += ` · ${this.timeline.describe(current)}`;
-    if (baseline) text += ` · baseline: ${formatCount(baseline.all)} ${unit}`;
-    byId("summary").textContent = text + this.caveats;
-    const matched = this.matchedNodes.reduce((sum, node) => sum + drawn.under[node], 0);
-    const found = this.matches ? `${formatShare(share(matched, drawn.all))} match` : "";
-    byId("matched").textContent = this.badPattern ? "Not a regular expression" : found;
+  // `drawn` is the side that gives the graph its widths, and `visible` the counts under the zoom.
+  deriveAll() {
+    const { profile, now, before, state, derive } = this;
+    Object.assign(this, { tree: null, zoomed: null, found: null, chosen: 0 });
+    if (!profile) return;
+    this.drawn = state.swapped && before ? before : now;
+    this.comparison = derive.comparison(profile, now, before, Boolean(state.absolute));
+    this.found = derive.found(profile, state.search.trim());
+    if (!now.all && !before?.all) return;
+    this.tree = derive.tree(profile, now, before, state.leaves);
+    this.zoomed = derive.zoomed(this.tree, state.zoom?.address);
+    if (!this.zoomed) return;
+    const visible = (this.visible = derive.visible(this.tree, this.zoomed));
+    const [other, whole] = this.drawn === now ? [visible.before, before] : [visible.now, now];
+    this.unseen = before ? share(derive.unseen(other, this.drawn, state.leaves), whole.all) : 0;
+    this.chosen = derive.chosen(profile, state.chosen);
   }
 
-  update() {
-    this.updateSummary();
-    this.tables.list();
-    this.timeline.paint();
-    this.flame.layOut();
-    this.updateControls();
-    this.describe(this.flame.cursor);
+  // Gives why there is no graph, and the remedies.
+  explain() {
+    const { source, state, error, profile, tree, zoomed } = this;
+    const again = ["Try again", () => this.reload()];
+    if (zoomed) return [""];
+    if (tree) return [`Nothing was sampled in ${state.zoom.label} here. Choose another time, or zoom out.`, [["Reset zoom", () => this.set({ zoom: null })]]];
+    if (profile) return ["Nothing was sampled in this range of time.", [["Whole time", () => this.setRange(null)]]];
+    if (!error) return ["Reading the profile…"];
+    if (source.info.first === null) return ["Nothing has been recorded yet. Start the recorder with: sudo oprofiled --callgraph", [again]];
+    const remedies = [
+      state.baseline && ["Stop comparing", () => this.toggleBaseline()],
+      state.filters.length && ["Remove the filters", () => this.set({ filters: [] })],
+      state.event && error.isEmpty && ["Show the first event", () => this.set({ event: "" })],
+      ["Show the latest hour", () => this.toolbar.showLatest(HOUR)],
+      !error.isEmpty && again,
+    ];
+    return [asSentence(error.message), remedies.filter(Boolean)];
+  }
+
+  render() {
+    this.deriveAll();
+    document.body.classList.toggle("live", this.state.live);
+    byId("graph").hidden = byId("tables").hidden = !this.zoomed;
+    showMessage(byId("message"), ...this.explain());
+    for (const part of [this.header, this.toolbar, this.timeline, this.search, this.flame]) part?.render();
+    if (!this.zoomed) return this.details.drop();
+    this.functions.render();
+    this.details.render();
   }
 }
 
+async function openSource(state) {
+  if (!byId("served")) return FileSource.open(byId("profile"));
+  const source = new ServerSource();
+  await source.refresh(state);
+  return source;
+}
+
 addEventListener("DOMContentLoaded", async () => {
+  const isServed = Boolean(byId("served"));
+  const state = parseState(location.hash);
+  document.body.classList.add(isServed ? "server" : "file");
+  let source;
   try {
-    const data = byId("profile");
-    new Page(new Profile(await inflate(data.textContent)));
-    data.remove();
-    document.body.setAttribute("aria-busy", false);
+    source = await openSource(state);
   } catch (error) {
-    byId("summary").textContent =
-      `This report cannot be shown: the file is cut short, or the browser too old (${error.message}).`;
+    const damage = `This report cannot be shown: the file is cut short, or the browser too old (${error.message}).`;
+    const remedies = [["Try again", () => location.reload()], ["Start afresh", () => location.assign(location.pathname)]];
+    return showMessage(byId("starting"), isServed ? asSentence(error.message) : damage, isServed ? remedies : []);
   }
+  byId("starting").hidden = true;
+  document.body.classList.remove("starting");
+  new Page(source, state);
 });

@@ -1,152 +1,179 @@
-// The table of functions, and the callers and callees of the chosen one.
+// Tables of functions: the list of all of them, and what it shares with the callers and callees.
 
-const ROWS_AT_FIRST = 50;
-const MOST_NEIGHBOURS = 100;
+const ROWS_AT_FIRST = 40;
+const LONGEST_NAME = 240;
 
-// A column has a title, a value for each frame, and, if that is a number, a format.
-function fillTable(table, columns, frames, profile) {
-  const focused = table.tBodies[0].contains(document.activeElement);
-  const rows = frames.map((frame, place) => {
-    const row = element("tr");
-    row.dataset.frame = frame;
-    row.tabIndex = place ? -1 : 0;
-    for (const { value, format, className } of columns) {
-      const content = value(frame);
-      const cell = element("td", format ? format(content) : content, className);
-      if (format === formatChange && content) cell.classList.add(content > 0 ? "more" : "less");
-      if (className === "name") withSwatch(cell, profile.frames[frame].kind).title = content;
-      if (className === "image") cell.title = profile.frames[frame].path;
-      row.append(cell);
-    }
-    return row;
-  });
-  table.tBodies[0].replaceChildren(...rows);
-  if (focused) (rows[0] ?? byId("functions").tBodies[0].rows[0])?.focus();
+// A name wraps, best after "::" and the like. Only one that would fill the screen loses its middle.
+function wrappingName(name) {
+  const half = LONGEST_NAME / 2;
+  const shown = name.length > LONGEST_NAME ? `${name.slice(0, half)}…${name.slice(-half)}` : name;
+  return shown.split(/(?<=::|[./(<])/).flatMap((part) => [part, element("wbr")]);
 }
 
-// A weight in cycles is too long for its column.
-const shortNumbers = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 4 });
-const formatCell = (count) => (count < 1e8 ? formatCount(count) : shortNumbers.format(count));
-const numberColumn = (title, value, format) => ({ title, value, format, className: "number" });
+// A column has a `key`, a `title`, a `value` for each frame, and a `format` for that.
+const nameColumn = ({ profile }, title) => ({ key: "name", title, value: (frame) => profile.frames[frame].label });
 
-class Tables {
+function amountColumn({ profile: { measure }, now }, weight) {
+  const format = (weight) => measure.bareAmount(weight, now.period);
+  return { key: "amount", title: measure.columnTitle(now.period), value: weight, format };
+}
+
+// Gives a column of shares or rates, and in a comparison one of their changes.
+function valueColumns({ comparison, now, before }, key, title, weight, oldWeight) {
+  const { format } = comparison;
+  const change = (frame) => comparison.change(weight(frame), oldWeight(frame));
+  return [
+    { key, title, format, value: (frame) => comparison.value(now, weight(frame)), part: (frame) => share(weight(frame), now.all) },
+    ...(before ? [{ key: `${key}-change`, title: `Δ ${title}`, format: signed(format), value: change, isChange: true }] : []),
+  ];
+}
+
+function makeCell(page, column, frame) {
+  if (!column.format) {
+    const { label, image, path, kind } = page.profile.frames[frame];
+    const cell = element("td", "name", element("span", "", ...wrappingName(label)));
+    if (image !== label) cell.append(" ", Object.assign(element("small", "", image), { title: path }));
+    // In a comparison, colour means change.
+    return page.before ? cell : withSwatch(cell, kind);
+  }
+  const value = column.value(frame);
+  const cell = element("td", `number ${column.key}`, column.format(value));
+  if (column.isChange && value) cell.classList.add(value > 0 ? "more" : "less");
+  if (column.part) cell.style.setProperty("--part", formatShare(column.part(frame)));
+  return cell;
+}
+
+function makeRow(page, columns, frame, isTabStop) {
+  const { label, path } = page.profile.frames[frame];
+  const row = withKey(element("tr", "", ...columns.map((column) => makeCell(page, column, frame))), label + path);
+  row.dataset.frame = frame;
+  row.tabIndex = isTabStop ? 0 : -1;
+  return row;
+}
+
+const headingCell = ({ key, format }, content) => element("th", format ? `number ${key}` : "name", content);
+const rowsOf = (table) => [...table.tBodies[0].rows].filter((row) => row.dataset.frame);
+
+// Whether a click ended a drag that marked text, which a change of the table would unmark.
+const markedText = ({ detail }) => detail > 1 || !getSelection().isCollapsed;
+
+class FunctionTable {
   constructor(page) {
     this.page = page;
-    this.profile = page.profile;
     this.table = byId("functions");
-    this.countTitle = this.profile.info.unit === "samples" ? "Samples" : "Weight";
-    this.sort = "Self";
-    this.reversed = false;
     this.limit = ROWS_AT_FIRST;
-
-    byId("more").addEventListener("click", () => {
+    this.frames = [];
+    byId("more").onclick = () => {
       this.limit *= 4;
-      this.list();
-    });
-    for (const id of ["functions", "callers", "callees"]) {
-      const body = byId(id).tBodies[0];
-      const open = ({ target }) => page.choose(Number(target.closest("tr").dataset.frame));
-      const move = (row) => {
-        row?.focus();
-        if (row && id === "functions") open({ target: row });
-      };
-      body.addEventListener("click", open);
-      onKeys(body, {
-        Enter: open,
-        ArrowUp: ({ target }) => move(target.previousElementSibling),
-        ArrowDown: ({ target }) => move(target.nextElementSibling),
-        ArrowLeft: () => byId("callers").tBodies[0].rows[0]?.focus(),
-        ArrowRight: () => byId("callees").tBodies[0].rows[0]?.focus(),
-      });
-    }
-  }
-
-  nameColumns(title) {
-    const { frames } = this.profile;
-    return [
-      { title, value: (frame) => frames[frame].name, className: "name" },
-      { title: "Image", value: (frame) => frames[frame].image, className: "image" },
-    ];
+      this.render();
+    };
   }
 
   columns() {
-    const { current, baseline } = this.page;
-    const columns = [numberColumn(this.countTitle, (frame) => current.self[frame], formatCell)];
-    for (const title of this.profile.info.stacks ? ["Self", "Total"] : ["Self"]) {
-      const of = (counts, frame) => share(counts[title.toLowerCase()][frame], counts.all);
-      const change = (frame) => of(current, frame) - of(baseline, frame);
-      columns.push(numberColumn(title, (frame) => of(current, frame), formatShare));
-      if (baseline) columns.push(numberColumn(`Δ ${title}`, change, formatChange));
-    }
-    return [...columns, ...this.nameColumns("Function")];
+    const { page } = this;
+    const { now, before } = page.visible;
+    const of = (key, title) => valueColumns(page, key, title, (frame) => now[key][frame], (frame) => before[key][frame]);
+    return [
+      nameColumn(page, "Function"),
+      ...(page.before ? [] : [amountColumn(page, (frame) => now.self[frame])]),
+      ...of("self", "Self"),
+      ...(page.profile.info.stacks ? of("total", "Total") : []),
+    ];
   }
 
-  heading(column) {
-    const cell = element("th", "", column.className);
-    const button = cell.appendChild(element("button", column.title));
-    if (column.title === this.sort) {
-      const descends = Boolean(column.format) !== this.reversed;
-      cell.setAttribute("aria-sort", descends ? "descending" : "ascending");
-    }
-    button.addEventListener("click", () => {
-      this.reversed = column.title === this.sort && !this.reversed;
-      this.sort = column.title;
-      this.list();
-      this.table.querySelector("[aria-sort] button").focus();
+  // Gives the column to sort by, and whether its usual order is reversed.
+  order(columns) {
+    const { state, before } = this.page;
+    const column = columns.find(({ key }) => key === state.sort.replace(/^-/, ""));
+    if (column) return [column, state.sort.startsWith("-")];
+    return [columns.find(({ key }) => key === (before ? "self-change" : "self")), false];
+  }
+
+  sorted(column, descends) {
+    const { profile, found, visible: { now, before } } = this.page;
+    const frames = [];
+    const keys = new Array(profile.frames.length);
+    profile.frames.forEach(({ kind }, frame) => {
+      if (!(now.total[frame] || before?.total[frame]) || kind === "program" || (found && !found.frames[frame])) return;
+      frames.push(frame);
+      keys[frame] = column.value(frame);
     });
-    return cell;
+    const direction = descends ? -1 : 1;
+    return frames.sort((a, b) => direction * compare(keys[a], keys[b]) || now.total[b] - now.total[a]);
+  }
+
+  row(frame) {
+    return rowsOf(this.table).find((row) => Number(row.dataset.frame) === frame);
+  }
+
+  focus() {
+    (this.row(this.page.chosen) ?? rowsOf(this.table)[0])?.focus();
+  }
+
+  listen(row, place) {
+    const { page } = this;
+    const choose = (frame, action) => page.set({ chosen: page.choiceFor(frame) }, action);
+    const move = (by) => {
+      if (this.frames[place + by] === undefined) return;
+      if (place + by >= this.limit) byId("more").click();
+      choose(this.frames[place + by], "cursor");
+      this.focus();
+    };
+    const enter = (id) => {
+      choose(this.frames[place]);
+      rowsOf(byId(id))[0]?.focus();
+    };
+    const open = () => {
+      choose(this.frames[place]);
+      page.details.reveal();
+    };
+    row.onclick = (event) => markedText(event) || open();
+    onKeys(row, {
+      Enter: open,
+      ArrowUp: () => move(-1),
+      ArrowDown: () => move(1),
+      ArrowLeft: () => enter("callers"),
+      ArrowRight: () => enter("callees"),
+    });
+    return row;
   }
 
   list() {
-    const { current, baseline, matches } = this.page;
+    const { page } = this;
     const columns = this.columns();
-    if (!columns.some(({ title }) => title === this.sort)) this.sort = "Self";
-    const { value, format } = columns.find(({ title }) => title === this.sort);
-    const frames = [];
-    const keys = [];
-    this.profile.frames.forEach(({ kind }, frame) => {
-      const present = current.total[frame] || baseline?.total[frame];
-      keys.push(value(frame));
-      if (present && kind !== "program" && (!matches || matches[frame])) frames.push(frame);
-    });
-    const direction = Boolean(format) !== this.reversed ? -1 : 1;
-    frames.sort(
-      (a, b) => direction * compareText(keys[a], keys[b]) || current.total[b] - current.total[a],
-    );
-
-    const headings = element("tr");
-    headings.append(...columns.map((column) => this.heading(column)));
-    this.table.tHead.replaceChildren(headings);
-    fillTable(this.table, columns, frames.slice(0, this.limit), this.profile);
-    byId("more").hidden = frames.length <= this.limit;
-    byId("more").textContent = `Show more of ${formatCount(frames.length)} functions`;
-    this.first = frames[0] ?? 0;
-    this.listNeighbours();
+    const [sortColumn, reversed] = this.order(columns);
+    const descends = Boolean(sortColumn.format) !== reversed;
+    this.frames = this.sorted(sortColumn, descends);
+    refill(this.table.tHead, [element("tr", "", ...columns.map((column) => {
+      const sort = column === sortColumn && !reversed ? `-${column.key}` : column.key;
+      const cell = headingCell(column, withKey(button(column.title, () => page.set({ sort })), column.key));
+      if (column === sortColumn) cell.setAttribute("aria-sort", descends ? "descending" : "ascending");
+      return cell;
+    }))]);
+    const rows = this.frames.slice(0, this.limit).map((frame, place) => this.listen(makeRow(page, columns, frame, !place), place));
+    refill(this.table.tBodies[0], rows);
+    byId("more").hidden = this.frames.length <= this.limit;
+    byId("more").textContent = `Show more of ${formatCount(this.frames.length)} functions`;
   }
 
-  listSide(table, title, samples) {
-    const { all } = this.page.current;
-    const columns = [
-      numberColumn(this.countTitle, (frame) => samples.get(frame), formatCell),
-      numberColumn("Share", (frame) => share(samples.get(frame), all), formatShare),
-      ...this.nameColumns(title),
-    ];
-    const headings = element("tr");
-    headings.append(...columns.map((column) => element("th", column.title, column.className)));
-    table.tHead.replaceChildren(headings);
-    const frames = [...samples.keys()].filter(Boolean);
-    frames.sort((a, b) => samples.get(b) - samples.get(a));
-    fillTable(table, columns, frames.slice(0, MOST_NEIGHBOURS), this.profile);
+  scope() {
+    const { state, zoomed, found, profile } = this.page;
+    const parts = [];
+    if (zoomed.parent) parts.push(`in the stacks of ${profile.frames[zoomed.frame].label.slice(0, 100)}`);
+    if (found) parts.push(`${this.frames.length ? "that match" : "none matches"} the search`);
+    if (state.absolute) parts.push(`in ${profile.measure.rateUnit}`);
+    return parts.join(", ");
   }
 
-  listNeighbours() {
-    const frame = this.page.chosen || this.first;
-    for (const row of this.table.tBodies[0].rows) {
-      row.setAttribute("aria-current", Number(row.dataset.frame) === frame);
-    }
-    const { callers, callees } = this.profile.neighbours(frame, this.page.current);
-    byId("chosen").textContent = frame ? this.profile.frames[frame].name : "No function";
-    this.listSide(byId("callers"), "Called by", callers);
-    this.listSide(byId("callees"), "Calls", callees);
+  render() {
+    const { visible, found, comparison, state } = this.page;
+    const basis = [visible, found, comparison, state.sort, this.limit];
+    if (basis.some((part, i) => part !== this.basis?.[i])) this.list();
+    this.basis = basis;
+    byId("scope").textContent = this.scope();
+  }
+
+  mark(frame) {
+    for (const row of rowsOf(this.table)) row.setAttribute("aria-current", Number(row.dataset.frame) === frame);
   }
 }

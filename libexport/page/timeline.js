@@ -1,103 +1,126 @@
-// Samples over time, by kind of code. Dragging on it, or the arrows, choose a range of buckets.
+// The chart at the top. Dragging on it, or the arrows, choose a range. A server is then asked for a
+// finer chart of that range; a file has no finer one, so its chart stays, with the range marked.
 
-const AXIS = 18;
+const LEAST_DRAG = 4;
 
 class Timeline {
   constructor(page) {
     this.page = page;
-    this.info = page.profile.info;
     this.canvas = byId("timeline");
-    this.anchor = null; // the bucket where a drag began
+    this.chart = new Chart(this.canvas);
+    this.task = new Task(byId("time"));
+    this.palette = new Palette();
+    this.drag = null;
+    this.brush = null; // a range that is being chosen
 
+    // A range is chosen only on release, since a touch may yet turn out to scroll the page.
     this.canvas.addEventListener("pointerdown", (event) => {
-      if (event.button) return;
+      if (event.button || !this.chart.series) return;
       this.canvas.setPointerCapture(event.pointerId);
-      this.anchor = this.bucketAt(event);
-      this.dragTo(event);
+      this.drag = { x: event.offsetX, time: this.chart.timeAt(event.offsetX), isBaseline: event.shiftKey };
     });
     this.canvas.addEventListener("pointermove", (event) => this.dragTo(event));
-    this.canvas.addEventListener("lostpointercapture", () => (this.anchor = null));
-    this.canvas.addEventListener("dblclick", () => page.setRange(0, this.info.buckets));
+    this.canvas.addEventListener("pointerup", (event) => this.release(event));
+    this.canvas.addEventListener("pointercancel", () => this.dropBrush());
+    this.canvas.addEventListener("blur", () => this.drag || this.dropBrush());
     onKeys(this.canvas, {
-      ArrowLeft: (event) => this.step(-1, event.shiftKey),
-      ArrowRight: (event) => this.step(1, event.shiftKey),
-      Home: () => page.setRange(0, 1),
-      End: () => page.setRange(this.info.buckets - 1, this.info.buckets),
-      Escape: () => page.setRange(0, this.info.buckets),
+      ArrowLeft: ({ shiftKey }) => this.step(-1, shiftKey),
+      ArrowRight: ({ shiftKey }) => this.step(1, shiftKey),
+      Home: () => this.step(-Infinity),
+      End: () => this.step(Infinity),
+      Enter: () => this.brush && this.choose(this.brush),
+      Escape: () => (this.brush ? this.dropBrush() : page.escape()),
     });
+    byId("by").onchange = ({ target }) => page.set({ by: target.value, ...(page.source.isServer && { zoom: null }) });
   }
 
-  bucketAt({ offsetX }) {
-    const { buckets } = this.info;
-    return clamp(Math.floor((offsetX / this.canvas.clientWidth) * buckets), 0, buckets - 1);
+  // Gives the whole steps that cover two times.
+  snap(a, b) {
+    const { start, step, from, to } = this.chart.series;
+    const edge = (time, plus) => clamp(start + (Math.floor((time - start) / step) + plus) * step, from, to);
+    return { from: edge(Math.min(a, b), 0), to: edge(Math.max(a, b), 1) };
   }
 
   dragTo(event) {
-    if (this.anchor === null) return;
-    const bucket = this.bucketAt(event);
-    this.page.setRange(Math.min(this.anchor, bucket), Math.max(this.anchor, bucket) + 1);
+    if (!this.drag || (!this.brush && Math.abs(event.offsetX - this.drag.x) < LEAST_DRAG)) return;
+    this.brush = this.snap(this.drag.time, this.chart.timeAt(event.offsetX));
+    showTip(event, [`${formatRange(this.brush)} (${formatDuration(this.brush.to - this.brush.from)})`]);
+    this.paint();
+  }
+
+  // A click chooses a bar. A tap does not, because it is the only way for a finger to read values.
+  release({ pointerType }) {
+    const { drag } = this;
+    if (drag && (this.brush || pointerType !== "touch")) {
+      this.choose(this.brush ?? this.snap(drag.time, drag.time), drag.isBaseline);
+    }
+    this.drag = null;
+  }
+
+  choose(range, isBaseline) {
+    this.dropBrush();
+    if (isBaseline) this.page.setBaseline(range);
+    else this.page.setRange(range);
+  }
+
+  dropBrush() {
+    this.drag = this.brush = null;
+    hideTip();
+    this.paint();
   }
 
   step(by, resize) {
-    const { from, to } = this.page;
-    const { buckets } = this.info;
-    if (resize) this.page.setRange(from, clamp(to + by, from + 1, buckets));
-    else if (to - from === buckets) this.page.setRange(by > 0 ? 0 : to - 1, by > 0 ? 1 : to);
-    else if (from + by >= 0 && to + by <= buckets) this.page.setRange(from + by, to + by);
+    const { page, chart } = this;
+    if (!chart.series) return;
+    const { from, to, step } = chart.series;
+    const old = page.source.isServer ? this.brush : page.state.range;
+    const moved = (time) => clamp(time + by * step, from, to - 1);
+    const first = by === -Infinity || by === 1 ? from : to - 1;
+    let range = this.snap(first, first);
+    if (old && resize) range = this.snap(old.from, Math.max(moved(old.to - 1), old.from));
+    else if (old && Number.isFinite(by)) range = this.snap(moved(old.from), moved(old.to - 1));
+    if (!page.source.isServer) return page.set({ range }, "range");
+    this.brush = range;
+    const { left, bottom } = this.canvas.getBoundingClientRect();
+    const values = range.to - range.from > step ? [formatRange(range)] : chart.describe(chart.barAt(range.from));
+    showTip({ clientX: left + chart.xOf(range.to), clientY: bottom - 30 }, [...values, element("div", "faint", "Enter zooms in.")]);
+    this.paint();
   }
 
-  timeOf(bucket) {
-    return clamp(this.info.start + bucket * this.info.step, this.info.first, this.info.last);
+  load() {
+    const { source, state } = this.page;
+    const work = (signal) => source.series(state, this.canvas.clientWidth, signal);
+    return this.task.run(source.seriesKey(state), work, (series, error) => {
+      this.chart.show(series && { ...series, groups: this.palette.arrange(series.groups) });
+      showMessage(byId("time-message"), error && asSentence(error.message), [["Try again", () => this.page.reload()]]);
+      this.renderLegend();
+    });
   }
 
-  describe({ from, to }) {
-    const [start, end] = [this.timeOf(from), this.timeOf(to)];
-    const oneDay = new Date(start).toDateString() === new Date(end).toDateString();
-    return `${formatTime(start, true)} to ${formatTime(end, !oneDay)}`;
-  }
-
-  paintAxis({ pen, width, height, colour }) {
-    const { buckets, step } = this.info;
-    const withDate = buckets * step > 36 * 3600 * 1000;
-    const every = Math.ceil((buckets * (withDate ? 170 : 110)) / Math.max(width, 1));
-    pen.fillStyle = colour("faint");
-    for (let bucket = 0; bucket < buckets; bucket += every) {
-      const x = Math.round((bucket * width) / buckets);
-      const text = formatTime(this.timeOf(bucket), withDate);
-      if (x + 4 + pen.measureText(text).width > width) break;
-      pen.fillRect(x, height - AXIS, 1, AXIS - 4);
-      pen.fillText(text, x + 4, height - AXIS / 2 + 1);
-    }
+  renderLegend() {
+    const { series } = this.chart;
+    const { measure, groups = [], bars = [] } = series ?? {};
+    const duration = sum(bars.map(({ duration }) => duration));
+    byId("axis-title").textContent = measure ? `${eventTitle(measure.event)}, in ${measure.rateUnit}` : "Timeline";
+    refill(byId("groups"), groups.map(({ name, colour, weight, filter }) => {
+      const entry = filter ? button("", () => this.page.addFilter(filter), "quiet") : element("span", "");
+      entry.append(element("span", "name", name), element("span", "faint", measure.bareRate(measure.rate(weight, duration))));
+      entry.title = `${name}: ${measure.formatRate(measure.rate(weight, duration))} on average${filter ? ". Click to show only this." : ""}`;
+      return element("li", "", withSwatch(withKey(entry, name), colour));
+    }));
   }
 
   paint() {
-    const drawing = beginDrawing(this.canvas);
-    const { pen, width, height, colour } = drawing;
-    const { from, to, baseline, profile } = this.page;
-    const activity = profile.activity.slice(0, this.info.buckets);
-    const floor = height - AXIS;
-    const each = width / activity.length;
-    const most = Math.max(...activity.map((kinds) => kinds.reduce((a, b) => a + b)));
-    pen.fillStyle = colour("panel");
-    pen.fillRect(0, 0, width, floor);
-    activity.forEach((kinds, bucket) => {
-      pen.globalAlpha = bucket >= from && bucket < to ? 1 : 0.35;
-      let y = floor;
-      kinds.forEach((samples, kind) => {
-        const size = share(samples, most) * (floor - 4);
-        pen.fillStyle = colour(KINDS[kind]);
-        pen.fillRect(bucket * each, (y -= size), each > 5 ? each - 1 : each, size);
-      });
-    });
-    pen.globalAlpha = 1;
-    const outline = (range, name, dashes) => {
-      pen.strokeStyle = colour(name);
-      pen.lineWidth = 2;
-      pen.setLineDash(dashes);
-      pen.strokeRect(range.from * each + 1, 1, Math.max((range.to - range.from) * each - 2, 1), floor - 2);
-    };
-    if (baseline && baseline.from < activity.length) outline(baseline, "faint", [4, 3]);
-    if (to - from < activity.length) outline({ from, to }, "accent", []);
-    this.paintAxis(drawing);
+    const { source, state } = this.page;
+    const brushed = this.drag?.isBaseline ? "baseline" : "selection";
+    this.chart.marks = { selection: source.isServer ? null : state.range, baseline: state.baseline };
+    if (this.brush) this.chart.marks[brushed] = this.brush;
+    this.chart.paint();
+  }
+
+  render() {
+    const { source, state } = this.page;
+    fillSelect(byId("by"), source.groupings(), source.grouping(state));
+    this.paint();
   }
 }

@@ -23,6 +23,17 @@ program() {
         "image anon anon 0x700000 0x800000" "image file /bin/app 0x1000 0x90000 aa11" "$@"
 }
 
+# f0 calls f1, and so on to f59. Beside them is a function with a 10,000th of the samples.
+deep_stack() {
+    program "symbol 0x8000 0x100 needle" "sample 1 0x8010"
+    awk 'BEGIN {
+        for (f = 0; f < 60; f++) printf "symbol 0x%x 0x100 f%d\n", 4096 + f * 256, f
+        printf "sample 9999"
+        for (f = 0; f < 60; f++) printf " 0x%x", 4096 + f * 256
+        print ""
+    }'
+}
+
 many_stacks() {
     program
     awk 'BEGIN {
@@ -61,6 +72,11 @@ EOF
     { interpreted_program a.py && printf '%s\n' "image anon anon 0x700000 0x800000" \
         "line 0 0 9 A.java inner" "line 0 1 3 A.java" "range 0x700000 0x700100 outer" \
         "sample 10 0x700010"; } | page frames
+    program "symbol 0x1000 0x100 _ZN4json5parseEi" "symbol 0x2000 0x100 _ZN4json5parseEd" \
+        "symbol 0x3000 0x100 _ZN7storage6engine10compaction9Scheduler18pick_next_level_upEv" \
+        "sample 3 0x3010 0x1010" "sample 2 0x3010 0x2010" "image cut [truncated] 0x100 0x200" \
+        "sample 1 0x100 0x3010" "counter 0 4" | page names
+    deep_stack | page deep
     many_stacks | page large
     SESSION=$PWD/large
     assert_equal "$(report --format=folded | wc -l)" 100000

@@ -6,7 +6,6 @@ tools_opserve_libendpoints_la_SOURCES = \
 	tools/opserve/jobs.c tools/opserve/jobs.h \
 	tools/opserve/lines.c \
 	tools/opserve/metrics.c \
-	tools/opserve/page_stand_in.c \
 	tools/opserve/parameters.c tools/opserve/parameters.h \
 	tools/opserve/report.c tools/opserve/endpoints.h \
 	tools/opserve/request.c tools/opserve/request.h \

@@ -8,6 +8,7 @@ import shutil
 import signal
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 FLAGS = [
@@ -22,6 +23,8 @@ FLAGS = [
 ]
 KEY_CODES = {"Enter": 13, "Escape": 27, "Tab": 9}
 SHIFT = 8
+PATIENCE = 60  # seconds
+LOADED = "document.querySelector('#starting[hidden], #starting > span, form:not([id], [hidden])')"
 
 
 def high_pipe():
@@ -106,19 +109,39 @@ class Browser:
             raise RuntimeError(f"{expression}: {answer['exceptionDetails']}")
         return answer["result"].get("value")
 
+    def wait_for(self, expression):
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            # A page that is being replaced cannot answer.
+            with suppress(RuntimeError):
+                if self.value(f"Boolean({expression})"):
+                    return
+            assert time.monotonic() < deadline, (expression, self.problems)
+            time.sleep(0.02)
+
     def settle(self):
+        """Waits until the page has nothing left to fetch or to draw."""
+        self.wait_for("!document.querySelector('[aria-busy]')")
         self.value("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
 
-    def open(self, path):
-        url = Path(path).resolve().as_uri()
-        self.call("Page.navigate", url=url)
-        loaded = (
-            f"location.href == {json.dumps(url)} && "
-            "document.getElementById('summary')?.textContent.startsWith('Loading') === false"
-        )
-        while not self.value(loaded):
-            assert not self.problems, self.problems
-            time.sleep(0.02)
+    def load(self, method, **params):
+        self.value("window.isOld = true")
+        self.call(method, **params)
+        self.wait_for(f"!window.isOld && {LOADED}")
+        self.settle()
+
+    def open(self, address):
+        """Loads a file or a URL afresh, even if only its fragment is new."""
+        url = address if "://" in address else Path(address).resolve().as_uri()
+        self.call("Page.navigate", url="about:blank")
+        self.wait_for("location.href == 'about:blank'")
+        self.load("Page.navigate", url=url)
+
+    def reload(self):
+        self.load("Page.reload")
+
+    def back(self):
+        self.value("new Promise(done => { onpopstate = () => done(); history.back(); })")
         self.settle()
 
     def resize(self, width, height):
@@ -129,6 +152,7 @@ class Browser:
             deviceScaleFactor=1,
             mobile=False,
         )
+        self.settle()
 
     def set_scheme(self, scheme):
         feature = {"name": "prefers-color-scheme", "value": scheme}
@@ -143,29 +167,72 @@ class Browser:
 
     def rows(self, table):
         return self.value(
-            f"[...document.querySelectorAll('#{table} tbody tr')]"
+            f"[...document.querySelectorAll('#{table} > tbody > [data-frame]')]"
             ".map(row => [...row.cells].map(cell => cell.textContent))"
         )
 
+    def box(self, selector):
+        return self.query(selector, "getBoundingClientRect().toJSON()")
+
     def point(self, selector, across=0.5, down=None):
         """`across` is a share of the width, and `down` is in pixels."""
-        box = self.query(selector, "getBoundingClientRect().toJSON()")
+        box = self.box(selector)
         down = box["height"] / 2 if down is None else down
         return {"x": box["x"] + across * box["width"], "y": box["y"] + down}
 
-    def mouse(self, kind, point, button="left"):
-        self.call("Input.dispatchMouseEvent", type=kind, button=button, clickCount=1, **point)
+    def mouse(self, kind, point, button="left", **more):
+        self.call(
+            "Input.dispatchMouseEvent", type=kind, button=button, clickCount=1, **point, **more
+        )
 
     def hover(self, point):
         self.mouse("mouseMoved", point, "none")
+        self.settle()
 
-    def drag(self, start, end):
-        self.mouse("mousePressed", start)
-        self.mouse("mouseMoved", end)
-        self.mouse("mouseReleased", end)
+    def drag(self, start, end, modifiers=0):
+        self.mouse("mousePressed", start, modifiers=modifiers)
+        self.mouse("mouseMoved", end, modifiers=modifiers)
+        self.mouse("mouseReleased", end, modifiers=modifiers)
+        self.settle()
 
-    def click(self, point):
-        self.drag(point, point)
+    def click(self, target, text=""):
+        """`target` is a point, or a selector of which the first match with that text is meant."""
+        if isinstance(target, str):
+            found = (
+                f"[...document.querySelectorAll({json.dumps(target)})].find(found => "
+                f"found.checkVisibility() && found.textContent.includes({json.dumps(text)}))"
+            )
+            self.wait_for(found)
+            target = self.value(f"""{{
+                {found}.scrollIntoView({{block: "nearest"}});
+                const {{x, y, width, height}} = {found}.getBoundingClientRect();
+                ({{x: x + width / 2, y: y + height / 2}});
+            }}""")
+        self.drag(target, target)
+
+    def swipe(self, start, across, down):
+        def touch(kind, *points):
+            self.call("Input.dispatchTouchEvent", type=kind, touchPoints=points)
+
+        touch("touchStart", start)
+        for part in (0.25, 0.5, 0.75, 1):
+            touch("touchMove", {"x": start["x"] + part * across, "y": start["y"] + part * down})
+        touch("touchEnd")
+        self.settle()
+
+    def choose(self, selector, value):
+        """The list of a <select> is no part of the page, so no click can reach it."""
+        self.value(f"""{{
+            const select = document.querySelector({json.dumps(selector)});
+            select.value = {json.dumps(value)};
+            if (select.selectedIndex < 0) throw new Error("The list lacks that value.");
+            select.dispatchEvent(new Event("change"));
+        }}""")
+        self.settle()
+
+    def clipboard(self):
+        self.call("Browser.grantPermissions", permissions=["clipboardReadWrite"])
+        return self.value("navigator.clipboard.readText()")
 
     def press(self, *keys, modifiers=0):
         for key in keys:
@@ -175,6 +242,7 @@ class Browser:
                 "Input.dispatchKeyEvent", type="keyDown", text=text, modifiers=modifiers, **fields
             )
             self.call("Input.dispatchKeyEvent", type="keyUp", **fields)
+        self.settle()
 
     def screenshot(self, path):
         self.settle()
