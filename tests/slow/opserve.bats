@@ -97,8 +97,23 @@ prometheus_has() {
         '["/srv/web",["app","app_kubernetes_io_name","cgroup","comm","host","label_1st","pid","tid"]]'
     get "$scrape&spec=event:faults" -o faults
     assert_equal "$(figures faults --limits | jq -c '[.types[1], .totals]')" '["faults/count",[9,9]]'
+    assert_contains "$(ask "/debug/pprof/profile?seconds=600&spec=event:wall")" "is not being recorded"
     report --format=pprof -o whole
     assert_equal "$(figures whole | jq -c '[.program, .totals]')" '["/srv/web",[9,9,11,11000]]'
+}
+
+@test "a scrape of wall time has the CPU's part, unless it asks for more" {
+    serve_exact_session < <(
+        printf '%s\n' "event cpu-clock 1000 running nanoseconds" "event off-cpu 1000 waiting nanoseconds" \
+            "image file /srv/web 0x3000 0x4000 aa11" "thread 7 7 /srv/web web" "sample 2 0x3000" \
+            "count 1" "state 1" "sample 5 0x3000"
+    )
+    for specs in "" "&spec=event:off-cpu" "&spec=event:wall" "&spec=event:wall&spec=comm:nobody"; do
+        get "/debug/pprof/profile?seconds=1$specs" -o scraped
+        figures scraped --limits | jq -r '"\(.types[1]) \(.totals[1])"'
+    done >types
+    assert_equal "$(xargs <types)" \
+        "cpu/nanoseconds 2000 off-cpu/nanoseconds 5000 wall/nanoseconds 7000 wall/nanoseconds 0"
 }
 
 # 24,000 stacks of 300 functions with long names in two threads, and one stack that is 1,200 deep.

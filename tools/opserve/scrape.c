@@ -7,6 +7,7 @@
 #include "libexport/pprof_scrape.h"
 #include "libquery/filter.h"
 #include "libquery/folders.h"
+#include "libquery/wall.h"
 #include "libsession/control/client.h"
 #include "libsession/read/runs.h"
 #include "libutil/clock.h"
@@ -68,31 +69,33 @@ static int parse(struct op_request *query, const struct request *request, struct
     return status;
 }
 
-/* Returns the event that event: names, or without one the event that stands for CPU time. */
-static const struct op_event_info *choose_event(const struct op_run_info *run,
-                                                const struct op_spec *spec)
+/*
+ * Returns the event that `spec` names, or if that is NULL the one that stands for CPU time. Its
+ * name is NULL if the run has no such event.
+ */
+static struct op_event_info choose_event(const struct op_run_info *run, const struct op_spec *spec)
 {
-    const struct op_event_info *first = NULL;
+    struct op_event_info first = {0};
     for (size_t i = 0; i < run->event_count; i++) {
-        const struct op_event_info *event = &run->events[i];
-        if (op_filter_event(spec, event) != OP_PASSES)
+        struct op_event_info event =
+            spec ? op_reported_event(spec, run, &run->events[i]) : run->events[i];
+        if (spec && op_filter_event(spec, &event) != OP_PASSES)
             continue;
-        if (strstr(event->name, "-clock") || strcmp(event->unit, "cycles") == 0)
+        if (strstr(event.name, "-clock") || strcmp(event.unit, "cycles") == 0)
             return event;
-        first = first ?: event;
+        first = first.name ? first : event;
     }
     return first;
 }
 
 /*
- * Adds an event for each running recorder to `spec`, unless that has some. Sets `*example` to one
- * of them, which lasts as long as `runs`, or to NULL if no recorder has what `spec` asks for.
+ * Adds an event for each running recorder to `spec`, unless that has some. Sets the zeroed
+ * `example` to one of them, whose texts last as long as `runs`.
  */
 static int choose_events(struct op_spec *spec, struct op_profile *runs,
-                         const struct op_event_info **example, struct op_error *error)
+                         struct op_event_info *example, struct op_error *error)
 {
     struct op_folders folders = {0};
-    const struct op_spec any = {0};
     bool is_chosen = op_spec_has(spec, OP_SPEC_EVENT), is_recording = false;
     int status = op_folders_find(spec, &folders, error);
     for (size_t i = 0; i < folders.list.count && !status; i++) {
@@ -102,17 +105,21 @@ static int choose_events(struct op_spec *spec, struct op_profile *runs,
             (status = op_profile_read_runs(runs, folder->path, &latest, error)) || latest < 0)
             continue;
         is_recording = true;
-        const struct op_event_info *event =
-            choose_event(&runs->runs.items[latest], is_chosen ? spec : &any);
-        *example = *example ?: event;
-        if (event && !is_chosen)
-            status = op_spec_add(spec, OP_SPEC_EVENT, event->name, error);
+        struct op_event_info event =
+            choose_event(&runs->runs.items[latest], is_chosen ? spec : NULL);
+        *example = example->name ? *example : event;
+        if (event.name && !is_chosen)
+            status = op_spec_add(spec, OP_SPEC_EVENT, event.name, error);
     }
     op_folders_free(&folders);
     if (!status && !is_recording)
         return op_fail(error, -ESRCH,
                        "nothing is being recorded; start oprofiled, or get what was recorded "
                        "before from /api/v1/report?format=pprof");
+    if (!status && !example->name)
+        return op_fail(error, -ESRCH,
+                       "that event is not being recorded; leave out event:, or start oprofiled "
+                       "with it in --events");
     return status;
 }
 
@@ -148,7 +155,7 @@ struct scrape {
     struct op_request query;
     struct window window;
     struct op_profile *runs;
-    const struct op_event_info *event; /* for an empty profile; NULL if none was found */
+    struct op_event_info event; /* for an empty profile */
 };
 
 /* The scrape is to be freed whatever the result. */
@@ -186,8 +193,8 @@ int answer_scrape(const struct request *request, struct reply *reply)
     int status = prepare(&scrape, request, reply) ?: select_window(report, scrape.window, error);
     if (!status)
         op_report_notices(report, &reply->notices);
-    else if (status == -ENODATA && scrape.event)
-        status = select_nothing(&report->selection, scrape.event) ? op_fail_memory(error) : 0;
+    else if (status == -ENODATA)
+        status = select_nothing(&report->selection, &scrape.event) ? op_fail_memory(error) : 0;
     if (!status) {
         report->selection.first_time = scrape.window.since;
         report->selection.last_time = scrape.window.until;
