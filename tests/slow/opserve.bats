@@ -85,7 +85,7 @@ prometheus_has() {
             "sample 9 0x1000" "count 1" "sample 3 0x1000" "at 1" "sample 5 0x3000 0x1000" \
             "sample 2 0x3000" "at 3" "sample 1 0x3000"
     )
-    scrape=/debug/pprof/profile?seconds=1
+    scrape='/debug/pprof/profile?seconds=1'
     # These three share a connection.
     get "$scrape" -o first -o second -o third "$url$scrape" "$url$scrape"
     assert_equal "$(for file in first second third; do
@@ -151,8 +151,8 @@ busy_machine() {
 @test "Prometheus scrapes with the manual's settings, and alerts when the daemon loses samples" {
     need_command prometheus promtool
     record_busy_program --callgraph --frequency 5000
-    get /metrics -o metrics
-    promtool check metrics <metrics
+    get /metrics -o counters
+    promtool check metrics <counters
 
     echo "$token" >opserve-token
     manual_block '# oprofiled-rules.yml' >oprofiled-rules.yml

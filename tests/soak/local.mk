@@ -1,4 +1,4 @@
-EXTRA_DIST += tests/soak/load.c tests/soak/soak.bats tests/soak/soak.py
+EXTRA_DIST += tests/soak/load.c tests/soak/opserve.bats tests/soak/soak.bats tests/soak/soak.py
 
 # "make soak SOAK_SCALE=0.1" does a tenth of the work.
 SOAK_SCALE = 1

@@ -29,7 +29,7 @@ struct listing {
     const char *function, *image; /* the image may be NULL */
     OP_ARRAY(struct hot_file) files;
     OP_ARRAY(struct hot_line) lines;
-    struct op_table file_ids, line_ids; /* to a place plus one */
+    struct op_table line_ids; /* (file, number) to a place plus one */
 };
 
 /* Its traits make the report name its functions as the page does. */
@@ -41,23 +41,20 @@ static uint32_t find_file(struct listing *listing, const struct op_location *pla
                           const struct op_profile_image *image)
 {
     const char *name = op_must((void *)op_query_string(listing->report->query, place->file ?: ""));
-    uint64_t id = op_table_get(&listing->file_ids, (uintptr_t)name, 0);
-    if (!id) {
-        id = listing->files.count + 1;
-        struct hot_file added = {(uint32_t)id - 1,
-                                 .reference = {.spelling = name, .made = UINT64_MAX}};
-        if (OP_ARRAY_APPEND(&listing->files, added) ||
-            op_table_put(&listing->file_ids, (uintptr_t)name, 0, id))
-            op_die("out of memory");
-    }
-    struct op_source_reference *reference = &listing->files.items[id - 1].reference;
+    uint32_t id = 0;
+    while (id < listing->files.count && listing->files.items[id].reference.spelling != name)
+        id++;
+    struct hot_file added = {id, .reference = {.spelling = name, .made = UINT64_MAX}};
+    if (id == listing->files.count && OP_ARRAY_APPEND(&listing->files, added))
+        op_die("out of memory");
+    struct op_source_reference *reference = &listing->files.items[id].reference;
     reference->made =
         OP_MIN(reference->made, image->modified ?: listing->report->selection.first_time);
     reference->last_line = OP_MAX(reference->last_line, place->line);
     reference->several_sums |=
         place->md5 && reference->md5 && memcmp(reference->md5, place->md5, OP_MD5_SIZE) != 0;
     reference->md5 = place->md5 ?: reference->md5;
-    return (uint32_t)id - 1;
+    return id;
 }
 
 /* The page shows names with their control characters escaped, and sends them back that way. */
@@ -108,13 +105,13 @@ static void count_lines(struct listing *listing)
             if (!line_of_frame[frame])
                 line_of_frame[frame] = find_line(listing, frame);
             struct hot_line *line = &listing->lines.items[line_of_frame[frame] - 1];
-            uint64_t weight = line->last_count == i + 1 ? 0 : count->weight;
+            line->weight += line->last_count == i + 1 ? 0 : count->weight;
             line->last_count = i + 1;
             line->self_weight += stack == count->stack ? count->weight : 0;
-            line->weight += weight;
-            listing->files.items[line->file].weight += weight;
         }
     }
+    for (size_t i = 0; i < listing->lines.count; i++)
+        listing->files.items[listing->lines.items[i].file].weight += listing->lines.items[i].weight;
     free(wanted);
     free(line_of_frame);
 }
@@ -225,7 +222,6 @@ int answer_lines(const struct request *request, struct reply *reply)
                      ?: write_listing(&listing, &request->settings->source_dirs, reply);
     OP_ARRAY_FREE(&listing.files);
     OP_ARRAY_FREE(&listing.lines);
-    op_table_free(&listing.file_ids);
     op_table_free(&listing.line_ids);
     op_report_free(report);
     return status;

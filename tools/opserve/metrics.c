@@ -60,7 +60,7 @@ static int read_recorder(struct recorder *recorder, const char *session_dir)
 {
     put_label_value(&recorder->label, session_dir);
     int directory = open(session_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    struct stat facts;
+    struct stat facts = {0};
     if (directory >= 0) {
         recorder->running = op_lock_is_held(directory, NULL);
         recorder->has_status = !op_status_read(directory, &recorder->status) &&
@@ -68,7 +68,7 @@ static int read_recorder(struct recorder *recorder, const char *session_dir)
     }
     op_close(&directory);
     recorder->sampling = recorder->running && recorder->status.sampling;
-    recorder->written = recorder->has_status ? (uint64_t)facts.st_mtime : 0;
+    recorder->written = (uint64_t)facts.st_mtime;
     return recorder->label.failed ? -ENOMEM : 0;
 }
 
