@@ -25,8 +25,8 @@ static const struct poptOption viewing_flags[] = {
     SWITCH("callgraph", 'c', callgraph, "list each function's callers and callees"),
     SWITCH("inclusive", 0, inclusive, "add the samples of callees, and sort by that"),
     OP_FLAG("by", 0, FLAG_BY, "KEYS",
-            "a row for each app, image, symbol, comm, tgid, tid, cpu, cgroup, container, state, "
-            "host or label:KEY"),
+            "a row for each value of label:KEY, or of these keys: app, image, symbol, comm, tgid, "
+            "tid, cpu, cgroup, container, state, host"),
     SWITCH("timeline", 0, over_time, "a row for each slice of time"),
     SWITCH("absolute", 0, absolute, "add seconds and cores; compare rates, and not shares"),
     SWITCH("inline", 0, inline_frames, "show inlined functions as frames of their own"),
