@@ -273,18 +273,14 @@ static int compare_points(const void *left, const void *right)
                  ?: op_group_compare(a->group, b->group);
 }
 
-static uint64_t nearest_second(uint64_t time)
-{
-    return op_step_start(time + OP_SECOND / 2, OP_SECOND, 0);
-}
-
+/* A gap shrinks to whole seconds, so that it overlaps no second that has a row. */
 static int add_gap(struct op_series *series, uint64_t start, uint64_t end)
 {
-    uint64_t shortest = OP_MAX(series->step / SHORTEST_GAPS_IN_STEP, OP_SECOND) - OP_MILLISECOND;
-    if (end < start + shortest)
+    start = op_step_start(start + OP_SECOND - OP_MILLISECOND, OP_SECOND, 0);
+    end = op_step_start(end + OP_MILLISECOND, OP_SECOND, 0);
+    if (end <= start || end - start < series->step / SHORTEST_GAPS_IN_STEP)
         return 0;
-    return OP_ARRAY_APPEND(&series->gaps,
-                           (struct op_stretch){nearest_second(start), nearest_second(end)});
+    return OP_ARRAY_APPEND(&series->gaps, (struct op_stretch){start, end});
 }
 
 static int find_gaps(struct builder *builder, struct op_stretch all)
