@@ -98,6 +98,19 @@ has_rows() {
     assert_demo root run env OP_BIN=/usr/bin /demo/scripts/demo
 }
 
+@test "a new installation records stacks at 99 Hz and thins after a day, with or without its file" {
+    flags() { root enter ps -ww -o args= -p "$(daemon_pid)"; }
+    boot
+    defaults="/usr/bin/oprofiled --foreground --frequency 99 --callgraph --thin-after 1d --max-size 3G"
+    assert_equal "$(flags)" "$defaults --read-group oprofiled"
+    mv "$ROOT/etc/default/oprofiled"{,.kept}
+    root enter systemctl restart oprofiled
+    mv "$ROOT/etc/default/oprofiled"{.kept,}
+    assert_equal "$(flags)" "$defaults"
+    root enter systemctl stop oprofiled
+    rm -r "$ROOT/var/lib/oprofile/samples"
+}
+
 @test "the service is enabled, is ready once started, and takes its flags from /etc/default" {
     echo 'OPROFILED_FLAGS="--callgraph --label started=by-systemd"' >>"$ROOT/etc/default/oprofiled"
     boot
@@ -215,4 +228,15 @@ sys.exit(head.split()[1] != b"200")' "$1" "$(<"$ROOT/var/lib/opserve/token")"
     [ ! -e "$ROOT/etc/default/oprofiled" ]
     [ ! -e "$ROOT/var/lib/opserve" ]
     [ -d "$ROOT/var/lib/oprofile/samples/kept" ]
+}
+
+@test "an upgrade leaves the configuration of the first release as it is" {
+    echo 'OPROFILED_FLAGS=""' | install -Dm 644 /dev/stdin old/etc/default/oprofiled
+    printf '%s\n' "Package: oprofiled" "Version: 0~old" "Architecture: all" "Description: a stand-in" \
+        "Maintainer: $(dpkg-deb --field "$DEB" Maintainer)" | install -D /dev/stdin old/DEBIAN/control
+    echo /etc/default/oprofiled >old/DEBIAN/conffiles
+    dpkg-deb --build old "$ROOT/root/old.deb"
+    root run dpkg --install /root/old.deb
+    root run dpkg --install /root/oprofiled.deb
+    assert_equal "$(<"$ROOT/etc/default/oprofiled")" 'OPROFILED_FLAGS=""'
 }
