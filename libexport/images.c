@@ -40,8 +40,8 @@ static void print_title(const struct op_report *report, FILE *output, size_t col
     const struct op_selected_event *event = op_report_event(report, column);
     struct op_buffer title = {0};
     if (report->query_options.split) {
-        op_buffer_printf(&title, "%s:%" PRIu32, op_split_name(report->query_options.split),
-                         report->selection.columns.items[column].part);
+        op_buffer_printf(&title, "%s:%" PRId32, op_split_name(report->query_options.split),
+                         (int32_t)report->selection.columns.items[column].part);
     } else {
         op_text_printable(&title, event->info.name, strlen(event->info.name));
         if (event->period)

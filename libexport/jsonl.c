@@ -138,7 +138,9 @@ static void print_row(struct writer *writer, const struct row *row)
     const struct op_profile_stack *stacks = query->profile->stacks.items;
     struct op_buffer *line = &writer->line;
     put_piece(writer, PIECE_THREAD, row->thread);
-    if (query->options.split == OP_SPLIT_CPU)
+    if (query->options.split == OP_SPLIT_CPU && row->cpu == OP_CPU_UNKNOWN)
+        op_buffer_printf(line, "\"cpu\":null,");
+    else if (query->options.split == OP_SPLIT_CPU)
         op_buffer_printf(line, "\"cpu\":%" PRIu32 ",", row->cpu);
     put_piece(writer, PIECE_EVENT, row->event);
     put_piece(writer, PIECE_LEAF, stacks[row->stack].frame);

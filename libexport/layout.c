@@ -80,8 +80,8 @@ void op_print_preamble(FILE *output, const char *prefix, const struct op_query *
         if (selection->events.items[i].samples)
             print_event(output, prefix, &selection->events.items[i]);
     for (size_t i = 0; query->options.split && i < selection->columns.count; i++)
-        fprintf(output, "%s%s %" PRIu32 "\n", prefix, parts[query->options.split],
-                selection->columns.items[i].part);
+        fprintf(output, "%s%s %" PRId32 "\n", prefix, parts[query->options.split],
+                (int32_t)selection->columns.items[i].part);
 }
 
 json_t *op_export_json_text(const char *text)

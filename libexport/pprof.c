@@ -344,8 +344,9 @@ static void add_labels(struct writer *writer, const struct op_pprof_sample *samp
         add_number(writer, "pid", thread->pid);
         add_number(writer, "tid", thread->tid);
     }
-    if (writer->query->options.split == OP_SPLIT_CPU)
-        add_number(writer, "cpu", writer->report->selection.columns.items[sample->column].part);
+    uint32_t part = writer->report->selection.columns.items[sample->column].part;
+    if (writer->query->options.split == OP_SPLIT_CPU && part != OP_CPU_UNKNOWN)
+        add_number(writer, "cpu", part);
     for (size_t i = 0; i < run->label_count && (!writer->plan || i < OP_PPROF_USER_LABELS); i++)
         add_user_label(writer, &run->labels[i]);
 }

@@ -252,7 +252,9 @@ static void describe_row(struct records *records, json_t *object, struct record 
     const struct op_report *report = records->report;
     const struct op_column *column = &report->selection.columns.items[record.column];
     const struct op_cell *cell = &record.row->cells[record.column];
-    if (report->query_options.split)
+    if (report->query_options.split == OP_SPLIT_CPU && column->part == OP_CPU_UNKNOWN)
+        set(records, object, "cpu", json_null());
+    else if (report->query_options.split)
         set_number(records, object, op_split_name(report->query_options.split), column->part);
     set_amount(records, object, cell->self, column->weight);
     if (report->rows_options.inclusive)

@@ -136,7 +136,7 @@ static void print_setup(struct writer *writer)
             fputs("<class", out);
             print_class_name(writer, "name", i);
             if (report->query_options.split)
-                fprintf(out, " cpu=\"%" PRIu32 "\"", selection->columns.items[i].part);
+                fprintf(out, " cpu=\"%" PRId32 "\"", (int32_t)selection->columns.items[i].part);
             fprintf(out, " event=\"%" PRIu32 "\"/>\n", selection->columns.items[i].event);
         }
         fputs("</classes>\n", out);

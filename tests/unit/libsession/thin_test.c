@@ -607,6 +607,49 @@ static void what_cannot_be_kept_whole_is_left_as_it_is(void **state)
     remove_all(&scratch);
 }
 
+/* Changes one byte of a frame's payload, and gives the frame a checksum that fits. */
+static void change_one_byte(const struct scratch_profile *scratch, uint64_t *seed)
+{
+    struct op_buffer file = {0}, plain = {0}, changed = {0}, payload = {0};
+    struct op_segment_name name = op_segment_name(1);
+    assert_int_equal(op_read_file(scratch->folder, name.text, SIZE_MAX / 2, &file), 0);
+    struct op_cursor in = op_cursor_over(file.data, file.size);
+    op_buffer_put(&changed, op_cursor_bytes(&in, OP_SEGMENT_HEADER_SIZE), OP_SEGMENT_HEADER_SIZE);
+    ZSTD_DCtx *zstd = ZSTD_createDCtx();
+    uint64_t victim = 2 + test_random(seed) % 6;
+    for (struct op_frame frame; op_frame_next(&in, &frame) == OP_FRAME_FOUND;) {
+        assert_int_equal(op_frame_unpack(&frame, zstd, &plain), 0);
+        op_buffer_clear(&payload);
+        op_buffer_put(&payload, frame.payload.next, op_cursor_left(&frame.payload));
+        if (!victim-- && payload.size)
+            payload.data[test_random(seed) % payload.size] ^= (uint8_t)(1 << test_random(seed) % 8);
+        frame.payload = op_cursor_over(payload.data, payload.size);
+        if (frame.type != OP_FRAME_INDEX)
+            op_frame_pack(&changed, &frame, NULL);
+    }
+    assert_int_equal(op_entry_publish(scratch->folder, name.text, changed.data, changed.size), 0);
+    ZSTD_freeDCtx(zstd);
+    struct op_buffer *buffers[] = {&file, &plain, &changed, &payload};
+    for (size_t i = 0; i < OP_COUNT_OF(buffers); i++)
+        op_buffer_free(buffers[i]);
+}
+
+static void a_malformed_segment_loses_no_sample(void **state)
+{
+    (void)state;
+    int thinned = 0;
+    for (uint64_t round = 0, seed = 1; round < 100; round++) {
+        struct scratch_profile scratch = random_profile(round, 1);
+        change_one_byte(&scratch, &seed);
+        uint64_t samples = digest_all(scratch.path).samples;
+        assert_int_equal(try_thinning(&scratch), 0);
+        assert_int_equal(digest_all(scratch.path).samples, samples);
+        thinned += faccessat(scratch.folder, op_segment_name(1).text, F_OK, 0) != 0;
+        remove_all(&scratch);
+    }
+    assert_in_range(thinned, 10, 90);
+}
+
 /* Returns whether thinning got as far as this step. */
 static bool interrupt_thinning(const struct scratch_profile *scratch, int step)
 {
@@ -757,6 +800,7 @@ int main(void)
         cmocka_unit_test(a_busy_minute_merges_only_pools_and_threads_that_moved),
         cmocka_unit_test(young_and_open_segments_wait),
         cmocka_unit_test(what_cannot_be_kept_whole_is_left_as_it_is),
+        cmocka_unit_test(a_malformed_segment_loses_no_sample),
         cmocka_unit_test(a_kill_or_a_full_disk_at_any_step_loses_and_doubles_nothing),
         cmocka_unit_test(samples_that_are_deleted_meanwhile_do_not_come_back),
         cmocka_unit_test(a_report_that_is_under_way_keeps_its_segments),
