@@ -187,11 +187,19 @@ static double *shares_by_image(struct op_query *query, const struct op_selection
     return shares;
 }
 
-static uint32_t largest_share(const double *shares, size_t count)
+/* The larger comes first. Shares that differ only by the order of their additions are equal. */
+static int compare_shares(double a, double b)
 {
+    return a > b + 1e-9 ? -1 : b > a + 1e-9;
+}
+
+static uint32_t largest_share(const struct op_profile *profile, const double *shares)
+{
+    const struct op_profile_image *images = profile->images.items;
     uint32_t largest = 0;
-    for (uint32_t i = 1; i < count; i++)
-        if (shares[i] > shares[largest])
+    for (uint32_t i = 1; i < profile->images.count; i++)
+        if ((compare_shares(shares[i], shares[largest])
+                 ?: strcmp(images[i].path, images[largest].path)) < 0)
             largest = i;
     return largest;
 }
@@ -213,7 +221,7 @@ void op_notices_of_inlining(struct op_notices *notices, struct op_query *query,
                        "in %s, so --inline cannot show what is inlined there; build it with -g, or "
                        "install its debug package",
                        shares[count],
-                       query->profile->images.items[largest_share(shares, count)].path);
+                       query->profile->images.items[largest_share(query->profile, shares)].path);
     free(shares);
 }
 
@@ -267,7 +275,7 @@ void op_notices_of_unnamed_files(struct op_notices *notices, struct op_query *qu
     notices->failed |= !shares;
     /* It names the three files with the most, and leaves out those that hardly matter. */
     for (int told = 0; shares && shares[count] >= NOTABLE_PERCENT && told < 3; told++) {
-        uint32_t id = largest_share(shares, count);
+        uint32_t id = largest_share(query->profile, shares);
         if (told && shares[id] < shares[count] / 5)
             break;
         struct op_buffer cause = {0};
@@ -287,7 +295,7 @@ struct unnamed {
     const char *app;
     uint64_t samples;
     double percent;
-    uint64_t address; /* of one of them; 0 if the profile keeps none */
+    uint64_t address; /* the highest of theirs; 0 if the profile keeps none */
 };
 
 static void put_shell_word(struct op_buffer *line, const char *word)
@@ -384,8 +392,7 @@ static void add_owner(struct op_notices *notices, const struct op_selection *sel
 static int compare_unnamed(const void *left, const void *right)
 {
     const struct unnamed *a = left, *b = right;
-    return a->percent != b->percent ? OP_COMPARE(b->percent, a->percent)
-                                    : OP_COMPARE(a->image, b->image);
+    return compare_shares(a->percent, b->percent) ?: strcmp(a->image->path, b->image->path);
 }
 
 void op_notices_of_unnamed_code(struct op_notices *notices, const struct op_query *query,
@@ -404,9 +411,10 @@ void op_notices_of_unnamed_code(struct op_notices *notices, const struct op_quer
         const struct op_profile_image *image = &profile->images.items[id];
         if ((image->type == OP_IMAGE_ANON || image->type == OP_IMAGE_KERNEL_ANON) &&
             image->start < image->end)
-            codes[id] = (struct unnamed){
-                image, count->group->app, codes[id].samples + count->samples,
-                codes[id].percent + op_count_percent(selection, count), frame->address};
+            codes[id] =
+                (struct unnamed){image, count->group->app, codes[id].samples + count->samples,
+                                 codes[id].percent + op_count_percent(selection, count),
+                                 OP_MAX(codes[id].address, frame->address)};
     }
     size_t count = 0;
     for (size_t i = 0; i < profile->images.count; i++)

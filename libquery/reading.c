@@ -36,37 +36,33 @@ static enum op_spec_key filter_thread(struct op_reading *reading, uint32_t id)
     return key;
 }
 
-static enum op_spec_key filter_event(const struct op_reading *reading,
-                                     const struct op_profile_group *group)
+/* Applies the filters that follow those on the thread. */
+static enum op_spec_key filter_samples(const struct op_spec *spec, const struct op_profile *profile,
+                                       const struct op_profile_group *group)
 {
-    const struct op_profile *profile = reading->query->profile;
     const struct op_run_info *run = &profile->runs.items[profile->threads.items[group->thread].run];
-    struct op_event_info event =
-        op_reported_event(reading->spec, run, &profile->events.items[group->event]);
-    return op_filter_event(reading->spec, &event);
+    struct op_event_info event = op_reported_event(spec, run, &profile->events.items[group->event]);
+    enum op_spec_key key = op_filter_event(spec, &event);
+    if (key == OP_PASSES && !op_filter_allows(spec, OP_SPEC_CPU, group->cpu))
+        return OP_SPEC_CPU;
+    return key == OP_PASSES ? op_filter_state(spec, group->state) : key;
 }
 
 static bool wants(void *context, const struct op_profile_group *group)
 {
     struct op_reading *reading = context;
     return passes(reading, filter_thread(reading, group->thread)) &&
-           passes(reading, filter_event(reading, group)) &&
-           passes(reading, op_filter_allows(reading->spec, OP_SPEC_CPU, group->cpu)
-                               ? OP_PASSES
-                               : OP_SPEC_CPU) &&
-           passes(reading, op_filter_state(reading->spec, group->state));
+           passes(reading, filter_samples(reading->spec, reading->query->profile, group));
 }
 
-/* Other threads call this, so it only reads the specification. */
+/* This must agree with wants(). Other threads call it, so it only reads the specification. */
 static bool admits(void *context, const struct op_profile *profile,
                    const struct op_profile_group *group)
 {
     const struct op_spec *spec = ((const struct op_reading *)context)->spec;
     const struct op_profile_thread *thread = &profile->threads.items[group->thread];
     return op_filter_thread(spec, &profile->runs.items[thread->run], thread) == OP_PASSES &&
-           op_filter_event(spec, &profile->events.items[group->event]) == OP_PASSES &&
-           op_filter_allows(spec, OP_SPEC_CPU, group->cpu) &&
-           op_filter_state(spec, group->state) == OP_PASSES;
+           filter_samples(spec, profile, group) == OP_PASSES;
 }
 
 /* Returns the omissions that would take away what a filter tests. */

@@ -215,7 +215,7 @@ static int add_other(struct selector *selector, const struct op_profile_sum *sum
 }
 
 /* Without a key for code, a bucket's stacks merge into one count, so the filters run first. So they
- * do over time, where all that a bucket has of one function is one count. */
+ * do over time, where all that a bucket has of one leaf is one count. */
 static int add_to_buckets(struct selector *selector, const struct op_profile_sum *sums,
                           size_t count)
 {
@@ -225,8 +225,8 @@ static int add_to_buckets(struct selector *selector, const struct op_profile_sum
     for (size_t i = 0; i < count && !status; i++)
         if (op_reading_keeps(&selector->reading, bucket_at(selector, sums[i].bucket)->app,
                              sums[i].stack))
-            status =
-                add_other(selector, &sums[i], by_leaf ? op_query_leaf(query, sums[i].stack) : 0);
+            status = add_other(selector, &sums[i],
+                               by_leaf ? query->profile->stacks.items[sums[i].stack].frame : 0);
     return status ? op_fail_memory(selector->error) : 0;
 }
 
