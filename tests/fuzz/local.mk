@@ -3,10 +3,11 @@ EXTRA_PROGRAMS += tests/fuzzer
 tests_fuzzer_LDADD = $(ENDPOINT_LIBS) $(QUERY_LIBS) $(COLLECTOR_LIBS) $(SDT_LIBS) $(VMPROF_LIBS) \
 	$(CLI_LIBS) $(ZSTD_LIBS)
 tests_fuzzer_LDFLAGS = $(AM_LDFLAGS) -fsanitize=fuzzer \
-	-Wl,--wrap=op_notice,--wrap=op_folders_find,--wrap=op_bpf_function_lengths \
+	-Wl,--wrap=op_frame_pack,--wrap=op_notice,--wrap=op_folders_find,--wrap=op_bpf_function_lengths \
 	-Wl,--wrap=op_loader_client_open,--wrap=op_loader_client_ask,--wrap=op_loader_client_parse
 tests_fuzzer_SOURCES = \
 	tests/fuzz/fuzz.c tests/fuzz/fuzz.h tests/fuzz/collector.c \
+	tests/fuzz/derived.c tests/unit/random_session.c tests/unit/random_session.h \
 	tests/fuzz/image.c tests/fuzz/import.c tests/fuzz/jit.c tests/fuzz/kernel.c \
 	tests/fuzz/optrace.c tests/fuzz/session.c tests/fuzz/text.c tests/fuzz/unwind.c \
 	tests/fuzz/requests.c tests/fuzz/runtime.c $(SAVED_PROCESS_FILES) \

@@ -322,6 +322,7 @@ def main(scratch):
             b"\1\2\0" + words(5, 16, 32) + b"\1\3\0\0\0f\0a.js\0\1l\1c\1u\1\3why\0\0\4\1"
         ],
         "segments": segments(scratch),
+        "derived_files": [bytes([options]) + b"\x80\0\1" for options in range(32)],
         "vmprof": vmprof_profiles(scratch),
         "perf_data": perf_recordings(),
         "runtime_memory": [path.read_bytes() for path in sorted(SAVED_PROCESSES.iterdir())],
