@@ -32,9 +32,9 @@ tests_make_session_LDADD = $(SESSION_LIBS) $(CLI_LIBS)
 check_PROGRAMS += tests/make-day
 tests_make_day_SOURCES = tests/workloads/report/make_day.c
 tests_make_day_LDADD = $(SESSION_LIBS) $(CLI_LIBS)
-check_PROGRAMS += tests/repeat-day
-tests_repeat_day_SOURCES = tests/workloads/report/repeat_day.c
-tests_repeat_day_LDADD = $(SESSION_LIBS) $(CLI_LIBS)
+check_PROGRAMS += tests/repeat-profile
+tests_repeat_profile_SOURCES = tests/workloads/report/repeat_profile.c
+tests_repeat_profile_LDADD = $(SESSION_LIBS) $(CLI_LIBS) $(ZSTD_LIBS) $(XXHASH_LIBS)
 
 check_PROGRAMS += tests/unit/libquery/query_test
 tests_unit_libquery_query_test_SOURCES = tests/unit/libquery/query_test.c
