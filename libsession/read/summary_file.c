@@ -12,7 +12,9 @@
 #include "libutil/io.h"
 
 #define MINUTE (60 * OP_SECOND)
+/* A longer block has fewer dictionaries to read, but takes longer to renew. */
 #define BLOCK_TIME (360 * MINUTE)
+#define THINNED_BLOCK_TIME (8 * BLOCK_TIME)
 
 enum {
     BLOCK_LIMIT = 256, /* segments */
@@ -67,26 +69,27 @@ enum op_summary_form op_summary_form_for(const struct op_profile_visitor *visito
                : OP_SUMMARY_OF_STACKS;
 }
 
-/* A thinned segment is a block by itself, so that its summary outlasts the thinning of the next. */
 struct op_block op_block_at(const struct op_outline *outline, size_t index)
 {
     struct op_block block = {&outline->segments.items[index], 1};
     uint64_t start = block.segments->span.first;
-    for (; !block.segments->name.thinned && block.count < BLOCK_LIMIT &&
-           index + block.count < outline->segments.count;
+    bool thinned = block.segments->name.thinned;
+    uint64_t length = thinned ? THINNED_BLOCK_TIME : BLOCK_TIME;
+    for (; block.count < BLOCK_LIMIT && index + block.count < outline->segments.count;
          block.count++) {
         const struct op_outlined_segment *next = &block.segments[block.count];
         start = start ? start : next->span.first;
-        if (next->name.thinned ||
-            (next->span.last && next->span.first / BLOCK_TIME != start / BLOCK_TIME))
+        if (next->name.thinned != thinned ||
+            (next->span.last && next->span.first / length != start / length))
             break;
     }
     return block;
 }
 
-static struct op_derived_name name_of(const struct op_summary *summary)
+/* A summary is named after its last segment, since retention and thinning take the first. */
+static struct op_derived_name name_at(const struct op_summary *summary, size_t place)
 {
-    return op_derived_name(&summary->block.segments->name, suffixes[summary->form]);
+    return op_derived_name(&summary->block.segments[place].name, suffixes[summary->form]);
 }
 
 static const struct op_outlined_segment *end_of(const struct op_outline *outline)
@@ -277,11 +280,13 @@ int op_summary_load(struct op_summary *summary)
     size_t count = summary->block.count;
     if (!(summary->segments = calloc(count, sizeof *summary->segments)))
         return -ENOMEM;
-    struct op_derived_name name = name_of(summary);
-    struct op_frame_file file = {0};
+    struct op_frame_file file = {.fd = -1};
     int access = summary->outline->writes_derived ? O_RDWR : O_RDONLY;
-    if (!op_derived_open(summary->outline->folder, &name, access, &file) &&
-        load_from(summary, &file))
+    for (size_t place = count; file.fd < 0 && place--;) {
+        summary->name = name_at(summary, place);
+        op_derived_open(summary->outline->folder, &summary->name, access, &file);
+    }
+    if (file.fd >= 0 && load_from(summary, &file))
         memset(summary->segments, 0, count * sizeof *summary->segments);
     op_close(&file.fd);
     op_frame_file_free(&file);
@@ -290,9 +295,8 @@ int op_summary_load(struct op_summary *summary)
 
 bool op_summary_open(const struct op_summary *summary, struct op_frame_file *file)
 {
-    struct op_derived_name name = name_of(summary);
     struct head head;
-    if (!op_derived_open(summary->outline->folder, &name, O_RDONLY, file) &&
+    if (!op_derived_open(summary->outline->folder, &summary->name, O_RDONLY, file) &&
         !(read_head(summary, file, &head) && head.edition == summary->edition))
         op_close(&file->fd);
     return file->fd >= 0;
@@ -301,7 +305,7 @@ bool op_summary_open(const struct op_summary *summary, struct op_frame_file *fil
 void op_summary_discard(const struct op_summary *summary)
 {
     if (summary->outline->writes_derived)
-        unlinkat(summary->outline->folder, name_of(summary).text, 0);
+        unlinkat(summary->outline->folder, summary->name.text, 0);
 }
 
 void op_summary_free(struct op_summary *summary)
@@ -314,7 +318,8 @@ void op_summary_free(struct op_summary *summary)
 int op_summary_start(struct op_summary_writer *writer, const struct op_summary *summary)
 {
     *writer = (struct op_summary_writer){0};
-    return op_derived_start(&writer->file, summary->outline->folder, name_of(summary), HEAD_SIZE);
+    return op_derived_start(&writer->file, summary->outline->folder,
+                            name_at(summary, summary->block.count - 1), HEAD_SIZE);
 }
 
 void op_summary_add(struct op_summary_writer *writer, const struct op_outlined_segment *segment,
@@ -349,5 +354,8 @@ int op_summary_finish(struct op_summary_writer *writer, const struct op_summary 
         writer->file.status = write_head(summary, writer->file.fd, head);
     op_buffer_free(&writer->table);
     op_buffer_free(&writer->volume);
-    return op_derived_finish(&writer->file);
+    int status = op_derived_finish(&writer->file);
+    if (!status && strcmp(summary->name.text, writer->file.name.text) != 0)
+        op_summary_discard(summary);
+    return status;
 }

@@ -1,7 +1,8 @@
 /*
  * A summary is the stored digest of a block: the consecutive segments that began in the same six
- * hours. Each segment has its own cells in it, so any of them can be used without the others. One
- * that has changed, or that a late name has made stale, is simply decoded again.
+ * hours, or in the same two days if they are thinned. Each segment has its own cells in it, so any
+ * of them can be used without the others. One that has changed, or that a late name has made stale,
+ * is simply decoded again.
  */
 #ifndef LIBSESSION_READ_SUMMARY_FILE_H
 #define LIBSESSION_READ_SUMMARY_FILE_H
@@ -45,6 +46,7 @@ struct op_summary {
     enum op_summary_form form;
 
     struct op_summarized *segments; /* by place in the block */
+    struct op_derived_name name;    /* of the file that was loaded */
     uint64_t edition;               /* tells this file from any that replaces it */
     struct op_buffer table;         /* private */
 };
@@ -57,7 +59,7 @@ int op_summary_load(struct op_summary *summary);
 /* Opens the file again, for its frames. Returns false if it is no longer the one that was loaded.
  */
 bool op_summary_open(const struct op_summary *summary, struct op_frame_file *file);
-/* Deletes a file that has a damaged frame, if that is allowed, so that it is made again. */
+/* Deletes the file that was loaded, if that is allowed. */
 void op_summary_discard(const struct op_summary *summary);
 /* Frees what a load made. The summary may be loaded again. */
 void op_summary_free(struct op_summary *summary);

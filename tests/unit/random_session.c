@@ -21,6 +21,7 @@ enum {
 
 struct writer {
     uint64_t seed;
+    bool has_heap;
     struct op_encoder *encoder;
     uint32_t code[PROCESSES], threads[PROCESSES][2];
     uint32_t generated, modules, python, truncated;
@@ -186,6 +187,8 @@ static void sample_slice(struct writer *writer, uint64_t start, uint64_t end)
         sample.time = needs_time ? start + random_below(seed, end - start) : 0;
         sample.weight = sample.event ? 1 + random_below(seed, OP_SECOND) : 0;
         sample.state = sample.event ? OP_STATE_SLEEP + random_below(seed, 3) : OP_STATE_RUNNING;
+        if (sample.event && writer->has_heap)
+            sample.state = OP_STATE_ALLOCATED;
         must_succeed(op_encoder_sample(writer->encoder, &sample));
     }
     if (!random_below(seed, 8))
@@ -210,17 +213,28 @@ static void put_operations(struct op_encoder *encoder, const struct random_sessi
 struct op_segment *random_session_write(const struct random_session *session, size_t index,
                                         int folder, bool stands_alone)
 {
-    static const struct op_event_info events[] = {
-        {"cpu-clock", "", "nanoseconds", 10 * OP_MILLISECOND, 100, 0},
-        {"off-cpu", "", "nanoseconds", 0, 0, 0}};
     const struct random_segment *plan = &session->segments[index];
+    bool has_heap = plan->boot % 3 == 1;
+    const struct op_event_info events[] = {
+        {"cpu-clock", "", "nanoseconds", 10 * OP_MILLISECOND, 100, 0},
+        {has_heap ? "alloc" : "off-cpu", "", has_heap ? "bytes" : "nanoseconds", 0, 0, 0},
+        {"heap", "", "bytes", 0, 0, 0}};
     char boot[16];
     snprintf(boot, sizeof boot, "boot%u", plan->boot);
     struct op_label label = {"zone", plan->boot % 2 ? "odd" : "even"};
-    struct op_run_info run = {"box", boot,  "6.1",  "x86_64", "T",    1000,
-                              true,  false, events, 2,        &label, 1};
-    struct writer writer = {plan->seed, .encoder = op_encoder_create(
-                                            &run, (int64_t)(EPOCH * OP_SECOND - monotonic(EPOCH)))};
+    struct op_run_info run = {"box",
+                              boot,
+                              "6.1",
+                              "x86_64",
+                              "T",
+                              .has_stacks = true,
+                              .events = events,
+                              .event_count = 2 + has_heap,
+                              .labels = &label,
+                              .label_count = 1};
+    struct writer writer = {
+        plan->seed, has_heap,
+        .encoder = op_encoder_create(&run, (int64_t)(EPOCH * OP_SECOND - monotonic(EPOCH)))};
     must_succeed(!writer.encoder);
     define_all(&writer, index >= RANDOM_SEGMENTS / 2);
     for (size_t i = index; i < (stands_alone ? RANDOM_SEGMENTS : index + 1); i++) {
@@ -232,6 +246,10 @@ struct op_segment *random_session_write(const struct random_session *session, si
     uint64_t step = (plan->end - plan->start) / SLICES;
     for (uint64_t second = plan->start; second < plan->end; second += step) {
         uint64_t start = monotonic(second + step - 1), end = start + OP_SECOND;
+        /* A long wait makes a slice that is out of order, and overlaps others. */
+        if (!random_below(&writer.seed, 6))
+            start = monotonic(second + step - 1 -
+                              random_below(&writer.seed, OP_MIN(second - plan->start + 1, 4)));
         sample_slice(&writer, start, end);
         must_succeed(op_encoder_end_slice(writer.encoder, start, end, &frames));
     }

@@ -1,7 +1,7 @@
 /*
  * A session that is made from a seed, with everything that could tell a summary from its segments:
  * names that come late or are dated back, reused addresses, forks, reboots, new versions of a file,
- * inlined and interpreted frames, waits, weights, losses and notices.
+ * inlined and interpreted frames, waits, the heap, losses and notices.
  */
 #ifndef TESTS_UNIT_RANDOM_SESSION_H
 #define TESTS_UNIT_RANDOM_SESSION_H

@@ -9,6 +9,9 @@
 #include "cli/report/request.h"
 #include "libsession/format/frame.h"
 #include "libsession/read/summarize.h"
+#include "libsession/thin/thin.h"
+#include "libsession/write/retention.h"
+#include "libutil/clock.h"
 #include "tests/unit/random_session.h"
 
 enum {
@@ -166,8 +169,9 @@ static void draw_question(uint64_t *seed, const struct random_session *session, 
         "--timeline --by=symbol --slice=2h --format=json",
     };
     static const char *const filters[] = {
-        "container:web", "cgroup:/db",  "tgid:101", "tid:110",     "comm:worker",
-        "cpu:1",         "state:sleep", "image:db", "stack:parse", "label:zone=odd"};
+        "container:web", "cgroup:/db",     "tgid:101",    "tid:110",
+        "comm:worker",   "cpu:1",          "state:sleep", "image:db",
+        "stack:parse",   "label:zone=odd", "event:wall",  "event:cpu-clock,off-cpu"};
     char *end = stpcpy(question, views[random_below(seed, OP_COUNT_OF(views))]);
     if (!random_below(seed, 2))
         end += snprintf(end, 32, " %s", filters[random_below(seed, OP_COUNT_OF(filters))]);
@@ -229,6 +233,16 @@ static void ask_around(const struct folder *folder, uint64_t *seed,
     }
 }
 
+static void thin_up_to(const struct folder *folder, uint64_t second)
+{
+    static const atomic_bool stop;
+    struct op_thinner thinner = {.after = 1, .stop = &stop};
+    while (op_thin_next(&thinner, folder->fd, second * OP_SECOND, NULL) > 0)
+        continue;
+    op_thinner_free(&thinner);
+    assert_true(op_segments_tidy(folder->fd, NULL) >= 0);
+}
+
 static uint64_t seed_count(void)
 {
     const char *seeds = getenv("SEEDS");
@@ -251,6 +265,8 @@ static void every_way_gives_the_plain_answer_while_a_session_grows(void **state)
                 unlink(op_segment_name(oldest++).text);
             if (!random_below(&seed, 16))
                 damage_file(&seed, op_segment_name(i + 1).text);
+            if (!random_below(&seed, 5))
+                thin_up_to(folder, session.segments[random_below(&seed, i + 1)].end);
             ask_around(folder, &seed, &session, i + 1);
         }
         remove_files("*");
@@ -319,6 +335,22 @@ static void summaries_answer_without_the_segments(void **state)
     }
 }
 
+static void a_summary_outlasts_the_first_of_its_segments(void **state)
+{
+    const struct folder *folder = *state;
+    struct random_session session;
+    random_session_plan(&session, 1);
+    write_session(folder, &session, false);
+    free(answer(folder, "--symbols", updating));
+    assert_int_equal(unlink(op_segment_name(1).text), 0);
+    assert_int_equal(op_segments_tidy(folder->fd, NULL), 0);
+    char *expected = answer(folder, "--symbols", plain);
+    for (uint64_t number = 2; number <= RANDOM_SEGMENTS; number++)
+        wipe_segment(number);
+    expect_answer(folder, "--symbols", reading, expected);
+    free(expected);
+}
+
 static void only_a_reader_that_may_and_should_writes_derived_files(void **state)
 {
     const struct folder *folder = *state;
@@ -347,6 +379,7 @@ int main(void)
         IN_FOLDER(every_way_gives_the_plain_answer_while_a_session_grows),
         IN_FOLDER(late_names_land_as_if_each_segment_held_them),
         IN_FOLDER(summaries_answer_without_the_segments),
+        IN_FOLDER(a_summary_outlasts_the_first_of_its_segments),
         IN_FOLDER(only_a_reader_that_may_and_should_writes_derived_files),
     };
     /* This zone's hours do not begin with those of UTC. */
