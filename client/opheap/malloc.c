@@ -35,6 +35,10 @@ static struct {
 } next;
 static struct op_allocator allocator;
 
+/* This is next.free() once we have started, which spares the quick way a test. */
+static void free_slowly(void *block);
+static void (*free_quickly)(void *block) = free_slowly;
+
 /* The linker defines these, and puts our code between them. */
 extern const char elf_header[] __asm__("__ehdr_start") __attribute__((visibility("hidden")));
 extern const char dynamic_section[] __asm__("_DYNAMIC") __attribute__((visibility("hidden")));
@@ -66,6 +70,7 @@ __attribute__((constructor, noinline)) static void start(void)
         return;
     int saved = errno;
     FUNCTIONS(FIND)
+    free_quickly = next.free;
     allocator = (struct op_allocator){find_first("malloc", next.malloc),
                                       find_first("posix_memalign", next.posix_memalign),
                                       find_first("free", next.free)};
@@ -126,8 +131,8 @@ __attribute__((noinline)) static void free_slowly(void *block)
 
 void free(void *block)
 {
-    if (OP_LIKELY(next.free) && !op_heap_may_know(block))
-        next.free(block);
+    if (!op_heap_may_know(block))
+        free_quickly(block);
     else
         free_slowly(block);
 }

@@ -43,7 +43,8 @@ void *op_heap_count(void *block, size_t size, uintptr_t caller);
 
 static inline uint32_t op_heap_bucket(const void *block)
 {
-    return (uint32_t)((uintptr_t)block >> 4) * 0x9e3779b1U >> (32 - OP_HEAP_BUCKET_BITS);
+    return (uint32_t)((uintptr_t)block * UINT64_C(0x9e3779b97f4a7c15) >>
+                      (64 - OP_HEAP_BUCKET_BITS));
 }
 
 /* If this is false, the block was not reported. */

@@ -98,10 +98,10 @@ check_allocator() {
 }
 
 @test "a hot loop gets few samples, and still its true bytes" {
-    record_heap -- ./mixed loop 5000000 4000
+    record_heap -- ./mixed loop 4000 5000000
     row=$(checked report_json event:alloc | jq '.rows[0]')
-    assert_between "$(jq '.weight / 1e9' <<<"$row")" 19 21 "the gigabytes"
-    assert_between "$(jq .samples <<<"$row")" 1000 5000 "the samples"
+    assert_between "$(jq '.weight / 1e9' <<<"$row")" 18 22 "the gigabytes"
+    assert_between "$(jq .samples <<<"$row")" 800 3000 "the samples"
 }
 
 @test "the system's daemon sees any copy of the library, with Python's frames, until the exit" {

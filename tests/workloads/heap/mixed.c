@@ -1,9 +1,11 @@
 /*
  * The hard case for sampling: small blocks of three sites take turns in a fixed pattern, and all go
  * through one wrapper at one depth. Each of two sites leaks 100 MB, and the third churns 400 MB.
- * With "loop COUNT SIZE" it instead does nothing but malloc and free.
+ * With "loop SIZE COUNT" it instead does nothing but malloc and free, and tells its CPU time.
  */
+#include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 #define SITE __attribute__((noipa, optimize("no-optimize-sibling-calls"))) static void *
 
@@ -32,8 +34,9 @@ SITE churn(void)
 int main(int argc, char **argv)
 {
     if (argc == 4) {
-        for (long count = atol(argv[2]), size = atol(argv[3]); count--;)
+        for (long size = atol(argv[2]), count = atol(argv[3]); count--;)
             free(block = malloc(size));
+        fprintf(stderr, "cpu seconds: %f\n", (double)clock() / CLOCKS_PER_SEC);
         return 0;
     }
     for (int i = 0; i < 100000; i++) {
