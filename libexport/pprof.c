@@ -146,6 +146,10 @@ static void emit_header(struct writer *writer)
         bool is_cpu = timed && strstr(event->info.name, "-clock");
         weight.name = alone && is_cpu ? text_id(writer, "cpu") : measure_name(writer, i, "");
         weight.unit = timed ? text_id(writer, "nanoseconds") : samples.unit;
+        if (op_event_counts_bytes(&event->info)) { /* These are the names in Go's profiles. */
+            weight.name = text_id(writer, op_event_is_level(event) ? "inuse_space" : "alloc_space");
+            weight.unit = text_id(writer, "bytes");
+        }
         EMIT(writer, measures, &samples);
         EMIT(writer, measures, &weight);
         if (event == op_report_event(writer->report, 0))

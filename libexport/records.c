@@ -442,8 +442,7 @@ static void print_csv_gap(struct records *records, FILE *output, struct op_stret
                                                            point.time + step) >= OP_MILLISECOND)
         return;
     for (; point.column < report->selection.columns.count; point.column++)
-        if (!op_event_is_level(op_report_event(report, point.column)))
-            print_csv_line(records, output, (struct record){NULL, point.column, &point}, false);
+        print_csv_line(records, output, (struct record){NULL, point.column, &point}, false);
 }
 
 int op_write_csv(const struct op_report *report, FILE *output)

@@ -186,9 +186,6 @@ static void add_timeline_notices(const struct op_report *report, struct op_notic
                        "a step is %s, and not as --slice asks, because part of this time is stored "
                        "in longer slices: it was thinned or imported",
                        op_duration_text(report->series.step, step));
-    for (size_t i = 0; i < report->selection.columns.count; i++)
-        if (op_event_is_level(op_report_event(report, i)))
-            op_notices_add(notices, "the live heap has no timeline, and is left out");
 }
 
 static bool may_lack_idle_time(const struct op_selection *selection)

@@ -87,7 +87,8 @@ static void print_titles(struct table *table)
         op_line_end(line);
     }
     op_line_put(line, "time", table->time_width);
-    op_line_put(line, measure.total, table->number_width);
+    if (!op_event_is_level(table->event))
+        op_line_put(line, measure.total, table->number_width);
     op_line_put(line, measure.rate, table->number_width);
     if (table->peak_format) {
         op_line_put(line, "peak", table->number_width);
@@ -107,19 +108,19 @@ static void put_amount(struct table *table, const struct op_point *point)
 {
     char text[OP_NUMBER_TEXT];
     put_time(table, point->time);
-    op_line_put(&table->line, op_total_text(table->event, point->amount.weight, text),
+    if (!op_event_is_level(table->event))
+        op_line_put(&table->line, op_total_text(table->event, point->amount.weight, text),
+                    table->number_width);
+    op_line_put(&table->line,
+                op_rate_text(table->event, op_point_rate(&table->report->selection, point), text),
                 table->number_width);
-    op_line_put(
-        &table->line,
-        op_rate_text(table->event, op_per_second(point->amount.weight, point->recorded), text),
-        table->number_width);
 }
 
 /* The bar is solid up to the step's mean, and dotted from there up to its peak. */
 static void put_bar(struct table *table, const struct op_point *point)
 {
     double scale = (double)table->bar_width / table->highest_rate;
-    size_t mean = (size_t)(op_per_second(point->amount.weight, point->recorded) * scale + 0.5);
+    size_t mean = (size_t)(op_point_rate(&table->report->selection, point) * scale + 0.5);
     size_t peak = (size_t)(peak_rate(table, point) * scale + 0.5);
     char bar[LONGEST_BAR + 1] = "";
     memset(bar, '.', OP_MIN(peak, table->bar_width));
@@ -134,7 +135,7 @@ static void print_point(struct table *table, const struct op_point *point)
     char text[OP_TIME_TEXT];
     put_amount(table, point);
     if (!point->group) {
-        op_line_put(line, "(idle)", 0);
+        op_line_put(line, op_event_is_level(table->event) ? "(empty)" : "(idle)", 0);
         op_line_end(line);
         return;
     }
@@ -156,7 +157,8 @@ static void print_step(struct table *table, const struct op_point *points, size_
     size_t shown = count;
     if (report->terminal_width && report->threshold <= 0 && count > LINES_OF_A_STEP)
         shown = LINES_OF_A_STEP - 1;
-    struct op_point rest = {.time = points->time, .recorded = points->recorded};
+    struct op_point rest = {
+        .column = table->column, .time = points->time, .recorded = points->recorded};
     for (size_t i = 0; i < count; i++)
         if (i >= shown)
             rest.amount.weight += points[i].amount.weight;
@@ -250,8 +252,6 @@ int op_write_steps(const struct op_report *report, FILE *output)
     for (uint32_t column = 0; column < report->selection.columns.count && !status; column++) {
         struct table table = {report, series, column, op_report_event(report, column),
                               .line.output = output};
-        if (op_event_is_level(table.event))
-            continue;
         lay_out(&table);
         if (!report->no_header)
             print_titles(&table);

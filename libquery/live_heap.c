@@ -69,7 +69,8 @@ bool op_explain_empty_heap(const struct op_query *query, const struct op_spec *s
                         "ones, and about one block in 192 KiB is sampled");
     else
         op_error_format(error, 0,
-                        "no samples of allocations; a program must have libopheap.so preloaded, "
+                        "no samples of allocations; a program must be linked dynamically and have "
+                        "libopheap.so preloaded, "
                         "and about one block in 192 KiB is sampled");
     return true;
 }

@@ -7,6 +7,7 @@
 #include "libquery/recorded.h"
 #include "libquery/spec.h"
 #include "libquery/times.h"
+#include "libsession/format/heap.h"
 
 /* Runs that sampled an event at different rates share one of these. */
 struct op_selected_event {
@@ -29,10 +30,10 @@ static inline uint64_t op_event_count(const struct op_selected_event *event, uin
     return weight ? OP_MAX((weight + event->count_weight / 2) / event->count_weight, 1) : 0;
 }
 
-/* The live heap is an amount at one moment, so it has no rate and no timeline. */
+/* The live heap is an amount at one moment, so it has no rate, and no sum over time. */
 static inline bool op_event_is_level(const struct op_selected_event *event)
 {
-    return strcmp(event->info.name, "heap") == 0;
+    return op_event_is_live_heap(&event->info);
 }
 
 static inline bool op_event_is_clock(const struct op_selected_event *event)

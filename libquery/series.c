@@ -139,8 +139,6 @@ static int list_grains(struct builder *builder)
     const struct op_selection *selection = builder->selection;
     for (size_t i = 0; i < selection->counts.count; i++) {
         const struct op_count *count = &selection->counts.items[i];
-        if (op_event_is_level(op_column_event(selection, count->column)))
-            continue;
         struct op_group timeless = *count->group;
         timeless.time = 0;
         struct op_point grain = {
@@ -240,13 +238,28 @@ static void find_rise(struct builder *builder, const struct op_point *grains, si
                                                 excess});
 }
 
+static bool is_level(const struct op_selection *selection, const struct op_point *point)
+{
+    return op_event_is_level(op_column_event(selection, point->column));
+}
+
+/* A group that has no grain at the end of a step had nothing live then. */
+static bool ends_step(const struct builder *builder, const struct op_point *grain, uint64_t start)
+{
+    const struct op_series *series = builder->series;
+    return op_recorded_between(&builder->selection->recorded, grain->time + series->grain,
+                               start + series->step) < OP_MILLISECOND;
+}
+
 /* Sums the grains of one group and column into its points. */
 static int add_points(struct builder *builder, const struct op_point *grains, size_t count)
 {
     struct op_series *series = builder->series;
+    bool are_levels = is_level(builder->selection, grains);
     uint64_t group_weight = 0;
     for (size_t i = 0; i < count; i++)
-        group_weight += grains[i].amount.weight;
+        group_weight = are_levels ? OP_MAX(group_weight, grains[i].amount.weight)
+                                  : group_weight + grains[i].amount.weight;
     struct op_point *point = NULL;
     for (size_t i = 0; i < count; i++) {
         if (!point || grains[i].time >= point->time + series->step) {
@@ -256,7 +269,10 @@ static int add_points(struct builder *builder, const struct op_point *grains, si
             point->amount = (struct op_amount){0};
             point->group_weight = group_weight;
         }
-        op_amount_add(&point->amount, grains[i].amount.samples, grains[i].amount.weight);
+        if (!are_levels)
+            op_amount_add(&point->amount, grains[i].amount.samples, grains[i].amount.weight);
+        else if (ends_step(builder, &grains[i], point->time))
+            point->amount = grains[i].amount;
         if (!point->peak_time || grains[i].amount.weight > point->peak_weight) {
             point->peak_time = grains[i].time;
             point->peak_weight = grains[i].amount.weight;
@@ -314,8 +330,7 @@ static int add_idle_points(struct builder *builder, struct op_stretch all)
                 next++;
             struct op_point idle = {.column = column, .time = time, .recorded = recorded};
             /* A stretch may overhang a step by the jitter of the clock. */
-            if (next == first && recorded >= OP_MILLISECOND &&
-                !op_event_is_level(op_column_event(selection, column)))
+            if (next == first && recorded >= OP_MILLISECOND)
                 status = OP_ARRAY_APPEND(&series->points, idle);
         }
     }
@@ -334,7 +349,7 @@ static int build(struct builder *builder, struct op_stretch all)
     for (size_t first = 0, end = 0; first < builder->grains.count && !status; first = end) {
         while (end < builder->grains.count && compare_series(&grains[first], &grains[end]) == 0)
             end++;
-        if (grains[first].column == grains->column &&
+        if (grains[first].column == grains->column && !is_level(builder->selection, grains) &&
             builder->recorded_grains >= LEAST_USUAL_GRAINS)
             find_rise(builder, &grains[first], end - first);
         status = add_points(builder, &grains[first], end - first);
@@ -364,13 +379,28 @@ static int arrange(struct builder *builder, struct op_error *error)
                        "--since and --until");
     if ((all.end - all.start) / builder->series->grain > OP_STEP_LIMIT + 1)
         return refuse_steps(all.end - all.start, error);
-    if (list_grains(builder))
-        return op_fail_memory(error);
-    if (!builder->grains.count)
-        return op_fail(error, -EINVAL,
-                       "the live heap has no timeline; use event:alloc, or compare two moments "
-                       "with -l --absolute event:heap { until:TIME } { until:TIME }");
-    return build(builder, all) ? op_fail_memory(error) : 0;
+    return list_grains(builder) || build(builder, all) ? op_fail_memory(error) : 0;
+}
+
+/* The pass has added up the levels of all grains, which means nothing. */
+static void total_level(const struct op_series *series, struct op_selection *selection,
+                        uint32_t column)
+{
+    struct op_amount highest = {0}, sum = {0};
+    for (size_t i = 0; i < series->points.count; i++) {
+        const struct op_point *point = &series->points.items[i];
+        if (i && point->time != point[-1].time)
+            sum = (struct op_amount){0};
+        if (point->column == column)
+            op_amount_add(&sum, point->amount.samples, point->amount.weight);
+        if (sum.weight > highest.weight)
+            highest = sum;
+    }
+    struct op_column *total = &selection->columns.items[column];
+    struct op_selected_event *event = &selection->events.items[total->event];
+    selection->samples -= total->samples - highest.samples;
+    event->samples = total->samples = highest.samples;
+    event->weight = total->weight = highest.weight;
 }
 
 int op_series_select(struct op_series *series, struct op_query *query, const struct op_spec *spec,
@@ -381,19 +411,29 @@ int op_series_select(struct op_series *series, struct op_query *query, const str
     int status = plan_steps(&builder, spec, grouping->slice, error)
                      ?: select_grains(&builder, spec, *grouping, selection, error)
                      ?: arrange(&builder, error);
+    for (uint32_t column = 0; !status && column < selection->columns.count; column++)
+        if (op_event_is_level(op_column_event(selection, column)))
+            total_level(series, selection, column);
     OP_ARRAY_FREE(&builder.grains);
     OP_ARRAY_FREE(&builder.rates);
     return status;
+}
+
+double op_point_rate(const struct op_selection *selection, const struct op_point *point)
+{
+    return is_level(selection, point) ? (double)point->amount.weight
+                                      : op_per_second(point->amount.weight, point->recorded);
 }
 
 /* The heaviest grain need not be the fastest, if others were recorded only in part. */
 double op_point_peak_rate(const struct op_series *series, const struct op_selection *selection,
                           const struct op_point *point)
 {
+    if (is_level(selection, point))
+        return (double)point->peak_weight;
     uint64_t recorded = op_recorded_between(&selection->recorded, point->peak_time,
                                             point->peak_time + series->grain);
-    return OP_MAX(op_per_second(point->peak_weight, recorded),
-                  op_per_second(point->amount.weight, point->recorded));
+    return OP_MAX(op_per_second(point->peak_weight, recorded), op_point_rate(selection, point));
 }
 
 void op_series_free(struct op_series *series)

@@ -344,11 +344,13 @@ static void derive_options(struct op_request *request)
     rows->long_names = report->long_names;
 }
 
-/* Of the heap, a list of programs says little. So its plain report has functions and lines. */
-static void show_allocating_lines(struct op_report *report)
+/* The heap's text always has bytes. Its plain report also has functions and lines. */
+static void adapt_to_heap(struct op_report *report)
 {
-    if (report->view != op_views || report->symbols || report->by.count || report->over_time ||
-        !op_spec_selects_bytes(&report->spec))
+    if (report->view != op_views || !op_spec_selects_bytes(&report->spec))
+        return;
+    report->absolute |= !(report->differential && report->accumulated);
+    if (report->symbols || report->by.count || report->over_time)
         return;
     report->symbols = report->debug_info = true;
     report->show_address = report->details = !report->differential;
@@ -367,7 +369,7 @@ int op_request_finish(struct op_request *request, const char *const *words, size
     report->show_address |= report->details;
     report->symbols |= report->details || report->callgraph || report->inclusive ||
                        (report->view->traits & (OP_VIEW_STACKS | OP_VIEW_ADDRESSES));
-    show_allocating_lines(report);
+    adapt_to_heap(report);
     status = check_view(report, error) ?: check_combination(request, error) ?: settle_keys(report, error);
     if (status)
         return status;

@@ -93,6 +93,7 @@ static void store_blocks(struct op_heap *heap, struct op_encoder_sample blocks,
     blocks.event = heap->event;
     blocks.state = state;
     blocks.cpu = 0;
+    heap->store->has_blocks = true;
     if (blocks.stack && heap->store->encoder && op_encoder_sample(heap->store->encoder, &blocks))
         heap->store->has_failed = true;
 }
@@ -340,9 +341,7 @@ void op_heap_end_slice(struct op_heap *heap)
             destroy_process_heap(heap, owner, true);
         }
     }
-    /* An empty slice is not stored, but a report must know that the heap was watched during it. */
-    op_encoder_add_event_counter(heap->store->encoder, heap->event, OP_COUNTER_TIME_ENABLED, 1);
-    op_encoder_add_event_counter(heap->store->encoder, heap->event, OP_COUNTER_TIME_RUNNING, 1);
+    heap->store->has_live_heap = heap->processes.count;
 }
 
 static void repeat_blocks(struct op_heap *heap, const struct process_heap *owner)

@@ -54,6 +54,7 @@ static void send_counts(struct op_store *store, uint64_t end, bool wait)
 
     struct op_write write = {.segment = store->segment, .account = store->slice};
     store->slice = (struct op_account){0};
+    store->has_blocks = false;
     for (size_t i = 0; store->encoder && i < OP_COUNTER_COUNT; i++)
         op_encoder_add_counter(store->encoder, (enum op_counter)i, write.account.counters[i]);
     if (!store->encoder ||
@@ -191,7 +192,7 @@ static void send_idle_time(struct op_store *store, uint64_t end, bool wait)
 
 static void send_slice(struct op_store *store, uint64_t end, bool wait)
 {
-    if (store->slice.samples) {
+    if (store->slice.samples || store->has_blocks) {
         send_idle_time(store, store->slice_start, wait);
         store->idle_since = end;
     }
@@ -250,7 +251,7 @@ void op_store_end_slice(struct op_store *store, uint64_t now, enum op_slice_endi
                             op_encoder_names(store->encoder));
     uint64_t end = OP_MIN(now, store->slice_end);
     send_slice(store, end, wait);
-    if (closing || written.done || now >= store->sampling_end)
+    if (closing || written.done || now >= store->sampling_end || store->has_live_heap)
         send_idle_time(store, now, wait);
     if (store->order.wanted.count || closing || written.done)
         order_names(

@@ -33,6 +33,8 @@ struct op_store {
     uint64_t idle_since;   /* where the stored time ends; UINT64_MAX until sampling begins */
     uint64_t sampling_end; /* UINT64_MAX unless sampling has been stopped */
     uint32_t locations;    /* distinct addresses in this segment */
+    bool has_blocks;       /* the slice has freed or older blocks, which are no samples */
+    bool has_live_heap;    /* idle time is then written at once, since it too has that heap */
     bool ends_early;       /* to keep the encoder's tables small */
     bool has_failed;       /* the encoder has run out of memory */
 

@@ -35,8 +35,9 @@ static bool is_wanted(const struct op_profile_visitor *visitor, const struct op_
                 !(visitor->omits & OP_WITHOUT_CODE));
     bool is_before_end = !visitor->until || frame->time < visitor->until;
     /* The live heap is the sum of a segment's slices, from the first, which holds older blocks. */
-    return visitor->live_heap ? is_before_end || is_first_slice
-                              : is_before_end && frame->time >= visitor->since;
+    return visitor->live_heap
+               ? is_before_end || (is_first_slice && !op_follows_heap_over_time(visitor))
+               : is_before_end && frame->time >= visitor->since;
 }
 
 /* Lists the wanted frames, and the first damaged one. */

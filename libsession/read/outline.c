@@ -420,7 +420,8 @@ int op_outline_folder(struct op_outline *outline, struct op_error *error)
 
     /* A segment repeats the blocks that are still allocated, so the last one has the whole heap. */
     bool has_later = false;
-    for (size_t i = outline->segments.count; outline->visitor->live_heap && i--;) {
+    bool needs_one = outline->visitor->live_heap && !op_follows_heap_over_time(outline->visitor);
+    for (size_t i = outline->segments.count; needs_one && i--;) {
         struct op_outlined_segment *segment = &outline->segments.items[i];
         segment->wanted &= !has_later;
         has_later |= segment->wanted && segment->span.last;

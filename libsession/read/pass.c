@@ -218,7 +218,7 @@ int op_pass_run(const struct op_pass *pass, const struct op_pass_item *items, si
         }
     }
     if (!status)
-        status = leave_digest(&runner);
+        status = leave_digest(&runner) ?: op_samples_end(&runner.decoder.samples);
     op_workers_stop(runner.workers);
     OP_ARRAY_FREE(&runner.jobs);
     op_close(&runner.file.fd);

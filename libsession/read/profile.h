@@ -164,7 +164,8 @@ struct op_profile_visitor {
     bool inlined_frames; /* keep the frames that are stored as inlined */
     /*
      * Deliver only the blocks of the heap that were still allocated at the end of the time bounds,
-     * however old. Otherwise a block counts in the slice of its allocation, freed or not.
+     * however old. Otherwise a block counts in the slice of its allocation, freed or not. With a
+     * `step`, the heap is delivered for each one that has a slice, as it was at the end of that.
      */
     bool live_heap;
     /*
@@ -220,6 +221,11 @@ struct op_profile_visitor {
     /* Optional: how far the read has come. */
     void (*progress)(void *context, size_t segments_done, size_t segments);
 };
+
+static inline bool op_follows_heap_over_time(const struct op_profile_visitor *visitor)
+{
+    return visitor->live_heap && visitor->step && visitor->step != OP_ONE_STEP;
+}
 
 struct op_profile_summary {
     size_t segments;

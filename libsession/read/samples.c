@@ -11,6 +11,7 @@
 #include "libsession/read/samples.h"
 
 #include "libsession/read/catalog.h"
+#include "libsession/read/sink.h"
 
 enum {
     SUM_BATCH = 1024,      /* sums in one call of the visitor */
@@ -67,8 +68,7 @@ static int check_memory(const struct op_sample_reader *reader)
 int op_samples_start(struct op_sample_reader *reader)
 {
     reader->met_unknown_state = false;
-    reader->heap.count = 0;
-    op_table_clear(&reader->heap_index);
+    reader->begins_segment = true;
     if (!reader->visitor->sums)
         return 0;
     size_t count = reader->resolver->stacks.count;
@@ -326,10 +326,17 @@ static int add_to_heap(struct op_sample_reader *reader, const struct stored_grou
     return check_memory(reader);
 }
 
-/* The live heap is delivered as if it had all been allocated in the last slice, on CPU 0. */
+static uint64_t middle_of(const struct op_profile_group *slice)
+{
+    return slice->time + slice->duration / 2;
+}
+
+/* The live heap is delivered as if it had all been allocated in the last slice. */
 static int deliver_heap(struct op_sample_reader *reader)
 {
     const struct op_profile_visitor *visitor = reader->visitor;
+    if (op_follows_heap_over_time(visitor) && middle_of(&reader->last_slice) < visitor->since)
+        return 0;
     int status = 0;
     for (size_t i = 0; !status && i < reader->heap.count; i++) {
         const struct op_heap_total *total = &reader->heap.items[i];
@@ -338,6 +345,7 @@ static int deliver_heap(struct op_sample_reader *reader)
                                          .duration = reader->last_slice.duration,
                                          .longest_slice = reader->last_slice.duration,
                                          .thread = total->thread,
+                                         .cpu = OP_CPU_UNKNOWN,
                                          .event = total->event,
                                          .state = OP_STATE_ALLOCATED,
                                          .counts = count,
@@ -357,11 +365,39 @@ static int deliver_heap(struct op_sample_reader *reader)
     return status;
 }
 
+/* A step's heap is known only once the next slice proves to be in another, in whatever segment. */
+static int begin_slice_of_heap(struct op_sample_reader *reader,
+                               const struct op_profile_group *slice)
+{
+    const struct op_profile_visitor *visitor = reader->visitor;
+    uint64_t middle = middle_of(slice);
+    if (!reader->begins_segment && middle < middle_of(&reader->last_slice))
+        return 0; /* A long wait is stored late. */
+    int status = 0;
+    if (op_follows_heap_over_time(visitor) &&
+        op_step_of(visitor, middle) > op_step_of(visitor, middle_of(&reader->last_slice)))
+        status = deliver_heap(reader);
+    if (reader->begins_segment) {
+        reader->heap.count = 0;
+        op_table_clear(&reader->heap_index);
+    }
+    reader->begins_segment = false;
+    reader->last_slice = *slice;
+    return status;
+}
+
+int op_samples_end(struct op_sample_reader *reader)
+{
+    if (!reader->heap.count)
+        return 0;
+    return deliver_heap(reader) ?: reader->visitor->sums ? deliver_sums(reader) : 0;
+}
+
 int op_samples_finish(struct op_sample_reader *reader)
 {
-    int status = deliver_heap(reader);
-    if (status || !reader->visitor->sums)
-        return status;
+    if (!reader->visitor->sums)
+        return 0;
+    int status = 0;
     for (uint32_t stack = 0; stack < reader->totals.count; stack++) {
         struct op_stack_total total = reader->totals.items[stack];
         if (total.samples && OP_ARRAY_APPEND(&reader->buckets.items[total.bucket].stacks,
@@ -412,6 +448,8 @@ static int read_group(struct op_sample_reader *reader, struct op_cursor *in,
     bool is_wanted = visitor->live_heap ? state >= OP_STATE_ALLOCATED : state <= OP_STATE_ALLOCATED;
     if (in->failed || state >= OP_STATE_COUNT || !is_wanted)
         return 0;
+    if (visitor->live_heap) /* A free does not have the CPU of its allocation. */
+        group->cpu = OP_CPU_UNKNOWN;
     stored->process = OP_DEFINED(resolver->definitions->threads, thread)->process;
     group->thread = op_resolve_thread(resolver, thread);
     group->event = op_resolve_event(resolver, event);
@@ -462,12 +500,11 @@ int op_samples_read(struct op_sample_reader *reader, struct op_frame *frame)
     group.time = frame->time - group.duration / 2;
     stored.slice.end = stored.slice.start + group.duration;
     group.longest_slice = group.duration;
-    reader->last_slice = group;
-    if (reader->visitor->recorded && !in->failed)
+    int status = reader->visitor->live_heap ? begin_slice_of_heap(reader, &group) : 0;
+    if (reader->visitor->recorded && !in->failed && frame->time >= reader->visitor->since)
         reader->visitor->recorded(reader->visitor->context, reader->resolver->run, group.time,
                                   group.duration);
     read_counters(reader, frame);
-    int status = 0;
     while (!status && op_cursor_left(in))
         status = read_group(reader, in, &group, &stored);
     return status;

@@ -21,7 +21,8 @@ struct op_sample_reader {
     OP_ARRAY(struct op_profile_sum) sums; /* not yet delivered */
     OP_ARRAY(struct op_heap_total) heap;  /* for a visitor of the live heap */
     struct op_table heap_index;           /* (thread and event, stack) -> index plus one */
-    struct op_profile_group last_slice;   /* only its time and duration */
+    bool begins_segment; /* no slice of it has been read, so `heap` is that of the one before */
+    struct op_profile_group last_slice; /* only its time and duration */
 };
 
 /* These return 0, the visitor's result, or -ENOMEM with the error set. */
@@ -29,6 +30,8 @@ int op_samples_start(struct op_sample_reader *reader); /* after the resolver's s
 /* Takes a frame with a plain payload, and fails its cursor if the frame is malformed. */
 int op_samples_read(struct op_sample_reader *reader, struct op_frame *frame);
 int op_samples_finish(struct op_sample_reader *reader);
+/* Call it after the last segment. A reader that has served none does nothing. */
+int op_samples_end(struct op_sample_reader *reader);
 void op_samples_free(struct op_sample_reader *reader);
 
 #endif

@@ -20,19 +20,6 @@ teardown() {
     end_spawned
 }
 
-start_service() {
-    mkfifo orders
-    : >obeyed
-    spawn env "LD_PRELOAD=$HEAP_LIBRARY" "$BATS_FILE_TMPDIR/service" orders >>obeyed
-    SERVICE=$SPAWNED
-    order .
-}
-
-order() {
-    printf %s "$1" >orders
-    wait_until grep -q "$1\$" obeyed
-}
-
 @test "each C function's leak is named with its bytes and line, and no freed block is" {
     record_heap -g -- "$BATS_FILE_TMPDIR/known"
     assert_equal "$(mebibytes '^(leak|gone)_' event:heap)" "$KNOWN_C_LEAKS"
@@ -62,6 +49,8 @@ order() {
 
     assert_equal "$(mebibytes ^site_ event:heap)" "site_b 3"
     assert_equal "$(mebibytes ^site_ event:heap --until "@$earlier")" "site_a 2"
+    assert_equal "$(checked opreport --session-dir "$SESSION" event:heap --timeline --until "@$earlier" \
+        -i site_a --format=json | jq '.rows[-1].weight')" $((2 << 20))
     assert_equal "$(mebibytes ^site_ event:alloc)" $'site_a 2\nsite_b 3'
     run -0 --separate-stderr report_json event:heap
     assert_contains "$stderr" "event:heap lacks the blocks that are older than the recording"

@@ -17,6 +17,8 @@ setup_file() {
     c++ -shared -o plugin.so known.o
     cc -o host "$sources/host.c"
     cc -O1 -o mixed "$sources/mixed.c"
+    cc -O1 -o service "$sources/service.c"
+    cc -O2 -o server "$WORKLOADS/recipes/server.c"
 }
 
 setup() {
@@ -102,6 +104,34 @@ check_allocator() {
     row=$(checked report_json event:alloc | jq '.rows[0]')
     assert_between "$(jq '.weight / 1e9' <<<"$row")" 18 22 "the gigabytes"
     assert_between "$(jq .samples <<<"$row")" 800 3000 "the samples"
+}
+
+@test "frees that the kernel had no room for are told of" {
+    cd "$BATS_TEST_TMPDIR"
+    start_service
+    start_daemon --pid "$SERVICE" --events heap
+    order m
+    control --dump
+    kill -STOP "$DAEMON"
+    order F
+    kill -CONT "$DAEMON"
+    run -0 --separate-stderr report_json event:heap
+    assert_contains "$stderr" "event:heap may show false leaks, because records of frees were lost"
+    stop_daemon
+}
+
+@test "the manual's commands find who grows in a process without the library" {
+    need_root
+    cd "$BATS_TEST_TMPDIR"
+    spawn "$BATS_FILE_TMPDIR/server" slowly
+    local command count=0
+    while read -r command; do
+        PID=$SPAWNED bash -c "${command/sleep 10/sleep 1}" 3>&-
+        checked opreport --inclusive --format=json |
+            jq -e 'any(.rows[]; .symbol == "handle_request" and .inclusive_percent > 80)'
+        count=$((count + 1))
+    done < <(grep '^operf .*"[$]PID"' "$OP_SOURCE/doc/heap.md")
+    assert_equal $count 2
 }
 
 @test "the system's daemon sees any copy of the library, with Python's frames, until the exit" {

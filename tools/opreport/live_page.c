@@ -186,14 +186,13 @@ static void list_steps(struct lister *lister)
         const struct op_point *point = &series->points.items[i];
         if (point->column != live->column)
             continue;
-        append_step(
-            lister, point->group,
-            (struct live_entry){.section = LIVE_MAIN,
-                                .key.when = {point->time, point->time + series->step},
-                                .self = point->amount,
-                                .rate = op_per_second(point->amount.weight, point->recorded),
-                                .other_rate =
-                                    op_point_peak_rate(series, &live->snapshot->selection, point)});
+        append_step(lister, point->group,
+                    (struct live_entry){.section = LIVE_MAIN,
+                                        .key.when = {point->time, point->time + series->step},
+                                        .self = point->amount,
+                                        .rate = op_point_rate(&live->snapshot->selection, point),
+                                        .other_rate = op_point_peak_rate(
+                                            series, &live->snapshot->selection, point)});
     }
     for (size_t i = 0; i < series->gaps.count; i++)
         append(lister,

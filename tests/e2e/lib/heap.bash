@@ -50,3 +50,19 @@ record_heap() {
     # shellcheck disable=SC2154 # run sets it
     assert_equal "$output" "$alone"
 }
+
+# Starts workloads/heap/service.c as $SERVICE, on one CPU, so that its records go to one buffer.
+start_service() {
+    mkfifo orders
+    : >obeyed
+    spawn taskset -c "$(taskset -pc $$ | grep -o '[0-9]*$')" \
+        env "LD_PRELOAD=$HEAP_LIBRARY" "$BATS_FILE_TMPDIR/service" orders >>obeyed
+    SERVICE=$SPAWNED
+    order .
+}
+
+# order LETTER: returns once the service has obeyed.
+order() {
+    printf %s "$1" >orders
+    wait_until grep -q "$1\$" obeyed
+}

@@ -124,6 +124,49 @@ static void a_block_keeps_its_name_after_its_code_and_its_segment_are_gone(void 
     assert_string_equal(test->notices, "");
 }
 
+static uint32_t one_bucket(void *context, const struct op_profile_group *group)
+{
+    (void)context, (void)group;
+    return 1;
+}
+
+static int add_weights(void *context, const struct op_profile_sum *sums, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        *(uint64_t *)context += sums[i].weight;
+    return 0;
+}
+
+static void summaries_and_threads_change_neither_event(void **state)
+{
+    struct test *test = *state;
+    for (uint32_t block = 1; block <= 4; block++) {
+        say_report(test, block, UINT64_C(1) << block, CODE);
+        say_reopen(test->script);
+        say_report(test, block - 1, 0, 0);
+    }
+    assert_int_equal(script_play(test->script), 0);
+
+    for (unsigned round = 0; round < 8; round++) {
+        uint64_t bytes = 0;
+        struct op_profile *profile = op_profile_create(OP_KEEP_SYMBOLS);
+        struct op_profile_visitor visitor = {
+            .live_heap = round & 1,
+            .omits = OP_WITHOUT_CPU | OP_WITHOUT_TID | OP_WITHOUT_PROCESS | OP_WITHOUT_COMPILATION,
+            .step = OP_ONE_STEP,
+            .method = {round < 2 ? OP_DERIVED_IGNORE : OP_DERIVED_UPDATE, 2, .is_eager = true},
+            .context = &bytes,
+            .bucket = one_bucket,
+            .sums = add_weights};
+        assert_int_equal(op_profile_read(profile, test->script->scratch.path, &visitor, NULL, NULL),
+                         0);
+        assert_int_equal(bytes, visitor.live_heap ? 16 : 2 + 4 + 8 + 16);
+        op_profile_destroy(profile);
+    }
+    assert_int_equal(unlinkat(test->script->scratch.folder, "0000000001.opstacks", 0), 0);
+    assert_int_equal(unlinkat(test->script->scratch.folder, "0000000001.opidx", 0), 0);
+}
+
 static void lost_frees_are_told_of_in_every_later_segment(void **state)
 {
     struct test *test = *state;
@@ -213,6 +256,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(a_block_keeps_its_name_after_its_code_and_its_segment_are_gone),
+        TEST(summaries_and_threads_change_neither_event),
         TEST(lost_frees_are_told_of_in_every_later_segment),
         TEST(a_loss_concerns_the_processes_that_began_before_its_end),
         TEST(what_is_no_report_or_cannot_be_followed_is_not_live),

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #define MIB ((size_t)1 << 20)
-#define MANY 8000
+#define MANY 12000
 
 static void *volatile first, *volatile second, *volatile many[MANY];
 
