@@ -1,6 +1,9 @@
 /* Plays reports of libopheap.so to a collector, and reads the live heap back. */
 #include "tests/unit/collector_script.h"
 
+#include <glob.h>
+#include <limits.h>
+
 #include "libkernel/perf/heap_events.h"
 
 enum {
@@ -137,6 +140,19 @@ static int add_weights(void *context, const struct op_profile_sum *sums, size_t 
     return 0;
 }
 
+/* Returns whether there were any. */
+static bool remove_files(const struct test *test, const char *names)
+{
+    char pattern[PATH_MAX];
+    snprintf(pattern, sizeof pattern, "%s/%s", test->script->scratch.path, names);
+    glob_t found;
+    bool has_some = glob(pattern, 0, NULL, &found) == 0;
+    for (size_t i = 0; has_some && i < found.gl_pathc; i++)
+        assert_int_equal(unlink(found.gl_pathv[i]), 0);
+    globfree(&found);
+    return has_some;
+}
+
 static void summaries_and_threads_change_neither_event(void **state)
 {
     struct test *test = *state;
@@ -163,8 +179,7 @@ static void summaries_and_threads_change_neither_event(void **state)
         assert_int_equal(bytes, visitor.live_heap ? 16 : 2 + 4 + 8 + 16);
         op_profile_destroy(profile);
     }
-    assert_int_equal(unlinkat(test->script->scratch.folder, "0000000001.opstacks", 0), 0);
-    assert_int_equal(unlinkat(test->script->scratch.folder, "0000000001.opidx", 0), 0);
+    assert_true(remove_files(test, "*.opstacks") && remove_files(test, "*.opidx"));
 }
 
 static void lost_frees_are_told_of_in_every_later_segment(void **state)
