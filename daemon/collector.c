@@ -197,6 +197,7 @@ static void end_slice(struct op_collector *collector, enum op_slice_ending endin
                          op_opener_take_refusals(op_loader_opener(collector->loader)));
     publish_counters(collector);
     publish_runtimes(collector);
+    op_notify_slice(&collector->observers, collector->store.slice.samples);
     op_store_end_slice(&collector->store, now(collector), ending, written);
     if (collector->heap)
         op_heap_begin_slice(collector->heap);

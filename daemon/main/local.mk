@@ -2,6 +2,7 @@ noinst_LTLIBRARIES += daemon/main/librecorder.la
 RECORDER_LIBS = daemon/main/librecorder.la $(PROBES_LIBS) $(COLLECTOR_LIBS) $(CLI_LIBS)
 daemon_main_librecorder_la_LIBADD = $(CAP_LIBS)
 daemon_main_librecorder_la_SOURCES = \
+	daemon/main/directory_watch.c daemon/main/directory_watch.h \
 	daemon/main/flags.c daemon/main/flags.h \
 	daemon/main/journal.c daemon/main/journal.h \
 	daemon/main/parts.h daemon/main/privileges.c daemon/main/privileges.h \

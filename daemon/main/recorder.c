@@ -64,6 +64,14 @@ static bool is_in_scope(void *context, uint32_t pid)
     return op_scope_list_has(&recorder->scope, &recorder->batcher, pid);
 }
 
+static void note_slice(void *context, bool has_samples)
+{
+    const struct op_recorder *recorder = context;
+    (void)has_samples;
+    if (recorder->ipc)
+        op_supervisor_look_for_news(recorder->supervisor);
+}
+
 static void note_miss(void *context, uint32_t pid, uint64_t address, uint64_t time)
 {
     const struct op_recorder *recorder = context;
@@ -196,7 +204,7 @@ static int create_collector(struct op_recorder *recorder, struct op_error *error
     int status = flags->cgroup ? op_cgroup_find_path(flags->cgroup, &recorder->cgroup, error) : 0;
     if (status || (status = op_collector_create(&options, &recorder->collector, error)))
         return status;
-    struct op_observer observer = {.context = recorder, .miss = note_miss};
+    struct op_observer observer = {.context = recorder, .miss = note_miss, .slice = note_slice};
     struct op_observers *observers = op_collector_observers(recorder->collector);
     if (op_observers_add(observers, &observer) ||
         (has_scope(flags) && op_scope_list_start(&recorder->scope, observers)) ||

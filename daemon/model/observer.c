@@ -33,3 +33,12 @@ void op_notify_miss(const struct op_observers *observers, uint32_t pid, uint64_t
             observer->miss(observer->context, pid, address, time);
     }
 }
+
+void op_notify_slice(const struct op_observers *observers, bool has_samples)
+{
+    for (size_t i = 0; i < observers->list.count; i++) {
+        const struct op_observer *observer = &observers->list.items[i];
+        if (observer->slice)
+            observer->slice(observer->context, has_samples);
+    }
+}

@@ -32,6 +32,8 @@ struct op_observer {
     /* Gets a sampled address that neither a file nor a range covers, at most once in 10 ms for each
      * process. `pid` is 0 for a kernel address. */
     void (*miss)(void *context, uint32_t pid, uint64_t address, uint64_t time);
+    /* Is called about once a second, so that other threads need no timer of their own. */
+    void (*slice)(void *context, bool has_samples);
 };
 
 /* All zeroes is an empty list. */
@@ -47,5 +49,6 @@ void op_notify_mapping(const struct op_observers *observers, uint32_t pid, uint6
                        const struct op_mmap *mapping);
 void op_notify_miss(const struct op_observers *observers, uint32_t pid, uint64_t address,
                     uint64_t time);
+void op_notify_slice(const struct op_observers *observers, bool has_samples);
 
 #endif

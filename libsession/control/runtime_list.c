@@ -26,6 +26,13 @@ static json_t *pack(json_t *groups, json_t *unlisted)
     return json_pack("{so so}", "runtimes", groups, "runtimes_unlisted", unlisted);
 }
 
+bool op_runtime_lists_are_equal(const struct op_runtimes_status *a,
+                                const struct op_runtimes_status *b)
+{
+    return a->count == b->count && a->unlisted == b->unlisted &&
+           !memcmp(a->groups, b->groups, a->count * sizeof *a->groups);
+}
+
 int op_runtime_list_write(int samples, const struct op_runtimes_status *runtimes)
 {
     if (!runtimes->count)

@@ -5,6 +5,7 @@
 #ifndef LIBSESSION_CONTROL_RUNTIME_LIST_H
 #define LIBSESSION_CONTROL_RUNTIME_LIST_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -24,6 +25,8 @@ struct op_runtimes_status {
     uint64_t unlisted; /* the processes of further groups, which are only counted */
 };
 
+bool op_runtime_lists_are_equal(const struct op_runtimes_status *a,
+                                const struct op_runtimes_status *b);
 /* Writes the file into the folder samples/, or removes it if there is no runtime. */
 int op_runtime_list_write(int samples, const struct op_runtimes_status *runtimes);
 /* Returns the file's JSON object, which has the keys "runtimes" and "runtimes_unlisted". Both are

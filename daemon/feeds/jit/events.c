@@ -71,7 +71,8 @@ static void on_miss(void *events, uint32_t pid, uint64_t address, uint64_t time)
 
 int op_jit_events_init(struct op_jit_events *events, struct op_observers *observers)
 {
-    struct op_observer observer = {events, on_process, on_mapping, on_miss};
+    struct op_observer observer = {
+        .context = events, .process = on_process, .mapping = on_mapping, .miss = on_miss};
     *events = (struct op_jit_events){.queue = op_queue_create(QUEUE_LIMIT)};
     return events->queue ? op_observers_add(observers, &observer) : -ENOMEM;
 }

@@ -265,6 +265,13 @@ static void on_miss(void *context, uint32_t pid, uint64_t address, uint64_t time
         op_module_watch_hint(kernel->watch);
 }
 
+static void on_slice(void *context, bool has_samples)
+{
+    const struct op_kernel *kernel = context;
+    if (has_samples && kernel->watch)
+        op_module_watch_hint(kernel->watch);
+}
+
 int op_kernel_watch(struct op_kernel *kernel, struct op_inbox *inbox,
                     struct op_observers *observers, struct op_error *error)
 {
@@ -284,7 +291,7 @@ int op_kernel_watch(struct op_kernel *kernel, struct op_inbox *inbox,
     int status = op_module_watch_start(kernel->root, &kernel->history, &sink, &kernel->watch);
     if (status)
         return op_fail(error, status, "cannot start the thread that follows modules: %m");
-    struct op_observer observer = {.context = kernel, .miss = on_miss};
+    struct op_observer observer = {.context = kernel, .miss = on_miss, .slice = on_slice};
     return op_observers_add(observers, &observer) ? op_fail_memory(error) : 0;
 }
 

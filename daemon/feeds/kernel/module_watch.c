@@ -1,7 +1,7 @@
 /*
  * The kernel sends no perf record for a module. Reading /proc/modules is cheap, so it is polled at
- * each uevent, each second, and soon after a miss. Reading kallsyms is slow, so that is done only
- * for a new module and at a limited rate, and the polls go on meanwhile.
+ * each uevent, after each second with samples, and soon after a miss. Reading kallsyms is slow, so
+ * that is done only for a new module and at a limited rate, and the polls go on meanwhile.
  */
 #include "daemon/feeds/kernel/module_watch.h"
 
@@ -9,6 +9,7 @@
 #include <poll.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "libkernel/uevent.h"
 #include "libutil/clock.h"
@@ -30,6 +31,7 @@ struct op_module_watch {
     pthread_t thread;
     atomic_bool stopping;
     uint64_t next_hint;
+    bool has_modules; /* a kernel that cannot load any has no /proc/modules */
 
     pthread_mutex_t lock; /* guards the rest */
     struct op_range_sink sink;
@@ -74,7 +76,15 @@ static bool may_read_names(struct op_module_watch *watch)
     return true;
 }
 
-/* Returns when to update next. */
+static bool is_settled(const struct op_module_watch *watch)
+{
+    for (size_t i = 0; i < watch->modules.count; i++)
+        if (watch->modules.items[i].state != OP_MODULE_LIVE)
+            return false;
+    return !op_module_history_needs_names(&watch->history);
+}
+
+/* Returns when to update next, unless a uevent or a hint comes first. */
 static uint64_t update(struct op_module_watch *watch, bool urgent)
 {
     pthread_mutex_lock(&watch->lock);
@@ -88,7 +98,7 @@ static uint64_t update(struct op_module_watch *watch, bool urgent)
     op_module_history_emit(&watch->history, names, named, &watch->sink);
     watch->sink.flush(watch->sink.context);
     bool loaded_meanwhile = names && op_module_history_needs_names(&watch->history);
-    uint64_t next = loaded_meanwhile ? 0 : next_poll(watch);
+    uint64_t next = loaded_meanwhile ? 0 : is_settled(watch) ? UINT64_MAX : next_poll(watch);
     op_kallsyms_destroy(names);
     pthread_mutex_unlock(&watch->lock);
     return next;
@@ -124,6 +134,7 @@ int op_module_watch_start(int root, struct op_module_history *history,
         return -ENOMEM;
     *watch = (struct op_module_watch){.root = root,
                                       .uevent_fd = op_uevent_open(),
+                                      .has_modules = !faccessat(root, "proc/modules", F_OK, 0),
                                       .lock = PTHREAD_MUTEX_INITIALIZER,
                                       .sink = *sink,
                                       .history = *history};
@@ -151,7 +162,7 @@ void op_module_watch_stop(struct op_module_watch *watch)
 void op_module_watch_hint(struct op_module_watch *watch)
 {
     uint64_t now = op_now();
-    if (now < watch->next_hint)
+    if (now < watch->next_hint || !watch->has_modules)
         return;
     watch->next_hint = now + HINT_INTERVAL;
     eventfd_write(watch->wake_fd, 1);

@@ -362,10 +362,11 @@ void op_commands_file_record(struct op_commands_file *file)
     compact_if_worthwhile(file);
 }
 
-void op_commands_file_tick(struct op_commands_file *file)
+bool op_commands_file_tick(struct op_commands_file *file)
 {
     op_commands_file_catch_up(file, false);
-    if (!file->changed_since_tick)
+    bool has_changed = file->changed_since_tick;
+    if (!has_changed)
         op_commands_file_catch_up(file, true);
     file->changed_since_tick = false;
     for (size_t i = file->retired_count; i--;) {
@@ -374,6 +375,7 @@ void op_commands_file_tick(struct op_commands_file *file)
             drop_retired(file, i);
     }
     compact_if_worthwhile(file);
+    return has_changed || file->retired_count || file->is_behind || file->watch < 0;
 }
 
 /* A kill can cut our write short at a page boundary, and half a line may parse as another. */

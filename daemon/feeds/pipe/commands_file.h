@@ -30,8 +30,8 @@ void op_commands_file_catch_up(struct op_commands_file *file, bool take_last_lin
 void op_commands_file_record(struct op_commands_file *file);
 /* Whether the last op_commands_file_record() has failed. For any thread. */
 bool op_commands_file_is_behind(const struct op_commands_file *file);
-/* Call it about once a second. */
-void op_commands_file_tick(struct op_commands_file *file);
+/* Call it a second after any other call or change. Returns true if it needs another tick then. */
+bool op_commands_file_tick(struct op_commands_file *file);
 
 /* For poll(): readable when the file may have changed. -1 where the kernel will not tell. */
 int op_commands_file_watch_fd(const struct op_commands_file *file);

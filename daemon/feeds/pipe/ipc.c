@@ -187,11 +187,12 @@ static int ensure_pipes(struct op_ipc *ipc)
     return status ? status : ensure_link(ipc);
 }
 
-static void tick(struct op_ipc *ipc)
+/* Returns true if another tick is needed even if nothing happens. */
+static bool tick(struct op_ipc *ipc)
 {
     /* Without the lock, the directory is being removed or belongs to another daemon by now. */
     if (!op_session_dir_is_locked(ipc->dir))
-        return;
+        return true;
     bool was_there = is_in_place(ipc, PUBLIC_PIPE);
     int status = ensure_pipes(ipc);
     errno = -status;
@@ -199,8 +200,9 @@ static void tick(struct op_ipc *ipc)
         op_log(ipc->reader.log, "cannot make the pipe again: %m");
     else if (!was_there)
         op_log(ipc->reader.log, "%s was removed; made it again", OP_PIPE_NAME);
-    op_commands_file_tick(ipc->commands);
+    bool is_unsettled = op_commands_file_tick(ipc->commands);
     take_plain_files(ipc);
+    return is_unsettled || status;
 }
 
 static void serve_until(struct op_ipc *ipc, uint64_t deadline)
@@ -255,10 +257,10 @@ static void *run(void *context)
     ipc->reader.has_run_in_this_boot = true;
     for (uint64_t next_tick = op_now() + TICK; !ipc->finishing;) {
         serve_until(ipc, next_tick);
-        if (op_now() >= next_tick) {
-            tick(ipc);
-            next_tick = op_now() + TICK;
-        }
+        if (op_now() >= next_tick)
+            next_tick = tick(ipc) ? op_now() + TICK : UINT64_MAX;
+        else
+            next_tick = OP_MIN(next_tick, op_now() + TICK);
     }
     remove_pipes(ipc);
     drain_public_pipes(ipc);
@@ -347,6 +349,11 @@ void op_ipc_note_miss(struct op_ipc *ipc)
     if (now < ipc->next_miss)
         return;
     ipc->next_miss = now + MISS_INTERVAL;
+    eventfd_write(ipc->wake_fd, 1);
+}
+
+void op_ipc_check_entries(struct op_ipc *ipc)
+{
     eventfd_write(ipc->wake_fd, 1);
 }
 

@@ -40,6 +40,8 @@ void op_ipc_destroy(struct op_ipc *ipc);
 
 /* A sample had no name, so the commands file is checked for new lines. */
 void op_ipc_note_miss(struct op_ipc *ipc);
+/* Has the pipes and the commands file made again within a second, if they have been removed. */
+void op_ipc_check_entries(struct op_ipc *ipc);
 /* Whether mappings that were handed on are missing from the commands file, as on a full disk. */
 bool op_ipc_is_behind(const struct op_ipc *ipc);
 void op_ipc_counters(struct op_ipc *ipc, uint64_t *accepted, uint64_t *rejected);

@@ -56,7 +56,8 @@ static int set_up(void **state)
     struct script *script = fixture->script = script_create();
     script->root = fixture->root->fd;
     script->context = fixture;
-    script->observer = (struct op_observer){&fixture->heard, hear_process, hear_mapping, NULL};
+    script->observer = (struct op_observer){
+        .context = &fixture->heard, .process = hear_process, .mapping = hear_mapping};
     return 0;
 }
 

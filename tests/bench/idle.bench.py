@@ -1,0 +1,47 @@
+"""What the service costs a machine that does nothing else, beside `perf record -z`."""
+
+# packages: linux-perf:perf
+
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from harness import cpu_seconds, family, figure, heading, running, tasks
+
+SECONDS = float(os.environ.get("OP_BENCH_SECONDS", 30))  # one round of the daemon's upkeep
+WARM_UP = 4
+SAMPLING = ["--frequency", "99", "--callgraph"]
+
+
+def field(path: Path, name: str) -> int:
+    return int(path.read_text().split(f"\n{name}:")[1].split()[0])
+
+
+def totals(pid: int) -> list[float]:
+    """Returns the CPU seconds, wake-ups and bytes for the disk of a process and its children."""
+    members = family(pid)
+    return [
+        cpu_seconds(members),
+        sum(field(task / "status", "voluntary_ctxt_switches") for task in tasks(members)),
+        sum(field(Path(f"/proc/{member}/io"), "write_bytes") for member in members),
+    ]
+
+
+# /tmp may be in memory, where no write would count.
+with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+    daemon = ["oprofiled", "--foreground", "--session-dir", f"{folder}/session", *SAMPLING]
+    perf = ["perf", "record", "-qaz", "-F99", "--call-graph=dwarf", "-o", f"{folder}/perf.data"]
+    with running(daemon, perf) as recorders:
+        time.sleep(WARM_UP)
+        before = [totals(pid) for pid in recorders]
+        time.sleep(SECONDS)
+        ours, its = (
+            [(end - start) / SECONDS for start, end in zip(first, totals(pid), strict=True)]
+            for first, pid in zip(before, recorders, strict=True)
+        )
+
+heading("An idle machine, at 99 Hz with stacks")
+figure("CPU, % of a core", 100 * ours[0], 100 * its[0], at_most=0.03)
+figure("wake-ups a second", ours[1], its[1], at_most=1)
+figure("MB written in an hour", ours[2] * 3600 / 1e6, its[2] * 3600 / 1e6)
