@@ -83,9 +83,16 @@ const char *op_bpf_frames_problem(const struct op_bpf_frames *frames)
 {
     if (frames->has_failed)
         return frames->problem.text;
-    return frames->maps.count ? NULL
-                              : "its frames are not recorded for probes and tracepoints: sample "
-                                "a clock or a hardware event too";
+    return frames->maps.count
+               ? NULL
+               : "its frames are not recorded for a probe or tracepoint with a COUNT: "
+                 "leave that out";
+}
+
+bool op_bpf_frames_has_walkers(const struct op_bpf_frames *frames)
+{
+    return frames->languages &
+           (1U << OP_LANGUAGE_PYTHON | 1U << OP_LANGUAGE_PHP | 1U << OP_LANGUAGE_RUBY);
 }
 
 #ifdef HAVE_BPF
@@ -125,7 +132,17 @@ int op_bpf_frames_load_other(struct op_bpf_frames *frames, struct bpf_object *ob
     return load_sharing(frames, object, settings, MAPS_WITHOUT_SCRATCH);
 }
 
-static int load(struct op_bpf_frames *frames, struct op_bpf_program *program)
+static struct bpf_program *choose_program(struct bpf_object *object, enum op_bpf_hook hook)
+{
+    static const char *const names[] = {[OP_BPF_ON_OVERFLOW] = "op_walk_frames",
+                                        [OP_BPF_ON_TRACEPOINT] = "op_walk_hit",
+                                        [OP_BPF_ON_PROBE] = "op_walk_probe"};
+    for (size_t i = 0; i < OP_COUNT_OF(names); i++)
+        bpf_program__set_autoload(bpf_object__find_program_by_name(object, names[i]), i == hook);
+    return bpf_object__find_program_by_name(object, names[hook]);
+}
+
+static int load(struct op_bpf_frames *frames, enum op_bpf_hook hook, struct op_bpf_program *program)
 {
     struct utsname system;
     uname(&system);
@@ -134,10 +151,13 @@ static int load(struct op_bpf_frames *frames, struct op_bpf_program *program)
         return status;
 
     struct bpf_object *object = op_bpf_object_open("op_frames", frames_start, frames_end);
-    struct op_bpf_settings settings = {.stack_copy = frames->stack_copy,
+    const struct bpf_program *chosen = object ? choose_program(object, hook) : NULL;
+    bool is_on_hits = hook != OP_BPF_ON_OVERFLOW;
+    size_t map_count = is_on_hits ? MAPS_WITHOUT_SCRATCH : OP_COUNT_OF(shared_maps);
+    struct op_bpf_settings settings = {.stack_copy = is_on_hits ? 0 : frames->stack_copy,
                                        .stack_limit = OP_BPF_STACK_LIMIT};
     status = object ? OP_ARRAY_RESERVE(&frames->copies, frames->copies.count + 1) : -errno;
-    if (status || (status = load_sharing(frames, object, settings, OP_COUNT_OF(shared_maps)))) {
+    if (status || (status = load_sharing(frames, object, settings, map_count))) {
         bpf_object__close(object);
         op_bpf_frames_note_failure(frames, status);
         if (status == -ESRCH)
@@ -147,7 +167,7 @@ static int load(struct op_bpf_frames *frames, struct op_bpf_program *program)
         return status;
     }
     frames->copies.items[frames->copies.count++] = object;
-    program->fd = bpf_program__fd(bpf_object__next_program(object, NULL));
+    program->fd = bpf_program__fd(chosen);
     program->outputs = bpf_object__find_map_fd_by_name(object, "outputs");
     return 0;
 }
@@ -155,6 +175,12 @@ static int load(struct op_bpf_frames *frames, struct op_bpf_program *program)
 int op_bpf_set_output(const struct op_bpf_program *program, uint32_t cpu, int event)
 {
     return bpf_map_update_elem(program->outputs, &cpu, &event, BPF_ANY);
+}
+
+int op_bpf_attach(const struct op_bpf_program *program, int event, uint32_t cpu)
+{
+    LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = cpu);
+    return bpf_link_create(program->fd, event, BPF_PERF_EVENT, &options);
 }
 
 int op_bpf_frames_follow(struct op_bpf_frames *frames, uint32_t pid,
@@ -179,9 +205,9 @@ static void unload(struct op_bpf_frames *frames)
 
 #else
 
-static int load(struct op_bpf_frames *frames, struct op_bpf_program *program)
+static int load(struct op_bpf_frames *frames, enum op_bpf_hook hook, struct op_bpf_program *program)
 {
-    (void)program;
+    (void)hook, (void)program;
     return op_fail(&frames->problem, -ENOTSUP,
                    "its frames need BPF, which this oprofiled was built without: build it for "
                    "x86-64 with clang and libbpf-dev");
@@ -192,6 +218,12 @@ static int load(struct op_bpf_frames *frames, struct op_bpf_program *program)
 int op_bpf_set_output(const struct op_bpf_program *program, uint32_t cpu, int event)
 {
     (void)program, (void)cpu, (void)event;
+    return -ENOTSUP;
+}
+
+int op_bpf_attach(const struct op_bpf_program *program, int event, uint32_t cpu)
+{
+    (void)program, (void)event, (void)cpu;
     return -ENOTSUP;
 }
 
@@ -214,9 +246,10 @@ static void unload(struct op_bpf_frames *frames)
 
 #endif
 
-int op_bpf_frames_load(struct op_bpf_frames *frames, struct op_bpf_program *program)
+int op_bpf_frames_load(struct op_bpf_frames *frames, enum op_bpf_hook hook,
+                       struct op_bpf_program *program)
 {
-    int status = frames->has_failed ? -ENOTSUP : load(frames, program);
+    int status = frames->has_failed ? -ENOTSUP : load(frames, hook, program);
     frames->has_failed = status;
     return status;
 }

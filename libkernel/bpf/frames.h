@@ -6,6 +6,7 @@
 #ifndef LIBKERNEL_BPF_FRAMES_H
 #define LIBKERNEL_BPF_FRAMES_H
 
+#include <stdbool.h>
 #include <sys/utsname.h>
 
 #include "libkernel/bpf/settings.h"
@@ -14,6 +15,13 @@
 
 struct bpf_object;
 struct op_bpf_frames;
+
+/* What a copy is put on. */
+enum op_bpf_hook {
+    OP_BPF_ON_OVERFLOW,
+    OP_BPF_ON_TRACEPOINT,
+    OP_BPF_ON_PROBE
+};
 
 /* One loaded copy. Both descriptors belong to the op_bpf_frames. */
 struct op_bpf_program {
@@ -30,8 +38,15 @@ struct op_bpf_frames *op_bpf_frames_create(unsigned languages, uint32_t stack_co
 /* Takes NULL. */
 void op_bpf_frames_destroy(struct op_bpf_frames *frames);
 
-/* Loads another copy. On failure, op_bpf_frames_problem() says why from then on. */
-int op_bpf_frames_load(struct op_bpf_frames *frames, struct op_bpf_program *program);
+/* Loads another copy. On failure, op_bpf_frames_problem() says why from then on. Only a copy for
+ * overflows copies deep stacks, since the others run for every process's hits. */
+int op_bpf_frames_load(struct op_bpf_frames *frames, enum op_bpf_hook hook,
+                       struct op_bpf_program *program);
+/* Whether any of its languages has a walker. */
+bool op_bpf_frames_has_walkers(const struct op_bpf_frames *frames);
+/* Puts a copy on the event of a tracepoint, or of a probe on that CPU. Returns a descriptor that
+ * keeps it there and the event open, or a negative errno. */
+int op_bpf_attach(const struct op_bpf_program *program, int event, uint32_t cpu);
 /* Loads an object of other programs that walk the same processes, in a build with BPF. It fills in
  * the settings that concern runtimes and deep stacks. The caller keeps the object. */
 int op_bpf_frames_load_other(struct op_bpf_frames *frames, struct bpf_object *object,

@@ -21,8 +21,8 @@ enum {
     OP_BPF_STACK_PART_SIZE = 4096,
 };
 
-/* The name of the function in frames.bpf.c, under which the kernel lists the program. */
-#define OP_BPF_PROGRAM_NAME "op_walk_frames"
+/* How the names begin under which the kernel lists the programs of frames.bpf.c. */
+#define OP_BPF_PROGRAM_NAME "op_walk_"
 
 /* The kernel gives the first PID namespace this inode number. */
 #define OP_BPF_INITIAL_PID_NAMESPACE 0xeffffffcU

@@ -38,13 +38,22 @@ int op_frame_output_open(struct op_frame_output *output, const struct op_bpf_pro
     if (output->is_open)
         close(output->fd);
     output->is_open = true;
+    output->checks_thread = sampling->type != PERF_TYPE_SOFTWARE;
     output->fd = fd;
     output->data_offset = sizeof(struct perf_event_header) + 8 * __builtin_popcountll(common);
     return 0;
 }
 
+void op_bpf_links_close(struct op_bpf_links *links)
+{
+    for (size_t i = 0; i < links->count; i++)
+        close(links->items[i]);
+    OP_ARRAY_FREE(links);
+}
+
 void op_frame_output_close(struct op_frame_output *output)
 {
+    op_bpf_links_close(&output->links);
     if (output->is_open)
         op_close(&output->fd);
     output->is_open = false;
@@ -84,7 +93,7 @@ static void join_stack(struct op_frame_output *output, struct op_sample *sample)
 bool op_frame_output_take(struct op_frame_output *output, const struct perf_event_header *header)
 {
     struct op_cursor in = op_cursor_over(header, header->size);
-    op_cursor_bytes(&in, output->data_offset);
+    struct op_cursor common = op_cursor_take(&in, output->data_offset);
     uint32_t size = op_cursor_u32(&in);
     if (header->type != PERF_RECORD_SAMPLE || size != op_cursor_left(&in))
         return false;
@@ -93,6 +102,8 @@ bool op_frame_output_take(struct op_frame_output *output, const struct perf_even
         take_stack_part(output, in);
     if (mark != OP_WALK_MARK)
         return mark == OP_BPF_STACK_MARK;
+    op_cursor_bytes(&common, sizeof *header + sizeof(uint64_t) + sizeof(uint32_t)); /* ip, pid */
+    output->tid = op_cursor_u32(&common);
     op_buffer_clear(&output->frames);
     op_buffer_put(&output->frames, in.next, op_cursor_left(&in));
     return true;
@@ -100,6 +111,8 @@ bool op_frame_output_take(struct op_frame_output *output, const struct perf_even
 
 void op_frame_output_give(struct op_frame_output *output, struct op_record *record)
 {
+    if (output->checks_thread && record->tid != output->tid)
+        output->frames.size = 0;
     if (record->type == OP_RECORD_SAMPLE) {
         record->sample.interpreted = output->frames.data;
         record->sample.interpreted_size = (uint32_t)output->frames.size;

@@ -11,14 +11,27 @@
 
 #include "libkernel/bpf/frames.h"
 #include "libkernel/perf/record.h"
+#include "libutil/array.h"
 #include "libutil/buffer.h"
+
+/* Descriptors from op_bpf_attach(). */
+struct op_bpf_links {
+    int *items;
+    size_t count, capacity;
+};
+
+void op_bpf_links_close(struct op_bpf_links *links);
 
 /* All zeroes is an output that is not open. */
 struct op_frame_output {
     bool is_open;
+    /* A hit can have frames and no sample, or be preempted between the two. */
+    bool checks_thread;
     int fd;
-    uint32_t data_offset;    /* in its records */
-    struct op_buffer frames; /* of the ring's previous record */
+    uint32_t data_offset;      /* in its records */
+    struct op_buffer frames;   /* of the ring's previous record */
+    uint32_t tid;              /* of that record */
+    struct op_bpf_links links; /* to the probes that write into this ring */
     /* The parts of a stack since the last sample, each at its offset from the stack pointer. The
      * bytes below `stack_start` are left for the sample's own copy. */
     struct op_buffer stack;

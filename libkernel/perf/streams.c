@@ -100,6 +100,36 @@ static uint32_t watermark_of(const struct op_stream *stream)
     return stream->event ? (uint32_t)(stream->ring_size / 4) : 1;
 }
 
+static enum op_bpf_hook hook_of(const struct op_stream *stream)
+{
+    if (stream->event->sites)
+        return OP_BPF_ON_PROBE;
+    return stream->attr.type == PERF_TYPE_TRACEPOINT ? OP_BPF_ON_TRACEPOINT : OP_BPF_ON_OVERFLOW;
+}
+
+static void attach(struct op_streams *streams, const struct op_bpf_program *program, int event,
+                   uint32_t cpu, struct op_bpf_links *links)
+{
+    int status = event < 0 ? event : OP_ARRAY_RESERVE(links, links->count + 1);
+    if (!status && (status = op_bpf_attach(program, event, cpu)) >= 0)
+        links->items[links->count++] = status;
+    else
+        op_bpf_frames_note_failure(streams->bpf, status);
+}
+
+/* A program belongs to the tracepoint and not to one event, so an idle event holds it for all. */
+static void attach_to_tracepoint(struct op_streams *streams, const struct op_stream *stream,
+                                 const struct op_bpf_program *program)
+{
+    struct perf_event_attr attr = {.size = sizeof attr,
+                                   .type = PERF_TYPE_TRACEPOINT,
+                                   .config = stream->attr.config,
+                                   .disabled = 1};
+    int holder = op_perf_event_open(&attr, 0, -1, 0);
+    attach(streams, program, holder, 0, &streams->tracepoint_links);
+    op_close(&holder);
+}
+
 /* Returns the stream's BPF program, which the first call loads, or NULL if it has none. */
 static const struct op_bpf_program *program_of(struct op_streams *streams,
                                                const struct op_stream *stream)
@@ -107,10 +137,19 @@ static const struct op_bpf_program *program_of(struct op_streams *streams,
     struct op_bpf_program *program = &streams->programs[stream->event_index];
     if (op_event_is_wait(&stream->attr))
         return stream->event->wait_frames.fd ? &stream->event->wait_frames : NULL;
-    if (!streams->bpf || !stream->event || stream->event->sites ||
-        stream->attr.type == PERF_TYPE_TRACEPOINT || op_event_watches_frees(&stream->attr))
+    if (!streams->bpf || !stream->event || op_event_watches_frees(&stream->attr))
         return NULL;
-    return program->fd || !op_bpf_frames_load(streams->bpf, program) ? program : NULL;
+    if (program->fd)
+        return program;
+    /* The program would also run for the hits that a COUNT is there to save. */
+    enum op_bpf_hook hook = hook_of(stream);
+    bool is_useful = hook == OP_BPF_ON_OVERFLOW ||
+                     (stream->attr.sample_period == 1 && op_bpf_frames_has_walkers(streams->bpf));
+    if (!is_useful || op_bpf_frames_load(streams->bpf, hook, program))
+        return NULL;
+    if (hook == OP_BPF_ON_TRACEPOINT)
+        attach_to_tracepoint(streams, stream, program);
+    return program;
 }
 
 /* An output is an event on the whole CPU, so it is opened anew each time that comes online. */
@@ -169,7 +208,10 @@ static int add_event(struct op_streams *streams, struct op_ring_reader *reader, 
         int status = op_bpf_set_output(&stream->event->wait_samples, cpu, fd);
         if (status)
             return status;
-    } else if (program && ioctl(fd, PERF_EVENT_IOC_SET_BPF, program->fd)) {
+    } else if (program && site) {
+        attach(streams, program, fd, cpu, &reader->frame_output.links);
+    } else if (program && hook_of(stream) == OP_BPF_ON_OVERFLOW &&
+               ioctl(fd, PERF_EVENT_IOC_SET_BPF, program->fd)) {
         op_bpf_frames_note_failure(streams->bpf, -errno);
     }
     if (reader->ring_fd < 0)
@@ -383,6 +425,7 @@ int op_streams_open(struct op_streams *streams, int root, const struct op_perf_s
 
 void op_streams_close(struct op_streams *streams)
 {
+    op_bpf_links_close(&streams->tracepoint_links);
     op_ring_merge_free(&streams->merge);
     OP_ARRAY_FREE(&streams->cpus);
     OP_ARRAY_FREE(&streams->threads);

@@ -14,6 +14,7 @@ struct op_streams {
     struct op_bpf_frames *bpf; /* or NULL */
     /* Each event's copy of that program; its descriptor is 0 until it is loaded. */
     struct op_bpf_program programs[OP_EVENT_LIMIT];
+    struct op_bpf_links tracepoint_links;
     struct op_id_list cpus;       /* that have readers of the streams that are not per task */
     struct op_id_list processes;  /* the chosen ones, then the descendants that they had at first */
     struct op_id_list threads;    /* that the per-task streams were opened on */

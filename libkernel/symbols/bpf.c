@@ -67,7 +67,7 @@ bool op_bpf_find_tracer(const char *own_name, uint32_t *checked_id)
     for (uint32_t i = 0, id; i < PROGRAM_LIMIT && (id = next_program(*checked_id)); i++) {
         struct bpf_prog_info info;
         memset(&info, 0, sizeof info);
-        if (read_info(id, &info) && strcmp(info.name, own_name) != 0 &&
+        if (read_info(id, &info) && strncmp(info.name, own_name, strlen(own_name)) != 0 &&
             (info.type == BPF_PROG_TYPE_KPROBE || info.type == BPF_PROG_TYPE_TRACEPOINT ||
              info.type == BPF_PROG_TYPE_PERF_EVENT))
             return true;

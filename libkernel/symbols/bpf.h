@@ -9,9 +9,9 @@
 /* Maps (address, 0) to the length of each function. Adds nothing without CAP_SYS_ADMIN. */
 void op_bpf_function_lengths(struct op_table *lengths);
 /*
- * Whether a program for kprobes, tracepoints or perf events is loaded, other than those named
- * `own_name`. The programs up to `*checked_id`, which starts at 0, are known to be none, so a
- * repeated call is cheap. Finds nothing without CAP_SYS_ADMIN.
+ * Whether a program for kprobes, tracepoints or perf events is loaded, other than those whose name
+ * begins with `own_name`. The programs up to `*checked_id`, which starts at 0, are known to be
+ * none, so a repeated call is cheap. Finds nothing without CAP_SYS_ADMIN.
  */
 bool op_bpf_find_tracer(const char *own_name, uint32_t *checked_id);
 

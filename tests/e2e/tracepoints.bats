@@ -1,11 +1,12 @@
 #!/usr/bin/env bats
 # Tracepoints and functions as events. Uprobes are set only in files of the test's own.
-# packages: gcc g++ binutils jq procps
+# packages: gcc g++ binutils jq procps python3
 # bats file_tags=serial
 
 load lib/common
 load lib/daemon
 load lib/probe
+load lib/runtimes
 
 GETSID=syscalls:sys_enter_getsid
 
@@ -74,6 +75,28 @@ without_tracefs() {
     stop_daemon
     assert_equal "$(samples_where true image:calls event:$GETSID)" 80
     assert_no_samples "tgid:$DAEMON,$loaders"
+}
+
+@test "each hit in a script has the frames of its own thread, unless the event has a COUNT" {
+    need_bpf
+    need_command /usr/bin/python3
+    cc -O2 -shared -fPIC -o "$BATS_TEST_TMPDIR/ask.so" -xc - <<<'#include <unistd.h>
+        int ask(void) { return getsid(0) + 1; }'
+    mkfifo "$BATS_TEST_TMPDIR/go"
+    spawn /usr/bin/python3 -S "$WORKLOADS/events/calls.py" "$BATS_TEST_TMPDIR"/{ask.so,go}
+    local script=$SPAWNED event
+    start_daemon --callgraph --pid "$script" --events "$GETSID,uprobe:$BATS_TEST_TMPDIR/ask.so:ask"
+    wait_until is_followed "$script"
+    echo >"$BATS_TEST_TMPDIR/go"
+    wait "$DAEMON"
+    for event in $GETSID 'uprobe:*'; do
+        fold_session --frames=source "event:$event"
+        assert_equal "$(awk -F '[; ]' '{ sum[$(NF - 1)] += $NF } END { for (f in sum) print f, sum[f] }' "$FOLDED" |
+            sort | xargs)" "often 60 seldom 20"
+    done
+    profile_stacks -g --events $GETSID:2 /usr/bin/python3 -S -c 'import os, time
+for _ in range(50): time.sleep(0.01); os.getsid(0)'
+    assert_contains "$(cat "$NOTICES")" "with a COUNT"
 }
 
 @test "a mistake gets the nearest names, or advice" {

@@ -175,6 +175,15 @@ in_each_guest() {
     in_each_guest python check
 }
 
+@test "the hits of a tracepoint and of a function have Python's frames" {
+    check() {
+        for event in syscalls:sys_enter_getsid 'uprobe:*'; do
+            assert_equal "$(checked folded "event:$event" | awk '/;<module>;ask;/ { sum += $NF } END { print sum }')" 50
+        done
+    }
+    in_each_guest hits check
+}
+
 @test "the BPF program finds the frames of PHP and Ruby" {
     check() {
         opreport --session-dir "$PWD/session" --format=folded >"$BATS_TEST_TMPDIR/folded"
