@@ -73,7 +73,7 @@ static unsigned needed_by_filters(const struct op_reading *reading)
     return (op_spec_has(spec, OP_SPEC_CPU) ? OP_WITHOUT_CPU : 0) |
            (op_spec_has(spec, OP_SPEC_TID) ? OP_WITHOUT_TID : 0) |
            (tests_process ? OP_WITHOUT_PROCESS : 0) |
-           (reading->filters_leaves ? OP_WITHOUT_CODE : 0);
+           (reading->filters_leaves || op_spec_filters_stacks(spec) ? OP_WITHOUT_CODE : 0);
 }
 
 static void warn(void *context, const char *text)
@@ -133,7 +133,7 @@ int op_reading_run(struct op_reading *reading, struct op_profile_visitor visitor
     visitor.add_inlined = query->options.inlining == OP_INLINE_ALL ? add_inlined : NULL;
     visitor.leaves_only &= !op_spec_filters_stacks(reading->spec);
     reading->last_refusal = -1;
-    for (int key = OP_SPEC_IMAGE; key < OP_SPEC_FILTERS; key++)
+    for (int key = OP_SPEC_IMAGE; key < OP_SPEC_STACK; key++)
         reading->filters_leaves |= op_spec_has(reading->spec, key);
     visitor.omits &= ~needed_by_filters(reading);
     reading->tells_threads_apart = ~visitor.omits & (OP_WITHOUT_TID | OP_WITHOUT_CPU);
@@ -214,9 +214,7 @@ static bool keeps_leaf(struct op_reading *reading, const char *app, uint32_t sta
 
 bool op_reading_keeps(struct op_reading *reading, const char *app, uint32_t stack)
 {
-    if (!reading->filters_leaves || !stack)
-        return stack != 0;
-    return keeps_leaf(reading, app, stack) &&
+    return stack && (!reading->filters_leaves || keeps_leaf(reading, app, stack)) &&
            (!op_spec_filters_stacks(reading->spec) ||
             passes(reading,
                    op_filter_stack(&reading->stack_filter, reading->query, reading->spec, stack)));

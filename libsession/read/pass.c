@@ -162,6 +162,15 @@ static size_t count_cpus(void)
     return (size_t)OP_MIN(OP_MAX(count, 1), THREAD_LIMIT);
 }
 
+/* A worker holds a whole segment's result. With the code of each step of hours, that is too much.
+ */
+static bool is_too_large_for_worker(const struct op_pass *pass, const struct op_pass_item *item)
+{
+    const struct op_profile_visitor *form = pass->form;
+    return form && !item->summary && item->segment->name.thinned && form->step != OP_ONE_STEP &&
+           !(form->omits & OP_WITHOUT_CODE);
+}
+
 /* The first item is never a worker's, because the calling thread has nothing else to do then. */
 static void start_workers(struct runner *runner, const struct op_pass_item *items, size_t count)
 {
@@ -172,6 +181,8 @@ static void start_workers(struct runner *runner, const struct op_pass_item *item
     size_t segments = 0;
     bool has_summary = false;
     for (size_t i = 0; i < count; i++) {
+        if (i && is_too_large_for_worker(pass, &items[i]))
+            return;
         has_summary |= items[i].summary != NULL;
         segments += i && !items[i].summary;
         bytes += i && !items[i].summary ? items[i].segment->size : 0;
