@@ -24,7 +24,7 @@ struct live_snapshot {
     bool recording;
     bool unchanged;  /* nothing was read, as the recorder has ended */
     uint64_t window; /* nanoseconds; 0 for the user's own bounds, or for everything */
-    uint64_t cost;   /* nanoseconds that the reading took */
+    uint64_t cost;   /* nanoseconds of CPU time that the reading took */
     int status;
     struct op_error error, warning;
     struct op_query *query;

@@ -103,12 +103,12 @@ static int read_rows(struct live_snapshot *snapshot)
 static void *read_snapshot(void *context)
 {
     struct live_snapshot *snapshot = context;
-    uint64_t start = op_now();
+    uint64_t start = op_clock_read(CLOCK_PROCESS_CPUTIME_ID);
     snapshot->recording = is_recording(&snapshot->report->spec);
     snapshot->unchanged = !snapshot->first && !snapshot->recording;
     if (!snapshot->unchanged)
         snapshot->status = read_rows(snapshot);
-    snapshot->cost = op_now() - start;
+    snapshot->cost = op_clock_read(CLOCK_PROCESS_CPUTIME_ID) - start;
     return NULL;
 }
 
