@@ -172,9 +172,25 @@ void op_folders_free(struct op_folders *folders)
     OP_ARRAY_FREE(&folders->list);
 }
 
+static bool is_current(const struct op_folder *folder)
+{
+    return folder->session_dir && strcmp(op_short_name(folder->path), "current") == 0;
+}
+
+bool op_folders_have_recorder(const struct op_spec *spec, bool (*test)(const char *session_dir))
+{
+    struct op_folders folders = {0};
+    bool found = false;
+    if (op_folders_find(spec, &folders, NULL) == 0)
+        for (size_t i = 0; i < folders.list.count && !found; i++)
+            found = is_current(&folders.list.items[i]) && test(folders.list.items[i].session_dir);
+    op_folders_free(&folders);
+    return found;
+}
+
 int op_folder_flush(const struct op_folder *folder, struct op_error *error)
 {
-    if (!folder->session_dir || strcmp(op_short_name(folder->path), "current") != 0)
+    if (!is_current(folder))
         return 0;
     struct op_error cause = {{0}};
     int status = op_daemon_flush(folder->session_dir, 10 * OP_SECOND, &cause);

@@ -9,6 +9,7 @@
 #include "libquery/naming.h"
 #include "libquery/times.h"
 #include "libquery/wall.h"
+#include "libsession/control/client.h"
 #include "libsession/format/thinned.h"
 #include "libutil/clock.h"
 
@@ -247,6 +248,19 @@ static const char *hint_for_refusal(const struct op_reading *reading)
                : " (an inlined function matches only with --inline)";
 }
 
+static const char *hint_for_time(const struct op_reading *reading, struct op_stretch bounds,
+                                 uint64_t recorded)
+{
+    const struct op_profile_summary *summary = &reading->summary;
+    if (recorded)
+        return " (that time was recorded, and idle)";
+    if (!bounds.end || bounds.end > summary->last_time)
+        return op_folders_have_recorder(reading->spec, op_daemon_is_sampling)
+                   ? " (the recorder has stored none yet)"
+                   : "";
+    return bounds.start >= summary->first_time ? " (nothing was recorded then)" : "";
+}
+
 int op_reading_explain_nothing(const struct op_reading *reading, uint64_t recorded,
                                struct op_error *error)
 {
@@ -272,8 +286,8 @@ int op_reading_explain_nothing(const struct op_reading *reading, uint64_t record
         op_buffer_printf(&text, " %s --until %s", since ? "and" : "with",
                          op_time_format(until, last));
     if (reading->last_refusal < 0)
-        op_buffer_printf(&text, recorded ? " (that time was recorded, and idle)"
-                                         : " (nothing was recorded then)");
+        op_buffer_printf(&text, "%s",
+                         hint_for_time(reading, (struct op_stretch){since, until}, recorded));
     uint64_t lost = op_samples_lost(summary->counters);
     if (reading->last_refusal < 0 && lost)
         op_error_format(error, 0,

@@ -9,6 +9,7 @@
 
 #include "libquery/reading.h"
 #include "libquery/times.h"
+#include "libsession/control/client.h"
 #include "libutil/clock.h"
 
 #define MINUTE (60 * OP_SECOND)
@@ -24,7 +25,7 @@ struct builder {
     struct op_series *series;
     struct op_query *query;
     const struct op_selection *selection;
-    uint64_t now;
+    uint64_t pending_since;   /* what a recorder may still store begins here; else UINT64_MAX */
     struct op_stretch bounds; /* the user's; 0 where there is none */
     size_t recorded_grains;
     OP_ARRAY(struct op_point) grains; /* by column, group and time */
@@ -63,12 +64,14 @@ static int plan_steps(struct builder *builder, const struct op_spec *spec, uint6
                      ?: op_reading_extent(builder->query, spec, &stored, error);
     if (status)
         return status;
-    uint64_t now = builder->now = spec->now ? spec->now : op_clock_read(CLOCK_REALTIME);
+    uint64_t now = spec->now ? spec->now : op_clock_read(CLOCK_REALTIME);
     uint64_t first = OP_MAX(stored.start, bounds->start);
     uint64_t last = bounds->end ? OP_MIN(stored.end, bounds->end) : stored.end;
     uint64_t span = last > first ? last - first : 0;
     if (bounds->start || bounds->end)
         bounds->end = bounds->end ? OP_MIN(bounds->end, now) : now;
+    bool is_sampling = op_folders_have_recorder(spec, op_daemon_is_sampling);
+    builder->pending_since = is_sampling ? stored.end : UINT64_MAX;
     builder->series->zone_offset = op_time_zone_offset(last ? last : now);
     builder->series->step = builder->series->grain = step;
     if (!step)
@@ -184,10 +187,10 @@ static double excess_of(const struct op_point *grain, double usual)
 }
 
 /* A rise is at least half again as much as is usual, and five standard deviations of sampling. */
-static bool is_rise(const struct op_point *peak, double usual)
+static bool is_rise(const struct op_point *sum, double usual)
 {
-    double added = excess_of(peak, usual) / (double)OP_MAX(peak->amount.weight, 1);
-    return added >= 1.0 / 3 && added * added * (double)peak->amount.samples >= 25;
+    double added = excess_of(sum, usual) / (double)OP_MAX(sum->amount.weight, 1);
+    return added >= 1.0 / 3 && added * added * (double)sum->amount.samples >= 25;
 }
 
 static void keep_rise(struct op_series *series, struct op_rise rise)
@@ -213,29 +216,26 @@ static void find_rise(struct builder *builder, const struct op_point *grains, si
     for (size_t i = 1; i < count; i++)
         if (excess_of(&grains[i], usual) > excess_of(peak, usual))
             peak = &grains[i];
-    if (!is_rise(peak, usual))
-        return;
 
     double excess = excess_of(peak, usual);
     const struct op_point *first = peak, *last = peak;
-    uint64_t weight = peak->amount.weight, recorded = peak->recorded;
-    for (; first > grains && first[-1].time + length == first->time &&
-           excess_of(first - 1, usual) >= excess / 2;
-         first--) {
-        weight += first[-1].amount.weight;
-        recorded += first[-1].recorded;
+    while (first > grains && first[-1].time + length == first->time &&
+           excess_of(first - 1, usual) >= excess / 2)
+        first--;
+    while (last + 1 < grains + count && last->time + length == last[1].time &&
+           excess_of(last + 1, usual) >= excess / 2)
+        last++;
+    struct op_point sum = {0};
+    for (const struct op_point *grain = first; grain <= last; grain++) {
+        op_amount_add(&sum.amount, grain->amount.samples, grain->amount.weight);
+        sum.recorded += grain->recorded;
     }
-    for (; last + 1 < grains + count && last->time + length == last[1].time &&
-           excess_of(last + 1, usual) >= excess / 2;
-         last++) {
-        weight += last[1].amount.weight;
-        recorded += last[1].recorded;
-    }
-    keep_rise(builder->series, (struct op_rise){peak->group,
-                                                {first->time, last->time + length},
-                                                op_per_second(weight, recorded),
-                                                usual,
-                                                excess});
+    if (is_rise(&sum, usual))
+        keep_rise(builder->series, (struct op_rise){peak->group,
+                                                    {first->time, last->time + length},
+                                                    op_per_second(sum.amount.weight, sum.recorded),
+                                                    usual,
+                                                    excess});
 }
 
 static bool is_level(const struct op_selection *selection, const struct op_point *point)
@@ -308,10 +308,9 @@ static int find_gaps(struct builder *builder, struct op_stretch all)
         status = add_gap(builder->series, time, recorded->stretches.items[i].start);
         time = recorded->stretches.items[i].end;
     }
-    /* The last second or two are still on their way to the disk. */
-    if (!status && builder->bounds.end && all.end + 2 * OP_SECOND < builder->now)
-        status = add_gap(builder->series, all.end, builder->bounds.end);
-    return status;
+    /* A recorder stores idle time late, unless a reader may ask it for a dump. */
+    uint64_t end = OP_MIN(builder->bounds.end, builder->pending_since);
+    return status ?: add_gap(builder->series, all.end, end);
 }
 
 /* Adds a point for each event and recorded step that has none. The points must be sorted. */

@@ -74,6 +74,16 @@ static int find_answer(int directory, const char *id)
     return !answer ? -EAGAIN : answer->failed ? -EIO : 0;
 }
 
+bool op_daemon_is_sampling(const char *session_dir)
+{
+    struct op_status status;
+    int directory = open_directory(session_dir);
+    bool is_sampling = directory >= 0 && op_lock_is_held(directory, NULL) &&
+                       !op_status_read(directory, &status) && status.sampling;
+    op_close(&directory);
+    return is_sampling;
+}
+
 static int send_and_wait(int directory, const char *command, uint64_t timeout)
 {
     uint64_t start = op_now();

@@ -9,6 +9,8 @@
 #include "libutil/error.h"
 
 bool op_daemon_is_running(const char *session_dir);
+/* Returns whether one runs, and has not been stopped. */
+bool op_daemon_is_sampling(const char *session_dir);
 
 /*
  * Asks for a dump and waits at most `timeout` nanoseconds, whatever state the daemon is in.

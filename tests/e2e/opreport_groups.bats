@@ -125,6 +125,18 @@ EOF
     assert_equal "$(query .rises --timeline container:billing)" "[]"
 }
 
+@test "a rise counts by all of its samples, and noise is none" {
+    script_session < <(
+        printf '%s\n' "event cycles 1" "image file /bin/app 0x1000 0x9000 aa11" "thread 7 7 /bin/app"
+        second=0
+        for samples in 3 2 9 3 4 19 22 3 1 3; do
+            printf 'at %d\nsample %d 0x2000\n' $((second++)) $samples
+        done
+    )
+    assert_equal "$(query '[.rises[] | .duration_ns, .per_second, .usual_per_second]' --timeline)" "[2000000000,20.5,3]"
+    assert_equal "$(query .rises --timeline --until @1700000005)" "[]"
+}
+
 @test "on a terminal a timeline has bars" {
     run -0 script -qec "stty cols 60; opreport --session-dir '$SESSION' -n --timeline --slice 2m \
         --since 03:10 --until 03:14 container:web" /dev/null

@@ -36,6 +36,21 @@ as_member() {
     run -1 as_member 4002 opreport --session-dir "$SESSION"
 }
 
+clock_has_reached() {
+    [ "$(date +%s)" -ge "$1" ]
+}
+
+@test "a reader who may not ask for a dump does not take idle time for a pause" {
+    start_daemon --read-group 4002
+    local start
+    start=$(date +%s)
+    emit 100
+    control --dump
+    wait_until clock_has_reached $(($(date +%s) + 2))
+    run -0 as_member 4002 opreport --session-dir "$SESSION" --timeline --since "@$start"
+    assert_lacks "$output" "not recorded"
+}
+
 @test "through sudo, the user writes the pipe and reads and saves the profile" {
     chmod 1777 "$BATS_TEST_TMPDIR"
     SUDO_UID=65534 SUDO_GID=65534 start_daemon

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "cli/cli.h"
-#include "libquery/filter.h"
 #include "libquery/folders.h"
 #include "libsession/control/client.h"
 #include "libutil/clock.h"
@@ -11,21 +10,6 @@
 static void keep_warning(void *context, const char *text)
 {
     op_error_format(&((struct live_snapshot *)context)->warning, 0, "%s", text);
-}
-
-static bool is_recording(const struct op_spec *spec)
-{
-    struct op_folders folders = {0};
-    bool recording = false;
-    if (op_folders_find(spec, &folders, NULL) == 0)
-        for (size_t i = 0; i < folders.list.count; i++) {
-            const struct op_folder *folder = &folders.list.items[i];
-            recording |= folder->session_dir &&
-                         strcmp(op_short_name(folder->path), "current") == 0 &&
-                         op_daemon_is_running(folder->session_dir);
-        }
-    op_folders_free(&folders);
-    return recording;
 }
 
 const struct op_keys *live_group_keys(const struct op_report *report)
@@ -104,7 +88,7 @@ static void *read_snapshot(void *context)
 {
     struct live_snapshot *snapshot = context;
     uint64_t start = op_clock_read(CLOCK_PROCESS_CPUTIME_ID);
-    snapshot->recording = is_recording(&snapshot->report->spec);
+    snapshot->recording = op_folders_have_recorder(&snapshot->report->spec, op_daemon_is_running);
     snapshot->unchanged = !snapshot->first && !snapshot->recording;
     if (!snapshot->unchanged)
         snapshot->status = read_rows(snapshot);
