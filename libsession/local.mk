@@ -37,7 +37,6 @@ libsession_libsession_la_SOURCES = \
 	libsession/read/dictionary.h libsession/read/sink.h \
 	libsession/read/symbols.c libsession/read/symbols.h \
 	libsession/format/thinned.h \
-	libsession/format/operations.c libsession/format/operations.h \
 	libsession/write/retention.c libsession/write/retention.h \
 	libsession/thin/batch.c libsession/thin/batch.h \
 	libsession/thin/changes.c libsession/thin/changes.h \

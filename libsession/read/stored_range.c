@@ -62,8 +62,9 @@ bool op_range_parser_next(struct op_range_parser *parser)
         range->details = (struct op_range_details){0};
         if (verb == OP_RANGE_ADD)
             read_add(in, range);
-        op_frame_extension(in, parser->version);
+        struct op_cursor extension = op_frame_extension(in, parser->version);
         bool is_known = verb <= OP_RANGE_REMOVE && kind <= OP_SCOPE_KERNEL;
+        parser->has_skipped |= !is_known || op_cursor_left(&extension);
         if (!is_known && parser->version == 1)
             op_cursor_fail(in);
         if (in->failed || !is_known || op.end <= op.start)

@@ -27,6 +27,7 @@ struct op_stored_range {
 struct op_range_parser {
     struct op_stored_range range;
     struct op_cursor in; /* it has failed if the frame is malformed */
+    bool has_skipped;    /* an operation or field from a later release */
     /* Private. */
     uint32_t version;
     uint64_t boot;

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "libsession/format/operations.h"
+#include "libsession/read/stored_range.h"
 #include "libutil/io.h"
 #include "libutil/sort.h"
 
@@ -30,13 +30,16 @@ static int gather_frame(struct op_changes *changes, struct op_cursor stored, ZST
     int status = op_frame_next(&stored, &frame) == OP_FRAME_FOUND
                      ? op_frame_unpack(&frame, zstd, &changes->plain)
                      : -EBADMSG;
-    if (status || strcmp(op_cursor_string(&frame.payload), changes->boot_id) != 0)
+    if (status)
         return status == -EBADMSG ? 0 : status;
-    for (struct op_stored_operation next = {0}; !status && op_operation_next(&frame, &next);) {
-        const struct op_range_op *op = &next.op;
-        if (op->time >= changes->first && op->time <= changes->last)
-            status =
-                OP_ARRAY_APPEND(&changes->list, (struct op_change){op->time, op->start, op->end});
+    struct op_range_parser parser = op_range_parser_start(&frame);
+    if (strcmp(op_cursor_string(&frame.payload), changes->boot_id) != 0)
+        return 0;
+    while (!status && op_range_parser_next(&parser)) {
+        const struct op_history_op *op = &parser.range.op;
+        if (op->order.time >= changes->first && op->order.time <= changes->last)
+            status = OP_ARRAY_APPEND(&changes->list,
+                                     (struct op_change){op->order.time, op->start, op->end});
         if (!status && changes->list.count == CHANGE_LIMIT)
             status = forget_later_half(changes);
     }

@@ -9,7 +9,7 @@
 
 #include <xxhash.h>
 
-#include "libsession/format/operations.h"
+#include "libsession/read/stored_range.h"
 #include "libutil/sort.h"
 
 enum key_kind {
@@ -308,33 +308,20 @@ static void join_containers_and_notices(struct op_joined *joined, const struct o
         op_joined_notice(joined, all->notices.items[i].pid, all->notices.items[i].text);
 }
 
-static XXH128_hash_t hash_operation(struct op_joined *joined,
-                                    const struct op_stored_operation *stored)
+static XXH128_hash_t hash_operation(struct op_joined *joined, const struct op_stored_range *range)
 {
-    const struct op_range_op *op = &stored->op;
-    struct op_process_key process =
-        op->scope == OP_SCOPE_PROCESS ? stored->process : (struct op_process_key){0};
-    const uint64_t fields[] = {op->verb,
-                               op->scope,
-                               process.pid,
-                               process.birth,
-                               op->time,
-                               stored->serial,
-                               op->start,
-                               op->end,
-                               stored->origin,
-                               stored->size,
-                               op->label.flags,
-                               op->label.line,
-                               op->details.lines.size};
+    const struct op_history_op *op = &range->op;
+    const uint64_t fields[] = {
+        range->scope, op->order.time, op->order.serial, op->start,      op->end,
+        op->origin,   op->size,       op->label.flags,  op->label.line, range->details.lines.size};
     struct op_buffer *bytes = &joined->scratch;
     op_buffer_clear(bytes);
     op_buffer_put(bytes, fields, sizeof fields);
     op_buffer_string(bytes, op->label.name);
     op_buffer_string(bytes, op->label.image);
     op_buffer_string(bytes, op->label.file);
-    op_buffer_put(bytes, op->details.lines.data, op->details.lines.size);
-    op_buffer_put(bytes, op->details.code.data, op->details.code.size);
+    op_buffer_put(bytes, range->details.lines.data, range->details.lines.size);
+    op_buffer_put(bytes, range->details.code.data, range->details.code.size);
     joined->failed |= bytes->failed;
     return XXH3_128bits(bytes->data, bytes->size);
 }
@@ -347,15 +334,24 @@ static void join_operations(struct op_joined *joined, struct op_thin_source *sou
         joined->failed = true;
         return;
     }
-    op_cursor_string(&frame.payload);
-    for (struct op_stored_operation stored = {0}; op_operation_next(&frame, &stored);) {
-        XXH128_hash_t hash = hash_operation(joined, &stored);
-        uint64_t form = stored.op.repeated ? AS_REPEAT : AS_ORIGINAL;
+    uint64_t form = frame.type == OP_FRAME_REPEATS ? AS_REPEAT : AS_ORIGINAL;
+    for (struct op_range_parser parser = op_range_parser_start(&frame);
+         op_range_parser_next(&parser);) {
+        const struct op_stored_range *range = &parser.range;
+        XXH128_hash_t hash = hash_operation(joined, range);
         if (op_table_get(&joined->operations, hash.low64, hash.high64) >= form)
             continue;
         joined->failed |= op_table_put(&joined->operations, hash.low64, hash.high64, form) != 0;
-        op_encoder_range(joined->encoder, &stored.op, stored.process, stored.serial, stored.origin,
-                         stored.size);
+        struct op_range_op op = {.verb = range->op.size ? OP_RANGE_ADD : OP_RANGE_REMOVE,
+                                 .scope = range->kind,
+                                 .repeated = form == AS_REPEAT,
+                                 .time = range->op.order.time,
+                                 .start = range->op.start,
+                                 .end = range->op.end,
+                                 .label = range->op.label,
+                                 .details = range->details};
+        op_encoder_range(joined->encoder, &op, range->process, range->op.order.serial,
+                         range->op.origin, range->op.size);
     }
 }
 

@@ -1,6 +1,6 @@
 #include "libsession/thin/source.h"
 
-#include "libsession/format/operations.h"
+#include "libsession/read/stored_range.h"
 #include "libutil/io.h"
 
 enum {
@@ -166,13 +166,14 @@ static int check_operations(struct op_thin_source *source, struct op_frame frame
     int status = op_frame_unpack(&frame, source->zstd, &source->plain);
     if (status)
         return status;
-    if (strcmp(op_cursor_string(&frame.payload), source->definitions.run.boot_id) != 0)
-        return -ENOTSUP;
-    for (struct op_stored_operation stored = {0}; op_operation_next(&frame, &stored);) {
-        if (!stored.is_known || stored.has_extension)
-            return -ENOTSUP;
-    }
-    return frame.payload.failed ? -EBADMSG : 0;
+    struct op_range_parser parser = op_range_parser_start(&frame);
+    while (op_range_parser_next(&parser))
+        continue;
+    if (parser.in.failed)
+        return -EBADMSG;
+    bool is_other_boot =
+        strcmp(op_cursor_string(&frame.payload), source->definitions.run.boot_id) != 0;
+    return parser.has_skipped || is_other_boot ? -ENOTSUP : 0;
 }
 
 /* The sections of definitions and the records of names both have a kind, a number and a block. */

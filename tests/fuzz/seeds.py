@@ -234,6 +234,7 @@ def segments(scratch):
     fixtures = HERE.parent / "fixtures/sessions"
     stored = [plain_frames(path) for path in sorted(fixtures.glob("v?/samples/current/*1.opseg"))]
     seeds = [b"\x41\0" + made, b"\xa2\0" + made, b"\x1d\0" + made + b"SEGMENT" + made]
+    seeds.append(b"\1\xc0" + made + b"SEGMENT" + made)
     return seeds + [options + each for each in stored for options in (b"\1\5", b"\2\x0a")]
 
 

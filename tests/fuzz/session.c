@@ -1,8 +1,11 @@
 /* The files of a session directory. */
+#include <unistd.h>
+
 #include "libquery/graph.h"
 #include "libquery/tree.h"
 #include "libsession/control/command.h"
 #include "libsession/format/frame.h"
+#include "libsession/thin/thin.h"
 #include "libutil/clock.h"
 #include "libutil/line_reader.h"
 #include "tests/fuzz/fuzz.h"
@@ -176,6 +179,16 @@ static void query_folder(enum op_profile_detail detail)
     op_query_destroy(query);
 }
 
+static void thin_folder(void)
+{
+    static const atomic_bool never;
+    struct op_thinner thinner = {.after = 1, .stop = &never};
+    struct op_error error = {0};
+    while (op_thin_next(&thinner, fuzz_folder(), UINT64_MAX, &error) > 0)
+        continue;
+    op_thinner_free(&thinner);
+}
+
 /*
  * A mutated file would fail its checksums, so the input is plain frames, which are packed here. Two
  * bytes of options come first, and "SEGMENT" parts the two files.
@@ -185,8 +198,13 @@ FUZZ_TARGET(segments)
     static ZSTD_CCtx *zstd;
     zstd = zstd ? zstd : ZSTD_createCCtx();
     uint16_t options = op_cursor_u16(&input);
+    /* What was thinned of the last input would hide this one. */
+    for (uint64_t sum = 2; sum <= 4; sum++)
+        unlinkat(fuzz_folder(), op_thinned_segment_name(sum / 2, sum - sum / 2).text, 0);
     write_segment(1, fuzz_take_until(&input, "SEGMENT"), options & 0x80 ? zstd : NULL);
     write_segment(2, input, NULL);
+    if (options >> 14 == 3)
+        thin_folder();
 
     enum op_profile_detail detail = OP_MIN(options & 3, OP_KEEP_MAPPINGS);
     if (options & 0x40) {
