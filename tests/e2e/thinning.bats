@@ -67,3 +67,17 @@ is_thinned() {
     control --start-daemon
     wait_until is_thinned "${recorded[@]}"
 }
+
+@test "an archive has each sample once, even of a profile that was killed while it was thinned" {
+    cd "$BATS_TEST_TMPDIR"
+    local fixture=$OP_SOURCE/tests/fixtures/sessions/v2 thinned
+    mkdir "$SESSION"
+    cp -r "$fixture/samples" "$SESSION"
+    "$OP_BUILD/tests/thin-profile" "$CURRENT"
+    thinned=$(ls "$CURRENT")
+    cp "$fixture"/samples/current/* "$CURRENT"
+    touch "$CURRENT/thinning.tmp"
+    oparchive --session-dir "$SESSION" -o archive
+    assert_equal "$(ls archive/var/lib/oprofile/samples/current)" "$thinned"
+    assert_equal "$(samples_where true)" "$(SESSION=$fixture samples_where true)"
+}

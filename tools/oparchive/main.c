@@ -12,6 +12,8 @@
 #include "libquery/filter.h"
 #include "libquery/folders.h"
 #include "libquery/query.h"
+#include "libsession/format/frame.h"
+#include "libsession/write/segment.h"
 #include "libutil/io.h"
 #include "libutil/table.h"
 
@@ -96,8 +98,9 @@ static int add_file(const struct archive *archive, const char *from, const char 
     return status;
 }
 
-static void add_session_file(const struct archive *archive, const char *folder, const char *session,
-                             const char *name)
+/* Returns 0 or a negative errno. */
+static int add_session_file(const struct archive *archive, const char *folder, const char *session,
+                            const char *name)
 {
     char *from = format_path("%s/%s", folder, name);
     char *to = format_path(OP_SYSTEM_SESSION_DIR "/samples/%s/%s", session, name);
@@ -107,19 +110,47 @@ static void add_session_file(const struct archive *archive, const char *folder, 
         op_notice("left out %s: %s", from, strerror(-status));
     free(from);
     free(to);
+    return status;
+}
+
+/* Thinning's draft, and the segments that it has replaced, would only take space. */
+static bool is_needless(const char *file, const struct op_segment_names *segments)
+{
+    struct op_segment_name name;
+    if (!op_segment_of_file(file, &name))
+        return strcmp(file, OP_DRAFT_NAME) == 0;
+    for (size_t i = 0; i < segments->count; i++) {
+        if (op_segment_replaces(&segments->items[i], &name))
+            return true;
+    }
+    return false;
 }
 
 static void add_session(const struct archive *archive, const struct op_folder *folder)
 {
+    /* Listing the segments keeps thinning from deleting them while they are copied. */
+    struct op_segment_names segments = {0};
     struct dirent **entries;
-    int count = scandir(folder->path, &entries, NULL, alphasort);
+    int fd = open(folder->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int count = fd < 0 || (errno = -op_segments_list(fd, &segments))
+                    ? -1
+                    : scandir(folder->path, &entries, NULL, alphasort);
     if (count < 0)
         op_die("cannot read %s: %m", folder->path);
     for (int i = 0; i < count; i++) {
-        add_session_file(archive, folder->path, op_short_name(folder->path), entries[i]->d_name);
+        const char *file = entries[i]->d_name;
+        struct op_segment_name name;
+        if (!is_needless(file, &segments) &&
+            add_session_file(archive, folder->path, op_short_name(folder->path), file) == -ENOENT &&
+            op_segment_of_file(file, &name) && strcmp(file, name.text) == 0 &&
+            op_segment_was_replaced(fd, &name))
+            op_die("%s was thinned while it was copied; remove the archive and make it again",
+                   folder->path);
         free(entries[i]);
     }
     free(entries);
+    OP_ARRAY_FREE(&segments);
+    close(fd);
 }
 
 static void add_logs(const struct archive *archive, const char *session_dir)
