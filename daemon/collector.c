@@ -487,7 +487,7 @@ static int start_parts(struct op_collector *collector, struct op_error *error)
         .model = &collector->model, .store = &collector->store, .ranges = &collector->range_store};
     collector->waits.counting = &collector->counting;
     struct op_heap_options heap = {&collector->counting, options->pids, options->pid_count,
-                                   options->runs_command};
+                                   options->keeps_ended_heaps};
     if (op_heap_create(&heap, &collector->heap))
         return op_fail_memory(error);
 

@@ -34,7 +34,7 @@ struct op_collector_options {
     int root; /* a descriptor of "/", under which proc/ is read; -1 to know only the records */
     const uint32_t *pids; /* the processes of --pid; none for all */
     size_t pid_count;
-    bool runs_command;                   /* the one pid is a command that was started for this */
+    bool keeps_ended_heaps;              /* what a process never freed stays live after its exit */
     const struct op_cgroup_path *cgroup; /* of --cgroup, or NULL */
     const char *const *images; /* keep only samples in these files or programs; all if none */
     size_t image_count;

@@ -63,14 +63,12 @@ bool op_explain_empty_heap(const struct op_query *query, const struct op_spec *s
         op_error_format(error, 0,
                         "no samples of the heap were recorded; use operf --heap, or preload "
                         "libopheap.so under --events heap");
-    else if (selects_only(spec, live_heap.name))
-        op_error_format(error, 0,
-                        "no samples of the heap are live at that time; event:alloc has the freed "
-                        "ones, and about one block in 192 KiB is sampled");
     else
         op_error_format(error, 0,
-                        "no samples of allocations; a program must be linked dynamically and have "
-                        "libopheap.so preloaded, "
-                        "and about one block in 192 KiB is sampled");
+                        "no samples of %s; about one block in 192 KiB is sampled, in programs that "
+                        "are linked dynamically and have libopheap.so preloaded",
+                        selects_only(spec, live_heap.name)
+                            ? "the heap are live at that time (event:alloc has the freed ones)"
+                            : "allocations");
     return true;
 }

@@ -48,6 +48,8 @@ static void list_causes(const uint64_t *counters, const struct cause *causes, si
 /* How to take fewer samples. --frequency has no effect on an event that was given a COUNT. */
 static const char *advice_on_rate(const struct op_run_info *run)
 {
+    if (op_find_alloc_event(run) < run->event_count)
+        return OP_HEAP_LOSS_ADVICE;
     size_t by_frequency = 0;
     for (size_t i = 0; i < run->event_count; i++)
         by_frequency += run->events[i].frequency != 0;

@@ -8,6 +8,7 @@
 #include "daemon/main/recorder.h"
 #include "libkernel/perf/heap_events.h"
 #include "libproc/launch.h"
+#include "libsession/format/heap.h"
 #include "libsession/format/shortfall.h"
 #include "libutil/clock.h"
 #include "libutil/private_file.h"
@@ -121,6 +122,11 @@ static const char *advice_for_rate(const struct op_recorder_outcome *outcome, bo
 {
     if (outcome->has_every_hit && fewer)
         return "keep one hit in 101 by ending the event's name with :101";
+    if (outcome->has_heap && fewer)
+        return OP_HEAP_LOSS_ADVICE;
+    if (outcome->has_heap && !outcome->has_frequency && !outcome->has_count)
+        return "check that the program is linked dynamically, and has " OP_HEAP_LIBRARY
+               " preloaded, as --heap does";
     if (outcome->has_frequency && outcome->has_count)
         return fewer ? "lower --frequency and raise each event's COUNT"
                      : "raise --frequency and lower each event's COUNT";
@@ -222,6 +228,7 @@ static int profile(const struct request *request, struct op_child *child, bool o
     struct op_recorder_options run = {.program = "operf",
                                       .flags = &request->flags,
                                       .from_exec = child && !only_times,
+                                      .keeps_ended_heaps = request->heap || (child && !only_times),
                                       .ends_with = only_times ? child->pid : 0,
                                       .keep_current = request->append,
                                       .hangup_ends_run = true};

@@ -21,12 +21,13 @@ struct op_host {
 struct op_recorder_options {
     const char *program;
     const struct op_flags *flags;
-    pid_t ends_with;      /* a child of ours whose end also ends the run, or 0 */
-    bool paused;          /* take no samples until told to */
-    bool from_exec;       /* the one pid is a child that waits to exec */
-    bool keep_current;    /* add to the current profile; otherwise it becomes the previous one */
-    bool keep_echoing;    /* log to stderr also after the start */
-    bool hangup_ends_run; /* otherwise SIGHUP only reopens the files */
+    pid_t ends_with;        /* a child of ours whose end also ends the run, or 0 */
+    bool paused;            /* take no samples until told to */
+    bool from_exec;         /* the one pid is a child that waits to exec */
+    bool keeps_ended_heaps; /* what a process never freed stays live after its exit */
+    bool keep_current;      /* add to the current profile; otherwise it becomes the previous one */
+    bool keep_echoing;      /* log to stderr also after the start */
+    bool hangup_ends_run;   /* otherwise SIGHUP only reopens the files */
 };
 
 struct op_recorder {
@@ -55,6 +56,7 @@ struct op_recorder_outcome {
     uint64_t samples, counters[OP_COUNTER_COUNT];
     bool has_frequency, has_count; /* some event is sampled at --frequency; some at a COUNT */
     bool has_every_hit;            /* some tracepoint or function has no COUNT */
+    bool has_heap;
 };
 
 #endif

@@ -191,7 +191,7 @@ static int create_collector(struct op_recorder *recorder, struct op_error *error
                                            .root = recorder->root,
                                            .pids = processes->items,
                                            .pid_count = processes->count,
-                                           .runs_command = recorder->options.from_exec,
+                                           .keeps_ended_heaps = recorder->options.keeps_ended_heaps,
                                            .images = flags->images.items,
                                            .image_count = flags->images.count,
                                            .callgraph = flags->callgraph,
@@ -338,6 +338,7 @@ int op_recorder_run(struct op_recorder *recorder, struct op_recorder_outcome *ou
         outcome->has_frequency |= event->frequency != 0;
         outcome->has_count |= !event->frequency && !event->is_probe && !counts_every_hit;
         outcome->has_every_hit |= counts_every_hit;
+        outcome->has_heap |= strcmp(event->unit, "bytes") == 0;
     }
     clean_up(recorder);
     return status ? status : supervisor_status;

@@ -130,6 +130,7 @@ void op_suggest_events(const char *typed, const struct op_tracepoints *tracepoin
     for (size_t i = 0; i < OP_COUNT_OF(events); i++)
         for (const char *const *known = events[i].names; *known; known++)
             consider(&nearest, typed, *known, op_name_distance(typed, *known));
+    consider(&nearest, typed, "heap", op_name_distance(typed, "heap"));
     for (size_t i = 0; i < tracepoints->names.count; i++) {
         const char *name = tracepoints->names.items[i];
         /* A subsystem that is wrong or missing counts as one slip. */

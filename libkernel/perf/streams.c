@@ -49,6 +49,10 @@ static int explain(const struct op_streams *streams, const struct op_stream *str
         return op_fail(error, status,
                        "event heap needs two of the CPU's four watchpoints; end a debugger, or "
                        "another recording of the heap");
+    if ((status == -ENOENT || status == -EOPNOTSUPP) && op_event_watches_heap(&stream->attr))
+        return op_fail(error, status,
+                       "event heap needs hardware watchpoints, which this machine lacks; "
+                       "--events page-faults also shows who grows");
     if (denied && stream->event && stream->event->sites)
         return op_fail(error, status, "event %s is a probe, which only root may set: use sudo",
                        stream->name);

@@ -176,6 +176,7 @@ static struct perf_event_attr trial_of(const struct perf_event_attr *what)
                                     .config = what->config,
                                     .config1 = what->config1,
                                     .config2 = what->config2,
+                                    .bp_type = what->bp_type,
                                     .sample_period = TRIAL_PERIOD,
                                     .sample_type = PERF_SAMPLE_IP,
                                     .exclude_kernel = 1,

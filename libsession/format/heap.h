@@ -8,6 +8,8 @@
 
 /* A stored notice that begins with this concerns only the reports of the live heap. */
 #define OP_HEAP_NOTICE "event:heap "
+/* The heap has no rate that a user could lower. */
+#define OP_HEAP_LOSS_ADVICE "record with a smaller --stack-size, or on a machine that is less busy"
 
 static inline bool op_event_counts_bytes(const struct op_event_info *event)
 {

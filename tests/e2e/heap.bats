@@ -65,6 +65,11 @@ teardown() {
     assert_contains "$output" "--events heap"
     run -1 operf -d "$SESSION" --events heap:4096 true
     assert_contains "$output" "write just heap"
+    run -0 operf -d "$SESSION" --heap true
+    assert_contains "$output" "check that the program is linked dynamically"
+    run -1 operf -d first --heap operf -d second --heap operf -d third --heap true
+    assert_contains "$output" "needs two of the CPU's four watchpoints"
+    assert_contains "$(checked ophelp heap)" libopheap.so
     operf -d "$SESSION" --events page-faults:1 true
     run -1 report_json event:heap
     assert_contains "$output" "use operf --heap"

@@ -17,6 +17,7 @@ setup_file() {
     c++ -shared -o plugin.so known.o
     cc -o host "$sources/host.c"
     cc -O1 -o mixed "$sources/mixed.c"
+    cc -O1 -pthread -o threads "$sources/threads.c"
     cc -O1 -o service "$sources/service.c"
     cc -O2 -o server "$WORKLOADS/recipes/server.c"
 }
@@ -77,6 +78,12 @@ check_allocator() {
     checked opreport --session-dir "$SESSION" event:heap --format=folded | grep ';main;leak_calloc 2097152$'
 }
 
+@test "a command keeps its leaks when the whole system is recorded" {
+    need_root
+    record_heap -s -- ./known
+    assert_equal "$(mebibytes ^leak_ event:heap comm:known)" "$KNOWN_C_LEAKS"
+}
+
 @test "an ordinary user gets the same" {
     need_root
     [ "$(cat /proc/sys/kernel/perf_event_paranoid)" -le 2 ] || skip "users may not profile here"
@@ -97,6 +104,12 @@ check_allocator() {
     weight() { checked report_json "$1" | jq '.rows[] | select(.symbol == "allocate") | .weight / 1e6'; }
     assert_between "$(weight event:heap)" 172 228 "the live megabytes"
     assert_between "$(weight event:alloc)" 580 620 "the allocated megabytes"
+}
+
+@test "threads that resize and free each other's blocks while they fork leave no false leak" {
+    record_heap -- ./threads
+    assert_equal "$(mebibytes '^(leak|swap)' event:heap)" "leak 4"
+    assert_between "$(samples_of swap event:alloc)" 300 6000 "the samples"
 }
 
 @test "a hot loop gets few samples, and still its true bytes" {
