@@ -71,10 +71,13 @@ int op_container_service_answer(int fd, struct op_cursor question, struct op_buf
     const char *id = op_cursor_string(&question);
     struct op_buffer content = {0};
     int status = op_read_all(fd, FILE_LIMIT, &content);
+    /* Docker accepts a byte order mark in its settings, which users edit. */
+    size_t mark = content.size >= 3 && !memcmp(content.data, "\xef\xbb\xbf", 3) ? 3 : 0;
     /* A bundle's resource limits go up to 2^64 - 1, which is too large for jansson's integers. */
-    json_t *document = status ? NULL
-                              : json_loadb((const char *)content.data, content.size,
-                                           JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
+    json_t *document = status || !content.size
+                           ? NULL
+                           : json_loadb((const char *)content.data + mark, content.size - mark,
+                                        JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
     op_buffer_free(&content);
     put_name(kind, document, id, answer);
     json_decref(document);

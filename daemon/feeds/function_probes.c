@@ -45,7 +45,7 @@ void op_probed_file_close(struct op_probed_file *file)
 /* Returns the length of a name without the suffixes that mark a clone or a renamed function. */
 static size_t length_without_clone(const char *name)
 {
-    static const char *const marks[] = {".constprop.", ".isra.",   ".lto_priv.",  ".llvm.",
+    static const char *const marks[] = {".constprop.", ".isra.",  ".lto_priv.",   ".llvm.",
                                         ".__uniq.",    ".clone.", ".specialized."};
     size_t length = strlen(name);
     for (size_t i = 0; i < OP_COUNT_OF(marks); i++) {
@@ -140,12 +140,13 @@ static int fail_unknown(const struct op_probed_file *file, const char *file_name
     struct op_buffer names = {0};
     op_nearest_list(&search->nearest, &names);
     bool is_stripped = !op_elf_has_symtab(file->elf) && !file->debug_elf;
-    int status = op_fail(error, -ENOENT, "no function %s in %s%s%s%s (\"ophelp uprobe:%s\" lists them)",
-                         search->wanted, file->path,
-                         is_stripped ? ", which without its debug symbols shows only those that it "
-                                       "exports"
-                                     : "",
-                         names.size ? "; nearest: " : "", op_buffer_text(&names), file_name);
+    int status =
+        op_fail(error, -ENOENT, "no function %s in %s%s%s%s (\"ophelp uprobe:%s\" lists them)",
+                search->wanted, file->path,
+                is_stripped ? ", which without its debug symbols shows only those that it "
+                              "exports"
+                            : "",
+                names.size ? "; nearest: " : "", op_buffer_text(&names), file_name);
     op_buffer_free(&names);
     return status;
 }

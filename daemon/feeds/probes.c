@@ -153,7 +153,8 @@ static int select_sites(struct op_probes *probes, struct op_sdt_pattern *pattern
                         const struct op_sdt_notes *notes, const struct op_uprobe_site **sites,
                         size_t *count, struct op_error *error)
 {
-    struct op_uprobe_site *found = op_probes_keep(probes, calloc(notes->sites.count + 1, sizeof *found));
+    struct op_uprobe_site *found =
+        op_probes_keep(probes, calloc(notes->sites.count + 1, sizeof *found));
     const char *kept_path = op_probes_keep(probes, strdup(path));
     if (!found || !kept_path)
         return op_fail_memory(error);

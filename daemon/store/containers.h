@@ -24,7 +24,7 @@ struct op_containers {
 void op_containers_free(struct op_containers *containers);
 
 /* Call it for the cgroup of each thread that is defined in the current segment. */
-void op_containers_note(struct op_containers *containers, const char *cgroup);
+void op_containers_note(struct op_containers *containers, const char *path);
 /*
  * Appends the names that the current segment lacks, as records of libsession/write/names.h. It
  * waits for searches that have taken less than `patience`.

@@ -179,7 +179,8 @@ static bool is_word_letter(char letter)
     return isalnum((unsigned char)letter) || letter == '_';
 }
 
-static int list_go_functions(const struct op_elf *elf, op_elf_function_visitor *visit, void *context)
+static int list_go_functions(const struct op_elf *elf, op_elf_function_visitor *visit,
+                             void *context)
 {
     struct op_elf_go_table go;
     int status = op_elf_go_table_load(elf, false, &go);

@@ -139,9 +139,11 @@ static const struct op_bpf_program *program_of(struct op_streams *streams,
                                                const struct op_stream *stream)
 {
     struct op_bpf_program *program = &streams->programs[stream->event_index];
+    if (!stream->event)
+        return NULL;
     if (op_event_is_wait(&stream->attr))
         return stream->event->wait_frames.fd ? &stream->event->wait_frames : NULL;
-    if (!streams->bpf || !stream->event || op_event_watches_frees(&stream->attr))
+    if (!streams->bpf || op_event_watches_frees(&stream->attr))
         return NULL;
     if (program->fd)
         return program;
@@ -214,7 +216,7 @@ static int add_event(struct op_streams *streams, struct op_ring_reader *reader, 
             return status;
     } else if (program && site) {
         attach(streams, program, fd, cpu, &reader->frame_output.links);
-    } else if (program && hook_of(stream) == OP_BPF_ON_OVERFLOW &&
+    } else if (program && attr.type != PERF_TYPE_TRACEPOINT &&
                ioctl(fd, PERF_EVENT_IOC_SET_BPF, program->fd)) {
         op_bpf_frames_note_failure(streams->bpf, -errno);
     }

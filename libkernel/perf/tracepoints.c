@@ -40,11 +40,12 @@ static int explain(int mounted, int private, struct op_error *error)
         return op_fail(error, -ENOTSUP,
                        "this kernel has no tracepoints: use one built with CONFIG_EVENT_TRACING");
     if (geteuid())
-        return op_fail(error, -EACCES,
-                       "tracepoints are listed in tracefs, which %s: use sudo, or have root open it "
-                       "to your group with \"%smount -o remount,mode=750,gid=%u /" USUAL_MOUNT "\"",
-                       is_absent ? "is not mounted" : "you may not read",
-                       is_absent ? "mount -t tracefs nodev /" USUAL_MOUNT " && " : "", getegid());
+        return op_fail(
+            error, -EACCES,
+            "tracepoints are listed in tracefs, which %s: use sudo, or have root open it "
+            "to your group with \"%smount -o remount,mode=750,gid=%u /" USUAL_MOUNT "\"",
+            is_absent ? "is not mounted" : "you may not read",
+            is_absent ? "mount -t tracefs nodev /" USUAL_MOUNT " && " : "", getegid());
     if (private == -ENOSYS)
         return op_fail(error, -ENOENT,
                        "tracepoints are listed in tracefs, which is not mounted: run \"mount -t "

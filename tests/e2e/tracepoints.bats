@@ -145,6 +145,7 @@ END
     assert_contains "$output" 'use sudo, or have root open it to your group with "mount -t tracefs nodev'
 
     # The mode of the real one is the whole machine's, so a readable copy stands in for it.
+    # shellcheck disable=SC2016 # the inner shell expands it
     with_tracefs bash -c 'cd /sys/kernel/tracing && cp --parents --no-preserve=mode available_events \
         events/{syscalls/sys_enter_getsid,sched/sched_switch}/id "$0"' "$PWD/tracefs"
     chmod -R a+rX .

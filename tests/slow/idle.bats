@@ -12,12 +12,13 @@ teardown() {
 # The other threads also wake for what other tests do, such as creating a file in /tmp.
 housekeeping_wakeups() {
     grep -lxE 'op-supervisor|op-pipe|modules' /proc/"$DAEMON"/task/*/comm | sed 's/comm$/status/' |
-        xargs awk '$1 == "voluntary_ctxt_switches:" { sum += $2 } END { print sum }'
+        xargs grep ^voluntary_ctxt_switches
 }
 
 stays_asleep() {
     local before
     before=$(housekeeping_wakeups)
+    [ -n "$before" ] || return
     sleep 3
     [ "$(housekeeping_wakeups)" = "$before" ]
 }

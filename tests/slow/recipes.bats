@@ -63,7 +63,7 @@ hold_row() {
     logged=$(sed -En 's/.*acquired ShareLock on transaction .* after ([0-9]+).*/\1/p' log)
     grep -E '^postgres;.*;PostgresMain;.*PortalRun;.*;XactLockTableWait;.*;ProcSleep;.*epoll_.* [0-9]{7,}$' <<<"$output"
     assert_between "$(awk '$NF == "sleep" { print $2 }' <<<"$output")" 50 100 "the share of sleep"
-    SESSION=oprofile_data
+    export SESSION=oprofile_data
     assert_between "$(jq -n "$(seconds stack:ProcSleep) * 100000 / $logged")" 95 105 "the wait, in % of the log's"
 }
 

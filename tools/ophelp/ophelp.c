@@ -222,9 +222,9 @@ static void offer_functions(struct listing *listing, const char *word)
     free(name);
 }
 
-static void fail_unmatched(const struct listing *listing)
+static void fail_unmatched(const struct listing *listing, const char *word)
 {
-    const char *word = *listing->wanted, *problem = listing->tracepoint_problem.text;
+    const char *problem = listing->tracepoint_problem.text;
     if (names_functions(word))
         op_die("no function matches %s; a stripped file shows only those that it exports", word);
     struct op_buffer nearest = {0};
@@ -263,7 +263,7 @@ static void list_events(int root, const char **wanted, bool json)
             offer_functions(&listing, *word);
     op_perf_support_free(&support);
     if (!listing.count && *wanted)
-        fail_unmatched(&listing);
+        fail_unmatched(&listing, *wanted);
     op_tracepoints_free(&listing.tracepoints);
 
     if (json)

@@ -91,7 +91,8 @@ static void each_runtime_gives_its_name(void **state)
         {IN_POD, "var/log/pods/shop_api-7d9f_" POD, "", "shop/api-7d9f"},
     };
     const struct fake_root *root = *state;
-    fake_root_write(root, "etc/docker/daemon.json", "{\"data-root\": \"/mnt/d\"}");
+    fake_root_write(root, "etc/docker/daemon.json",
+                    "\xef\xbb\xbf{\r\n\"data-root\": \"/mnt/d/\"}\r\n");
     for (size_t i = 0; i < OP_COUNT_OF(cases); i++) {
         fake_root_write(root, cases[i][1], cases[i][2]);
         assert_named(root, cases[i][0], cases[i][3]);

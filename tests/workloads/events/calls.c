@@ -8,19 +8,19 @@
 
 static volatile int sink;
 
-__attribute__((noipa)) static void ask(void)
+__attribute__((noinline)) static void ask(void)
 {
     sink = getsid(0);
 }
 
-__attribute__((noipa)) static void often(void)
+__attribute__((noinline)) static void often(void)
 {
     for (int i = 0; i < 30; i++)
         ask();
     sink++;
 }
 
-__attribute__((noipa)) static void seldom(void)
+__attribute__((noinline)) static void seldom(void)
 {
     for (int i = 0; i < 10; i++)
         ask();

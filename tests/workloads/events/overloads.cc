@@ -3,7 +3,7 @@ static volatile long sink;
 
 namespace vm
 {
-__attribute__((noipa)) void run(int first, long second)
+__attribute__((noinline)) void run(int first, long second)
 {
     sink = first + second;
 }

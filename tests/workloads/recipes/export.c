@@ -3,12 +3,12 @@
 #include <string.h>
 #include <unistd.h>
 
-__attribute__((noipa)) static int put_field(const char *text)
+__attribute__((noinline)) static int put_field(const char *text)
 {
     return write(STDOUT_FILENO, text, strlen(text)) < 0;
 }
 
-__attribute__((noipa)) static int put_row(int number)
+__attribute__((noinline)) static int put_row(int number)
 {
     char text[16];
     snprintf(text, sizeof text, "%d,", number);
