@@ -13,6 +13,7 @@
 #include "libexport/pprof.pb-c.h"
 #include "libexport/views.h"
 #include "libquery/binaries.h"
+#include "libutil/clock.h"
 #include "libutil/intern.h"
 #include "libutil/text.h"
 
@@ -166,6 +167,14 @@ static void emit_header(struct writer *writer)
         char text[64];
         snprintf(text, sizeof text, "%" PRIu64 " samples were lost",
                  op_samples_lost(selection->counters));
+        EMIT(writer, comments, text_id(writer, text));
+    }
+    /* A scrape's time is the one that was asked for, even if the recorder was late or paused. */
+    if (writer->plan && selection->samples &&
+        selection->recorded.total + OP_SECOND / 10 < (uint64_t)header.duration) {
+        char text[80];
+        snprintf(text, sizeof text, "Only %.1f s of this time had been recorded and written",
+                 (double)selection->recorded.total / OP_SECOND);
         EMIT(writer, comments, text_id(writer, text));
     }
     if (writer->plan && *writer->plan->comment)

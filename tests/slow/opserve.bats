@@ -69,7 +69,9 @@ prometheus_has() {
 
     figures pprof.*.pb.gz --limits >scraped
     since=$(jq .start scraped)
-    assert_equal "$(jq '.totals[0]' scraped)" "$(total --since "@$since" --until "@$((since + 2))")"
+    # On a very busy machine the daemon may write too late, and the profile then says so.
+    grep -q "had been recorded and written" scraped ||
+        assert_equal "$(jq '.totals[0]' scraped)" "$(total --since "@$since" --until "@$((since + 2))")"
 
     run -1 go tool pprof -top "$url/debug/pprof/profile?seconds=1"
     assert_contains "$output" "the token is missing or wrong"
@@ -96,7 +98,7 @@ prometheus_has() {
     assert_equal "$(figures second --limits | jq -c '[.program, .labels]')" \
         '["/srv/web",["app","app_kubernetes_io_name","cgroup","comm","host","label_1st","pid","tid"]]'
     get "$scrape&spec=event:faults" -o faults
-    assert_equal "$(figures faults --limits | jq -c '[.types[1], .totals]')" '["faults/count",[9,9]]'
+    assert_equal "$(figures faults --limits | jq -c '[.types[1], .totals, .comments]')" '["faults/count",[9,9],[]]'
     assert_contains "$(ask "/debug/pprof/profile?seconds=600&spec=event:wall")" "is not being recorded"
     report --format=pprof -o whole
     assert_equal "$(figures whole | jq -c '[.program, .totals]')" '["/srv/web",[9,9,11,11000]]'
@@ -114,6 +116,8 @@ prometheus_has() {
     done >types
     assert_equal "$(xargs <types)" \
         "cpu/nanoseconds 2000 off-cpu/nanoseconds 5000 wall/nanoseconds 7000 wall/nanoseconds 0"
+    get '/debug/pprof/profile?seconds=2' -o scraped
+    assert_equal "$(figures scraped | jq -r '.comments[]')" "Only 1.0 s of this time had been recorded and written"
 }
 
 # 24,000 stacks of 300 functions with long names in two threads, and one stack that is 1,200 deep.
