@@ -324,7 +324,7 @@ static json_t *describe(struct records *records, struct record record)
         records->text(op_report_event(records->report, record.column)->info.name));
     if (record.point)
         describe_point(records, object, record.point);
-    else
+    else if (record.row)
         describe_row(records, object, record);
     if (record.point && !record.point->recorded)
         clear_numbers(records, object);

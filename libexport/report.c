@@ -198,8 +198,23 @@ static bool may_lack_idle_time(const struct op_selection *selection)
     return false;
 }
 
+static void add_partial_events(const struct op_selection *selection, const char *side,
+                               struct op_notices *notices)
+{
+    for (size_t i = 0; i < selection->events.count; i++) {
+        const struct op_selected_event *event = &selection->events.items[i];
+        if (event->is_partial && event->samples && !op_event_is_level(event))
+            op_notices_add(notices,
+                           "%snot every recording has %s, which seems idle in the others; for its "
+                           "own rates, select it with event:%s",
+                           side, event->info.name, event->info.name);
+    }
+}
+
 static void add_rate_notices(const struct op_report *report, struct op_notices *notices)
 {
+    add_partial_events(&report->selection, report->differential ? "new side: " : "", notices);
+    add_partial_events(&report->old, "old side: ", notices);
     if (may_lack_idle_time(&report->selection) || may_lack_idle_time(&report->old))
         op_notices_add(notices, "this profile is from a release that did not store idle time, "
                                 "which so counts as not recorded; rates may be too high");

@@ -37,7 +37,7 @@ struct selector {
     struct op_table other_ids;              /* (bucket, stack) */
     OP_ARRAY(struct op_profile_count) kept; /* what the grouping's visitor is shown */
     struct op_table event_counters;         /* (the profile's event, counter) */
-    uint32_t counted_run;                   /* the last whose time was counted, plus one */
+    struct op_table counted_runs;           /* those whose time is in `recorded` */
     bool lacks_memory, has_too_many_groups;
 };
 
@@ -300,11 +300,30 @@ static void add_recorded(void *context, uint32_t run, uint64_t time, uint64_t du
     struct selector *selector = context;
     const struct op_reading *reading = &selector->reading;
     const struct op_run_info *info = &reading->query->profile->runs.items[run];
-    if (selector->counted_run != run + 1 && !could_select(reading->spec, info))
-        return;
-    selector->selection->recorded.lacks_idle_time |= info->lacks_idle_time;
-    selector->counted_run = run + 1;
+    if (!op_table_get(&selector->counted_runs, run, 0)) {
+        if (!could_select(reading->spec, info))
+            return;
+        selector->selection->recorded.lacks_idle_time |= info->lacks_idle_time;
+        selector->lacks_memory |= op_table_put(&selector->counted_runs, run, 0, 1) != 0;
+    }
     selector->lacks_memory |= op_recorded_add(&selector->selection->recorded, time, duration) != 0;
+}
+
+static bool is_in_all_runs(const struct selector *selector, const struct op_event_info *event)
+{
+    const struct op_profile *profile = selector->reading.query->profile;
+    for (size_t id = 0; id < profile->runs.count; id++) {
+        const struct op_run_info *run = &profile->runs.items[id];
+        bool is_missing = op_table_get(&selector->counted_runs, id, 0);
+        for (size_t i = 0; i < run->event_count && is_missing; i++) {
+            struct op_event_info own =
+                op_reported_event(selector->reading.spec, run, &run->events[i]);
+            is_missing = !is_same_event(selector, &own, event);
+        }
+        if (is_missing)
+            return false;
+    }
+    return true;
 }
 
 /* Without memory an amount is left out, and only the notice on multiplexing is less exact. */
@@ -419,8 +438,10 @@ static int add_totals(struct selector *selector)
         selection->samples += count->samples;
     }
     for (size_t i = 0; i < selection->events.count; i++) {
-        find_period(&selection->events.items[i]);
-        add_event_times(selector, &selection->events.items[i]);
+        struct op_selected_event *event = &selection->events.items[i];
+        find_period(event);
+        add_event_times(selector, event);
+        event->is_partial = !is_in_all_runs(selector, &event->info);
     }
     return 0;
 }
@@ -492,6 +513,7 @@ int op_query_select(struct op_query *query, const struct op_spec *spec,
     op_table_free(&selector.recent_buckets);
     op_table_free(&selector.other_ids);
     op_table_free(&selector.event_counters);
+    op_table_free(&selector.counted_runs);
     return status;
 }
 

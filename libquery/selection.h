@@ -13,6 +13,7 @@
 struct op_selected_event {
     struct op_event_info info; /* of the first run met */
     bool mixed_rates;
+    bool is_partial; /* some of the recorded time is that of runs without this event */
     uint64_t samples, weight;
     uint64_t period; /* the weight of every selected sample, or 0 if they differ */
     /*

@@ -1,7 +1,7 @@
 #!/usr/bin/env bats
 # When, who and how much: --timeline, --by, --absolute, stack: and state:.
 # packages: jq
-# shellcheck disable=SC2154 # run sets $stderr
+# shellcheck disable=SC2154,SC2030,SC2031 # run sets $stderr; each test has its own $SESSION
 
 load lib/common
 load lib/daemon
@@ -218,6 +218,15 @@ EOF
     assert_equal "$(table --by app event:alloc | tail -n 2)" \
         $'samples % bytes bytes/s app\n3 100.000 3.0 MiB 1.5 MiB app'
     assert_equal "$(query '[.rows[] | [.cores, .per_second]]' --by app)" "[[null,15],[null,1572864]]"
+}
+
+@test "an event that only some of the recordings have gets a notice, and its own rate" {
+    script_session < <(waits)
+    two_programs | sed 's/^at 60/at 9/' | make_session "$SESSION"
+    run -0 --separate-stderr report --by host
+    assert_contains "$stderr" "not every recording has off-cpu"
+    run -0 --separate-stderr query '[.duration_ns, .rows[0].cores]' --by host event:off-cpu
+    assert_equal "$output$stderr" "[2000000000,1.5]"
 }
 
 @test "JSON has the callers and callees of -c, and the addresses of -d" {
