@@ -11,7 +11,7 @@ from harness import cpu_seconds, family, figure, heading, running, tasks
 
 SECONDS = float(os.environ.get("OP_BENCH_SECONDS", 30))  # one round of the daemon's upkeep
 WARM_UP = 4
-SAMPLING = ["--frequency", "99", "--callgraph"]
+SERVICE_FLAGS = ["--frequency", "99", "--callgraph", "--thin-after", "1d", "--max-size", "3G"]
 
 
 def field(path: Path, name: str) -> int:
@@ -30,7 +30,7 @@ def totals(pid: int) -> list[float]:
 
 # /tmp may be in memory, where no write would count.
 with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-    daemon = ["oprofiled", "--foreground", "--session-dir", f"{folder}/session", *SAMPLING]
+    daemon = ["oprofiled", "--foreground", "--session-dir", f"{folder}/session", *SERVICE_FLAGS]
     perf = ["perf", "record", "-qaz", "-F99", "--call-graph=dwarf", "-o", f"{folder}/perf.data"]
     with running(daemon, perf) as recorders:
         time.sleep(WARM_UP)
