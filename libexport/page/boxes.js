@@ -99,45 +99,58 @@ class CallTree extends BoxTree {
   }
 }
 
-// The tree from the leaves, with the heaviest child first. A box has the `leaves` of its stacks,
-// and for each the node in `next` that its children continue with.
+// The tree from the leaves, with the heaviest child first. Most boxes are too narrow ever to be
+// opened, so siblings share one `family` of arrays, in which each chains its `count` stacks from `first`.
 class LeafTree extends BoxTree {
   constructor(profile, now, before) {
     super(profile, now, before);
     const leaves = [];
     for (let node = 1; node < profile.size; node++) if (now.own[node] || before?.own[node]) leaves.push(node);
-    Object.assign(this.root, { leaves, next: leaves });
+    this.leaves = new Uint32Array(leaves);
+    this.places = new Uint32Array(profile.frames.length); // of a frame among the children being made, plus one
+  }
+
+  // Gives the leaves of a box's stacks, and for each the node that its children continue with.
+  stacks({ parent, family, first, count }) {
+    if (!parent) return { leaves: this.leaves, next: this.leaves };
+    const [leaves, next] = [new Uint32Array(count), new Uint32Array(count)];
+    for (let i = 0, at = first; i < count; i++, at = family.links[at]) {
+      leaves[i] = family.leaves[at];
+      next[i] = this.profile.parent[family.next[at]];
+    }
+    return { leaves, next };
   }
 
   expand(box) {
-    const { parent, frame } = this.profile;
-    const children = new Map();
-    box.next.forEach((node, i) => {
-      if (!node) return;
-      let child = children.get(frame[node]);
-      if (!child) {
-        child = { parent: box, depth: box.depth + 1, frame: frame[node], now: 0, before: 0, leaves: [], next: [] };
-        children.set(frame[node], child);
-      }
-      const leaf = box.leaves[i];
-      child.now += this.now.own[leaf];
-      child.before += this.before?.own[leaf] ?? 0;
-      child.leaves.push(leaf);
-      child.next.push(parent[node]);
-    });
-    return [...children.values()].sort((a, b) => b.now - a.now || b.before - a.before);
+    const { places, now, before, profile: { frame } } = this;
+    const { leaves, next } = this.stacks(box);
+    const family = { leaves, next, links: new Uint32Array(next.length) };
+    const children = [];
+    for (let i = 0; i < next.length; i++) {
+      if (!next[i]) continue;
+      const id = frame[next[i]];
+      places[id] ||= children.push({ parent: box, depth: box.depth + 1, frame: id, now: 0, before: 0, family, first: 0, count: 0 });
+      const child = children[places[id] - 1];
+      child.now += now.own[leaves[i]];
+      if (before) child.before += before.own[leaves[i]];
+      family.links[i] = child.first;
+      child.first = i;
+      child.count++;
+    }
+    for (const child of children) places[child.frame] = 0;
+    return children.sort((a, b) => b.now - a.now || b.before - a.before);
   }
 
   within(box, side) {
     const own = new Float64Array(this.profile.size);
-    for (const leaf of box.leaves) own[leaf] = side.own[leaf];
+    for (const leaf of this.stacks(box).leaves) own[leaf] = side.own[leaf];
     return this.profile.addUp(own);
   }
 
   matches({ covered, frames }, { own }) {
     const { parent, frame } = this.profile;
     const found = new Map();
-    for (const leaf of this.root.leaves) {
+    for (const leaf of this.leaves) {
       if (!covered[leaf] || !own[leaf]) continue;
       const path = [frame[leaf]];
       for (let node = leaf; !frames[frame[node]]; ) path.push(frame[(node = parent[node])]);

@@ -14,8 +14,8 @@ class Palette {
 
   // Sorts groups by weight, colours the heaviest, and sums the others into one.
   arrange(groups) {
-    for (const group of groups) group.weight = sum(group.weights);
-    const sorted = groups.filter(({ weight }) => weight).sort((a, b) => b.weight - a.weight);
+    const weighed = groups.map((group) => ({ ...group, weight: sum(group.weights) }));
+    const sorted = weighed.filter(({ weight }) => weight).sort((a, b) => b.weight - a.weight);
     const kept = sorted.filter(({ rest }) => !rest).slice(0, SERIES_COLOURS);
     const others = sorted.filter((group) => !kept.includes(group));
     const free = new Set(Array(SERIES_COLOURS).keys());
@@ -126,7 +126,7 @@ class Chart {
 
   paintTimeAxis({ pen, width, colour }, floor) {
     const { from, to } = this.series;
-    const every = roundTime(((to - from) * 84) / Math.max(width - this.left, 1));
+    const every = roundTime(((to - from) * (width < 600 ? 58 : 84)) / Math.max(width - this.left, 1));
     const offset = zoneOffset(from);
     pen.textAlign = "center";
     pen.fillStyle = colour("faint");

@@ -106,12 +106,15 @@ class Details {
       if (source.isServer) await new Promise((done) => setTimeout(done, KEY_REPEAT));
       return request.call(source, state, about, signal, { profile, frame, width: this.chart.canvas.clientWidth });
     };
+    // A live range moves on sooner than a slow answer comes, and must not keep aborting it.
+    const subject = JSON.stringify([{ ...state, range: null }, about]);
+    if (state.live && task.isBusy && task.subject === subject) return;
+    task.subject = subject;
     task.run(JSON.stringify([source.seriesKey(state), state.frames, about]), work, deliver);
   }
 
   drop() {
-    this.chartTask.cancelIfBusy();
-    this.linesTask.cancelIfBusy();
+    for (const task of [this.chartTask, this.linesTask]) if (task.isBusy) task.cancel();
   }
 
   load() {

@@ -48,11 +48,13 @@ function fillSelect(select, choices, value) {
 function beginDrawing(canvas) {
   const { clientWidth: width, clientHeight: height } = canvas;
   const style = getComputedStyle(canvas);
-  canvas.width = Math.round(width * devicePixelRatio);
-  canvas.height = Math.round(height * devicePixelRatio);
+  const pixels = { width: Math.round(width * devicePixelRatio), height: Math.round(height * devicePixelRatio) };
+  if (canvas.width !== pixels.width || canvas.height !== pixels.height) Object.assign(canvas, pixels);
   const pen = canvas.getContext("2d");
+  pen.reset();
   pen.scale(devicePixelRatio, devicePixelRatio);
   pen.font = `12px ${style.fontFamily}`;
+  pen.textRendering = "optimizeSpeed"; // or some fonts make the x of 0x10 a multiplication sign
   pen.textBaseline = "middle";
   const known = {};
   const colour = (name) => (known[name] ??= style.getPropertyValue(`--${name}`).trim());
@@ -134,8 +136,8 @@ class Task {
     deliver(...outcome);
   }
 
-  cancelIfBusy() {
-    if (this.target.hasAttribute("aria-busy")) this.cancel();
+  get isBusy() {
+    return this.target.hasAttribute("aria-busy");
   }
 
   // The next run does its work, whatever its key.

@@ -4,6 +4,8 @@
 const ROW = 18;
 const NARROWEST = 0.5;
 const READABLE = 48;
+const SLIVER = 8; // a level with fewer pixels is not worth pushing the tables down for
+const FEWEST_ROWS = 20;
 const MOST_ROWS = 400; // a taller canvas may not be drawn
 const NEAR_ANCESTORS = 2;
 // Of "TYPE package.Class.method(PARAMETERS)", a narrow box keeps neither the type nor the parameters.
@@ -98,7 +100,7 @@ class Flame {
   layOut() {
     const { tree, zoomed } = this.page;
     const full = this.canvas.clientWidth;
-    const limit = this.expanded ? MOST_ROWS : Math.max(20, Math.floor((0.6 * innerHeight) / ROW));
+    const limit = this.expanded ? MOST_ROWS : Math.max(FEWEST_ROWS, Math.floor((0.6 * innerHeight) / ROW));
     const scale = share(full, this.weight(zoomed));
     this.rows = this.ancestorRows(full);
     let row;
@@ -111,7 +113,8 @@ class Flame {
           x += width;
         }
       }
-      if (!row.length || this.rows.length === limit) break;
+      const isSliver = !this.expanded && this.rows.length >= FEWEST_ROWS && sum(row.map(({ width }) => width)) < SLIVER;
+      if (!row.length || isSliver || this.rows.length === limit) break;
       this.rows.push(row);
     }
     // A zoom never shrinks the graph, so that the tables below stay where they are.
@@ -263,7 +266,7 @@ class Flame {
 
   render() {
     const { tree, zoomed, state } = this.page;
-    byId("reset-zoom").hidden = !state.zoom;
+    byId("reset-zoom").disabled = !state.zoom;
     byId("from-roots").setAttribute("aria-pressed", !state.leaves);
     byId("from-leaves").setAttribute("aria-pressed", state.leaves);
     if (!zoomed) {

@@ -23,7 +23,11 @@ const threeDigits = new Intl.NumberFormat("en", { notation: "compact", maximumSi
 const formatNumber = (number) => threeDigits.format(number);
 const formatCount = (count) => (count < 1e8 ? wholeNumbers.format(count) : formatNumber(count));
 const formatShare = (part) => `${(100 * part).toFixed(2)}%`;
-const signed = (format) => (change) => (change > 0 ? "+" : change < 0 ? "-" : "") + format(Math.abs(change));
+const signed = (format) => (change) => {
+  const size = format(Math.abs(change) < 1e-9 ? 0 : Math.abs(change)); // equal rates differ by rounding
+  if (size.startsWith("<")) return "≈0";
+  return size === format(0) ? size : (change > 0 ? "+" : "-") + size;
+};
 
 // `units` are pairs of a size and a name, from the smallest up.
 function formatInUnits(value, units) {
@@ -101,6 +105,7 @@ class Measure {
 
   bareRate(rate) {
     if (this.isBytes) return formatBytes(rate) + (this.isLevel || !rate ? "" : "/s");
+    if (rate && rate < 0.0005) return "<0.001";
     return rate && rate < 1 ? rate.toFixed(3) : formatNumber(rate);
   }
 

@@ -109,6 +109,7 @@ class Page {
   async reload() {
     const wasEmpty = this.source.info.first === null;
     if (!(await this.refresh())) return;
+    this.source.kept.clear();
     for (const task of [this.task, this.timeline.task, this.details.chartTask, this.details.linesTask]) task.cancel();
     this.show(wasEmpty ? { ...this.state, range: null } : this.state);
   }
@@ -152,12 +153,20 @@ class Page {
     if (leaves !== this.state.leaves) this.set({ leaves, zoom: null });
   }
 
+  // Where two times of the same selection are compared, a filter narrows both.
+  setFilters(filters, changes) {
+    const { range, baseline, baselineFilters, filters: old } = this.state;
+    const isSame = (a, b) => JSON.stringify(a) === JSON.stringify(b);
+    const both = baseline && !isSame(baseline, range) && isSame(baselineFilters, old);
+    this.set({ filters, ...(both && { baselineFilters: filters }), ...changes });
+  }
+
   addFilter(filter) {
-    this.set({ filters: [...new Set([...this.state.filters, filter])] });
+    this.setFilters([...new Set([...this.state.filters, filter])]);
   }
 
   removeFilter(filter) {
-    this.set({ filters: this.state.filters.filter((other) => other !== filter) });
+    this.setFilters(this.state.filters.filter((other) => other !== filter));
   }
 
   // Undoes one thing, in the order that the footer gives.
@@ -209,7 +218,7 @@ class Page {
     if (source.info.first === null) return ["Nothing has been recorded yet. Start the recorder with: sudo oprofiled --callgraph", [again]];
     const remedies = [
       state.baseline && ["Stop comparing", () => this.toggleBaseline()],
-      state.filters.length && ["Remove the filters", () => this.set({ filters: [] })],
+      state.filters.length && ["Remove the filters", () => this.setFilters([])],
       state.event && error.isEmpty && ["Show the first event", () => this.set({ event: "" })],
       ["Show the latest hour", () => this.toolbar.showLatest(HOUR)],
       !error.isEmpty && again,

@@ -2,6 +2,7 @@
 // it also works behind a proxy.
 
 const BAR_WIDTH = 7;
+const ANSWERS_KEPT = 8;
 const NANOSECONDS = 1e6; // in a millisecond
 
 // What samples can be grouped by. Each has a title, and the specification that selects one value.
@@ -37,6 +38,17 @@ class ServerError extends Error {
 
 class ServerSource {
   isServer = true;
+  kept = new Map(); // the latest answers about the past, which make Back and Forward instant
+
+  // Gives a kept answer, or else asks for it. The last seconds may still be on their way to the disk.
+  async remember(key, { range, baseline }, ask) {
+    const isPast = Math.max(range.to, baseline?.to ?? 0) < this.present - 5 * SECOND;
+    const answer = this.kept.get(key) ?? (await ask());
+    this.kept.delete(key);
+    if (isPast) this.kept.set(key, answer);
+    if (this.kept.size > ANSWERS_KEPT) this.kept.delete(this.kept.keys().next().value);
+    return answer;
+  }
 
   async get(path, parameters, signal) {
     const headers = { Authorization: `Bearer ${localStorage.getItem("opserve-token")}` };
@@ -122,7 +134,11 @@ class ServerSource {
     return JSON.stringify(this.treeParameters(state, true));
   }
 
-  async view(state, signal) {
+  view(state, signal) {
+    return this.remember(this.viewKey(state), state, () => this.fetchView(state, signal));
+  }
+
+  async fetchView(state, signal) {
     const response = await this.get("page", this.treeParameters(state, true), signal);
     const profile = await readProfile(response.body);
     const side = (step, about, range, filters) => ({ ...makeSide(profile, step, step + 1, about), range, filters });
@@ -151,13 +167,12 @@ class ServerSource {
     return { name: key === "app" || key === "image" ? baseName(value) : String(value), filter: filter + value };
   }
 
-  // The live heap is known for one moment at a time, so its timeline is that of the allocations.
   async timeline(state, width, parameters, signal) {
-    const event = this.event(state) === "heap" ? "alloc" : this.event(state);
+    const event = this.event(state);
     const { from, to } = state.range;
     const step = roundTime(((to - from) * BAR_WIDTH) / Math.max(width, 300));
     const slicing = [["timeline", ""], ["slice", `${step / SECOND}s`]];
-    const report = await this.report([...slicing, ...parameters, ...this.selection({ ...state, event })], signal);
+    const report = await this.report([...slicing, ...parameters, ...this.selection(state)], signal);
     const rows = (report?.rows ?? []).map((row) => ({ ...row, time: Date.parse(row.time) }));
     const measure = new Measure(event, this.units.get(event) ?? "events");
     // The server lengthens the steps where the recording is thinned, and aligns them to its time zone.
@@ -197,7 +212,11 @@ class ServerSource {
     return JSON.stringify([this.grouping(state), this.selection(state)]);
   }
 
-  async series(state, width, signal) {
+  series(state, width, signal) {
+    return this.remember(this.seriesKey(state) + width, state, () => this.fetchSeries(state, width, signal));
+  }
+
+  async fetchSeries(state, width, signal) {
     const key = this.grouping(state);
     if (this.keys().get(key)?.isVast) return this.seriesOfHeaviest(state, key, width, signal);
     const timeline = await this.timeline(state, width, [["by", key || "container,app"], ...this.naming(state)], signal);

@@ -38,7 +38,7 @@ function makeCell(page, column, frame) {
   }
   const value = column.value(frame);
   const cell = element("td", `number ${column.key}`, column.format(value));
-  if (column.isChange && value) cell.classList.add(value > 0 ? "more" : "less");
+  if (column.isChange && /^[-+]/.test(cell.textContent)) cell.classList.add(value > 0 ? "more" : "less");
   if (column.part) cell.style.setProperty("--part", formatShare(column.part(frame)));
   return cell;
 }
@@ -89,17 +89,26 @@ class FunctionTable {
     return [columns.find(({ key }) => key === (before ? "self-change" : "self")), false];
   }
 
-  sorted(column, descends) {
+  listed() {
     const { profile, found, visible: { now, before } } = this.page;
     const frames = [];
-    const keys = new Array(profile.frames.length);
     profile.frames.forEach(({ kind }, frame) => {
-      if (!(now.total[frame] || before?.total[frame]) || kind === "program" || (found && !found.frames[frame])) return;
-      frames.push(frame);
-      keys[frame] = column.value(frame);
+      if ((now.total[frame] || before?.total[frame]) && kind !== "program" && (!found || found.frames[frame])) frames.push(frame);
     });
+    return frames;
+  }
+
+  // Gives the first `count` frames in order. Bare numbers sort quickly, so they first rule out the rest.
+  firstOf(frames, count, column, descends) {
+    const { total } = this.page.visible.now;
     const direction = descends ? -1 : 1;
-    return frames.sort((a, b) => direction * compare(keys[a], keys[b]) || now.total[b] - now.total[a]);
+    if (column.format && frames.length > count) {
+      const keys = new Float64Array(frames.map((frame) => direction * column.value(frame)));
+      const last = keys.slice().sort()[count - 1];
+      frames = frames.filter((_, i) => keys[i] <= last);
+    }
+    const order = (a, b) => direction * compare(column.value(a), column.value(b)) || total[b] - total[a];
+    return frames.sort(order).slice(0, count);
   }
 
   row(frame) {
@@ -143,7 +152,8 @@ class FunctionTable {
     const columns = this.columns();
     const [sortColumn, reversed] = this.order(columns);
     const descends = Boolean(sortColumn.format) !== reversed;
-    this.frames = this.sorted(sortColumn, descends);
+    const listed = this.listed();
+    this.frames = this.firstOf(listed, this.limit + 1, sortColumn, descends);
     refill(this.table.tHead, [element("tr", "", ...columns.map((column) => {
       const sort = column === sortColumn && !reversed ? `-${column.key}` : column.key;
       const cell = headingCell(column, withKey(button(column.title, () => page.set({ sort })), column.key));
@@ -153,7 +163,7 @@ class FunctionTable {
     const rows = this.frames.slice(0, this.limit).map((frame, place) => this.listen(makeRow(page, columns, frame, !place), place));
     refill(this.table.tBodies[0], rows);
     byId("more").hidden = this.frames.length <= this.limit;
-    byId("more").textContent = `Show more of ${formatCount(this.frames.length)} functions`;
+    byId("more").textContent = `Show more of ${formatCount(listed.length)} functions`;
   }
 
   scope() {

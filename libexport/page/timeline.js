@@ -102,10 +102,11 @@ class Timeline {
     const { measure, groups = [], bars = [] } = series ?? {};
     const duration = sum(bars.map(({ duration }) => duration));
     byId("axis-title").textContent = measure ? `${eventTitle(measure.event)}, in ${measure.rateUnit}` : "Timeline";
-    refill(byId("groups"), groups.map(({ name, colour, weight, filter }) => {
+    refill(byId("groups"), groups.map(({ name, colour, weight, weights, filter }) => {
+      const rate = measure.isLevel ? weights.at(-1) : measure.rate(weight, duration);
       const entry = filter ? button("", () => this.page.addFilter(filter), "quiet") : element("span", "");
-      entry.append(element("span", "name", name), element("span", "faint", measure.bareRate(measure.rate(weight, duration))));
-      entry.title = `${name}: ${measure.formatRate(measure.rate(weight, duration))} on average${filter ? ". Click to show only this." : ""}`;
+      entry.append(element("span", "name", name), element("span", "faint", measure.bareRate(rate)));
+      entry.title = `${name}: ${measure.formatRate(rate)} ${measure.isLevel ? "at the end" : "on average"}${filter ? ". Click to show only this." : ""}`;
       return element("li", "", withSwatch(withKey(entry, name), colour));
     }));
   }

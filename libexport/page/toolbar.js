@@ -180,7 +180,7 @@ class Toolbar {
     if (!(await page.refresh({ filters }))) return;
     const { from, to } = page.state.range;
     const overlaps = from < source.extent.to && to > source.extent.from;
-    page.set({ filters, ...(overlaps ? {} : { range: null, live: false }) });
+    page.setFilters(filters, overlaps ? {} : { range: null, live: false });
   }
 
   async download(format, ending) {

@@ -13,11 +13,16 @@ setup() {
     cd "$BATS_TEST_TMPDIR" || return
 }
 
-@test "the explorer finds a spike, filters, compares and downloads, and says what went wrong" {
+@test "the explorer finds a spike, and groups and filters each event by every key" {
+    shop | make_session alpha
+    python3 -B "$WORKLOADS/html/check_explorer.py" SelectingTest
+}
+
+@test "the explorer opens a function, compares, downloads, links, and says what went wrong" {
     shop | make_session alpha
     other_host | make_session beta
     two_programs | make_session alpha before
-    python3 -B "$WORKLOADS/html/check_explorer.py" ExplorerTest
+    python3 -B "$WORKLOADS/html/check_explorer.py" ExaminingTest
 }
 
 @test "the explorer waits for a recording, and follows it" {

@@ -48,7 +48,7 @@ class ServerTest(page_test.PageTest):
         return dict(zip(self.texts("#groups .name"), self.texts("#groups .faint"), strict=True))
 
 
-class ExplorerTest(ServerTest):
+class ShopTest(ServerTest):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
@@ -58,6 +58,8 @@ class ExplorerTest(ServerTest):
     def explore(self, state="", width=1280):
         return self.open(f"{self.server.address}#{state}", width, 1200)
 
+
+class SelectingTest(ShopTest):
     def test_from_the_last_hour_to_the_spike_and_to_a_second(self):
         page = self.explore()
         self.assert_says("#range", "2023-11-14 22:33:20 to 23:33:20")
@@ -106,6 +108,12 @@ class ExplorerTest(ServerTest):
                 self.assert_says("#axis-title", axis)
                 self.assertIn(first, self.names()[:2])
 
+    def test_the_live_heap_is_a_level(self):
+        page = self.explore(f"range={CALM}&event=heap")
+        self.assertEqual(self.groups(), {"python": "880 KiB"})
+        page.hover(self.moment(9.5 / 120, axis=68))
+        self.assertEqual(self.texts("#tip .pair"), ["python440 KiB"])
+
     def test_every_key_groups_and_filters(self):
         page = self.explore(f"range={CALM}")
         for key, value, cores in [
@@ -140,6 +148,8 @@ class ExplorerTest(ServerTest):
         page.choose("#frames", "native")
         self.assertIn("eval", self.names())
 
+
+class ExaminingTest(ShopTest):
     def test_a_function_has_neighbours_a_timeline_and_lines(self):
         page = self.explore(f"range={CALM}")
         page.click("#functions td", "render")
@@ -164,12 +174,15 @@ class ExplorerTest(ServerTest):
         page.click("#absolute")
         self.assertEqual(self.changes()[0], ["deflate python", "2", "+2"])
         self.assertIn(["db::Table::scan db", "0.300", "0"], self.changes())
-        page.click("#stop-comparing")
-        page.click("#groups button", "db")
         page.drag(self.moment(0.01), self.moment(0.49), SHIFT)
+        page.click("#groups button", "db")
+        self.assert_says("#baseline-name", "container:db · 2023-11-14 23:04:00 to 23:04:30")
+        page.click("[popovertarget=compare-menu]")
+        page.click("#baselines button", "keep this as the baseline")
         page.click(".chip")
         page.click("#groups button", "web")
-        self.assert_says("#baseline-name", "container:db · 2023-11-14 23:04:00 to 23:04:30")
+        page.click("#by-share")
+        self.assert_says("#baseline-name", "container:db · 2023-11-14 23:04:00 to 23:05:00")
         self.assert_says("#unseen", "100.00% of the baseline")
 
     def changes(self):
@@ -180,7 +193,7 @@ class ExplorerTest(ServerTest):
         self.page.click("#download-menu button", title)
         path = Path(f"cpu-clock-2023-11-14-23-04-00.{name}")
         deadline = time.monotonic() + PATIENCE
-        while not path.exists():
+        while not (path.exists() and path.stat().st_size):
             self.assertLess(time.monotonic(), deadline, self.page.text("#toast"))
             time.sleep(0.02)
         return path

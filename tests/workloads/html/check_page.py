@@ -177,7 +177,7 @@ class FileTest(page_test.PageTest):
         self.assert_says("#detail", "10 samples · memcpy")
         page.press("Enter")
         self.assert_says("#detail", "7 samples · memcpy")
-        self.assertFalse(self.is_shown("#reset-zoom"))
+        self.assertTrue(page.query("#reset-zoom", "disabled"))
         page.press("Enter", modifiers=SHIFT)
         self.assert_says("#matched", "1 of 2")
         for text, answer in [
@@ -249,7 +249,7 @@ class FileTest(page_test.PageTest):
         self.assert_says("#detail", "http::parse")
         page.press("ArrowRight", "Enter")
         self.assertEqual(page.text("#chosen"), "walk")
-        self.assertTrue(self.is_shown("#reset-zoom"))
+        self.assertFalse(page.query("#reset-zoom", "disabled"))
         page.press("Escape", "f", "ArrowDown", "ArrowRight", "Enter")
         self.assertEqual(page.text("#chosen"), "memcpy")
         self.assertEqual(self.names("callers"), ["http::parse", "scan"])

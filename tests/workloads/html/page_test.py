@@ -6,7 +6,6 @@ import unittest
 from browser import Browser
 
 ROW = 18
-VALUE_AXIS = 46
 
 
 class PageTest(unittest.TestCase):
@@ -26,10 +25,10 @@ class PageTest(unittest.TestCase):
     def box(self, across, depth):
         return self.page.point("#flame", across, depth * ROW + ROW / 2)
 
-    def moment(self, across):
-        """A point of the timeline, at a share of its time."""
+    def moment(self, across, axis=46):
+        """A point of the timeline, at a share of its time. `axis` is the room for its values."""
         box = self.page.box("#timeline")
-        x = box["x"] + VALUE_AXIS + across * (box["width"] - VALUE_AXIS)
+        x = box["x"] + axis + across * (box["width"] - axis)
         return {"x": x, "y": box["y"] + box["height"] / 2}
 
     def colour(self, across, depth):
