@@ -76,7 +76,8 @@ static void files_the_kernel_and_anonymous_memory_are_told_apart(void **state)
     say_samples(script, 1, KERNEL_CODE, 2);
     say_samples(script, 1, JIT + 8, 30);
     say_samples(script, 1, 0x5123, 4);
-    add_record(script, OP_RECORD_LOST, 0)->lost = (__typeof__((struct op_record){0}.lost)){9, true};
+    add_record(script, OP_RECORD_LOST, 0)->lost =
+        (__typeof__((struct op_record){0}.lost)){.count = 9, .samples = true};
     const struct findings *found = play(state);
     assert_int_equal(samples_in(found, 1, "set_up"), 1);
     assert_int_equal(samples_in(found, 1, "/no-vmlinux"), 2);
