@@ -37,7 +37,7 @@ bool op_heap_has_event(const struct op_heap *heap, uint32_t event);
  */
 bool op_heap_take(struct op_heap *heap, const struct op_sample *sample,
                   struct op_walked_sample *leaf, struct op_sample_frame *frame);
-void op_heap_count(struct op_heap *heap, const struct op_walked_sample *sample);
+void op_heap_count(struct op_heap *heap, const struct op_walked_sample *walked);
 /* Takes the news that the kernel had no room for some samples of the event, before `until`. */
 void op_heap_note_loss(struct op_heap *heap, uint32_t event, uint64_t until);
 /* Call it when sampling stops, and again when it resumes. */

@@ -1,13 +1,14 @@
 #!/usr/bin/env bats
 # libopheap.so, operf --heap, and the events alloc and heap. tests/slow/heap.bats has the other
 # allocators, C++ and the accuracy.
+# shellcheck disable=SC2154 # run sets $stderr
 
 load lib/common
 load lib/daemon
 load lib/heap
 
 setup_file() {
-    cc -O1 -g -w -pthread -o "$BATS_FILE_TMPDIR/known" "$WORKLOADS/heap/known.c"
+    cc -O1 -g -w -D_GNU_SOURCE -pthread -o "$BATS_FILE_TMPDIR/known" "$WORKLOADS/heap/known.c"
     cc -O1 -o "$BATS_FILE_TMPDIR/service" "$WORKLOADS/heap/service.c"
 }
 

@@ -2,6 +2,7 @@
 # The heap over other allocators, in C++ and Python, without root, and under the system's daemon.
 # packages: g++ musl-tools:musl-gcc libjemalloc2 libtcmalloc-minimal4 python3
 # bats file_tags=serial
+# shellcheck disable=SC2154 # run sets $stderr
 
 load ../e2e/lib/common
 load ../e2e/lib/daemon
@@ -10,8 +11,8 @@ load ../e2e/lib/heap
 setup_file() {
     cd "$BATS_FILE_TMPDIR" || return
     local sources=$WORKLOADS/heap
-    cc -O1 -w -pthread -fno-omit-frame-pointer -o known "$sources/known.c"
-    musl-gcc -O1 -w -o known_musl "$sources/known.c"
+    cc -O1 -w -D_GNU_SOURCE -pthread -fno-omit-frame-pointer -o known "$sources/known.c"
+    musl-gcc -O1 -w -D_GNU_SOURCE -o known_musl "$sources/known.c"
     c++ -O1 -fPIC -c "$sources/known.cc"
     c++ -o known_cxx known.o
     c++ -shared -o plugin.so known.o

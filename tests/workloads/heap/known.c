@@ -3,7 +3,6 @@
  * enough to be sampled for certain at its own size, so a report must have exactly these bytes.
  * It also checks that the allocator's answers reach it unchanged.
  */
-#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <malloc.h>
@@ -15,68 +14,69 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "site.h"
+
 #define MIB ((size_t)1 << 20)
-#define SITE __attribute__((noipa)) static void
 #define CHECK(condition) ((condition) ? (void)0 : (printf("failed: %s\n", #condition), exit(1)))
 
 static void *volatile block;
 static volatile size_t too_much = SIZE_MAX - 100;
 
-SITE leak_malloc(void)
+SITE static void leak_malloc(void)
 {
     block = malloc(1 * MIB); /* the line of leak_malloc */
 }
 
-SITE leak_calloc(void)
+SITE static void leak_calloc(void)
 {
     block = calloc(2, MIB);
     CHECK(((char *)block)[MIB] == 0);
 }
 
-SITE leak_posix_memalign(void)
+SITE static void leak_posix_memalign(void)
 {
     void *aligned;
     CHECK(!posix_memalign(&aligned, 4096, 3 * MIB) && (uintptr_t)aligned % 4096 == 0);
 }
 
-SITE leak_aligned_alloc(void)
+SITE static void leak_aligned_alloc(void)
 {
     block = aligned_alloc(256, 4 * MIB);
 }
 
-SITE leak_memalign(void)
+SITE static void leak_memalign(void)
 {
     block = memalign(256, 5 * MIB);
 }
 
-SITE leak_valloc(void)
+SITE static void leak_valloc(void)
 {
     block = valloc(6 * MIB);
 }
 
-SITE gone_by_realloc(void)
+SITE static void gone_by_realloc(void)
 {
-    block = strcpy(malloc(MIB), "kept");
+    block = memcpy(malloc(MIB), "kept", sizeof "kept");
 }
 
-SITE leak_realloc(void)
+SITE static void leak_realloc(void)
 {
     block = realloc(block, 7 * MIB);
     CHECK(!strcmp(block, "kept"));
 }
 
-SITE leak_reallocarray(void)
+SITE static void leak_reallocarray(void)
 {
     block = reallocarray(block, 8, MIB);
 }
 
-SITE leak_despite_realloc(void)
+SITE static void leak_despite_realloc(void)
 {
     block = malloc(9 * MIB);
     CHECK(!realloc(block, too_much) && errno == ENOMEM);
 }
 
-SITE gone_by_free(void)
+SITE static void gone_by_free(void)
 {
     block = malloc(MIB);
     errno = EXDEV;
@@ -90,23 +90,23 @@ static void *free_it(void *other)
     return NULL;
 }
 
-SITE gone_by_thread(void)
+SITE static void gone_by_thread(void)
 {
     pthread_t thread;
     CHECK(!pthread_create(&thread, NULL, free_it, malloc(MIB)) && !pthread_join(thread, NULL));
 }
 
-SITE leak_despite_child(void)
+SITE static void leak_despite_child(void)
 {
     block = malloc(10 * MIB);
 }
 
-SITE leak_in_child(void)
+SITE static void leak_in_child(void)
 {
     block = malloc(11 * MIB);
 }
 
-SITE gone_by_exec(void)
+SITE static void gone_by_exec(void)
 {
     block = malloc(MIB);
 }

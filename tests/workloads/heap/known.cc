@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <new>
 
-#define SITE extern "C" __attribute__((noipa)) void
+#include "site.h"
 
 constexpr size_t MIB = 1 << 20;
 static void *volatile block;
@@ -18,29 +18,29 @@ struct alignas(512) Aligned {
     char bytes[MIB];
 };
 
-SITE leak_new()
+extern "C" SITE void leak_new()
 {
     block = new Plain;
 }
 
-SITE leak_array()
+extern "C" SITE void leak_array()
 {
     block = new Plain[2];
 }
 
-SITE leak_nothrow()
+extern "C" SITE void leak_nothrow()
 {
     block = new (std::nothrow) Plain[3];
 }
 
-SITE leak_aligned()
+extern "C" SITE void leak_aligned()
 {
     block = new Aligned[4];
     if (reinterpret_cast<uintptr_t>(block) % 512)
         abort();
 }
 
-SITE gone_by_delete()
+extern "C" SITE void gone_by_delete()
 {
     delete static_cast<Plain *>(block = new Plain);
     delete[] static_cast<Plain *>(block = new Plain[1]);

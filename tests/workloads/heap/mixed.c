@@ -7,26 +7,26 @@
 #include <stdlib.h>
 #include <time.h>
 
-#define SITE __attribute__((noipa, optimize("no-optimize-sibling-calls"))) static void *
+#include "site.h"
 
 static void *volatile block;
 
-SITE allocate(size_t size)
+SITE static void *allocate(size_t size)
 {
     return malloc(size);
 }
 
-SITE first_leak(void)
+SITE static void *first_leak(void)
 {
     return allocate(1000);
 }
 
-SITE second_leak(void)
+SITE static void *second_leak(void)
 {
     return allocate(1000);
 }
 
-SITE churn(void)
+SITE static void *churn(void)
 {
     return allocate(1000);
 }

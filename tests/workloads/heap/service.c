@@ -5,17 +5,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "site.h"
+
 #define MIB ((size_t)1 << 20)
 #define MANY 12000
 
 static void *volatile first, *volatile second, *volatile many[MANY];
 
-__attribute__((noipa)) static void site_a(void)
+SITE static void site_a(void)
 {
     first = malloc(2 * MIB);
 }
 
-__attribute__((noipa)) static void site_b(void)
+SITE static void site_b(void)
 {
     second = malloc(3 * MIB);
 }
@@ -29,7 +31,7 @@ int main(int argc, char **argv)
         else if (order == 'b')
             site_b();
         else if (order == 'f')
-            free(first);
+            free(__atomic_exchange_n(&first, NULL, __ATOMIC_RELAXED));
         for (int i = 0; order == 'm' && i < MANY; i++)
             many[i] = malloc(MIB);
         for (int i = 0; order == 'F' && i < MANY; i++)

@@ -7,17 +7,19 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "site.h"
+
 #define THREADS 4
 #define SLOTS 64
 
 static void *slots[SLOTS], *volatile leaked;
 
-__attribute__((noipa)) static void leak(void)
+SITE static void leak(void)
 {
     leaked = malloc(1 << 20);
 }
 
-__attribute__((noipa)) static void swap(unsigned *seed)
+SITE static void swap(unsigned *seed)
 {
     void *block = __atomic_exchange_n(&slots[rand_r(seed) % SLOTS], NULL, __ATOMIC_ACQ_REL);
     size_t size = 1 + (size_t)rand_r(seed) % 20000;

@@ -6,22 +6,24 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../heap/site.h"
+
 static void *volatile last;
 
-__attribute__((noipa)) static void remember_session(int id)
+SITE static void remember_session(int id)
 {
     last = malloc(1000); /* the leak */
     memset(last, id, 1000);
 }
 
-__attribute__((noipa)) static char *render_page(int id)
+SITE static char *render_page(int id)
 {
     last = malloc(10000);
     memset(last, id, 10000);
     return last;
 }
 
-__attribute__((noipa)) static void handle_request(int id)
+SITE static void handle_request(int id)
 {
     char *page = render_page(id);
     remember_session(id);
