@@ -427,6 +427,14 @@ static uint64_t read_event(const struct op_run_info *run, struct op_cursor *in,
     return event;
 }
 
+/* A segment's first slice may lie past the bounds, and is then read only for the older blocks. */
+static bool belongs_to_heap(const struct op_profile_visitor *visitor,
+                            const struct op_profile_group *slice, uint64_t state)
+{
+    bool is_past = visitor->until && middle_of(slice) >= visitor->until;
+    return state >= (is_past ? OP_STATE_STILL_ALLOCATED : OP_STATE_ALLOCATED);
+}
+
 /* `group` and `stored` come with what is the same for the whole slice. */
 static int read_group(struct op_sample_reader *reader, struct op_cursor *in,
                       struct op_profile_group *group, struct stored_group *stored)
@@ -445,7 +453,8 @@ static int read_group(struct op_sample_reader *reader, struct op_cursor *in,
         state = op_cursor_uleb(&extension);
         reader->met_unknown_state |= state >= OP_STATE_COUNT;
     }
-    bool is_wanted = visitor->live_heap ? state >= OP_STATE_ALLOCATED : state <= OP_STATE_ALLOCATED;
+    bool is_wanted =
+        visitor->live_heap ? belongs_to_heap(visitor, group, state) : state <= OP_STATE_ALLOCATED;
     if (in->failed || state >= OP_STATE_COUNT || !is_wanted)
         return 0;
     if (visitor->live_heap) /* A free does not have the CPU of its allocation. */

@@ -73,6 +73,11 @@ assert_levels() {
     grep -E 'T23:56 +7.0 KiB +7.0 KiB +23:57 +web$' <<<"$output"
 }
 
+@test "a time just after a segment's start has the older blocks, and nothing later" {
+    printf '%s\n' "at 300" "old 6 leak" "free 6 leak" "new 1 cache" | segment
+    assert_equal "$(levels -l event:heap --until @$((EPOCH + 300)).2)" "leak 6"
+}
+
 @test "text has bytes, a difference is in bytes, and a live block has no CPU" {
     checked report event:heap | grep -E ' 6\.0 KiB .* leak$'
     run -0 --separate-stderr report event:heap "{" "until:@$((EPOCH + 60))" "}" "{" "}"
