@@ -17,8 +17,8 @@ static bool join(struct op_span *span, struct op_span next, uint64_t gap)
 int op_spans_add(struct op_spans *spans, uint64_t first, uint64_t last)
 {
     struct op_span added = {first, last};
-    struct op_span *previous = spans->count ? &spans->items[spans->count - 1] : NULL;
-    if (previous && previous->first <= first && join(previous, added, 0))
+    size_t count = spans->count;
+    if (count && spans->items[count - 1].first <= first && join(&spans->items[count - 1], added, 0))
         return 0;
     return OP_ARRAY_APPEND(spans, added);
 }
@@ -66,8 +66,8 @@ void op_spans_put(struct op_buffer *out, const struct op_spans *spans)
 
 bool op_spans_next(struct op_cursor *stored, struct op_span *span)
 {
-    span->first = span->last + op_frame_number(stored);
-    span->last = span->first + op_frame_number(stored);
+    span->first = span->last + op_cursor_uleb(stored);
+    span->last = span->first + op_cursor_uleb(stored);
     return !stored->failed;
 }
 

@@ -134,22 +134,20 @@ static void mark_checked(const struct op_summary *summary, struct head *head)
     head->checked_size = last->failure ? 0 : last->size;
 }
 
-/* Returns NULL if no segment from the block on has that hash. */
+/* Returns the outline's end if no segment from the block on has that hash. */
 static const struct op_outlined_segment *find_segment(const struct op_summary *summary,
                                                       uint64_t hash)
 {
-    for (const struct op_outlined_segment *segment = summary->block.segments;
-         segment < end_of(summary->outline); segment++) {
-        if (op_segment_hash(&segment->name) == hash)
-            return segment;
-    }
-    return NULL;
+    const struct op_outlined_segment *segment = summary->block.segments;
+    while (segment < end_of(summary->outline) && op_segment_hash(&segment->name) != hash)
+        segment++;
+    return segment;
 }
 
 static bool has_all_sources(const struct op_summary *summary, struct op_cursor sources)
 {
     while (op_cursor_left(&sources)) {
-        if (!find_segment(summary, op_cursor_u64(&sources)))
+        if (find_segment(summary, op_cursor_u64(&sources)) == end_of(summary->outline))
             return false;
     }
     return true;
@@ -230,14 +228,15 @@ static int find_suspects(struct check *check, const struct op_outlined_segment *
 static int drop_stale(struct op_summary *summary, struct op_frame_file *file, struct head head)
 {
     const struct op_outlined_segment *later = find_segment(summary, head.checked_segment);
-    uint64_t from = later ? head.checked_size : 0;
+    bool has_mark = later < end_of(summary->outline);
+    uint64_t from = has_mark ? head.checked_size : 0;
     struct check check = {summary, file,
                           .footprints = calloc(summary->block.count, sizeof *check.footprints)};
     if (!check.footprints)
         return -ENOMEM;
     struct op_frame_file ranges = {0};
     int status = 0;
-    for (later = later ? later : summary->block.segments;
+    for (later = has_mark ? later : summary->block.segments;
          !status && later < end_of(summary->outline); later++, from = 0) {
         if (!op_reach_has_frames(later->reach, from))
             continue;
