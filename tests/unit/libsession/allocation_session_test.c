@@ -1,6 +1,7 @@
 /* The collector, the store's writer and its reader when memory runs out. */
 #include "tests/unit/allocation.h"
 
+#include <glob.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <sys/auxv.h>
@@ -75,6 +76,69 @@ static void the_reader_gives_everything_or_an_error(void **state)
     fail_each_allocation(read_session, *state, "1 2 4 8 16 ");
 }
 
+static uint32_t one_bucket(void *context, const struct op_profile_group *group)
+{
+    (void)context;
+    (void)group;
+    return 1;
+}
+
+static int keep_sums(void *context, const struct op_profile_sum *sums, size_t count)
+{
+    struct findings *found = context;
+    int status = 0;
+    for (size_t i = 0; !status && i < count; i++)
+        status = OP_ARRAY_APPEND(
+            &found->counts, (struct found_count){.count = {sums[i].stack, sums[i].samples, 0}});
+    return status;
+}
+
+static int read_sums(const struct script *script, FILE *result)
+{
+    struct findings found = {.profile = op_profile_create(OP_KEEP_SYMBOLS)};
+    struct op_profile_visitor visitor = {.omits = OP_WITHOUT_CPU | OP_WITHOUT_TID |
+                                                  OP_WITHOUT_PROCESS | OP_WITHOUT_COMPILATION,
+                                         .step = OP_ONE_STEP,
+                                         .method = {OP_DERIVED_UPDATE, 1, true},
+                                         .context = &found,
+                                         .bucket = one_bucket,
+                                         .sums = keep_sums};
+    int status = found.profile
+                     ? op_profile_read(found.profile, script->scratch.path, &visitor, NULL, NULL)
+                     : -ENOMEM;
+    for (size_t i = 0; !status && i < OP_COUNT_OF(truth); i++)
+        fprintf(result, "%" PRIu64 " ", samples_in(&found, 0, truth[i].name));
+    findings_free(&found);
+    return status;
+}
+
+/* The second read has enough memory, and shows whether the first has left a wrong summary. */
+static int summarize_and_read(void *context, FILE *result)
+{
+    const struct script *script = context;
+    int status = read_sums(script, result);
+    allocations_stop_failing();
+    char text[64] = "", pattern[PATH_MAX];
+    FILE *again = fmemopen(text, sizeof text, "w");
+    assert_int_equal(read_sums(script, again), 0);
+    fclose(again);
+    assert_string_equal(text, "1 2 4 8 16 ");
+
+    glob_t derived = {0};
+    snprintf(pattern, sizeof pattern, "%s/*.op??[!g]*", script->scratch.path);
+    assert_int_equal(glob(pattern, 0, NULL, &derived), 0);
+    for (size_t i = 0; i < derived.gl_pathc; i++)
+        unlink(derived.gl_pathv[i]);
+    globfree(&derived);
+    return status;
+}
+
+static void a_summary_is_right_or_is_not_written(void **state)
+{
+    assert_int_equal(script_play(*state), 0);
+    fail_each_allocation(summarize_and_read, *state, "1 2 4 8 16 ");
+}
+
 /* A collector goes on. It may lose a name, or samples that it counts, but gives no wrong name. */
 static int collect(void *context, FILE *result)
 {
@@ -104,6 +168,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(the_reader_gives_everything_or_an_error, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_summary_is_right_or_is_not_written, set_up, tear_down),
         cmocka_unit_test_setup_teardown(the_collector_accounts_for_every_sample, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
