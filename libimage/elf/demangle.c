@@ -175,7 +175,7 @@ static char *demangle(const char *name, enum op_demangling style)
         return text;
     }
     /* Rust goes first: its older names are also valid C++, with the hash as their last part. */
-    char *text = rust_demangle(name, options);
+    char *text = name[1] == 'R' || strstr(name, "17h") ? rust_demangle(name, options) : NULL;
     if (text) {
         decode_rust_escapes(text);
         return text;
