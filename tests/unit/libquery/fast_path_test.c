@@ -316,7 +316,7 @@ static void wipe_segment(uint64_t number)
 static void summaries_answer_without_the_segments(void **state)
 {
     static const char *const questions[] = {"--symbols container:web", "--inclusive --inline",
-                                            "--timeline --by=container --slice=1h",
+                                            "--timeline --by=container --slice=1h event:wall",
                                             "--symbols --absolute { cgroup:/db } { cgroup:/web }"};
     const struct folder *folder = *state;
     struct random_session session;
