@@ -1,20 +1,6 @@
 #include "daemon/heap/site.h"
 
-static size_t function_bytes(const struct op_source_function *function)
-{
-    size_t bytes = sizeof *function + strlen(function->name) + strlen(function->file) + 2;
-    return (bytes + 7) & ~(size_t)7;
-}
-
-static struct op_source_function *copy_function(char **next, const struct op_source_function *from)
-{
-    struct op_source_function *copy = (struct op_source_function *)*next;
-    char *name = (char *)(copy + 1), *file = stpcpy(name, from->name) + 1;
-    stpcpy(file, from->file);
-    *copy = (struct op_source_function){name, file, from->line, from->stored};
-    *next += function_bytes(from);
-    return copy;
-}
+#include "daemon/sample/kept_sample.h"
 
 static void keep_code(struct op_counting *counting, const struct op_walked_sample *sample,
                       struct op_sample_frame *frame, struct op_range_entry *piece)
@@ -35,10 +21,7 @@ struct op_heap_site *op_heap_site_create(struct op_counting *counting,
 {
     size_t count = sample->frame_count, piece_count = counted->time ? count : 0;
     size_t bytes = sizeof(struct op_heap_site) + count * sizeof *sample->frames +
-                   piece_count * sizeof(struct op_range_entry);
-    for (size_t i = 0; i < count; i++)
-        if (op_frame_is_function(&sample->frames[i]))
-            bytes += function_bytes(sample->frames[i].function);
+                   piece_count * sizeof(struct op_range_entry) + op_function_copies_size(sample);
     struct op_heap_site *site = calloc(1, bytes);
     if (!site)
         return NULL;
@@ -62,7 +45,7 @@ struct op_heap_site *op_heap_site_create(struct op_counting *counting,
     for (size_t i = 0; i < count; i++) {
         struct op_sample_frame *frame = &site->frames[i];
         if (op_frame_is_function(frame))
-            frame->function = copy_function(&next, frame->function);
+            op_copy_function(frame, &next);
         else
             keep_code(counting, sample, frame, piece_count ? &pieces[i] : NULL);
     }

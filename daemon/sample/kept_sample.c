@@ -13,43 +13,48 @@ static void destroy(struct op_shared *shared)
     free(kept);
 }
 
-static const char *copy_text(char **next, const char *text)
+static size_t function_bytes(const struct op_source_function *function)
 {
-    const char *copy = *next;
-    *next = stpcpy(*next, text) + 1;
-    return copy;
+    size_t bytes = sizeof *function + strlen(function->name) + strlen(function->file) + 2;
+    return (bytes + 7) & ~(size_t)7;
 }
 
-/* The frames are followed by copies of their runtime's functions, and those by their texts. */
+size_t op_function_copies_size(const struct op_walked_sample *sample)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < sample->frame_count; i++)
+        if (op_frame_is_function(&sample->frames[i]))
+            bytes += function_bytes(sample->frames[i].function);
+    return bytes;
+}
+
+void op_copy_function(struct op_sample_frame *frame, char **room)
+{
+    struct op_source_function *copy = (struct op_source_function *)*room;
+    char *name = (char *)(copy + 1), *file = stpcpy(name, frame->function->name) + 1;
+    stpcpy(file, frame->function->file);
+    *copy = *frame->function;
+    copy->name = name;
+    copy->file = file;
+    frame->function = copy;
+    *room += function_bytes(copy);
+}
+
 struct op_kept_sample *op_keep_sample(const struct op_walked_sample *sample)
 {
-    size_t count = sample->frame_count, function_count = 0, text_size = 0;
-    for (const struct op_sample_frame *frame = sample->frames; frame < sample->frames + count;
-         frame++) {
-        if (op_frame_is_function(frame)) {
-            function_count++;
-            text_size += strlen(frame->function->name) + strlen(frame->function->file) + 2;
-        }
-    }
-    struct op_kept_sample *kept =
-        op_shared_create(sizeof *kept + count * sizeof *kept->frames +
-                             function_count * sizeof(struct op_source_function) + text_size,
-                         destroy);
+    size_t count = sample->frame_count;
+    struct op_kept_sample *kept = op_shared_create(
+        sizeof *kept + count * sizeof *kept->frames + op_function_copies_size(sample), destroy);
     if (!kept)
         return NULL;
-    struct op_source_function *function = (struct op_source_function *)(kept->frames + count);
-    char *text = (char *)(function + function_count);
+    char *room = (char *)(kept->frames + count);
     for (size_t i = 0; i < count; i++) {
         struct op_sample_frame *frame = &kept->frames[i];
         *frame = sample->frames[i];
-        if (!op_frame_is_function(frame)) {
+        if (op_frame_is_function(frame))
+            op_copy_function(frame, &room);
+        else
             op_shared_retain(frame->mapping);
-            continue;
-        }
-        *function = *frame->function;
-        function->name = copy_text(&text, function->name);
-        function->file = copy_text(&text, function->file);
-        frame->function = function++;
     }
     kept->sample = *sample;
     kept->sample.frames = kept->frames;

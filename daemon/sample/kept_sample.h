@@ -13,4 +13,9 @@ struct op_kept_sample {
 /* Returns a reference, or NULL if memory runs out. */
 struct op_kept_sample *op_keep_sample(const struct op_walked_sample *sample);
 
+/* Returns the room for copies of the functions that a runtime has named in the sample. */
+size_t op_function_copies_size(const struct op_walked_sample *sample);
+/* Points such a frame to a copy of its function at `*room`, which is 8-aligned and is advanced. */
+void op_copy_function(struct op_sample_frame *frame, char **room);
+
 #endif

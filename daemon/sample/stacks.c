@@ -233,6 +233,23 @@ static void try_all_again(struct op_stacks *stacks, struct wait_queue *queue, ui
         try_again(stacks, take_first(queue), now);
 }
 
+/* The stack of a wait that goes on is counted in every slice until a better one replaces it. So it
+ * is handed over as it is, and also waits on. */
+static void count_all_now(struct op_stacks *stacks, struct wait_queue *queue, bool at_end)
+{
+    for (size_t left = queue->count; left; left--) {
+        struct parked *parked = take_first(queue);
+        if (at_end || !parked->leaf.wait.start || parked->leaf.wait.end) {
+            try_again(stacks, parked, UINT64_MAX);
+            continue;
+        }
+        struct op_found_frames found =
+            op_find_frames(&stacks->finder, &parked->leaf, &parked->sample, false);
+        stacks->options.count(stacks->options.context, &found.sample);
+        enqueue(queue, parked);
+    }
+}
+
 static void try_those_with_replies(struct op_stacks *stacks, uint64_t now)
 {
     for (size_t left = stacks->for_answers.count; left; left--) {
@@ -314,8 +331,8 @@ void op_stacks_flush(struct op_stacks *stacks, uint64_t now, bool at_end)
            (runtimes && stacks->for_tables.count + stacks->for_answers.count &&
             op_runtimes_await(runtimes, deadline + DUMP_PATIENCE)))
         op_stacks_poll(stacks, now);
-    try_all_again(stacks, &stacks->for_answers, UINT64_MAX);
-    try_all_again(stacks, &stacks->for_tables, UINT64_MAX);
+    count_all_now(stacks, &stacks->for_answers, at_end);
+    count_all_now(stacks, &stacks->for_tables, at_end);
     try_all_again(stacks, &stacks->for_names, UINT64_MAX);
 }
 

@@ -190,7 +190,8 @@ void op_waits_count(struct op_waits *waits, const struct op_walked_sample *sampl
         return;
     }
     struct open_wait *open = find_open(waits, sample->task);
-    if (open && open->start == sample->wait.start && (kept = op_keep_sample(sample))) {
+    bool is_worse = open && open->stack && !open->stack->sample.truncated && sample->truncated;
+    if (open && open->start == sample->wait.start && !is_worse && (kept = op_keep_sample(sample))) {
         op_shared_release(open->stack);
         open->stack = kept;
     }

@@ -88,7 +88,7 @@ static inline struct op_wait_choice op_wait_meter_add(struct op_wait_meter *mete
  * on. So that stack is sent again, ever more rarely. This returns when. */
 static inline uint64_t op_wait_next_report(uint64_t start, uint64_t now)
 {
-    return start + 4 * (now - start) + 1000000000;
+    return start + 2 * (now - start) + 400000000;
 }
 
 #endif

@@ -44,9 +44,8 @@ assert_frames() {
     start_stuck "${@:2}"
     local stuck=$SPAWNED
     start_daemon --events off-cpu --callgraph --pid "$stuck"
-    wait_until has_stack "$1" state:sleep
+    wait_until has_stack "$1" state:sleep 2>/dev/null || fail "$(folded)"
     stop_daemon
-    folded --frames=source
 }
 
 @test "a blocked Python thread has its frames" {
@@ -64,7 +63,7 @@ assert_frames() {
 }
 
 @test "a blocked Node thread has its frames" {
-    assert_frames ';outer;inner;.*futex' node -e '
+    assert_frames ';JS:outer [^;]*;JS:inner .*futex' node -e '
         function inner() {
             require("fs").writeSync(1, "stuck\n");
             Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0);
@@ -75,7 +74,7 @@ assert_frames() {
 
 @test "a blocked Java thread has its frames" {
     javac -d . "$WORKLOADS/waits/Stuck.java"
-    assert_frames 'Stuck.main;Stuck.inner;.*futex' java Stuck
+    assert_frames 'Stuck.main[^;]*;void Stuck.inner.*futex' java Stuck
 }
 
 @test "a cgroup's threads count from their entry to their leaving, and not during a pause" {

@@ -171,10 +171,10 @@ static void a_wait_that_goes_on_is_reported_ever_more_rarely_until_its_thread_en
     assert_int_equal(count, 0);
     for (uint64_t second = 2; second < 3600; second++)
         op_switches_find_blocked(&switches, second * OP_SECOND, count_record, &count);
-    assert_int_equal(count, 6);
+    assert_int_equal(count, 11);
     op_switches_take(&switches, &(struct op_record){.type = OP_RECORD_EXIT, .tid = TID});
     op_switches_find_blocked(&switches, UINT64_MAX, count_record, &count);
-    assert_int_equal(count, 6);
+    assert_int_equal(count, 11);
     op_switches_clear(&switches);
 }
 
