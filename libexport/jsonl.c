@@ -25,7 +25,7 @@ enum piece {
 };
 
 struct row {
-    uint32_t thread, event, cpu, stack;
+    uint32_t thread, event, state, cpu, stack;
     uint64_t samples, weight;
     uint64_t first, last; /* middles of stored slices, in microseconds since 1970 */
 };
@@ -143,6 +143,8 @@ static void print_row(struct writer *writer, const struct row *row)
     else if (query->options.split == OP_SPLIT_CPU)
         op_buffer_printf(line, "\"cpu\":%" PRIu32 ",", row->cpu);
     put_piece(writer, PIECE_EVENT, row->event);
+    if (row->state != OP_STATE_RUNNING && *op_state_name(row->state))
+        op_buffer_printf(line, "\"state\":\"%s\",", op_state_name(row->state));
     put_piece(writer, PIECE_LEAF, stacks[row->stack].frame);
     op_buffer_printf(line, "\"samples\":%" PRIu64 ",\"weight\":%" PRIu64 ",", row->samples,
                      row->weight);
@@ -193,13 +195,15 @@ static int add_group(void *context, const struct op_profile_group *group,
     writer->duration = slice ? slice : group->duration;
 
     uint32_t cpu = writer->report->query_options.split == OP_SPLIT_CPU ? group->cpu : 0;
-    uint64_t source = (uint64_t)group->thread << 32 | group->event;
+    uint64_t source =
+        (uint64_t)group->thread << 32 | (group->event * OP_STATE_COUNT + group->state);
     for (size_t i = 0; i < group->count; i++) {
         const struct op_profile_count *count = &group->counts[i];
         uint64_t place = (uint64_t)cpu << 32 | count->stack;
         uint64_t id = op_table_get(&writer->row_ids, source, place);
         if (!id) {
-            struct row row = {group->thread, group->event, cpu, count->stack, .first = UINT64_MAX};
+            struct row row = {group->thread, group->event, group->state,
+                              cpu,           count->stack, .first = UINT64_MAX};
             id = writer->rows.count + 1;
             if (OP_ARRAY_APPEND(&writer->rows, row) ||
                 op_table_put(&writer->row_ids, source, place, id))

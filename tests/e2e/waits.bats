@@ -31,6 +31,8 @@ teardown() {
     assert_equal "$(report_json | jq -c '[.events[] | .name, .unit]')" '["wall","nanoseconds"]'
     assert_equal "$(weight event:wall)" $(($(weight event:cpu-clock) + $(weight event:off-cpu)))
     assert_equal "$(weight event:cpu-clock)" "$(weight state:running)"
+    assert_equal "$(opreport --session-dir "$SESSION" --format=jsonl | jq -s 'map(select(.state == "sleep").weight) | add')" \
+        "$(weight state:sleep)"
     run -1 report_json event:wall,off-cpu
     assert_contains "$output" "cannot be shown beside"
 }
