@@ -51,8 +51,11 @@ static const char *advice_on_rate(const struct op_run_info *run)
     if (op_find_alloc_event(run) < run->event_count)
         return OP_HEAP_LOSS_ADVICE;
     size_t by_frequency = 0;
-    for (size_t i = 0; i < run->event_count; i++)
+    for (size_t i = 0; i < run->event_count; i++) {
+        if (strcmp(run->events[i].name, "off-cpu") == 0)
+            return "record at a lower --frequency or, without BPF, with a smaller --stack-size";
         by_frequency += run->events[i].frequency != 0;
+    }
     if (by_frequency == run->event_count)
         return "record at a lower --frequency";
     return by_frequency ? "record at a lower --frequency, and with a larger COUNT in --events"

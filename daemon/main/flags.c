@@ -21,7 +21,7 @@ enum {
 
 const struct poptOption op_sampling_options[] = {
     {"events", 'e', POPT_ARG_STRING, NULL, OP_FLAG_EVENTS,
-     "what to sample, such as cycles:u,page-faults; see ophelp", "LIST"},
+     "what to sample, such as wall or cycles:u,page-faults; see ophelp", "LIST"},
     {"frequency", 0, POPT_ARG_STRING, NULL, OP_FLAG_FREQUENCY,
      "samples a second on each CPU (default 997)", "HZ"},
     {"callgraph", 0, POPT_ARG_STRING, NULL, OP_FLAG_CALLGRAPH,

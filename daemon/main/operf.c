@@ -120,6 +120,8 @@ static void parse_flags(int argc, const char **argv, struct request *request)
 /* A COUNT wins over --frequency, and neither has any effect on a probe. */
 static const char *advice_for_rate(const struct op_recorder_outcome *outcome, bool fewer)
 {
+    if (outcome->has_every_switch && fewer)
+        return "use BPF, or shrink them with --callgraph=fp or a smaller --stack-size";
     if (outcome->has_every_hit && fewer)
         return "keep one hit in 101 by ending the event's name with :101";
     if (outcome->has_heap && fewer)

@@ -339,6 +339,7 @@ int op_recorder_run(struct op_recorder *recorder, struct op_recorder_outcome *ou
         outcome->has_count |= !event->frequency && !event->is_probe && !counts_every_hit;
         outcome->has_every_hit |= counts_every_hit;
         outcome->has_heap |= strcmp(event->unit, "bytes") == 0;
+        outcome->has_every_switch |= event->samples_every_switch;
     }
     clean_up(recorder);
     return status ? status : supervisor_status;

@@ -129,9 +129,22 @@ OP_WALKER void report(struct bpf_iter__task *context, struct op_blocked_thread *
     bpf_seq_write(context->meta->seq, &thread->is_full, 1);
 }
 
+/* The kernel's bits in a semaphore, which say that a writer has it, or that someone waits for it.
+ */
+#define CONTENDED 0x3
+
+/* A read of the memory would wait for this lock, and the very hang that is looked for may hold it.
+ */
+OP_WALKER bool is_memory_locked(struct task_struct *task)
+{
+    struct mm_struct *memory = BPF_CORE_READ(task, mm);
+    return bpf_core_field_exists(memory->mmap_lock.count.counter) &&
+           BPF_CORE_READ(memory, mmap_lock.count.counter) & CONTENDED;
+}
+
 /* Returns false if the thread has run meanwhile. The copies may then be torn. */
 OP_WALKER bool take_wait(struct op_blocked_thread *thread, struct task_struct *task,
-                         const struct timer *timer, uint64_t start)
+                         const struct timer *timer, uint64_t start, bool is_locked)
 {
     thread->cause = timer->cause;
     struct cgroup_subsys_state *cgroup = find_cgroup(task);
@@ -139,7 +152,7 @@ OP_WALKER bool take_wait(struct op_blocked_thread *thread, struct task_struct *t
     take_chain(task, &thread->chain);
     thread->walk.header.generation = thread->stack_size = 0;
     thread->registers.ip = 0;
-    if (settings.stack_guess && task->mm)
+    if (settings.stack_guess && task->mm && !is_locked)
         take_user_frames(thread, task);
     return *(const volatile uint64_t *)&timer->start == start;
 }
@@ -164,9 +177,12 @@ int op_find_blocked(struct bpf_iter__task *context)
     }
     bool is_known = start == timer->reported_start;
     bool is_due = !is_known || timer->reported_epoch != thread->epoch || now >= timer->report_again;
-    if (start && start <= now && is_due && take_wait(thread, task, timer, start)) {
+    is_due = is_due && start && start <= now;
+    bool is_locked = is_due && is_memory_locked(task);
+    /* Kernel frames alone are better than nothing, but must not replace a whole stack. */
+    if (is_due && !(is_locked && is_known) && take_wait(thread, task, timer, start, is_locked)) {
         timer->reported_epoch = thread->epoch;
-        timer->report_again = op_wait_next_report(start, now);
+        timer->report_again = is_locked ? now : op_wait_next_report(start, now);
     } else if (timer->reported_start && !is_known) {
         start = 0;
     } else {

@@ -41,7 +41,13 @@ struct thread_struct {
 struct pt_regs {
     unsigned long sp;
 };
+struct rw_semaphore {
+    struct {
+        long counter;
+    } count;
+};
 struct mm_struct {
+    struct rw_semaphore mmap_lock;
     unsigned long start_stack;
 };
 struct sched_info {

@@ -340,6 +340,13 @@ static int set_wait_rate(struct planner *planner, struct draft *draft)
     if (period && (period < SHORTEST_WAIT_PERIOD || period > 10 * LONGEST_WAIT_PERIOD))
         return op_fail(planner->error, -EINVAL,
                        "the COUNT of off-cpu is in nanoseconds: give 100000 to 1000000000");
+    for (size_t i = 0; i < planner->plan->count; i++)
+        if (planner->plan->events[i].wait_period && period)
+            return op_fail(planner->error, -EINVAL,
+                           "off-cpu is listed twice, or beside wall, of which it is a part; for a "
+                           "COUNT write cpu-clock,off-cpu:COUNT");
+    draft->spec.user = true; /* every wait is in the kernel, so ":k" leaves nothing out */
+    draft->event->attr.exclude_user = draft->event->attr.exclude_hv = 0;
     if (draft->spec.clock_period)
         frequency = OP_MAX(OP_SECOND / draft->spec.clock_period, 1);
     frequency = OP_MIN(frequency, OP_SECOND / SHORTEST_TIMER);

@@ -51,6 +51,7 @@ struct op_sampler_event {
     uint64_t frequency, unit_mask;
     bool is_probe;    /* a static probe, whose every hit is a sample */
     bool counts_hits; /* a tracepoint or a function, where a COUNT is the hits for each sample */
+    bool samples_every_switch; /* off-cpu without BPF */
 };
 
 #endif

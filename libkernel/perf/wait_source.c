@@ -129,6 +129,7 @@ int op_wait_source_open(int root, struct op_event_plan *plan,
                        "event off-cpu cannot be recorded for %s, because %s; without BPF it works "
                        "only on a command or with --pid",
                        options->cgroup ? "a cgroup" : "the whole system", cause.text);
+    plan->shown[index].samples_every_switch = status;
     if (status)
         use_switches(waits, event, root, &cause);
     struct op_sweeper_options sweeping = {

@@ -86,11 +86,14 @@ def compare(name, cost, pairs, goal):
         harness.figure(f"{name}, %; peer: {peer_name}", own, other, at_most=goal)
 
 
-def pipe_cost():
-    """Both tasks share a CPU, so that the switches are all there is and no CPU has to wake."""
-    cpu = str(max(os.sched_getaffinity(0)))
-    command = ["taskset", "-c", cpu, "perf", "bench", "-f", "simple", "sched", "pipe", "-l50000"]
+def pipe_cost(prefix=(), loops=10_000):
+    command = [*prefix, "perf", "bench", "-f", "simple", "sched", "pipe", f"-l{loops}"]
     return float(subprocess.check_output(command, text=True).split()[-1])
+
+
+def one_cpu_pipe_cost():
+    """Both tasks share a CPU, so that the switches are all there is and no CPU has to wake."""
+    return pipe_cost(["taskset", "-c", str(max(os.sched_getaffinity(0)))], 30_000)
 
 
 @contextmanager
@@ -167,7 +170,8 @@ def main():
     harness.heading("Waits")
     measure_exactness()
     with daemon() as pid:
-        compare("sched pipe slows", pipe_cost, pairs=15, goal=15)
+        compare("pipe on one CPU slows", one_cpu_pipe_cost, pairs=15, goal=15)
+        harness.figure("pipe on any CPU slows, %", slowdown(pipe_cost, ours, 9), at_most=15)
         with pgbench() as cost:
             compare("pgbench slows", cost, pairs=35, goal=2)
         measure_idle_threads(pid)

@@ -37,14 +37,6 @@ teardown() {
     assert_contains "$output" "cannot be shown beside"
 }
 
-@test "one wait of a second among 100,000 short ones is there, and the short ones too" {
-    assert_between "$(operf -d "$SESSION" -g --events off-cpu waiter rare)" 100000 1000000
-    assert_between "$(seconds state:sleep stack:long_wait)" 0.99 1.01
-    assert_between "$(seconds stack:short_waits)" 0.02 200
-    run -1 report_json event:wall
-    assert_contains "$output" "recorded with --events wall"
-}
-
 @test "a deadlock from before the recording shows live, with whole stacks, in every second" {
     start_stuck waiter deadlock
     local stuck=$SPAWNED
@@ -84,6 +76,8 @@ teardown() {
     assert_contains "$output" "without BPF it works only on a command or with --pid"
     run -1 operf -d "$SESSION" --events off-cpu:100 true
     assert_contains "$output" "nanoseconds"
+    run -1 operf -d "$SESSION" --events wall,off-cpu:1000000 true
+    assert_contains "$output" "write cpu-clock,off-cpu:COUNT"
     [ "$(cat /proc/sys/kernel/perf_event_paranoid)" = 2 ] || return 0
     share_tmpdir
     chown nobody .

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# Waits for a real disk, for Python's GIL, in each runtime, and in a cgroup.
+# A rare wait, and waits for a real disk, for Python's GIL, in each runtime, and in a cgroup.
 # packages: gcc jq python3 php-cli ruby nodejs:node default-jdk-headless:javac
 
 load ../e2e/lib/common
@@ -18,6 +18,14 @@ setup() {
 teardown() {
     end_spawned
     [ -z "${CGROUP:-}" ] || rmdir "$CGROUP"
+}
+
+@test "one wait of a second among 100,000 short ones is there, and the short ones too" {
+    assert_between "$(operf -d "$SESSION" -g --events off-cpu waiter rare)" 100000 1000000
+    assert_between "$(seconds state:sleep stack:long_wait)" 0.99 1.01
+    assert_between "$(seconds stack:short_waits)" 0.02 200
+    run -1 report_json event:wall
+    assert_contains "$output" "recorded with --events wall"
 }
 
 @test "the time of synchronous writes is a wait for the disk, with BPF and without" {
