@@ -46,6 +46,7 @@ static inline uint64_t op_wait_draw(uint64_t noise, uint64_t bound)
 {
     noise *= 0x9e3779b97f4a7c15;
     noise = (noise ^ noise >> 32) * 0xd6e8feb86659fd93;
+    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): the loader sets the period, which is not 0
     return (noise ^ noise >> 32) % bound;
 }
 

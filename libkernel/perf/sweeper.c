@@ -127,7 +127,7 @@ static int take_from_proc(struct op_sweeper *sweeper, uint32_t pid, uint32_t tid
     op_visit_lines(options->root, path, take_last_two_numbers, registers);
     /* Without the right to trace the thread, its time is counted at an unknown address. */
     record.sample = (struct op_sample){.ip = registers[1], .in_kernel = !registers[1]};
-    if (registers[1] && PROC_REGISTERS) {
+    if (registers[1] && PROC_REGISTERS != 0) {
         record.sample.register_abi = PERF_SAMPLE_REGS_ABI_64;
         record.sample.register_mask = PROC_REGISTERS;
         record.sample.registers = registers;

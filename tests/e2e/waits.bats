@@ -65,7 +65,7 @@ teardown() {
     assert_between "$(seconds comm:compete1,compete2 state:runnable stack:compete)" 0.8 5
 
     start_stuck waiter deadlock
-    SESSION=$PWD/blocked
+    rm -r "$SESSION"
     operf -d "$SESSION" -g --events off-cpu --runtimes none -p "$SPAWNED" sleep 0.3
     has_stack ";start_thread;forward;take_both;"
     assert_between "$(seconds stack:forward)" 0.25 60

@@ -8,7 +8,9 @@
  *   disk FILE      waits for the disk that holds FILE; prints for how many seconds
  *   idle COUNT     so many threads that sleep for ever; prints "stuck"
  */
+#ifndef _GNU_SOURCE
 #define _GNU_SOURCE
+#endif
 #include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
@@ -20,7 +22,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define KEPT __attribute__((noipa))
+#define KEPT __attribute__((noinline))
 
 static double seconds_of(clockid_t clock)
 {
@@ -42,34 +44,34 @@ static void stay_on_this_cpu(void)
     sched_setaffinity(0, sizeof one, &one);
 }
 
-static KEPT void burn(double seconds)
+KEPT void burn(double seconds)
 {
     for (double end = now() + seconds; now() < end;)
         continue;
 }
 
-static KEPT void nap(void)
+KEPT void nap(void)
 {
     usleep(50000);
 }
 
-static KEPT void doze(void)
+KEPT void doze(void)
 {
     usleep(300);
 }
 
-static KEPT void work_and_doze(void)
+KEPT void work_and_doze(void)
 {
     burn(0.0005);
     usleep(2000);
 }
 
-static KEPT void compete(void)
+KEPT void compete(void)
 {
     burn(0.01);
 }
 
-static KEPT void long_wait(void)
+KEPT void long_wait(void)
 {
     sleep(1);
 }
@@ -126,7 +128,7 @@ static void *echo(void *unused)
     return unused;
 }
 
-static KEPT void short_waits(int count)
+KEPT void short_waits(int count)
 {
     for (char byte = 0; count-- && write(there[1], &byte, 1) == 1 && read(back[0], &byte, 1) == 1;)
         continue;
@@ -149,7 +151,7 @@ static void rare(void)
 static pthread_mutex_t locks[2] = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER};
 static pthread_barrier_t barrier;
 
-static KEPT void take_both(int first)
+KEPT void take_both(int first)
 {
     pthread_mutex_lock(&locks[first]);
     pthread_barrier_wait(&barrier);
@@ -157,7 +159,7 @@ static KEPT void take_both(int first)
 }
 
 /* Its stack is deeper than the 16 KiB that a sample copies. */
-static KEPT void descend(int levels, void (*then)(int), int argument)
+KEPT void descend(int levels, void (*then)(int), int argument)
 {
     volatile char room[4000];
     for (size_t i = 0; i < sizeof room; i += 1000)
@@ -165,19 +167,19 @@ static KEPT void descend(int levels, void (*then)(int), int argument)
     levels ? descend(levels - 1, then, argument) : then(argument);
 }
 
-static KEPT void *forward(void *unused)
+KEPT void *forward(void *unused)
 {
     take_both(0);
     return unused;
 }
 
-static KEPT void *backward(void *unused)
+KEPT void *backward(void *unused)
 {
     descend(10, take_both, 1);
     return unused;
 }
 
-static KEPT void *idle(void *unused)
+KEPT void *idle(void *unused)
 {
     pause();
     return unused;
@@ -190,7 +192,7 @@ static void stay_stuck(void)
     pause();
 }
 
-static KEPT void deadlock(void)
+KEPT void deadlock(void)
 {
     pthread_t thread;
     pthread_barrier_init(&barrier, NULL, 3);
@@ -200,7 +202,7 @@ static KEPT void deadlock(void)
     stay_stuck();
 }
 
-static KEPT void write_through(const char *path)
+KEPT void write_through(const char *path)
 {
     static char block[65536] __attribute__((aligned(4096)));
     int file = open(path, O_WRONLY | O_CREAT | O_DIRECT | O_DSYNC, 0600);
