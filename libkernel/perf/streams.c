@@ -190,7 +190,8 @@ static int add_event(struct op_streams *streams, struct op_ring_reader *reader, 
     if (OP_ARRAY_RESERVE(&reader->events, reader->events.count + 1))
         return -ENOMEM;
 
-    bool in_cgroup = stream->event && !tid && streams->cgroup_fd >= 0;
+    /* BPF checks a wait's cgroup itself, and may write before a cgroup's events are switched in. */
+    bool in_cgroup = stream->event && !tid && streams->cgroup_fd >= 0 && !op_event_is_wait(&attr);
     int target = in_cgroup ? streams->cgroup_fd : tid ? (int)tid : -1;
     unsigned long flags = in_cgroup ? PERF_FLAG_PID_CGROUP : 0;
     /* A guest's addresses mean nothing here, but not every PMU can leave them out. */
@@ -210,7 +211,7 @@ static int add_event(struct op_streams *streams, struct op_ring_reader *reader, 
     if (attr.type == PERF_TYPE_TRACEPOINT && !tid)
         op_own_hits_filter(&streams->own_hits, fd);
     const struct op_bpf_program *program = program_of(streams, stream);
-    if (op_event_is_wait(&attr)) {
+    if (stream->event && op_event_is_wait(&attr)) {
         int status = op_bpf_set_output(&stream->event->wait_samples, cpu, fd);
         if (status)
             return status;

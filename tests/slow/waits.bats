@@ -105,6 +105,9 @@ assert_frames() {
     assert_equal "$(seconds stack:idle)" "$before"
 
     control --start
+    # shellcheck disable=SC2016 # the inner shell expands these
+    sh -c 'echo $$ >"$1/cgroup.procs" && exec waiter mixed 0.3' - "$CGROUP"
+    assert_between "$(seconds state:sleep stack:doze)" 0.001 0.35
     has_grown() { [ "$(seconds stack:idle)" != "$before" ]; }
     wait_until has_grown
     echo "$stuck" >"$CGROUP/../cgroup.procs"
