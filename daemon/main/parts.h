@@ -57,7 +57,7 @@ struct op_recorder_outcome {
     bool has_frequency, has_count; /* some event is sampled at --frequency; some at a COUNT */
     bool has_every_hit;            /* some tracepoint or function has no COUNT */
     bool has_heap;
-    bool has_every_switch;         /* off-cpu does without BPF */
+    bool has_every_switch; /* off-cpu does without BPF */
 };
 
 #endif
