@@ -5,6 +5,7 @@
 
 load lib/common
 load lib/daemon
+load lib/runtimes
 load lib/waits
 
 setup_file() {
@@ -12,7 +13,7 @@ setup_file() {
 }
 
 setup() {
-    need_root
+    need_bpf
     cd "$BATS_TEST_TMPDIR" || return
 }
 

@@ -4,6 +4,7 @@
 
 load ../e2e/lib/common
 load ../e2e/lib/daemon
+load ../e2e/lib/runtimes
 load ../e2e/lib/waits
 
 setup_file() {
@@ -11,7 +12,7 @@ setup_file() {
 }
 
 setup() {
-    need_root
+    need_bpf
     cd "$BATS_TEST_TMPDIR" || return
 }
 
