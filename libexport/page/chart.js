@@ -2,7 +2,7 @@
 //
 // It draws a series: the `measure`; the range `from` and `to`; `bars`, each with its own `from` and
 // `to` and the `duration` that was recorded; and `groups`, each with a `name`, a `colour` and
-// `weights` by bar. No bar stands where nothing was recorded.
+// `weights` by bar. No bar stands where nothing was recorded, or at all if the series `isEmpty`.
 
 const TIME_AXIS = 20;
 const VALUE_AXIS = 46;
@@ -83,7 +83,7 @@ class Chart {
 
   describe(bar) {
     const { bars, groups, measure } = this.series;
-    if (bar < 0) return [element("div", "faint", "Nothing was recorded here.")];
+    if (bar < 0) return [element("div", "faint", this.series.isEmpty ? "The selection has no samples." : "Nothing was recorded here.")];
     const line = (name, rate) => element("div", "pair", name, element("b", "", measure.formatRate(rate)));
     const lines = groups
       .filter(({ weights }) => weights[bar])
@@ -200,7 +200,7 @@ class Chart {
     if (!this.series || !drawing.width) return;
     this.width = drawing.width;
     const floor = drawing.height - TIME_AXIS;
-    this.paintGaps(drawing, floor);
+    if (!this.series.isEmpty) this.paintGaps(drawing, floor);
     this.paintBars(drawing, floor, this.paintValueAxis(drawing, floor));
     this.paintTimeAxis(drawing, floor);
     this.outline(drawing, floor, this.marks.baseline, true);

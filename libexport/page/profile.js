@@ -247,6 +247,6 @@ class Comparison {
       const was = this.formatWhole(this.value(this.before, before));
       parts.push(`was ${was} (${signed(this.format)(this.change(now, before))})`);
     }
-    return parts.join(" · ");
+    return [...new Set(parts)].join(" · "); // a level's rate is its amount
   }
 }

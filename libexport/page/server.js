@@ -29,9 +29,14 @@ const bounds = ({ from, to }) => [`since:@${from / SECOND}`, `until:@${to / SECO
 const filtersOf = (filters, prefix) => filters.filter((filter) => filter.startsWith(prefix));
 const filtersBut = (filters, prefix) => filters.filter((filter) => !filter.startsWith(prefix));
 
+// The server words its errors for a command line. The page has a range, and local times.
+const inPageWords = (message) => message
+  .replace(/(with )?--since \S+ and --until [\w:+-]+/, "in this range")
+  .replace(/(\d{4}-\d\d-\d\dT[\d:]{8}[-+]\d\d)(\d\d)/g, (_, time, minutes) => formatTime(Date.parse(`${time}:${minutes}`)));
+
 class ServerError extends Error {
   constructor(message, status) {
-    super(message);
+    super(inPageWords(message));
     this.isEmpty = status === 404;
   }
 }
@@ -176,7 +181,7 @@ class ServerSource {
     const rows = (report?.rows ?? []).map((row) => ({ ...row, time: Date.parse(row.time) }));
     const measure = new Measure(event, this.units.get(event) ?? "events");
     // The server lengthens the steps where the recording is thinned, and aligns them to its time zone.
-    return { from, to, start: rows[0]?.time ?? 0, step: report ? report.step_ns / NANOSECONDS : step, measure, rows };
+    return { from, to, start: rows[0]?.time ?? 0, step: report ? report.step_ns / NANOSECONDS : step, measure, rows, isEmpty: !report };
   }
 
   // Sums a timeline's rows into the groups that `groupOf` gives.

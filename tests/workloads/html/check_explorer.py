@@ -86,6 +86,10 @@ class SelectingTest(ShopTest):
         page.click("#range")
         page.click("#presets button", "Everything")
         self.await_text("#range", "22:13:20 to 23:33:20")
+        page.click("#range")
+        page.query("#time-from", "value = '2023-11-14T23:33:00'")
+        page.click("#time-form button")
+        self.assert_says("#summary", "180 samples")
         self.assertTrue(all(url.startswith((self.server.url, "data:")) for url in page.requests))
 
     def test_a_month_has_the_same_sum(self):
@@ -245,11 +249,14 @@ class ExaminingTest(ShopTest):
     def test_empty_and_failed_states_have_a_way_out(self):
         server = self.serve("--session-dir", "alpha")
         page = self.open(f"{server.address}#range={START + 4050}-{START + 4100}")
-        self.assert_says("#message", "No samples")
+        self.assert_says("#message", "No samples in this range")
+        self.assert_says("#message", "covers 2023-11-14 22:13:20 to")
         page.click("#message button", "latest hour")
         self.await_text("#summary", "cores")
         page.open(f"{server.url}#filters=comm:absent")
         self.assert_says("#message", "comm:absent")
+        page.hover(self.moment(0.5))
+        self.assert_says("#tip", "The selection has no samples")
         page.click("#message button", "Remove the filters")
         server.process.send_signal(signal.SIGSTOP)
         try:
