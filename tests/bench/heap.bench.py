@@ -56,7 +56,7 @@ def main(folder):
     subprocess.run(["gcc", "-O2", "-o", mixed, sources / "mixed.c"], check=True)
 
     heading("heap: added CPU time in percent; the peer is heaptrack")
-    for size, count in ((64, 150_000_000), (4000, 50_000_000)):
+    for size, count in ((64, 120_000_000), (4000, 40_000_000)):
         name = f"malloc and free of {size} bytes"
         show_cost(name, [mixed, "loop", size], count, 2_000_000, 25, folder)
     python = [sys.executable, sources / "compile.py"]
