@@ -7,6 +7,7 @@
 #include "libexport/views.h"
 #include "libquery/binaries.h"
 #include "libquery/filter.h"
+#include "libutil/clock.h"
 
 /* Each width includes the blank that follows the cell. */
 enum {
@@ -53,9 +54,24 @@ uint64_t op_text_detail_address(const struct op_report *report, const struct op_
     return detail->address - (anonymous && image->start <= detail->address ? image->start : 0);
 }
 
+/* A level has a moment, and no stretch of time. */
+static void print_moment(FILE *output, const char *title, const struct op_selection *selection)
+{
+    char text[OP_TIME_TEXT];
+    fprintf(output, "%s %s\n", title,
+            op_time_format(selection->last_time + OP_SECOND - OP_MILLISECOND, text));
+}
+
 void op_text_print_header(const struct op_report *report, FILE *output)
 {
     op_print_preamble(output, "", report->query, &report->selection);
+    if (report->absolute && !report->over_time && report->selection.events.count == 1 &&
+        op_event_is_level(report->selection.events.items)) {
+        if (report->differential)
+            print_moment(output, "Old: live at", &report->old);
+        print_moment(output, report->differential ? "New: live at" : "Live at", &report->selection);
+        return;
+    }
     if (report->absolute && report->differential)
         op_print_recorded(output, "Old: recorded for", &report->old);
     if (report->absolute)

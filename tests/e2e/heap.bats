@@ -68,7 +68,7 @@ teardown() {
     assert_contains "$output" "write just heap"
     run -0 operf -d "$SESSION" --heap true
     assert_contains "$output" "check that the program is linked dynamically"
-    run -1 operf -d first --heap operf -d second --heap operf -d third --heap true
+    run -1 operf -d first -e heap operf -d second -e heap operf -d third --heap true
     assert_contains "$output" "needs two of the CPU's four watchpoints"
     assert_contains "$(checked ophelp heap)" libopheap.so
     operf -d "$SESSION" --events page-faults:1 true

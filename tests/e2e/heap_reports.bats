@@ -81,6 +81,7 @@ assert_levels() {
 @test "text has bytes, a difference is in bytes, and a live block has no CPU" {
     checked report event:heap | grep -E ' 6\.0 KiB .* leak$'
     run -0 --separate-stderr report event:heap "{" "until:@$((EPOCH + 60))" "}" "{" "}"
+    assert_contains "$output" $'Old: live at 2023-11-14T22:01:00+0000\nNew: live at 2023-11-14T22:03:21+0000'
     grep -E '^1\.0 KiB +6\.0 KiB +\+5\.0 KiB .* leak$' <<<"$output"
     grep -E '^4\.0 KiB +0 B +-4\.0 KiB .* cache$' <<<"$output"
     refused "no samples" event:heap cpu:1
