@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/fsuid.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -21,8 +22,10 @@ struct op_derived_name op_derived_name(const struct op_segment_name *segment, co
 bool op_derived_may_write(int folder)
 {
     struct stat facts;
-    return !fstat(folder, &facts) && (!geteuid() || geteuid() == facts.st_uid) &&
-           (facts.st_mode & S_IWUSR) && !faccessat(folder, ".", W_OK, AT_EACCESS);
+    /* This call changes nothing, and returns the user with whose rights the thread opens files. */
+    uid_t user = (uid_t)setfsuid((uid_t)-1);
+    return !fstat(folder, &facts) && facts.st_uid == user && (facts.st_mode & 0222) == S_IWUSR &&
+           !faccessat(folder, ".", W_OK, AT_EACCESS);
 }
 
 int op_derived_open(int folder, const struct op_derived_name *name, int access,

@@ -29,7 +29,10 @@ struct op_derived_name {
 
 /* Retention finds a derived file by this name, which is the segment's with another suffix. */
 struct op_derived_name op_derived_name(const struct op_segment_name *segment, const char *suffix);
-/* Returns whether the folder is this user's to write, so that its owner can read what is added. */
+/*
+ * Returns whether the folder is this user's alone to write. Anyone else who may write there could
+ * link to segments that only this user may read, and would find their content in what is added.
+ */
 bool op_derived_may_write(int folder);
 /* Opens a regular file and points `file` at it. The caller closes `file->fd`. Returns 0 or a
  * negative errno. */

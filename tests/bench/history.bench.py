@@ -22,7 +22,7 @@ MONTH, DAY, TENTH = ROOT / "month", ROOT / "day", ROOT / "tenth"
 
 def profile(session):
     folder = session / "samples" / "current"
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(0o755, parents=True, exist_ok=True)
     return folder
 
 

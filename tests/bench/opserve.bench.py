@@ -80,7 +80,7 @@ def crowd(server, report):
 def main(session):
     start = int(time.time()) - 1800
     current = session / "samples" / "current"
-    current.mkdir(parents=True)
+    current.mkdir(0o755, parents=True)
     subprocess.run(
         [harness.BUILD / "tests" / "make-day", current, "1", "24", str(start)], check=True
     )

@@ -78,6 +78,20 @@ peak_kilobytes() {
     assert_equal "$(as_nobody "${command[@]}" 2>&1)" "$answer"
 }
 
+@test "root derives no files for another user, who may have linked to segments of root's" {
+    need_root
+    lengthen
+    mv "$CURRENT/0000000001.opseg" "$BATS_TEST_TMPDIR"
+    ln -s "$BATS_TEST_TMPDIR/0000000001.opseg" "$CURRENT"
+    chown 65534 "$CURRENT"
+    assert_contains "$(rows)" "1099 work, 2 early"
+    assert_equal "$(derived_files)" ""
+    chown 0:65534 "$CURRENT"
+    chmod g+rwx "$CURRENT"
+    assert_contains "$(rows)" "1099 work, 2 early"
+    assert_equal "$(derived_files)" ""
+}
+
 @test "the names of later generated code cost an earlier report no memory" {
     local before pid
     before=$(peak_kilobytes -l --until @1700000005)

@@ -3,6 +3,7 @@
 # make_session DIR [NAME] <SCRIPT
 make_session() {
     mkdir -p "$1/samples/${2:-current}"
+    chmod go-w "$1/samples/${2:-current}"
     "$OP_BUILD/tests/make-session" "$1/samples/${2:-current}"
 }
 
