@@ -98,7 +98,7 @@ has_rows() {
     assert_demo root run env OP_BIN=/usr/bin /demo/scripts/demo
 }
 
-@test "a new installation records stacks at 99 Hz and thins after a day, with or without its file" {
+@test "a new installation records stacks at 99 Hz and thins after a day, by its file alone" {
     flags() { root enter ps -ww -o args= -p "$(daemon_pid)"; }
     boot
     defaults="/usr/bin/oprofiled --foreground --frequency 99 --callgraph --thin-after 1d --max-size 3G"
@@ -106,7 +106,7 @@ has_rows() {
     mv "$ROOT/etc/default/oprofiled"{,.kept}
     root enter systemctl restart oprofiled
     mv "$ROOT/etc/default/oprofiled"{.kept,}
-    assert_equal "$(flags)" "$defaults"
+    assert_equal "$(flags)" "/usr/bin/oprofiled --foreground"
     root enter systemctl stop oprofiled
     rm -r "$ROOT/var/lib/oprofile/samples"
 }

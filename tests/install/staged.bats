@@ -102,6 +102,19 @@ END
     done
 }
 
+@test "a new service thins, and an upgrade of one without flags does not make it begin to" {
+    install_unit() { make -s -C "$OP_BUILD" install-unit DESTDIR="$PWD/unit"; }
+    install_unit
+    install_unit
+    unit=$(find unit -name oprofiled.service)
+    assert_contains "$(<"$unit")" "--thin-after 1d"
+    sed -i '/^Environment=/d' "$unit"
+    install_unit
+    install_unit
+    assert_lacks "$(<"$unit")" --thin-after
+    assert_contains "$(<"$unit")" ExecStart=
+}
+
 @test "make uninstall leaves no file" {
     stage "$PWD/second"
     make -s -C "$OP_BUILD" uninstall DESTDIR="$PWD/second"
