@@ -74,7 +74,8 @@ static void summarize(struct op_upkeep *upkeep, int folder)
                                            &upkeep->is_ending, &error);
     if (is_foreign)
         op_user_restore_credentials();
-    if (status && status != upkeep->summary_failure)
+    /* A reset deletes the folder, and with it a summary that is being written. */
+    if (status && status != -ENOENT && status != upkeep->summary_failure)
         op_log(upkeep->options->log, "%s; reports on long times may be slow", error.text);
     upkeep->summary_failure = status;
 }

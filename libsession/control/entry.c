@@ -11,7 +11,8 @@
 
 enum {
     FOLDER_FLAGS = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC,
-    DEPTH_LIMIT = 64 /* nested folders to remove; it bounds the recursion, which then fails */
+    DEPTH_LIMIT = 64, /* nested folders to remove; it bounds the recursion, which then fails */
+    PASS_LIMIT = 100  /* to empty a folder to which a recorder or a report adds derived files */
 };
 
 int op_access_apply(int fd, struct op_access access)
@@ -147,9 +148,14 @@ static int remove_at_depth(int directory, const char *name, void *context)
     if (depth > DEPTH_LIMIT)
         return -ELOOP;
     int folder = openat(directory, name, FOLDER_FLAGS);
-    int status = folder < 0 ? -errno : op_entry_each(folder, remove_at_depth, &depth);
+    int status = folder < 0 ? -errno : -ENOTEMPTY;
+    for (int pass = 0; status == -ENOTEMPTY && pass < PASS_LIMIT; pass++) {
+        if ((status = op_entry_each(folder, remove_at_depth, &depth)))
+            break;
+        status = unlinkat(directory, name, AT_REMOVEDIR) ? -errno : 0;
+    }
     op_close(&folder);
-    return !status && unlinkat(directory, name, AT_REMOVEDIR) ? -errno : status;
+    return status;
 }
 
 int op_entry_remove(int directory, const char *name)

@@ -13,6 +13,10 @@ setup() {
         "range 0x9100 0x9200 early [jit]" "sample 2 0x9110" | make_session "$SESSION"
 }
 
+teardown() {
+    end_spawned
+}
+
 # repeat_segment NUMBER LAST: copies a segment to all numbers up to LAST.
 repeat_segment() {
     # shellcheck disable=SC2016 # the inner shell expands these
@@ -90,6 +94,23 @@ peak_kilobytes() {
     chmod g+rwx "$CURRENT"
     assert_contains "$(rows)" "1099 work, 2 early"
     assert_equal "$(derived_files)" ""
+}
+
+@test "a reset succeeds while derived files are being added" {
+    lengthen
+    # This adds files as a recorder would, once the deletion has begun.
+    add_files() {
+        cd "$CURRENT" || return
+        touch "$BATS_TEST_TMPDIR/ready"
+        while [[ -e 0000000001.opseg && -e 0000000002.opseg && -e 0000000003.opseg ]]; do :; done
+        for number in {10..40}; do
+            true >"00000000$number.opleaves" || return 0
+        done
+    }
+    spawn add_files
+    wait_until test -e "$BATS_TEST_TMPDIR/ready"
+    opcontrol --session-dir "$SESSION" --reset
+    assert_equal "$(ls -A "$SESSION/samples")" current
 }
 
 @test "the names of later generated code cost an earlier report no memory" {
