@@ -86,11 +86,19 @@ static bool matches_cgroup(const struct op_spec_value *value, const char *cgroup
            (last && *value->text != '/' && is_or_matches(pattern, last + 1, 0));
 }
 
-/* A pod's container, "shop/api/server", goes by any of its parts, and a unit without its suffix. */
+/*
+ * A pod's container, "shop/api/server", goes by any of its parts. A unit goes without its suffix,
+ * and one of systemd's machines also without its prefix.
+ */
 static bool matches_container_name(const char *pattern, const char *name)
 {
-    if (starts_with(name, pattern, ".service") || starts_with(name, pattern, ".scope"))
-        return true;
+    static const char *const prefixes[] = {"", "machine-", "systemd-nspawn@"};
+    for (size_t i = 0; i < OP_COUNT_OF(prefixes); i++) {
+        size_t cut = strlen(prefixes[i]);
+        if (!strncmp(name, prefixes[i], cut) && (starts_with(name + cut, pattern, ".service") ||
+                                                 starts_with(name + cut, pattern, ".scope")))
+            return true;
+    }
     for (const char *part = name; part; part = strchr(part, '/') ? strchr(part, '/') + 1 : NULL)
         if (is_or_matches(pattern, part, FNM_LEADING_DIR))
             return true;
@@ -99,8 +107,9 @@ static bool matches_container_name(const char *pattern, const char *name)
 
 /*
  * Runtimes put the id in the cgroup: docker-ID.scope, /docker/ID, cri-containerd-ID.scope. A
- * hexadecimal id may be cut short, but not so far that a name such as "db" could be meant. In a
- * cgroup of no known kind, any word at the end of a folder's name is taken for an id.
+ * hexadecimal id may be cut short; that of a container with a name not so far that a name such as
+ * "db" could be meant. In a cgroup of no known kind, any word at the end of a folder's name is
+ * taken for an id.
  */
 static bool matches_container(const struct op_spec_value *value,
                               const struct op_profile_thread *thread)
@@ -111,7 +120,8 @@ static bool matches_container(const struct op_spec_value *value,
         return true;
     for (const char *at = cgroup; (at = strcasestr(at, value->text)); at++) {
         size_t digits = strspn(at, "0123456789abcdef");
-        bool is_id = digits >= 32 && digits >= length && length >= SHORTEST_ID;
+        bool is_nameless = !strncmp(at, thread->container, strlen(thread->container));
+        bool is_id = digits >= 32 && digits >= length && (length >= SHORTEST_ID || is_nameless);
         if ((at == cgroup || !isalnum((unsigned char)at[-1])) &&
             (is_id || (!*thread->container && strchr("/.", at[length]))))
             return true;

@@ -49,6 +49,10 @@ thread 4 4 /bin/a a /docker/ee${ID#db}
 sample 8 0x2000
 thread 5 5 /bin/a a /default/by-hand
 sample 16 0x2000
+thread 6 6 /bin/a a /machine.slice/machine-box.scope/payload
+sample 32 0x2000
+thread 7 7 /bin/a a /machine.slice/systemd-nspawn@box.service/payload
+sample 64 0x2000
 EOF
     local name expected
     while read -r name expected; do
@@ -62,6 +66,8 @@ api-7d9f 2
 my-web 4
 *web* 5
 by-hand 16
+ee2 8
+box 96
 EOF
     assert_no_samples container:docker,app
 }
