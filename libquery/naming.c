@@ -16,6 +16,7 @@ struct op_naming {
     struct op_table by_source;    /* (that first one, source file); this yields one too */
     struct op_table interpreted;  /* (name) to 1, if an interpreted function has it */
     struct op_table ranks;        /* (that first one, the profile's image) to how many were met */
+    OP_ARRAY(uint32_t) first_images; /* by function: the image, plus one, that `ranks` omits once */
     OP_ARRAY(const char *) base_names; /* by the profile's image */
     struct op_table versions;          /* (base name) to how many images have it */
 };
@@ -38,6 +39,7 @@ void op_naming_destroy(struct op_naming *naming)
     op_table_free(&naming->by_source);
     op_table_free(&naming->interpreted);
     op_table_free(&naming->ranks);
+    OP_ARRAY_FREE(&naming->first_images);
     OP_ARRAY_FREE(&naming->base_names);
     op_table_free(&naming->versions);
     free(naming);
@@ -172,8 +174,19 @@ static uint64_t find_nth_of_name(struct op_query *query, const struct op_functio
 {
     struct op_naming *naming = query->naming;
     uint64_t first = find_by_name(query, function, function->raw_name);
-    uint64_t rank = op_table_get(&naming->ranks, first, image);
-    if (!first || op_table_put(&naming->ranks, first, image, rank + 1))
+    if (!first)
+        return 0;
+    while (naming->first_images.count < first)
+        if (!OP_ARRAY_PUSH(&naming->first_images))
+            return 0;
+    /* Nearly every name is met once, which needs no table. */
+    uint32_t *first_image = &naming->first_images.items[first - 1];
+    if (!*first_image) {
+        *first_image = image + 1;
+        return first;
+    }
+    uint64_t rank = op_table_get(&naming->ranks, first, image) + (*first_image == image + 1);
+    if (op_table_add(&naming->ranks, first, image, 1))
         return 0;
     return rank ? find_or_add(query, &naming->nth_of_name, first, rank, function) : first;
 }
@@ -192,7 +205,6 @@ static uint64_t find_function(struct op_query *query, struct op_function functio
     if (!naming->paths.items[image_id])
         naming->paths.items[image_id] = op_query_string(query, image->path);
     function.image = naming->paths.items[image_id];
-    function.raw_name = op_query_string(query, function.raw_name);
     if (!function.image || !function.raw_name)
         return 0;
     function.name =
@@ -230,7 +242,7 @@ static uint64_t function_of_frame(struct op_query *query, const struct op_profil
     struct op_elf_function better;
     uint64_t address = frame->address ? frame->address : symbol->address;
     if (!symbol->named && address && op_binaries_name(query, symbol->image, address, &better)) {
-        function.raw_name = better.name;
+        function.raw_name = op_query_string(query, better.name);
         function.named = true;
         function.address = better.entry;
         function.size = better.end - better.entry;

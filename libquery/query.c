@@ -2,6 +2,7 @@
 
 #include "libquery/binaries.h"
 #include "libquery/naming.h"
+#include "libsession/read/catalog.h"
 
 struct op_query *op_query_create(const struct op_query_options *options)
 {
@@ -30,9 +31,13 @@ void op_query_destroy(struct op_query *query)
     OP_ARRAY_FREE(&query->frame_functions);
     OP_ARRAY_FREE(&query->inlined_frames);
     op_table_free(&query->inlined_chains);
-    op_intern_free(&query->strings);
     op_intern_free(&query->groups);
     free(query);
+}
+
+const char *op_query_string(struct op_query *query, const char *text)
+{
+    return op_intern_string(&query->profile->index->strings, text);
 }
 
 const char *op_code_kind_name(enum op_code_kind kind)

@@ -63,7 +63,7 @@ struct op_query {
     struct op_profile *profile;
     OP_ARRAY(struct op_function) functions;
     OP_ARRAY(uint32_t) frame_functions; /* by the profile's frame */
-    struct op_intern strings, groups;   /* one copy of each, so that their pointers compare */
+    struct op_intern groups;            /* one copy of each, so that their pointers compare */
     OP_ARRAY(uint32_t) inlined_frames;  /* private: chains of frames plus one, each ended by 0 */
     struct op_table inlined_chains; /* private: (symbol, address) to its chain's place plus one */
     struct op_naming *naming;       /* private */
@@ -89,11 +89,9 @@ static inline uint32_t op_query_skip_inlined(const struct op_query *query, uint3
     return stack;
 }
 
-/* Returns the query's one copy of a string, or NULL for lack of memory. */
-static inline const char *op_query_string(struct op_query *query, const char *text)
-{
-    return op_intern_string(&query->strings, text);
-}
+/* Returns the one copy of a string that the query and its profile share, or NULL for lack of
+ * memory. */
+const char *op_query_string(struct op_query *query, const char *text);
 
 static inline void op_query_warn(const struct op_query *query, const char *text)
 {
