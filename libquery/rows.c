@@ -278,6 +278,7 @@ struct sort_key {
     uint64_t rank, own_weight;
     uint32_t image_order, app_order;
     uint32_t id;
+    const char *name;
 };
 
 static bool has_usual_order(const struct op_rows *rows)
@@ -286,7 +287,7 @@ static bool has_usual_order(const struct op_rows *rows)
     return (!options->sort_count ||
             (options->sort_count == 1 && options->sort[0] == OP_SORT_SAMPLE)) &&
            rows->selection->columns.count == 1 && options->level == OP_ROWS_FUNCTION &&
-           !options->old && !options->reverse;
+           !options->old && !options->by_change && !options->reverse;
 }
 
 static int compare_keys(const void *left, const void *right, void *context)
@@ -300,8 +301,9 @@ static int compare_keys(const void *left, const void *right, void *context)
         return OP_COMPARE(a->image_order, b->image_order);
     if (a->app_order != b->app_order)
         return OP_COMPARE(a->app_order, b->app_order);
+    int order = a->name ? strcmp(a->name, b->name) : 0;
     const struct op_rows *rows = context;
-    return compare_rows(&rows->rows.items[a->id], &rows->rows.items[b->id], context);
+    return order ?: compare_rows(&rows->rows.items[a->id], &rows->rows.items[b->id], context);
 }
 
 static int sort_rows(struct op_rows *rows)
@@ -316,8 +318,9 @@ static int sort_rows(struct op_rows *rows)
     for (uint32_t id = 0; id < count; id++) {
         const struct op_row *row = &rows->rows.items[id];
         if (is_usual)
-            keys[id] = (struct sort_key){row->rank, row->cells[0].self.weight, row->image_order,
-                                         row->app_order, id};
+            keys[id] = (struct sort_key){
+                row->rank, row->cells[0].self.weight,       row->image_order, row->app_order,
+                id,        op_row_function(rows, row)->name};
         keys[id].id = id;
     }
     qsort_r(keys, count, sizeof *keys, compare_keys, rows);
