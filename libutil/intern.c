@@ -5,6 +5,8 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "libutil/clock.h"
+
 enum {
     BLOCK_SIZE = 32 * 1024
 };
@@ -22,13 +24,14 @@ void op_intern_free(struct op_intern *pool)
         pool->blocks = block->previous;
         free(block);
     }
-    op_table_free(&pool->ids);
+    op_id_index_free(&pool->ids);
     OP_ARRAY_FREE(&pool->copies);
 }
 
+/* Each copy follows its size. */
 static const void *copy_in(struct op_intern *pool, const void *bytes, size_t size)
 {
-    size_t padded = (size + 8) & ~(size_t)7;
+    size_t padded = sizeof(uint64_t) + ((size + 8) & ~(size_t)7);
     struct op_intern_block *block = pool->blocks;
     if (!block || block->size - block->used < padded) {
         size_t room = OP_MAX(padded, (size_t)BLOCK_SIZE);
@@ -38,7 +41,8 @@ static const void *copy_in(struct op_intern *pool, const void *bytes, size_t siz
         *block = (struct op_intern_block){.previous = pool->blocks, .size = room};
         pool->blocks = block;
     }
-    char *copy = block->bytes + block->used;
+    char *copy = block->bytes + block->used + sizeof(uint64_t);
+    memcpy(copy - sizeof(uint64_t), &(uint64_t){size}, sizeof(uint64_t));
     if (size)
         memcpy(copy, bytes, size);
     copy[size] = 0;
@@ -46,17 +50,26 @@ static const void *copy_in(struct op_intern *pool, const void *bytes, size_t siz
     return copy;
 }
 
+static bool is_copy_of(const char *copy, const void *bytes, size_t size)
+{
+    uint64_t copy_size;
+    memcpy(&copy_size, copy - sizeof copy_size, sizeof copy_size);
+    return copy_size == size && (!size || !memcmp(copy, bytes, size));
+}
+
 int64_t op_intern_id(struct op_intern *pool, const void *bytes, size_t size)
 {
-    /* If other bytes already have this hash, the search goes on with the next key. */
-    uint64_t hash = XXH3_64bits(bytes, size);
-    for (uint64_t known; (known = op_table_get(&pool->ids, hash, size)); hash++) {
-        if (!size || !memcmp(pool->copies.items[known - 1], bytes, size))
-            return (int64_t)known - 1;
+    if (!pool->copies.count)
+        pool->seed = op_hash_pair(op_now(), (uintptr_t)pool, 0);
+    struct op_id_search search = {
+        .hash = (uint32_t)op_hash_pair(XXH3_64bits(bytes, size), size, pool->seed)};
+    while (op_id_index_next(&pool->ids, &search)) {
+        if (is_copy_of(pool->copies.items[search.id], bytes, size))
+            return search.id;
     }
     size_t id = pool->copies.count;
     const void *copy = OP_ARRAY_RESERVE(&pool->copies, id + 1) ? NULL : copy_in(pool, bytes, size);
-    if (!copy || op_table_put(&pool->ids, hash, size, id + 1))
+    if (!copy || op_id_index_add(&pool->ids, search.hash, id))
         return -ENOMEM;
     pool->copies.items[pool->copies.count++] = copy;
     return (int64_t)id;

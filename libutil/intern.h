@@ -9,12 +9,14 @@
 #include <stdint.h>
 
 #include "libutil/array.h"
+#include "libutil/id_index.h"
 #include "libutil/table.h"
 
 struct op_intern_block;
 
 struct op_intern {
-    struct op_table ids;
+    struct op_id_index ids;
+    uint64_t seed;                 /* unpredictable, as that of a struct op_table is */
     OP_ARRAY(const void *) copies; /* by id; `copies.count` is the number of entries */
     struct op_intern_block *blocks;
 };
