@@ -11,6 +11,8 @@ static void push_frame(struct op_buffer *path, const char *name)
     op_buffer_u8(path, ';');
     size_t start = path->size;
     op_text_printable(path, name, strlen(name));
+    if (!strchr(name, ';'))
+        return;
     for (size_t i = start; i < path->size; i++)
         if (path->data[i] == ';')
             path->data[i] = ':';

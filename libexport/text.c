@@ -374,6 +374,21 @@ static void print_details(struct op_text_table *table, const struct op_row *row)
         print_detail(table, &row->details[i]);
 }
 
+/* Sorted rows point all over memory, so what the coming ones need is fetched ahead. GCC would drop
+ * a call of a function that only prefetches. */
+__attribute__((always_inline)) static inline void prefetch_rows(const struct op_rows *rows,
+                                                                size_t current)
+{
+    const size_t step = 4;
+    if (current + 2 * step >= rows->rows.count)
+        return;
+    const struct op_row *near = &rows->rows.items[current + step];
+    const struct op_row *far = near + step;
+    __builtin_prefetch(far->cells);
+    __builtin_prefetch(&op_row_function(rows, far)->name);
+    __builtin_prefetch(op_row_function(rows, near)->name);
+}
+
 /* Writes a line for each function of -l or each group of --by, and for -d one for each address. */
 int op_write_symbols(const struct op_report *report, FILE *output)
 {
@@ -384,6 +399,7 @@ int op_write_symbols(const struct op_report *report, FILE *output)
         op_text_table_start(&table, report, &rows, output);
         for (size_t i = 0; i < rows.rows.count; i++) {
             const struct op_row *row = &rows.rows.items[i];
+            prefetch_rows(&rows, i);
             if (!op_report_shows(report, &rows, row))
                 continue;
             op_text_table_row(&table, row);

@@ -36,6 +36,10 @@ static void append_checked(struct op_buffer *out, const char *text, size_t lengt
 {
     size_t clean = 0;
     for (size_t i = 0; i < length;) {
+        if (text[i] >= ' ' && text[i] <= '~') {
+            i++;
+            continue;
+        }
         uint32_t code;
         size_t size = decode_utf8((const unsigned char *)text + i, length - i, &code);
         if (size && !(printable && is_control(code))) {

@@ -30,6 +30,9 @@ static void write_report(struct options *options, struct op_messages *messages)
 
     FILE *output = op_output_open(options->output_path);
     bool on_terminal = isatty(fileno(output));
+    static char buffer[64 * 1024];
+    if (!on_terminal)
+        setvbuf(output, buffer, _IOFBF, sizeof buffer);
     if (on_terminal && report->view->not_for_terminals)
         op_die("%s", report->view->not_for_terminals);
     struct winsize size;

@@ -75,6 +75,8 @@ _Noreturn static void run_worker(const struct job_limits *limits, const struct j
     FILE *stream = fdopen(OUTPUT, "w");
     if (!stream)
         _exit(EXIT_FAILURE);
+    char buffer[64 * 1024];
+    setvbuf(stream, buffer, _IOFBF, sizeof buffer);
     job->work(job->context, stream, &result);
     bool failed = fflush(stream) || ferror(stream);
     if (failed && (uint64_t)lseek(OUTPUT, 0, SEEK_END) >= limits->output)
