@@ -57,12 +57,16 @@ static bool is_copy_of(const char *copy, const void *bytes, size_t size)
     return copy_size == size && (!size || !memcmp(copy, bytes, size));
 }
 
-int64_t op_intern_id(struct op_intern *pool, const void *bytes, size_t size)
+static uint32_t hash_of(struct op_intern *pool, const void *bytes, size_t size)
 {
-    if (!pool->copies.count)
-        pool->seed = op_hash_pair(op_now(), (uintptr_t)pool, 0);
-    struct op_id_search search = {
-        .hash = (uint32_t)op_hash_pair(XXH3_64bits(bytes, size), size, pool->seed)};
+    if (!pool->seed)
+        pool->seed = op_hash_pair(op_now(), (uintptr_t)pool, 0) | 1;
+    return (uint32_t)op_hash_pair(XXH3_64bits(bytes, size), size, pool->seed);
+}
+
+static int64_t find_or_add(struct op_intern *pool, const void *bytes, size_t size, uint32_t hash)
+{
+    struct op_id_search search = {.hash = hash};
     while (op_id_index_next(&pool->ids, &search)) {
         if (is_copy_of(pool->copies.items[search.id], bytes, size))
             return search.id;
@@ -75,6 +79,11 @@ int64_t op_intern_id(struct op_intern *pool, const void *bytes, size_t size)
     return (int64_t)id;
 }
 
+int64_t op_intern_id(struct op_intern *pool, const void *bytes, size_t size)
+{
+    return find_or_add(pool, bytes, size, hash_of(pool, bytes, size));
+}
+
 const void *op_intern_bytes(struct op_intern *pool, const void *bytes, size_t size)
 {
     int64_t id = op_intern_id(pool, bytes, size);
@@ -84,4 +93,32 @@ const void *op_intern_bytes(struct op_intern *pool, const void *bytes, size_t si
 const char *op_intern_string(struct op_intern *pool, const char *text)
 {
     return op_intern_bytes(pool, text, strlen(text));
+}
+
+int op_intern_strings(struct op_intern *pool, const char **const *texts, size_t count)
+{
+    size_t sizes[OP_INTERN_BATCH];
+    uint32_t hashes[OP_INTERN_BATCH];
+    for (size_t i = 0; i < count; i++) {
+        sizes[i] = strlen(*texts[i]);
+        hashes[i] = hash_of(pool, *texts[i], sizes[i]);
+        if (pool->ids.capacity)
+            __builtin_prefetch(&pool->ids.slots[hashes[i] & (pool->ids.capacity - 1)]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        struct op_id_search search = {.hash = hashes[i]};
+        if (op_id_index_next(&pool->ids, &search)) {
+            const char *copy = pool->copies.items[search.id];
+            __builtin_prefetch(copy - sizeof(uint64_t));
+            __builtin_prefetch(copy + sizes[i]);
+        }
+    }
+    int status = 0;
+    for (size_t i = 0; i < count; i++) {
+        int64_t id = find_or_add(pool, *texts[i], sizes[i], hashes[i]);
+        *texts[i] = id < 0 ? "" : pool->copies.items[id];
+        if (id < 0)
+            status = -ENOMEM;
+    }
+    return status;
 }

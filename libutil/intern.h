@@ -28,4 +28,14 @@ int64_t op_intern_id(struct op_intern *pool, const void *bytes, size_t size);
 const void *op_intern_bytes(struct op_intern *pool, const void *bytes, size_t size);
 const char *op_intern_string(struct op_intern *pool, const char *text);
 
+enum {
+    OP_INTERN_BATCH = 32
+};
+
+/*
+ * Replaces each of up to OP_INTERN_BATCH strings with the pool's copy. Their cache misses overlap,
+ * which makes this faster than one call for each. Returns 0, or -ENOMEM with some replaced by "".
+ */
+int op_intern_strings(struct op_intern *pool, const char **const *texts, size_t count);
+
 #endif

@@ -309,9 +309,25 @@ static void load_facts(struct op_profile *profile, struct op_cursor *in,
     facts->segment_count = profile->index->failed ? 0 : count;
 }
 
-static void load_symbol(struct op_profile *profile, struct op_cursor *in,
-                        struct op_defined_image *image)
+/* The names of symbols that still point into the frame, and are yet to move into the profile. */
+struct pending_names {
+    const char **items[OP_INTERN_BATCH];
+    size_t count;
+};
+
+static void keep_names(struct op_profile *profile, struct pending_names *pending)
 {
+    if (op_intern_strings(&profile->index->strings, pending->items, pending->count))
+        profile->index->failed = true;
+    pending->count = 0;
+}
+
+static void load_symbol(struct op_profile *profile, struct op_cursor *in,
+                        struct op_defined_image *image, struct pending_names *pending)
+{
+    bool list_moves = image->symbols.list.count == image->symbols.list.capacity;
+    if (list_moves || pending->count == OP_INTERN_BATCH)
+        keep_names(profile, pending);
     struct op_defined_symbol *added = OP_ARRAY_PUSH(&image->symbols.list);
     if (!added) {
         profile->index->failed = true;
@@ -321,7 +337,10 @@ static void load_symbol(struct op_profile *profile, struct op_cursor *in,
     symbol->offset = op_cursor_uleb(in);
     symbol->size = op_cursor_uleb(in);
     symbol->entry = symbol->offset - op_cursor_uleb(in);
-    symbol->name = op_read_optional_text(profile, in);
+    const char *name = op_cursor_string(in);
+    symbol->name = *name ? name : NULL;
+    if (*name)
+        pending->items[pending->count++] = &symbol->name;
     symbol->file = op_read_optional_text(profile, in);
     symbol->line = read_u32(in);
 }
@@ -345,6 +364,7 @@ static void load_notice(struct op_definitions *definitions, struct op_profile *p
 static void load_names(struct op_definitions *definitions, struct op_profile *profile,
                        struct op_cursor *in)
 {
+    struct pending_names pending = {0};
     while (op_cursor_left(in)) {
         uint64_t kind = op_cursor_uleb(in), id = op_cursor_uleb(in);
         struct op_cursor record = op_frame_block(in);
@@ -353,7 +373,7 @@ static void load_names(struct op_definitions *definitions, struct op_profile *pr
         if (has_code && kind == OP_NAMES_IMAGE)
             load_facts(profile, &record, &image->facts);
         if (has_code && kind == OP_NAMES_SYMBOL)
-            load_symbol(profile, &record, image);
+            load_symbol(profile, &record, image, &pending);
         if (has_code && kind == OP_NAMES_SAME_FILE)
             image->same_file = read_u32(&record);
         if (kind == OP_NAMES_CONTAINER)
@@ -363,6 +383,7 @@ static void load_names(struct op_definitions *definitions, struct op_profile *pr
         if (record.failed)
             op_cursor_fail(in);
     }
+    keep_names(profile, &pending);
 }
 
 int op_definitions_load(struct op_definitions *definitions, struct op_profile *profile,

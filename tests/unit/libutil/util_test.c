@@ -84,6 +84,15 @@ static void equal_bytes_are_interned_once(void **state)
     assert_int_equal(op_intern_id(&pool, "", 0), 2);
     assert_ptr_equal(op_intern_string(&pool, "ab"), pool.copies.items[0]);
     assert_string_equal(pool.copies.items[0], "ab");
+
+    char again[] = "new";
+    const char *texts[] = {"new", "ab", again};
+    const char **places[] = {&texts[0], &texts[1], &texts[2]};
+    assert_int_equal(op_intern_strings(&pool, places, OP_COUNT_OF(places)), 0);
+    assert_int_equal(pool.copies.count, 4);
+    assert_ptr_equal(texts[0], op_intern_string(&pool, "new"));
+    assert_ptr_equal(texts[1], pool.copies.items[0]);
+    assert_ptr_equal(texts[2], texts[0]);
     op_intern_free(&pool);
 }
 
