@@ -121,11 +121,14 @@ static int compare_names(const void *left, const void *right, void *context)
 static int sort_children(struct op_tree *tree, struct op_tree_node *parent)
 {
     struct op_tree_node *nodes = tree->nodes.items;
-    for (uint32_t id = parent->first_child; id; id = nodes[id].next_sibling)
+    if (!parent->first_child || !nodes[parent->first_child].next_sibling)
+        return 0;
+    for (uint32_t id = parent->first_child; id; id = nodes[id].next_sibling) {
+        __builtin_prefetch(nodes[id].name);
         if (OP_ARRAY_APPEND(&tree->path, id))
             return -ENOMEM;
-    if (tree->path.count > 1)
-        qsort_r(tree->path.items, tree->path.count, sizeof(uint32_t), compare_names, nodes);
+    }
+    qsort_r(tree->path.items, tree->path.count, sizeof(uint32_t), compare_names, nodes);
     for (parent->first_child = 0; tree->path.count;) {
         uint32_t id = tree->path.items[--tree->path.count];
         nodes[id].next_sibling = parent->first_child;
