@@ -58,8 +58,10 @@ static inline struct op_cursor op_cursor_take(struct op_cursor *cursor, uint64_t
 
 static inline uint8_t op_cursor_u8(struct op_cursor *cursor)
 {
-    const uint8_t *byte = op_cursor_bytes(cursor, 1);
-    return byte ? *byte : 0;
+    if (cursor->next < cursor->end)
+        return *cursor->next++;
+    op_cursor_fail(cursor);
+    return 0;
 }
 
 /* The builtin is inlined even in the call tracer, which has no C library to call. */
