@@ -126,9 +126,9 @@ stored() {
 print(eval(sys.argv[2], p.read_table(sys.argv[1]).to_pydict()))' "$OWN/store" "$1"
 }
 
-# fails TEXT ARGUMENT...: no output, and one line on stderr that holds the text.
+# [STATUS=2] fails TEXT ARGUMENT...: no output, and one line on stderr that holds the text.
 fails() {
-    run -1 --separate-stderr opfleet "${@:2}"
+    run "-${STATUS:-1}" --separate-stderr opfleet "${@:2}"
     assert_equal "$output" ""
     assert_equal "${#stderr_lines[@]}" 1
     assert_contains "$stderr" "$1"
@@ -323,8 +323,8 @@ EOF
     fails "left by --host nobody; the store covers 2023-11-14T22:13:20Z to 2023-11-14T22:14:30Z" \
         top "$STORE" --since 2023-01-01 --host nobody --event cycles
     fails "left by the new label, release=9" regressions "$STORE" release=41 release=9
-    fails "'41' is not KEY=VALUE" regressions "$STORE" 41 42
-    fails "'noon' is not a time" top "$STORE" --since noon
+    STATUS=2 fails "'41' is not KEY=VALUE" regressions "$STORE" 41 42
+    STATUS=2 fails "'noon' is not a time" top "$STORE" --since noon
     fails "holds no rows" top "$OWN/none"
     fails "$OWN/none" import "$OWN/store" "$OWN/none"
     fails "holds other files" import "$FLEET/rows" "$FLEET/rows/a1.gz"
