@@ -141,23 +141,6 @@ static bool is_taken_over(struct op_jit_process *process, const struct op_jit_fi
     return true;
 }
 
-/*
- * On a busy machine we may notice a new file only after its process has forked. The file's own time
- * of creation can be a tick early, but is never late. It does not count if it precedes `birth`.
- */
-static uint64_t first_code_time(const struct op_jit_process *process, int found, uint64_t birth)
-{
-    struct statx status;
-    if (statx(found, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_BTIME, &status) ||
-        !(status.stx_mask & STATX_BTIME))
-        return process->first_code_time;
-    uint64_t created = (uint64_t)status.stx_btime.tv_sec * OP_SECOND + status.stx_btime.tv_nsec;
-    uint64_t age = op_clock_read(CLOCK_REALTIME) - created, now = op_now();
-    if (age > now - birth + OP_JIT_BACKDATING_LIMIT)
-        return process->first_code_time;
-    return OP_MIN(process->first_code_time, now - OP_MIN(age, now));
-}
-
 /* `found` is an O_PATH descriptor with that `status`. The file has no tail if it was refused. */
 static struct op_jit_file open_file(struct op_jit_process *process, int found,
                                     const struct stat *status, const struct op_jit_format *format,
@@ -167,7 +150,7 @@ static struct op_jit_file open_file(struct op_jit_process *process, int found,
         .format = format,
         .status = *status,
         .birth = birth,
-        .first_code_time = first_code_time(process, found, birth),
+        .first_code_time = process->first_code_time,
         .older_than_us = process->lifetime.found && !process->visited,
         .charged_uid = process->owner.uid,
         .folder = -1,
