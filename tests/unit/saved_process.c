@@ -113,6 +113,7 @@ static void replay_stepper(struct replay *replay, const struct saved_process *sa
                                   .stack_end = sp + OP_MIN(stack.size, UINT64_MAX - sp),
                                   .floor = sp,
                                   .pc = saved->pc,
+                                  .code_mask = UINT64_MAX,
                                   .interrupted = true,
                                   .known = UINT16_MAX};
     memcpy(walk.registers, saved->registers, sizeof saved->registers);

@@ -98,7 +98,7 @@ static void a_job_starts_when_due_and_has_none_of_our_descriptors(void **state)
 static void a_crash_and_too_much_output_are_errors(void **state)
 {
     (void)state;
-    assert_failure(roomy, crash, -ECHILD, "crashed with SIGABRT");
+    assert_failure(roomy, crash, -ECHILD, "crashed (Aborted)");
     assert_failure(roomy, flood, -EFBIG, "more than 1 MiB");
 }
 
