@@ -44,10 +44,11 @@ toy() {
 }
 
 @test "a fork inherits names and adds its own, and an exec clears them" {
-    toy map 0 inherited fork pid child.pid run 0 100 map 0 own run 0 100 exec run 0 100
-    assert_named inherited 33
-    assert_named own 33
-    assert_generated '.kind != "jit"' 25 41
+    # A line is dated by when its write is noticed, so the parent works a while before it forks.
+    toy map 0 inherited map 1 before run 1 100 fork pid child.pid run 0 100 map 0 own run 0 100 exec run 0 100
+    assert_named inherited 25
+    assert_named own 25
+    assert_generated '.kind != "jit"' 17 33
 }
 
 @test "odd lines, written byte by byte, are all read" {
