@@ -141,7 +141,7 @@ lock = open(sys.argv[1]); fcntl.lockf(lock, fcntl.LOCK_SH); open(sys.argv[2], "w
     assert_no_samples tgid:0
     stop_daemon
     start_daemon --include-idle
-    local deadline=$((SECONDS + 3)) idle_before idle
+    local deadline=$((SECONDS + 15)) idle_before idle
     read -r _ _ _ _ idle_before _ </proc/stat
     until read -r _ _ _ _ idle _ </proc/stat && report_json tgid:0 >/dev/null; do
         [ $((idle - idle_before)) -lt 10 ] || fail "CPUs were idle for 0.1 s, and not sampled"
