@@ -42,12 +42,13 @@ percent_in() {
 }
 
 # assert_lives FILE: each thread of "waiter mixed" has the time that it lived, within 2%. A CPU's
-# timer misses what a virtual machine's host takes away, so the busy ones may lack more.
+# timer misses what a virtual machine's host takes away, and a few microseconds of each context
+# switch. So the busy threads may lack more, as may the one that switches 3,000 times a second.
 assert_lives() {
     local name tid least most share
     assert_equal "$(wc -l <"$1")" 6
     while read -r name tid least most; do
-        [[ $name == @(work|compete*) ]] && share=0.9 || share=0.98
+        [[ $name == @(work|doze|compete*) ]] && share=0.9 || share=0.98
         assert_between "$(seconds "tid:$tid")" "$(jq -n "$least * $share")" "$(jq -n "$most * 1.02")" \
             "the time of $name"
     done <"$1"
