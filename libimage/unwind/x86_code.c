@@ -171,6 +171,9 @@ static void note_call(struct analysis *analysis, const struct place *place)
         analysis->is_confirmed = true;
     else if (!place->frame.is_root)
         analysis->has_misaligned_call = true;
+    /* V8's builtins call at any alignment, so the usual frame record must do as proof. */
+    analysis->is_confirmed |=
+        place->frame.has_pointer && place->frame.slots[0] == 2 * analysis->word;
     analysis->is_out_of_memory |= OP_ARRAY_APPEND(&analysis->after_calls, *place) != 0;
 }
 
@@ -195,6 +198,17 @@ static void follow_clone(const struct analysis *analysis, struct place *place,
         frame->has_cloned = frame->slots[0] <= 0 && is_clone(analysis, place->at);
 }
 
+/* 32-bit code does this to pass the address as an argument, which leaves it where it was. */
+static bool pushes_return_address(const struct analysis *analysis,
+                                  const struct op_instruction *instruction,
+                                  const struct op_x86_frame *frame)
+{
+    return analysis->word == 8 && !instruction->is_vex && instruction->opcode == 0xff &&
+           (instruction->reg & 7) == 6 && instruction->base == OP_RSP &&
+           instruction->index == OP_NO_REGISTER && !frame->is_realigned &&
+           frame->depth == (int64_t)instruction->displacement + analysis->word;
+}
+
 /* Follows one path to its end. `first_frame` is this trace's. Returns false at a contradiction. */
 static bool follow_path(struct analysis *analysis, struct place place, size_t first_frame)
 {
@@ -205,11 +219,16 @@ static bool follow_path(struct analysis *analysis, struct place place, size_t fi
             analysis->is_confirmed |= known <= first_frame;
             return op_x86_frames_agree(frame, &analysis->frames.items[known - 1]);
         }
+        /* V8's builtins jump to a function with more on the stack. Its frame must not be theirs. */
+        if (analysis->marks[place.at] & CALL_TARGET && !frame->is_root &&
+            frame->depth != analysis->word)
+            return false;
         struct op_instruction instruction;
         uint32_t size = decode(analysis, place.at, &instruction);
         if (!size || !claim(analysis, &place, size))
             return false;
         follow_clone(analysis, &place, &instruction);
+        analysis->moves_return_address |= pushes_return_address(analysis, &instruction, frame);
         if (!op_x86_frame_apply(frame, &instruction, analysis->word))
             return false;
         analysis->moves_return_address |= !frame->is_root && !frame->is_realigned &&

@@ -98,5 +98,6 @@ END
     profile_stacks -g "${COPY[@]}" "$KNOWN" shares 0.3
     assert_lacks "$(cat "$FOLDED")" JS:
     assert_callers ';anon' ';node::Start;' 90
+    assert_callers ';Builtins_CEntry' ';node::Start;' 70
     assert_contains "$(cat "$NOTICES")" "Node.js (V8 14.9) is not followed"
 }
