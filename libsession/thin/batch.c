@@ -206,8 +206,9 @@ int op_batch_thin(const struct op_batch_request *request, struct op_batch_result
                   struct op_error *error)
 {
     *result = (struct op_batch_result){0};
-    struct batch batch = {request, error,
-                          .source = {op_profile_create(OP_KEEP_SYMBOLS), ZSTD_createDCtx()}};
+    struct batch batch = {
+        request, error,
+        .source = {.texts = op_profile_create(OP_KEEP_SYMBOLS), .zstd = ZSTD_createDCtx()}};
     batch.minute =
         (struct op_minute){&batch.source, &batch.joined, &batch.changes, .frames = &batch.frames};
     int status = batch.source.texts && batch.source.zstd

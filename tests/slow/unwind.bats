@@ -30,8 +30,9 @@ build_variable() {
         -include config.h -I"$OP_BUILD" -I. -Iclient/{opagent,opprobe,opresolve}
         -DOP_PKGLIBDIR='"/usr/lib/oprofiled"' -std=gnu11 -Werror -pipe -c -o /dev/null)
 
-    # The call tracer is built only for x86-64, and the BPF program for no CPU.
-    find cli client daemon lib* sandbox tools -name '*.c' -not -path '*/optrace/*' -not -name '*.bpf.c' \
+    # The call tracer and the heap's sampler are built only for x86-64, and the BPF programs for no CPU.
+    find cli client daemon lib* sandbox tools -name '*.c' -not -path '*/optrace/*' -not -path '*/opheap/*' \
+        -not -name '*.bpf.c' \
         >"$BATS_TEST_TMPDIR/sources"
     assert_between "$(wc -l <"$BATS_TEST_TMPDIR/sources")" 30 10000 "the number of sources"
     xargs -a "$BATS_TEST_TMPDIR/sources" -n 1 -P "$(nproc)" \

@@ -50,11 +50,12 @@ static struct live_entry describe_row(const struct lister *lister, const struct 
 {
     const struct op_function *function = op_row_function(lister->rows, row);
     const struct op_cell *cell = &row->cells[lister->live->column];
-    return (struct live_entry){.section = LIVE_MAIN,
-                               .key = {row->group->app, function->image, function->name},
-                               .kind = function->kind,
-                               .self = cell->self,
-                               .total = cell->inclusive.weight};
+    return (struct live_entry){
+        .section = LIVE_MAIN,
+        .key = {.app = row->group->app, .image = function->image, .name = function->name},
+        .kind = function->kind,
+        .self = cell->self,
+        .total = cell->inclusive.weight};
 }
 
 static void append(struct lister *lister, struct live_entry entry)
