@@ -74,7 +74,7 @@ copy_library() {
     use 24
     copy_library
     strip "$LIBRARY"
-    profile_stacks -g "${COPY[@]}" "$KNOWN" shares 0.3
+    profile_stacks -g --frequency 4000 "${COPY[@]}" "$KNOWN" shares 0.3
     assert_lacks "$(cat "$FOLDED")" JS:
     assert_contains "$(cat "$NOTICES")" "Node.js 24 (V8 13.6) is not followed"
     assert_contains "$(cat "$NOTICES")" "stripped of the symbols"
@@ -95,7 +95,7 @@ library = bytearray(re.sub(rb"14\.6(?=\.\d+\.\d+-node)", b"14.9", open(path, "rb
 library[address - start + offset] = 9
 open(path, "wb").write(library)
 END
-    profile_stacks -g "${COPY[@]}" "$KNOWN" shares 0.3
+    profile_stacks -g --frequency 4000 "${COPY[@]}" "$KNOWN" shares 0.3
     assert_lacks "$(cat "$FOLDED")" JS:
     assert_callers ';anon' ';node::Start;' 90
     assert_callers ';Builtins_CEntry' ';node::Start;' 70
