@@ -61,7 +61,8 @@ has_rows() {
 
 @test "it declares every library that scripts/bootstrap installs for the product" {
     assert_equal "$(grep -oE '^ [a-z0-9-]+-dev' "$OP_SOURCE/packaging/debian/control" | sort | xargs)" \
-        "$(grep -oE '[a-z0-9-]+-dev' "$OP_SOURCE/scripts/bootstrap" | grep -v 'libc6\|cmocka' | sort | xargs)"
+        "$(grep '^# packages: ' "$OP_SOURCE/scripts/bootstrap" | grep -oE '[a-z0-9-]+-dev' |
+            grep -v 'libc6\|cmocka' | sort | xargs)"
 }
 
 @test "it takes the place of OProfile's packages" {
