@@ -43,6 +43,9 @@ static inline const void *op_cursor_bytes(struct op_cursor *cursor, uint64_t siz
         op_cursor_fail(cursor);
         return NULL;
     }
+    /* The static analyzer would otherwise take a caller's test of the result to mean this. */
+    if (size && !cursor->next)
+        __builtin_unreachable();
     cursor->next += size;
     return cursor->next - size;
 }
@@ -58,10 +61,8 @@ static inline struct op_cursor op_cursor_take(struct op_cursor *cursor, uint64_t
 
 static inline uint8_t op_cursor_u8(struct op_cursor *cursor)
 {
-    if (cursor->next < cursor->end)
-        return *cursor->next++;
-    op_cursor_fail(cursor);
-    return 0;
+    const uint8_t *byte = op_cursor_bytes(cursor, 1);
+    return byte ? *byte : 0;
 }
 
 /* The builtin is inlined even in the call tracer, which has no C library to call. */
