@@ -8,11 +8,14 @@ import harness
 
 with tempfile.TemporaryDirectory() as folder:
     sources = harness.WORKLOADS / "kernel"
-    libraries = [harness.BUILD / name / ".libs" / f"{name}.a" for name in ("libkernel", "libutil")]
+    libraries = [
+        harness.BUILD / name / f"{name}.la" for name in ("libkernel", "libproc", "libutil")
+    ]
+    link = [harness.BUILD / "libtool", "--silent", "--tag=CC", "--mode=link"]
     compile_to = ["cc", "-O2", "-pthread", f"-I{harness.SOURCE}", "-o"]
     subprocess.run([*compile_to, f"{folder}/busy", sources / "busy.c"], check=True)
     subprocess.run(
-        [*compile_to, f"{folder}/cost", sources / "drain_cost.c", *libraries, "-lxxhash", "-ldl"],
+        [*link, *compile_to, f"{folder}/cost", sources / "drain_cost.c", *libraries, "-ldl"],
         check=True,
     )
     load = [subprocess.Popen([f"{folder}/busy", "spin", "30"]) for _ in os.sched_getaffinity(0)]

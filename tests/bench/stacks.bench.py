@@ -16,6 +16,7 @@ import harness
 STACKS = harness.WORKLOADS / "stacks"
 PYTHON = ["/usr/bin/python3", STACKS / "busy.py", "300"]
 WARM_UP, WINDOW = 2, 5  # seconds
+NATIVE_ONLY = "--runtimes=none"
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
@@ -39,8 +40,8 @@ def record(command, pids, frequency):
     return Recording(spent * 1e6 / (worked * frequency), usage.ru_utime + usage.ru_stime, memory)
 
 
-def record_ours(session, pids, frequency, mode):
-    command = ["operf", "-d", session, f"--callgraph={mode}", f"--frequency={frequency}"]
+def record_ours(session, pids, frequency, mode, *flags):
+    command = ["operf", "-d", session, f"--callgraph={mode}", f"--frequency={frequency}", *flags]
     return record([*command, "--pid", ",".join(map(str, pids))], pids, frequency)
 
 
@@ -51,7 +52,8 @@ def record_perf(data, pids, frequency, mode):
 
 def compare_dwarf(folder, pids):
     session, data, folded = folder / "dwarf", folder / "dwarf.data", folder / "folded"
-    ours = record_ours(session, pids, 1000, "dwarf")
+    ours = record_ours(session, pids, 1000, "dwarf", NATIVE_ONLY)
+    with_python = record_ours(folder / "dwarf-python", pids, 1000, "dwarf")
     peer = record_perf(data, pids, 1000, "dwarf")
     ours.cpu += harness.measure(
         ["opreport", "--session-dir", session, "--format=folded", "-o", folded]
@@ -68,6 +70,7 @@ def compare_dwarf(folder, pids):
 
     harness.heading("DWARF stacks at 1 kHz, beside perf record -z --call-graph dwarf")
     harness.figure("steady CPU, us a sample", ours.steady, peer.steady, ratio=0.5)
+    harness.figure("  with Python's frames, which perf lacks", with_python.steady, peer.steady)
     harness.figure(
         "with a folded report, us a sample",
         ours.cpu * 1e6 / samples,
@@ -81,10 +84,12 @@ def compare_dwarf(folder, pids):
 
 
 def compare_fp(folder, pids):
-    ours = record_ours(folder / "fp", pids, 10000, "fp")
+    ours = record_ours(folder / "fp", pids, 10000, "fp", NATIVE_ONLY)
+    with_python = record_ours(folder / "fp-python", pids, 10000, "fp")
     peer = record_perf(folder / "fp.data", pids, 10000, "fp")
     harness.heading("Frame-pointer stacks at 10 kHz, beside perf record -z -g")
     harness.figure("steady CPU, us a sample", ours.steady, peer.steady, ratio=1.0)
+    harness.figure("  with Python's frames, which perf lacks", with_python.steady, peer.steady)
 
 
 def measure_memory(folder, pids):
