@@ -85,6 +85,9 @@ function run(name, seconds) {
   while (process.cpuUsage().user < end) for (let i = 0; i < 10; i++) cases[name]();
 }
 
+// A new process is followed only after a moment, of which it has no way to learn.
+Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200);
+
 const [names, seconds] = isMainThread ? process.argv.slice(2) : workerData;
 if (names === "worker") new Worker(__filename, { workerData: ["shares", seconds] });
 else for (const name of names.split(",")) run(name, Number(seconds));
