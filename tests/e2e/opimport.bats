@@ -173,7 +173,7 @@ record() {
     local python=(/usr/bin/python3 -c 'import json; [json.dumps(list(range(999))) for _ in range(2000)]')
     record -o plain.data "${python[@]}"
     import plain.data
-    assert_counts_equal_perfs plain.data '^python3' 'python3[.0-9]*$' 10
+    assert_counts_equal_perfs plain.data '^python3' 'python3[.0-9]*$' 3
     assert_between "$(samples_where '.kind == "kernel" and .symbol != .image')" 1 100000
     record -z -a -o packed.data "$PROGRAM" 0.2
     import packed.data
