@@ -120,6 +120,17 @@ attach() {
     run -0 opprobe count --duration 10ms hits:watched --pid "$PROGRAM"
 }
 
+@test "a program that is written over a traced one gets none of its breakpoints" {
+    need_uprobes
+    cp hits "$TMP/hits"
+    cd "$TMP"
+    opprobe count 'hits:*' -- ./hits loop 1
+    cp "$BATS_FILE_TMPDIR/hits" hits
+    start loop 1 never
+    # A page with a breakpoint is a private copy.
+    assert_equal "$(awk '/ r-xp .*hits$/ { code = 1 } code && /^Anonymous:/ { print $2; exit }' "/proc/$PROGRAM/smaps")" 0
+}
+
 @test "a library that is opened later loses no hit, however it is named" {
     need_uprobes
     for probe in plugin:fired '*:fired' ./libplugin.so:plugin:fired libplugin:plugin:fired; do

@@ -9,6 +9,7 @@
 #include <elf.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -142,14 +143,52 @@ int events_open(const struct events_options *options, struct events **opened,
     return status;
 }
 
-/* Forks a process that holds our events and nothing else, and ends when the returned descriptor is
- * closed. Only the last close of an event waits for the kernel, so that process waits in our place.
+/* Returns false if `deadline` came before the last event was closed. */
+static bool detach_until(struct events *events, uint64_t deadline)
+{
+    for (size_t i = 0; i < events->attachments.count; i++) {
+        struct attachment *attachment = events->attachments.items[i];
+        while (attachment->fd_count) {
+            if (op_now() > deadline)
+                return false;
+            close(attachment->fds[--attachment->fd_count]);
+        }
+    }
+    return true;
+}
+
+/*
+ * A breakpoint belongs to an inode and an offset, so it would wreck a new program that cp or a
+ * linker writes over the old one. A lease makes such a writer wait until the descriptor is closed.
+ * The kernel tells the holder about the writer with a signal, so one that does nothing is chosen.
  */
-static int fork_closer(void)
+static void hold_off_writers(const struct events *events)
+{
+    for (size_t i = 0; i < events->attachments.count; i++) {
+        int fd = events->attachments.items[i]->site->file->fd;
+        if (!fcntl(fd, F_SETSIG, SIGURG))
+            fcntl(fd, F_SETLEASE, F_RDLCK);
+    }
+}
+
+static bool is_event_or_traced_file(const struct events *events, int fd)
+{
+    for (size_t i = 0; i < events->attachments.count; i++)
+        if (events->attachments.items[i]->site->file->fd == fd)
+            return true;
+    uint64_t id;
+    return !ioctl(fd, PERF_EVENT_IOC_ID, &id);
+}
+
+/* Forks a process that holds only our events and their files, and detaches when the returned
+ * descriptor is closed. Only the last close of an event waits for the kernel, so that process waits
+ * in our place. */
+static int fork_closer(struct events *events)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC))
         return -1;
+    hold_off_writers(events);
     pid_t pid = fork();
     if (pid) {
         close(ends[0]);
@@ -160,29 +199,24 @@ static int fork_closer(void)
     close(ends[1]);
     setsid();
     DIR *listing = chdir("/") ? NULL : opendir("/proc/self/fd");
-    uint64_t fd, id;
+    uint64_t fd;
     for (struct dirent *entry; listing && (entry = readdir(listing));)
         if (op_parse_decimal(entry->d_name, strlen(entry->d_name), &fd) && (int)fd != ends[0] &&
-            (int)fd != dirfd(listing) && ioctl((int)fd, PERF_EVENT_IOC_ID, &id))
+            (int)fd != dirfd(listing) && !is_event_or_traced_file(events, (int)fd))
             close((int)fd);
-    _exit(read(ends[0], &id, 1) != 0);
+    bool is_released = read(ends[0], &fd, 1) == 0;
+    detach_until(events, UINT64_MAX); /* an exit might end the leases first */
+    _exit(!is_released);
 }
 
 bool events_close(struct events *events, uint64_t timeout)
 {
     if (!events)
         return true;
-    uint64_t deadline = op_now() + timeout;
-    int closer = -1;
-    for (size_t i = 0; i < events->attachments.count; i++) {
-        struct attachment *attachment = events->attachments.items[i];
-        for (size_t j = 0; j < attachment->fd_count; j++) {
-            if (closer < 0 && op_now() > deadline)
-                closer = fork_closer();
-            close(attachment->fds[j]);
-        }
-        free(attachment);
-    }
+    int closer = detach_until(events, op_now() + timeout) ? -1 : fork_closer(events);
+    detach_until(events, UINT64_MAX);
+    for (size_t i = 0; i < events->attachments.count; i++)
+        free(events->attachments.items[i]);
     op_ring_merge_free(&events->merge);
     op_perf_support_free(&events->support);
     op_close(&events->epoll_fd);

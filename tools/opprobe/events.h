@@ -22,7 +22,8 @@ int events_open(const struct events_options *options, struct events **opened,
                 struct op_error *error);
 /*
  * Detaches, which takes the kernel some 50 ms for each site and CPU. Returns false if it has left
- * what remained after `timeout` nanoseconds to a process in the background.
+ * what remained after `timeout` nanoseconds to a process in the background. The files of the
+ * attached sites must still be open.
  */
 bool events_close(struct events *events, uint64_t timeout);
 /* False if records of all processes arrive, and the caller must pick its own. */
