@@ -41,15 +41,17 @@ percent_in() {
         awk -v pattern="$1" '{ all += $NF } $0 ~ pattern { some += $NF } END { print 100 * some / all }'
 }
 
-# assert_lives FILE: each thread of "waiter mixed" has the time that it lived, within 2%. A CPU's
-# timer misses what a virtual machine's host takes away, and a few microseconds of each context
-# switch. So the busy threads may lack more, as may the one that switches 3,000 times a second.
+# assert_lives FILE: each thread of "waiter mixed" has the time that it lived, within 2%. The busy
+# ones get 10%, since their CPU's timer samples them by turns, and misses what a virtual machine's
+# host takes away. What one gains by chance another loses, so their sum may not be over by 2%.
 assert_lives() {
-    local name tid least most share
+    local name tid least most margin
     assert_equal "$(wc -l <"$1")" 6
     while read -r name tid least most; do
-        [[ $name == @(work|doze|compete*) ]] && share=0.9 || share=0.98
-        assert_between "$(seconds "tid:$tid")" "$(jq -n "$least * $share")" "$(jq -n "$most * 1.02")" \
-            "the time of $name"
+        [[ $name == @(work|doze|compete*) ]] && margin=0.1 || margin=0.02
+        assert_between "$(seconds "tid:$tid")" "$(jq -n "$least * (1 - $margin)")" \
+            "$(jq -n "$most * (1 + $margin)")" "the time of $name"
     done <"$1"
+    assert_between "$(seconds comm:work,doze,compete1,compete2)" 0 \
+        "$(awk '/^(work|doze|compete)/ { sum += $4 } END { print sum * 1.02 }' "$1")" "the busy threads' time"
 }
