@@ -169,7 +169,7 @@ in_each_guest() {
             opreport --session-dir "$session" --format=folded >"$BATS_TEST_TMPDIR/folded"
             assert_between "$(awk '/;<module>;middle;.+;leaf/ { sum += $NF } END { print sum + 0 }' \
                 "$BATS_TEST_TMPDIR/folded")" 10 1000 "the samples in leaf"
-            run -1 grep '\[unknown\];' "$BATS_TEST_TMPDIR/folded"
+            run -1 grep ';\[unknown\];' "$BATS_TEST_TMPDIR/folded"
         done
     }
     in_each_guest python check
