@@ -242,13 +242,33 @@ static void take_ksymbol(struct op_cursor *in, struct op_record *record)
     record->ksymbol.name = op_cursor_string(in);
 }
 
+/*
+ * When several events on the machine ask for kernel symbols or BPF events, the kernel adds the size
+ * of each one's trailer to the record's. All but the first then get stale bytes of their ring after
+ * the trailer. Taken for a time, those would misdate a name, or hold up the ring for ever.
+ */
+size_t op_decode_trailer_end(const struct op_decoder *decoder,
+                             const struct perf_event_header *header)
+{
+    if (header->type != PERF_RECORD_KSYMBOL && header->type != PERF_RECORD_BPF_EVENT)
+        return header->size;
+    struct op_cursor in = body_of(header);
+    take_words(&in, 2); /* the fixed fields of either record */
+    if (header->type == PERF_RECORD_KSYMBOL) {
+        op_cursor_string(&in);
+        op_cursor_bytes(&in, op_cursor_left(&in) % 8);
+    }
+    op_cursor_bytes(&in, decoder->trailer_size);
+    return in.failed ? header->size : header->size - op_cursor_left(&in);
+}
+
 static __attribute__((noinline)) int decode_other(const struct op_decoder *decoder,
                                                   const struct perf_event_header *header,
                                                   struct op_record *record)
 {
     struct op_cursor trailer = body_of(header);
-    struct op_cursor in =
-        op_cursor_take(&trailer, op_cursor_left(&trailer) - decoder->trailer_size);
+    size_t body_end = op_decode_trailer_end(decoder, header) - decoder->trailer_size;
+    struct op_cursor in = op_cursor_take(&trailer, body_end - sizeof *header);
     memset(record, 0, sizeof *record);
     record->cpu = decoder->cpu;
     if (decoder->trailer_size)

@@ -46,11 +46,18 @@ struct op_sample_extras {
 int op_decode_sample(const struct op_decoder *decoder, const struct perf_event_header *header,
                      struct op_record *record, struct op_sample_extras *extras);
 
-static inline uint64_t op_decode_word(const struct perf_event_header *header, size_t from_start,
+/* Returns where the trailer ends in a record that is not a sample. It is at most `header->size`. */
+size_t op_decode_trailer_end(const struct op_decoder *decoder,
+                             const struct perf_event_header *header);
+
+static inline uint64_t op_decode_word(const struct op_decoder *decoder,
+                                      const struct perf_event_header *header, size_t from_start,
                                       size_t from_end)
 {
-    size_t offset = header->type == PERF_RECORD_SAMPLE ? from_start : header->size - from_end;
-    if (offset < sizeof *header || offset > header->size || header->size - offset < 8)
+    bool is_sample = header->type == PERF_RECORD_SAMPLE;
+    size_t end = is_sample ? header->size : op_decode_trailer_end(decoder, header);
+    size_t offset = is_sample ? from_start : end - from_end;
+    if (offset < sizeof *header || offset > end || end - offset < 8)
         return 0;
     uint64_t word;
     __builtin_memcpy(&word, (const uint8_t *)header + offset, sizeof word);
@@ -61,7 +68,7 @@ static inline uint64_t op_decode_word(const struct perf_event_header *header, si
 static inline uint64_t op_decode_time(const struct op_decoder *decoder,
                                       const struct perf_event_header *header)
 {
-    return op_decode_word(header, decoder->sample_time, decoder->trailer_time);
+    return op_decode_word(decoder, header, decoder->sample_time, decoder->trailer_time);
 }
 
 /* Returns the id of the event that wrote the record. Events that share a ring or a file all keep it
@@ -69,7 +76,7 @@ static inline uint64_t op_decode_time(const struct op_decoder *decoder,
 static inline uint64_t op_decode_id(const struct op_decoder *decoder,
                                     const struct perf_event_header *header)
 {
-    return op_decode_word(header, decoder->sample_id, decoder->trailer_id);
+    return op_decode_word(decoder, header, decoder->sample_id, decoder->trailer_id);
 }
 
 #endif

@@ -87,6 +87,15 @@ program_share() {
     assert_between "$(program_share later "$SPAWNED")" 80 100
 }
 
+@test "two recorders at once both name a BPF program" {
+    need_named_bpf
+    start_daemon
+    SESSION=$PWD/second start_daemon
+    work filter shared 0.3
+    assert_between "$(program_share shared "$SPAWNED")" 80 100
+    assert_between "$(SESSION=$PWD/second program_share shared "$SPAWNED")" 80 100
+}
+
 @test "beside our own BPF program a filter is sampled, and another tracing program gets a notice" {
     need_named_bpf
     need_bpf
