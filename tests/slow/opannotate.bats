@@ -33,7 +33,7 @@ assert_hot_code() {
     assert_between "$(ask "100 * ([.files[] | select(.state == \"older\") | .lines[] |
         select(.line == $line and (.source | contains(\"the hot line\"))) | .samples[0]] | add) / .samples" -i "${@:2}")" 50 100
     assert_between "$(ask "100 * ([.functions[].instructions[] | select(.line == $line and
-        (.text | test(\"^[a-z]\"))) | .samples[0]] | add) / .samples" -a -i "${@:2}")" 50 100
+        (.text // \"\" | test(\"^[a-z]\"))) | .samples[0]] | add) / .samples" -a -i "${@:2}")" 50 100
 }
 
 @test "Node: the hot line has its samples, in source and in machine code, until it is edited" {
