@@ -215,23 +215,26 @@ static void a_build_id_takes_the_place_of_the_inode(void **state)
 static void stale_bytes_after_the_trailer_of_a_kernel_symbol_are_ignored(void **state)
 {
     (void)state;
-    uint64_t symbol[] = {0, 0x1000, 0x20, 0, 0, pair(7, 8), 99, UINT64_MAX, UINT64_MAX};
-    uint64_t bpf_event[] = {0, 1, 2, pair(7, 8), 99, UINT64_MAX, UINT64_MAX};
-    memcpy(&symbol[3], "bpf_prog", 9);
+    struct {
+        struct perf_event_header header;
+        uint64_t words[8];
+    } symbol = {{.type = PERF_RECORD_KSYMBOL}, {0x1000, 0x20, 0, 0, pair(7, 8), 99, ~0U, ~0U}},
+      bpf_event = {{.type = PERF_RECORD_BPF_EVENT}, {1, 2, pair(7, 8), 99, ~0U, ~0U}};
+    memcpy(&symbol.words[2], "bpf_prog", 9);
     struct op_decoder decoder;
     struct op_record record;
     op_decoder_init(&decoder, &plain, 0);
-    for (size_t cut = 0; cut <= 16; cut += 8) {
-        symbol[0] = header_word(PERF_RECORD_KSYMBOL, 0, sizeof symbol - cut);
-        assert_int_equal(op_decode(&decoder, (const void *)symbol, &record), 1);
+    for (uint16_t stale = 0; stale <= 16; stale += 8) {
+        symbol.header.size = 56 + stale;
+        assert_int_equal(op_decode(&decoder, &symbol.header, &record), 1);
         assert_true(record.tid == 8 && record.time == 99 && record.ksymbol.end == 0x1020);
         assert_string_equal(record.ksymbol.name, "bpf_prog");
-        assert_int_equal(op_decode_time(&decoder, (const void *)symbol), 99);
-        bpf_event[0] = header_word(PERF_RECORD_BPF_EVENT, 0, sizeof bpf_event - cut);
-        assert_int_equal(op_decode_time(&decoder, (const void *)bpf_event), 99);
+        assert_int_equal(op_decode_time(&decoder, &symbol.header), 99);
+        bpf_event.header.size = 40 + stale;
+        assert_int_equal(op_decode_time(&decoder, &bpf_event.header), 99);
     }
     for (size_t size = 8; size < 48; size += 8)
-        assert_int_equal(decode_cut(&decoder, symbol, size), -EBADMSG);
+        assert_int_equal(decode_cut(&decoder, (const void *)&symbol, size), -EBADMSG);
 }
 
 int main(void)
