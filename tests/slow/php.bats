@@ -37,14 +37,13 @@ teardown() {
     wait_until is_followed "$service"
     control --status | grep -E "^Followed: PHP 8\.[0-9]+\.[0-9]+.* \(pid $service\)\$"
     wait_until has_samples burn 100
-    switches=$(grep ^voluntary_ctxt "/proc/$service/status")
+    switches=$(voluntary_switches "$service")
     control --reset
     wait_until has_samples burn 400
     fold_session
     assert_true_chains "$WORKLOADS/php/known.chains" . heavy light
     assert_between "$(share ';shares;' ';heavy;')" 62 88 "the share of heavy"
-    # A process that only computes gives up its CPU only when it is stopped.
-    assert_equal "$(grep ^voluntary_ctxt "/proc/$service/status")" "$switches"
+    assert_not_stopped "$service" "$switches"
 }
 
 request() {

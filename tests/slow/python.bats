@@ -46,7 +46,7 @@ has_run_for_a_while() {
     spawn $PYTHON -S "$KNOWN" shares 60
     wait_until has_run_for_a_while "$SPAWNED" 40
     local service=$SPAWNED switches
-    switches=$(grep ^voluntary_ctxt "/proc/$service/status")
+    switches=$(voluntary_switches "$service")
     spawn operf -d "$SESSION" -g -p "$service" 2>stderr
     wait_until grep -q "Profiler started" stderr
     wait_until has_run_for_a_while "$service" $(($(user_time "$service") + 70))
@@ -61,8 +61,7 @@ has_run_for_a_while() {
     fold_session --frames=native
     assert_callers . ';_start;.*;_PyEval_EvalFrameDefault' 99
     assert_lacks "$(cat "$FOLDED")" burn
-    # A process that only computes gives up its CPU only when it is stopped.
-    assert_equal "$(grep ^voluntary_ctxt "/proc/$service/status")" "$switches"
+    assert_not_stopped "$service" "$switches"
 }
 
 @test "the daemon follows another user's service in a container, and lists it" {

@@ -59,3 +59,13 @@ assert_loop_lines() {
     assert_between "${shares[0]}" 1 80 "the share of the loop's first line" || fail "$lines"
     assert_between "$(jq -n "${shares[0]} + ${shares[1]}")" 97 100.1 "the share of both lines" || fail "$lines"
 }
+
+voluntary_switches() {
+    awk '/^voluntary_ctxt_switches/ { print $2 }' "/proc/$1/status"
+}
+
+# assert_not_stopped PID SWITCHES_BEFORE: stopping a process for its samples would take hundreds of
+# switches. One that only computes may still sleep now and then, as for the lock of its memory map.
+assert_not_stopped() {
+    assert_between "$(voluntary_switches "$1")" "$2" $(($2 + 5)) "the voluntary context switches"
+}
