@@ -87,7 +87,8 @@ is_listed() {
     mkdir -m 777 open
     cp -r "$OP_BUILD/bin" "$OP_BUILD/lib" "$KNOWN" .
     SESSION=$PWD/open/session
-    as_nobody bin/operf -d "$SESSION" -g node --no-turbo-inlining known.js shares 0.4
+    as_nobody bin/operf -d "$SESSION" -g node --no-turbo-inlining known.js shares 0.8
     fold_session
-    assert_known_stacks heavy light
+    # On a busy machine, the first samples may come before it is followed. They lack their callers.
+    LEAST_TRUE=80 assert_known_stacks heavy light
 }

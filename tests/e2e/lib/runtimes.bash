@@ -23,10 +23,11 @@ profile_stacks() {
 # assert_true_chains CHAINS LOOP FUNCTION...: 99% of the stacks in $FOLDED are true and none is false,
 # as tests/workloads/runtimes/judge.py has it, and each of the functions is in ten true ones. LOOP
 # may be empty for a program that was recorded from its start, when it was not yet followed.
+# $LEAST_TRUE replaces the 99.
 assert_true_chains() {
     local verdict name
     verdict=$(python3 -B -E "$WORKLOADS/runtimes/judge.py" "$1" "$FOLDED" "$2")
-    jq -e '.share >= 99 and .false == 0' <<<"$verdict" >/dev/null || fail "$verdict"
+    jq -e ".share >= ${LEAST_TRUE:-99} and .false == 0" <<<"$verdict" >/dev/null || fail "$verdict"
     for name in "${@:3}"; do
         jq -e --arg name "$name" '.functions[$name] >= 10' <<<"$verdict" >/dev/null ||
             fail "too few samples of $name: $verdict"

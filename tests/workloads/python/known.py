@@ -168,12 +168,13 @@ def forks(seconds):
     os.wait()
 
 
+# Their lengths vary, or a pair of them could keep step with the sampling period.
 def even():
-    burn(5000)
+    burn(2500 + time.monotonic_ns() % 4999)
 
 
 def odd():
-    burn(5000)
+    burn(2500 + time.monotonic_ns() % 4999)
 
 
 def churn(seconds):
