@@ -34,10 +34,12 @@ def judge(chains_path, folded, loop=None):
         # Ruby puts a class before its method with "#", also within "block in Class#method".
         frames = [re.sub(r"[\w:]+#", "", plain(frame)) for frame in stack.split(";")[1:]]
         known = tuple(name for name, _ in itertools.groupby(f for f in frames if f in names))
+        # A caller that V8 interprets, and that could not be named, shows as the interpreter.
+        has_gap = "[unknown]" in frames or "Builtins_InterpreterEntryTrampoline" in frames[:-1]
         if known in starts and "[unknown]" not in frames:
             verdict = "true"
             by_function.update(dict.fromkeys(known, int(count)))
-        elif "[unknown]" not in frames and not calls.issuperset(itertools.pairwise(known)):
+        elif not has_gap and not calls.issuperset(itertools.pairwise(known)):
             verdict = "false"
         elif known or (loop and re.search(loop, stack)):
             verdict = "partial"
