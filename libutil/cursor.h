@@ -43,7 +43,8 @@ static inline const void *op_cursor_bytes(struct op_cursor *cursor, uint64_t siz
         op_cursor_fail(cursor);
         return NULL;
     }
-    /* The static analyzer would otherwise take a caller's test of the result to mean this. */
+    /* A cursor with bytes left is never null. Without this hint, the static analyzer assumes that
+     * it is wherever a caller tests the result for NULL. */
     if (size && !cursor->next)
         __builtin_unreachable();
     cursor->next += size;

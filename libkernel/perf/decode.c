@@ -256,7 +256,7 @@ size_t op_decode_trailer_end(const struct op_decoder *decoder,
     take_words(&in, 2); /* the fixed fields of either record */
     if (header->type == PERF_RECORD_KSYMBOL) {
         op_cursor_string(&in);
-        op_cursor_bytes(&in, op_cursor_left(&in) % 8);
+        op_cursor_bytes(&in, op_cursor_left(&in) % 8); /* the name is padded to whole words */
     }
     op_cursor_bytes(&in, decoder->trailer_size);
     return in.failed ? header->size : header->size - op_cursor_left(&in);
@@ -267,6 +267,7 @@ static __attribute__((noinline)) int decode_other(const struct op_decoder *decod
                                                   struct op_record *record)
 {
     struct op_cursor trailer = body_of(header);
+    /* If the record is shorter than a trailer, the size wraps around and the cursor fails. */
     size_t body_end = op_decode_trailer_end(decoder, header) - decoder->trailer_size;
     struct op_cursor in = op_cursor_take(&trailer, body_end - sizeof *header);
     memset(record, 0, sizeof *record);

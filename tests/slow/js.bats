@@ -89,6 +89,6 @@ is_listed() {
     SESSION=$PWD/open/session
     as_nobody bin/operf -d "$SESSION" -g node --no-turbo-inlining known.js shares 0.8
     fold_session
-    # On a busy machine, the first samples may come before it is followed. They lack their callers.
+    # On a busy machine, the first samples may come before Node is followed. They lack their callers.
     LEAST_TRUE=80 assert_known_stacks heavy light
 }

@@ -23,7 +23,7 @@ profile_stacks() {
 # assert_true_chains CHAINS LOOP FUNCTION...: 99% of the stacks in $FOLDED are true and none is false,
 # as tests/workloads/runtimes/judge.py has it, and each of the functions is in ten true ones. LOOP
 # may be empty for a program that was recorded from its start, when it was not yet followed.
-# $LEAST_TRUE replaces the 99.
+# $LEAST_TRUE, if set, is the percentage of true stacks to ask for in place of 99.
 assert_true_chains() {
     local verdict name
     verdict=$(python3 -B -E "$WORKLOADS/runtimes/judge.py" "$1" "$FOLDED" "$2")

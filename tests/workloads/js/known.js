@@ -85,7 +85,7 @@ function run(name, seconds) {
   while (process.cpuUsage().user < end) for (let i = 0; i < 10; i++) cases[name]();
 }
 
-// A new process is followed only after a moment, of which it has no way to learn.
+// The recorder needs a moment to start following a new process, which cannot tell when it has.
 Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 200);
 
 const [names, seconds] = isMainThread ? process.argv.slice(2) : workerData;
