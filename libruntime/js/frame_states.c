@@ -85,7 +85,7 @@ static bool has_pop(const struct scan *scan, uint32_t at, unsigned *holder)
  */
 static uint32_t add_return(const struct scan *scan, uint32_t at)
 {
-    unsigned holder;
+    unsigned holder = 0;
     for (uint32_t end; (end = find_return(scan, at));) {
         add(scan, at, OP_V8_BARE, 0);
         while (at < end && !has_pop(scan, at, &holder))
