@@ -62,9 +62,13 @@ static void forget(void *block)
     pthread_mutex_unlock(&lock);
 }
 
+/*
+ * GNU ld also renames what a shared library refers to, as libelf does to zstd, and then refuses a
+ * hidden wrapper. At run time the library still calls the real function.
+ */
 #define WRAP(type, name, ...)                                                                      \
     __typeof__(type) __real_##name(__VA_ARGS__), __wrap_##name(__VA_ARGS__);                       \
-    type __wrap_##name(__VA_ARGS__)
+    __attribute__((visibility("default"))) type __wrap_##name(__VA_ARGS__)
 
 WRAP(void *, malloc, size_t size)
 {
