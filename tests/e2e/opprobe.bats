@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # opprobe, and probes placed with opprobe.h.
-# packages: gcc g++ binutils jq systemtap-sdt-dev
+# packages: gcc g++ binutils jq strace systemtap-sdt-dev
 # shellcheck disable=SC2154 # run sets $stderr
 
 load lib/common
@@ -21,19 +21,35 @@ teardown() {
     end_spawned
 }
 
-# start ARGUMENT...: runs hits as $PROGRAM, until it is ready.
-start() {
-    spawn ./hits "$@" >"$TMP/ready"
+# start_any COMMAND...: runs it as $PROGRAM, until it is ready.
+start_any() {
+    : >"$TMP/ready"
+    spawn "$@" >"$TMP/ready"
     PROGRAM=$SPAWNED
     wait_until grep -q ready "$TMP/ready"
 }
 
+start() {
+    start_any ./hits "$@"
+}
+
 # attach ARGUMENT...: runs opprobe on it as $TRACER, until that has attached.
 attach() {
+    : >"$TMP/notices"
     spawn opprobe "$@" --pid "$PROGRAM" 2>"$TMP/notices"
     TRACER=$SPAWNED
     wait_until grep -q attached "$TMP/notices"
 }
+
+need_bpf_counting() {
+    need_uprobes
+    grep -q 'define HAVE_BPF' "$OP_BUILD/config.h" || skip "this build has no BPF program"
+    [ -e /sys/kernel/btf/vmlinux ] || skip "the kernel has no BTF"
+}
+
+# As a command's last step, this prints the kinds of opprobe's BPF links.
+# shellcheck disable=SC2016 # the command's shell expands it
+SHOW_LINKS='cat /proc/$PPID/fdinfo/* 2>/dev/null | sed -n "s/^link_type:.//p"'
 
 @test "readelf reads the notes, and only a probe that is tested has a semaphore" {
     run -0 readelf -n types
@@ -78,24 +94,97 @@ attach() {
     assert_equal "$(hits hits:tick -- ./hits loop 1000000)" tick=1000000
 }
 
-@test "threads and children count, and a bystander does not, with or without a cgroup" {
+@test "threads and children count, and a bystander does not, with or without a cgroup and BPF" {
     need_uprobes
-    for flag in --format=json --no-cgroup; do
-        start loop 5000 "$TMP/go$flag"
+    for flags in "" --no-cgroup --no-bpf "--no-cgroup --no-bpf"; do
+        start loop 5000 "$TMP/go$flags"
         # The command lets the bystander run, and waits for it.
-        assert_equal "$(hits "$flag" ./hits:hits:tick -- sh -c "touch '$TMP/go$flag'; ./hits family 1000
+        # shellcheck disable=SC2086 # none or several
+        assert_equal "$(hits $flags ./hits:hits:tick -- sh -c "touch '$TMP/go$flags'; ./hits family 1000
             while grep -qs '^State:.[^Z]' /proc/$PROGRAM/status; do sleep 0.01; done")" tick=6000
     done
 }
 
-@test "attaching to a process covers the threads and children that it makes" {
+@test "attaching to a process covers the threads and children that it makes, for two tracers at once" {
     need_uprobes
     start family 5000 "$TMP/go"
+    attach count --no-bpf --format=json -o "$TMP/other.json" hits:tick
+    other=$TRACER
     attach count --format=json -o "$TMP/count.json" hits:tick
     ./hits loop 100
     touch "$TMP/go"
     wait "$TRACER"
+    wait "$other"
     assert_equal "$(counted)" tick=30000
+    cmp "$TMP/count.json" "$TMP/other.json"
+}
+
+@test "attaching covers older descendants, orphans and inner namespaces, and outlasts another tracer" {
+    need_uprobes
+    mkfifo "$TMP/end"
+    # cat reads until the orphan has ended.
+    start_any sh -c "(./hits family 100 '$TMP/go'; (unshare -pf ./hits family 10 &) | cat; echo done) & read -r _ <'$TMP/end'"
+    attach count --format=json -o "$TMP/count.json" hits:tick
+    opprobe count --duration 1ms hits:tick --pid "$PROGRAM"
+    touch "$TMP/go"
+    wait_until grep -q "done" "$TMP/ready"
+    echo >"$TMP/end"
+    wait "$TRACER"
+    assert_equal "$(counted)" tick=660
+}
+
+@test "inside a PID namespace, a stranger that gets a traced process's number does not count" {
+    need_uprobes
+    mkfifo "$TMP/"{number,over}
+    # The next pid can be chosen, for this namespace alone.
+    cat >"$TMP/script" <<END
+{
+    read -r pid <"$TMP/number"
+    echo \$((pid - 1)) >/proc/sys/kernel/ns_last_pid
+    ./hits loop 1000 &
+    wait
+    echo \$((\$! - pid)) >"$TMP/over"
+} &
+opprobe count "\$@" --no-cgroup --format=json -o "$TMP/count.json" ./hits:hits:tick -- sh -c '
+    ./hits family 10 & wait; echo \$! >"$TMP/number"; read -r distance <"$TMP/over"; echo \$distance'
+END
+    for flag in --format=json --no-bpf; do
+        run -0 unshare -pf --mount-proc sh "$TMP/script" "$flag"
+        assert_equal "$output $(counted)" "0 tick=60"
+    done
+}
+
+@test "each probe has the sum of its sites, with or without BPF" {
+    need_uprobes
+    for flag in --format=json --no-bpf; do
+        assert_equal "$(hits "$flag" hits:begin hits:end hits:tick -- ./hits spans 2)" "begin=4 end=5 tick=0"
+    done
+}
+
+@test "a plain count is left to BPF, unless that is turned off or refused" {
+    need_bpf_counting
+    count=(opprobe count --format=json -o "$TMP/count.json" ./hits:hits:tick)
+    command=(-- sh -c "./hits family 10; $SHOW_LINKS")
+    run -0 "${count[@]}" "${command[@]}"
+    [[ $output =~ perf|uprobe_multi ]]
+    run -0 "${count[@]}" --no-cgroup "${command[@]}"
+    [[ $output =~ perf|uprobe_multi && $output =~ raw_tracepoint ]]
+    run -0 "${count[@]}" --no-bpf "${command[@]}"
+    assert_equal "$output$(counted)" tick=60
+    run -0 strace -o /dev/null -e trace=bpf -e inject=bpf:error=EPERM "${count[@]}" --no-cgroup "${command[@]}"
+    assert_equal "$output$(counted)" tick=60
+}
+
+@test "a count in BPF loses nothing while opprobe is stopped" {
+    need_bpf_counting
+    start family 5000 "$TMP/go"
+    attach count --buffer-size 4k --format=json -o "$TMP/count.json" hits:tick
+    kill -STOP "$TRACER"
+    touch "$TMP/go"
+    wait "$PROGRAM"
+    kill -CONT "$TRACER"
+    wait "$TRACER"
+    assert_equal "$(jq -c '[.lost, .probes[0].hits]' "$TMP/count.json")" "[0,30000]"
 }
 
 @test "a trace of many threads is whole and in time order" {
@@ -109,26 +198,35 @@ attach() {
 @test "a semaphore is raised while attached, and lowered when the tracer ends or is killed" {
     need_uprobes
     start watch 0 "$TMP/raised"
-    for signal in TERM KILL; do
-        attach count hits:watched >"$TMP/$signal"
-        wait_until test -e "$TMP/raised"
-        kill -"$signal" "$TRACER"
-        wait_until test ! -e "$TMP/raised"
-        wait "$TRACER" || [ "$signal" = KILL ]
+    for flag in --format=text --no-bpf; do
+        for signal in TERM KILL; do
+            attach count "$flag" hits:watched >"$TMP/$signal"
+            wait_until test -e "$TMP/raised"
+            kill -"$signal" "$TRACER"
+            wait_until test ! -e "$TMP/raised"
+            wait "$TRACER" || [ "$signal" = KILL ]
+        done
+        grep -qE '[1-9][0-9]* +hits:watched' "$TMP/TERM"
     done
-    grep -qE '[1-9][0-9]* +hits:watched' "$TMP/TERM"
     run -0 opprobe count --duration 10ms hits:watched --pid "$PROGRAM"
 }
 
 @test "a program that is written over a traced one gets none of its breakpoints" {
     need_uprobes
-    cp hits "$TMP/hits"
     cd "$TMP"
-    opprobe count 'hits:*' -- ./hits loop 1
-    cp "$BATS_FILE_TMPDIR/hits" hits
-    start loop 1 never
-    # A page with a breakpoint is a private copy.
-    assert_equal "$(awk '/ r-xp .*hits$/ { code = 1 } code && /^Anonymous:/ { print $2; exit }' "/proc/$PROGRAM/smaps")" 0
+    # check_overwriting ARGUMENT...: hits is attached to last, and so is left to the background.
+    check_overwriting() {
+        cp --remove-destination "$BATS_FILE_TMPDIR/hits" hits
+        opprobe count "$@" -- true
+        cp "$BATS_FILE_TMPDIR/hits" hits
+        start loop 1 never
+        # A page with a breakpoint is a private copy.
+        assert_equal "$(awk '/ r-xp .*hits$/ { code = 1 } code && /^Anonymous:/ { print $2; exit }' "/proc/$PROGRAM/smaps")" 0
+    }
+    check_overwriting --no-bpf './hits:hits:*'
+    # With BPF, it is the number of files that makes detaching slow.
+    for copy in copy{1..20}; do cp hits "$copy"; done
+    check_overwriting ./copy{1..20}:hits:tick ./hits:hits:tick
 }
 
 @test "a library that is opened later loses no hit, however it is named" {
@@ -136,6 +234,8 @@ attach() {
     for probe in plugin:fired '*:fired' ./libplugin.so:plugin:fired libplugin:plugin:fired; do
         assert_equal "$(hits "$probe" -- ./hits plugin 100 ./libplugin.so)" fired=101
     done
+    assert_equal "$(hits --no-bpf plugin:fired -- ./hits plugin 100 ./libplugin.so)" fired=101
+    assert_equal "$(hits --no-cgroup plugin:fired -- ./hits plugin 100 ./libplugin.so)" fired=101
 }
 
 @test "waiting for libraries does not break one with static thread-local storage" {
@@ -225,7 +325,7 @@ rust [2]"
 @test "lost hits are counted and shown" {
     need_uprobes
     start loop 20000 "$TMP/go"
-    attach count --buffer-size 4k --format=json -o "$TMP/count.json" hits:tick
+    attach count --no-bpf --buffer-size 4k --format=json -o "$TMP/count.json" hits:tick
     kill -STOP "$TRACER"
     touch "$TMP/go"
     wait "$PROGRAM"

@@ -71,6 +71,33 @@ setup() {
     assert_contains "$output" "lazy 1"
 }
 
+@test "opprobe and bpftrace count the same probe at once" {
+    need_command bpftrace
+    compile hits gcc -O2 hits.c
+    bpftrace -e 'i:ms:1 { exit(); }' >/dev/null 2>&1 || skip "bpftrace does not work here"
+    for flag in --format=text --no-bpf; do
+        run -0 opprobe count "$flag" ./hits:hits:tick -- \
+            bpftrace -e 'usdt:./hits:hits:tick { @ = count(); }' -c './hits loop 1234'
+        [[ $output =~ @:\ 1234 && $output =~ 1234\ +hits:tick ]]
+    done
+}
+
+@test "probes past the number that BPF counts are counted by perf events" {
+    grep -q 'define HAVE_BPF' "$OP_BUILD/config.h" || skip "this build has no BPF program"
+    grep -qw bpf_uprobe_multi_link_attach /proc/kallsyms || skip "this kernel would take minutes to detach"
+    {
+        echo '#include <opprobe.h>'
+        echo 'int main(void) { for (int i = 0; i < 3; i++) {'
+        printf 'OP_PROBE(many, p%d);\n' {1..4098}
+        echo '} }'
+    } >many.c
+    compile many gcc "$PWD/many.c"
+    for flag in --format=json --no-cgroup; do
+        hits "$flag" './many:many:*' -- ./many >/dev/null
+        assert_equal "$(jq -c '[.probes[].hits] | [length, unique]' "$BATS_TEST_TMPDIR/count.json")" "[4098,[3]]"
+    done
+}
+
 @test "probes from <sys/sdt.h> have their values" {
     for flags in -O0 -O2 "-O2 -m32" "-O2 -m32 -fno-PIE -no-pie"; do
         echo "$flags"

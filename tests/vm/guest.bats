@@ -224,3 +224,22 @@ in_each_guest() {
     }
     in_each_guest waits_without_bpf check
 }
+
+@test "opprobe counts in BPF, with one link for a file where the kernel has such links" {
+    check() {
+        assert_equal "$(xargs <counts)" "cgroup 600 family 600 inner_namespace 600 late_cpu 600"
+        grep -E '^ *600 +hits:tick' in_namespace
+        grep raw_tracepoint in_namespace
+        assert_equal "$(grep -c "attached 1 evaluations 1" all_types)" 2
+        assert_equal "$(grep -cE '^ *1 +types:' all_types)" 24
+        assert_equal "$(<afterwards)" "attached 0 evaluations 0"
+        if [[ $PWD == */$NEW/* ]]; then
+            assert_equal "$(grep -c 'link_type:.uprobe_multi' all_types)" 2
+        else
+            assert_equal "$(grep -c 'link_type:.perf' all_types)" 24
+        fi
+        # Only the run without a cgroup follows forks.
+        assert_equal "$(grep -c 'link_type:.raw_tracepoint' all_types)" 1
+    }
+    in_each_guest static_probes check
+}

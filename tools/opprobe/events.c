@@ -2,6 +2,11 @@
  * A uprobe event for one task misses its threads and children, and with `inherit` the kernel makes
  * their fork() fail. So events are for a whole CPU, narrowed by cgroup where the command has one.
  * The kernel raises each semaphore while an event exists, which holds even if we are killed.
+ *
+ * A plain count is left to a BPF program where that can be had. A site is then attached in the
+ * first of three ways that works: with the rest of its file in one link, with a link on a single
+ * perf event, or with the events for each CPU. Only the last reports an error, so the cause that
+ * the user sees does not depend on the kernel's age.
  */
 #include "tools/opprobe/events.h"
 
@@ -9,12 +14,14 @@
 #include <elf.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "libkernel/bpf/hits.h"
 #include "libkernel/perf/merge.h"
 #include "libkernel/perf/support.h"
 #include "libutil/clock.h"
@@ -30,7 +37,8 @@
 #define QUIET_RING (256 << 10)
 
 struct attachment {
-    const struct site *site;
+    const struct site *site; /* the first, if a link has several */
+    bool is_link;            /* the one descriptor is a BPF link; otherwise each is a CPU's event */
     struct op_decoder decoder;
     size_t fd_count;
     int fds[];
@@ -44,7 +52,10 @@ struct events {
     OP_ARRAY(struct attachment *) attachments;
     struct op_table decoders; /* by event id; a sample's `event` is its attachment's index */
     uint64_t hits_delivered;
-    events_handler *handle; /* these two are set during a drain */
+    struct op_hit_counter *counter;        /* NULL without BPF; a probe's slot is its index */
+    struct probe *counted[OP_HIT_SLOTS];   /* by slot; NULL for a probe that has no link */
+    const struct probe_file *refused_file; /* the last one that could not have a single link */
+    events_handler *handle;                /* these two are set during a drain */
     void *context;
 };
 
@@ -73,34 +84,49 @@ static int open_on(const struct events *events, const struct perf_event_attr *at
                               events_in_cgroup(events) ? PERF_FLAG_PID_CGROUP : 0);
 }
 
+static bool hits_make_records(const struct events *events)
+{
+    return events->options.wants_records || !events_in_cgroup(events);
+}
+
 static uint64_t choose_ring_size(const struct events *events, long cpu_count)
 {
     uint64_t wanted = events->options.ring_size, size = (uint64_t)getpagesize();
-    if (!wanted && events->options.wants_records)
+    if (!wanted && hits_make_records(events) && !events->counter)
         wanted = OP_MAX(OP_MIN(ALL_RINGS / cpu_count, LARGEST_RING), 4 * QUIET_RING);
     while (size < (wanted ? wanted : QUIET_RING))
         size *= 2;
     return size;
 }
 
-static int open_cpu(struct events *events, int number, long cpu_count, struct op_error *error)
+/* Returns the event that reports a CPU's forks and mappings. */
+static struct perf_event_attr ring_attr(const struct events *events, uint64_t ring_size)
 {
-    uint64_t size = choose_ring_size(events, cpu_count);
     struct perf_event_attr attr = common_attr(events);
     attr.type = PERF_TYPE_SOFTWARE;
     attr.config = PERF_COUNT_SW_DUMMY;
     attr.task = attr.mmap = attr.mmap2 = attr.watermark = 1;
-    attr.wakeup_watermark = (uint32_t)OP_MIN(size / 4, QUIET_RING);
+    attr.wakeup_watermark = (uint32_t)OP_MIN(ring_size / 4, QUIET_RING);
+    return attr;
+}
 
+/* The perf_event controller may be missing, or bound to a version 1 hierarchy. */
+static bool can_use_cgroup(const struct events *events)
+{
+    struct perf_event_attr attr = ring_attr(events, QUIET_RING);
+    int fd = open_on(events, &attr, sched_getcpu());
+    bool is_open = fd >= 0;
+    op_close(&fd);
+    return is_open;
+}
+
+static int open_cpu(struct events *events, int number, long cpu_count, struct op_error *error)
+{
+    uint64_t size = choose_ring_size(events, cpu_count);
+    struct perf_event_attr attr = ring_attr(events, size);
     int fd = open_on(events, &attr, number);
     if (fd == -ENODEV) /* offline */
         return 0;
-    if (fd < 0 && events_in_cgroup(events) && !events->merge.readers.count) {
-        /* The perf_event controller may be missing, or bound to a version 1 hierarchy. */
-        events->options.cgroup_fd = -1;
-        events->options.wants_records = true;
-        return open_cpu(events, number, cpu_count, error);
-    }
     if (fd == -EACCES || fd == -EPERM)
         return fail_privilege(error, fd);
     if (fd < 0)
@@ -129,12 +155,16 @@ int events_open(const struct events_options *options, struct events **opened,
 {
     struct events *events = op_must(calloc(1, sizeof *events));
     events->options = *options;
-    events->options.wants_records |= !events_in_cgroup(events);
     events->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
     long cpu_count = OP_MAX(sysconf(_SC_NPROCESSORS_CONF), 1);
     int status = op_perf_support_probe(options->root, &events->support, error);
     if (status == -EACCES || status == -EPERM)
         status = fail_privilege(error, status);
+    if (!status && events_in_cgroup(events) && !can_use_cgroup(events))
+        events->options.cgroup_fd = -1;
+    /* If this fails, perf events give the same counts. */
+    if (!status && options->may_use_bpf && !options->wants_records)
+        op_hit_counter_open(events->options.cgroup_fd, &events->counter);
     for (int cpu = 0; !status && cpu < cpu_count; cpu++)
         status = open_cpu(events, cpu, cpu_count, error);
     if (status)
@@ -173,9 +203,12 @@ static void hold_off_writers(const struct events *events)
 
 static bool is_event_or_traced_file(const struct events *events, int fd)
 {
-    for (size_t i = 0; i < events->attachments.count; i++)
-        if (events->attachments.items[i]->site->file->fd == fd)
+    for (size_t i = 0; i < events->attachments.count; i++) {
+        const struct attachment *attachment = events->attachments.items[i];
+        if (attachment->site->file->fd == fd ||
+            (attachment->is_link && attachment->fd_count && attachment->fds[0] == fd))
             return true;
+    }
     uint64_t id;
     return !ioctl(fd, PERF_EVENT_IOC_ID, &id);
 }
@@ -213,6 +246,7 @@ bool events_close(struct events *events, uint64_t timeout)
 {
     if (!events)
         return true;
+    op_hit_counter_close(events->counter);
     int closer = detach_until(events, op_now() + timeout) ? -1 : fork_closer(events);
     detach_until(events, UINT64_MAX);
     for (size_t i = 0; i < events->attachments.count; i++)
@@ -262,21 +296,117 @@ static bool runs_here(unsigned machine)
 #endif
 }
 
-int events_attach(struct events *events, const struct site *site, struct op_error *error)
+static int check_site(const struct events *events, const struct site *site, struct op_error *error)
 {
     if (!runs_here(site->file->notes.machine))
         return op_fail(error, -ENOEXEC, "%s is for another kind of processor; trace it there",
                        site->file->path);
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", site->file->fd);
-    struct op_uprobe_site place = {path, site->note->offset, site->note->semaphore_offset};
-    int status = op_uprobe_check_site(&events->support, &place, site->probe->name, error);
+    struct op_uprobe_site place = {NULL, site->note->offset, site->note->semaphore_offset};
+    return op_uprobe_check_site(&events->support, &place, site->probe->name, error);
+}
+
+struct file_path {
+    char text[32];
+};
+
+static struct file_path path_of(const struct probe_file *file)
+{
+    struct file_path path;
+    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", file->fd);
+    return path;
+}
+
+static struct attachment *add_attachment(struct events *events, const struct site *site,
+                                         size_t most_fds)
+{
+    struct attachment *attachment = op_must(calloc(1, sizeof *attachment + most_fds * sizeof(int)));
+    *(struct attachment **)op_must(OP_ARRAY_PUSH(&events->attachments)) = attachment;
+    attachment->site = site;
+    return attachment;
+}
+
+static void add_link(struct events *events, const struct site *site, int fd)
+{
+    struct attachment *attachment = add_attachment(events, site, 1);
+    attachment->is_link = true;
+    attachment->fds[attachment->fd_count++] = fd;
+}
+
+bool events_add_processes(struct events *events, const struct op_table *pids)
+{
+    if (!events->counter || events_in_cgroup(events))
+        return false;
+    bool any_is_new = false;
+    size_t position = 0;
+    for (const struct op_table_entry *entry; (entry = op_table_next(pids, &position));)
+        any_is_new |= op_hit_counter_add_process(events->counter, (uint32_t)entry->a);
+    return any_is_new;
+}
+
+static bool has_slot(const struct events *events, const struct site *site)
+{
+    return events->counter && site->probe->index < OP_HIT_SLOTS;
+}
+
+size_t events_attach_together(struct events *events, struct site *const *sites, size_t count)
+{
+    const struct probe_file *file = sites[0]->file;
+    if (file == events->refused_file)
+        return 0;
+    OP_ARRAY(struct op_counted_site) places = {0};
+    for (size_t i = 0; i < count && sites[i]->file == file && has_slot(events, sites[i]) &&
+                       !check_site(events, sites[i], NULL);
+         i++) {
+        const struct site *site = sites[i];
+        *(struct op_counted_site *)op_must(OP_ARRAY_PUSH(&places)) = (struct op_counted_site){
+            site->note->offset, site->note->semaphore_offset, site->probe->index};
+        events->counted[site->probe->index] = site->probe;
+    }
+    count = places.count;
+    if (!count)
+        return 0;
+    int fd = op_hit_counter_link_file(events->counter, path_of(file).text, places.items, count);
+    OP_ARRAY_FREE(&places);
+    if (fd < 0) {
+        events->refused_file = file;
+        return 0;
+    }
+    add_link(events, sites[0], fd);
+    return count;
+}
+
+/* The kernel runs an event's program on every CPU, whichever one the event is for. */
+static bool link_event(struct events *events, const struct site *site,
+                       const struct perf_event_attr *attr)
+{
+    int event_fd = op_perf_event_open(attr, -1, sched_getcpu(), 0);
+    if (event_fd < 0)
+        return false;
+    int fd = op_hit_counter_link_event(events->counter, event_fd, site->probe->index);
+    close(event_fd);
+    if (fd < 0)
+        return false;
+    events->counted[site->probe->index] = site->probe;
+    add_link(events, site, fd);
+    return true;
+}
+
+int events_attach(struct events *events, const struct site *site, struct op_error *error)
+{
+    int status = check_site(events, site, error);
     if (status)
         return status;
+    struct file_path path = path_of(site->file);
+    struct op_uprobe_site place = {path.text, site->note->offset, site->note->semaphore_offset};
     struct perf_event_attr attr = common_attr(events);
     attr.type = (uint32_t)events->support.uprobe_type;
     op_uprobe_set_site(&attr, &place);
-    if (events->options.wants_records) {
+    /* Until it has a ring, an event would count hits without recording them. */
+    attr.disabled = 1;
+    if (has_slot(events, site) && link_event(events, site, &attr))
+        return 0;
+
+    if (hits_make_records(events)) {
         struct capture capture = plan_capture(site, events->options.values);
         attr.sample_period = 1;
         attr.sample_type |= (capture.registers ? PERF_SAMPLE_REGS_USER : 0) |
@@ -285,13 +415,7 @@ int events_attach(struct events *events, const struct site *site, struct op_erro
         attr.sample_stack_user = capture.stack_size;
         attr.wakeup_events = capture.reads_late;
     }
-    /* Until it has a ring, an event would count hits without recording them. */
-    attr.disabled = 1;
-
-    struct attachment *attachment =
-        op_must(calloc(1, sizeof *attachment + events->merge.readers.count * sizeof(int)));
-    *(struct attachment **)op_must(OP_ARRAY_PUSH(&events->attachments)) = attachment;
-    attachment->site = site;
+    struct attachment *attachment = add_attachment(events, site, events->merge.readers.count);
     op_decoder_init(&attachment->decoder, &attr, (uint32_t)events->attachments.count - 1);
     for (size_t i = 0; i < events->merge.readers.count; i++) {
         const struct op_ring_reader *cpu = events->merge.readers.items[i];
@@ -332,13 +456,21 @@ uint64_t events_drain(struct events *events, events_handler *handle, void *conte
     return horizon;
 }
 
-void events_stop(struct events *events)
+int events_stop(struct events *events, struct op_error *error)
 {
-    for (size_t i = 0; i < events->attachments.count; i++)
-        for (size_t j = 0; j < events->attachments.items[i]->fd_count; j++)
-            ioctl(events->attachments.items[i]->fds[j], PERF_EVENT_IOC_DISABLE, 0);
+    for (size_t i = 0; i < events->attachments.count; i++) {
+        const struct attachment *attachment = events->attachments.items[i];
+        for (size_t j = 0; !attachment->is_link && j < attachment->fd_count; j++)
+            ioctl(attachment->fds[j], PERF_EVENT_IOC_DISABLE, 0);
+    }
     for (size_t i = 0; i < events->merge.readers.count; i++)
         ioctl(events->merge.readers.items[i]->ring_fd, PERF_EVENT_IOC_DISABLE, 0);
+    /* A link cannot be paused, so its totals are taken now and its later hits are ignored. */
+    int status = 0;
+    for (size_t slot = 0; !status && slot < OP_HIT_SLOTS; slot++)
+        if (events->counted[slot])
+            status = op_hit_counter_read(events->counter, slot, &events->counted[slot]->hits);
+    return status ? op_fail(error, status, "cannot read the counts: %m; try --no-bpf") : 0;
 }
 
 uint64_t events_read_counts(struct events *events)
@@ -347,11 +479,11 @@ uint64_t events_read_counts(struct events *events)
     uint64_t total = 0;
     for (size_t i = 0; i < events->attachments.count; i++) {
         const struct attachment *attachment = events->attachments.items[i];
-        for (size_t j = 0; j < attachment->fd_count; j++) {
+        for (size_t j = 0; !attachment->is_link && j < attachment->fd_count; j++) {
             uint64_t count;
             if (read(attachment->fds[j], &count, sizeof count) != sizeof count)
                 continue;
-            if (events->options.wants_records)
+            if (hits_make_records(events))
                 total += count;
             else
                 attachment->site->probe->hits += count;

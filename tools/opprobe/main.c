@@ -27,6 +27,7 @@ enum flag {
     FLAG_DURATION = FLAG(9, COUNT | TRACE),
     FLAG_BUFFER_SIZE = FLAG(10, COUNT | TRACE),
     FLAG_NO_CGROUP = FLAG(11, COUNT | TRACE),
+    FLAG_NO_BPF = FLAG(12, COUNT),
 };
 
 static const struct poptOption options[] = {
@@ -49,6 +50,8 @@ static const struct poptOption options[] = {
      "SIZE"},
     {"no-cgroup", 0, POPT_ARG_NONE, NULL, FLAG_NO_CGROUP,
      "do not give the command a cgroup of its own", NULL},
+    {"no-bpf", 0, POPT_ARG_NONE, NULL, FLAG_NO_BPF, "count: use perf events, even where BPF works",
+     NULL},
     POPT_TABLEEND,
 };
 
@@ -124,6 +127,9 @@ static void apply_flag(struct request *request, enum flag flag, char *value, cha
         break;
     case FLAG_NO_CGROUP:
         request->no_cgroup = true;
+        break;
+    case FLAG_NO_BPF:
+        request->no_bpf = true;
         break;
     }
 }

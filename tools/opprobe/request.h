@@ -15,7 +15,7 @@ struct request {
     uint32_t pid;
     uint64_t duration;  /* 0 for no limit */
     uint64_t ring_size; /* 0 for the default */
-    bool no_cgroup;
+    bool no_cgroup, no_bpf;
 
     const char *output_path; /* NULL for stdout */
     FILE *output;            /* opened only once the request is known to be good */

@@ -70,9 +70,14 @@ static void find_descendants(struct session *session)
 static int attach_new_sites(struct session *session, struct op_error *error)
 {
     int status = 0;
-    while (!status && session->sites_attached < session->catalog.sites.count)
-        status = events_attach(session->events,
-                               session->catalog.sites.items[session->sites_attached++], error);
+    while (!status && session->sites_attached < session->catalog.sites.count) {
+        struct site *const *next = &session->catalog.sites.items[session->sites_attached];
+        size_t count = events_attach_together(
+            session->events, next, session->catalog.sites.count - session->sites_attached);
+        if (!count)
+            status = events_attach(session->events, *next, error);
+        session->sites_attached += OP_MAX(count, 1);
+    }
     return status;
 }
 
@@ -122,6 +127,17 @@ static void drain(void *context)
     session->records_were_lost = false;
     if (session->view->progress)
         session->view->progress(session->view, time);
+}
+
+/*
+ * A BPF program follows the forks of the processes that it has been given. A child that was born
+ * before it had the parent shows up in a fork record, so we go on until no process is new to it.
+ */
+static void hand_over_traced(struct session *session)
+{
+    do
+        drain(session);
+    while (events_add_processes(session->events, &session->traced));
 }
 
 /* A loader has mapped its files by the time it calls, so their records are in the rings. */
@@ -194,6 +210,7 @@ static int open_events(struct session *session, struct op_error *error)
         .root = session->catalog.root,
         .cgroup_fd = session->cgroup.fd,
         .wants_records = session->view->hit != NULL,
+        .may_use_bpf = !session->request->no_bpf,
         .values = &session->request->values,
         .ring_size = session->request->ring_size,
     };
@@ -242,8 +259,10 @@ static int start_command(struct session *session, struct op_error *error)
         return status;
     add_traced(session, (uint32_t)command->child.pid);
     status = open_events(session, error);
-    if (!status)
-        status = attach_new_sites(session, error);
+    if (status)
+        return status;
+    hand_over_traced(session);
+    status = attach_new_sites(session, error);
     if (!status)
         status = command_release(command, reads_late(session), error);
     return status;
@@ -263,6 +282,7 @@ static int start_on_process(struct session *session, struct op_error *error)
     if (status)
         return status;
     find_descendants(session);
+    hand_over_traced(session);
     status = catalog_open_pattern_files(&session->catalog, false, error);
     if (!status)
         status = check_patterns(session, false, error);
@@ -318,7 +338,9 @@ static void follow(struct session *session)
 
 static int finish(struct session *session, struct op_error *error)
 {
-    events_stop(session->events);
+    int status = events_stop(session->events, error);
+    if (status)
+        return status;
     drain(session);
     /* These files were loaded and unloaded between two drains. */
     for (size_t i = session->sites_attached; i < session->catalog.sites.count; i++) {
