@@ -10,14 +10,31 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
-#include "libkernel/bpf/pid.bpf.h"
+#include "libkernel/bpf/settings.h"
 
 /* The helpers that read user memory are offered only under a licence that is compatible with GPL.
  */
 char licence[] SEC("license") = "Dual MIT/GPL";
 
+/* The loader sets these. The verifier drops the walkers of the languages that are left out. */
+const volatile struct op_bpf_settings settings = {0};
+
 /* The few fields of the kernel's that we read. libbpf finds their offsets when it loads us. */
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+struct ns_common {
+    unsigned inum;
+};
+struct pid_namespace {
+    struct ns_common ns;
+};
+struct upid {
+    int nr;
+    struct pid_namespace *ns;
+};
+struct pid {
+    unsigned level;
+    struct upid numbers[1];
+};
 struct thread_struct {
     unsigned long fsbase;
 };
@@ -146,19 +163,30 @@ OP_WALKER long walk_frames(struct run *run)
     return 0;
 }
 
-/* These two return an id as the daemon sees it, or 0 if it is outside the daemon's namespace. */
+/* Returns an id as the daemon sees it, or 0 if it is outside the daemon's namespace. */
+OP_WALKER uint32_t find_in_namespace(struct pid *pid)
+{
+    uint32_t deepest = BPF_CORE_READ(pid, level);
+    for (uint32_t level = 1; level <= deepest && level <= OP_BPF_PID_LEVEL_LIMIT; level++) {
+        struct upid *number = (void *)pid->numbers + level * bpf_core_type_size(struct upid);
+        if (BPF_CORE_READ(number, ns, ns.inum) == settings.pid_namespace)
+            return BPF_CORE_READ(number, nr);
+    }
+    return 0;
+}
+
 OP_WALKER uint32_t find_pid(struct task_struct *task)
 {
     if (settings.pid_namespace == OP_BPF_INITIAL_PID_NAMESPACE)
         return task->tgid;
-    return find_in_namespace(BPF_CORE_READ(task, group_leader, thread_pid), OP_BPF_PID_LEVEL_LIMIT);
+    return find_in_namespace(BPF_CORE_READ(task, group_leader, thread_pid));
 }
 
 OP_WALKER uint32_t find_tid(struct task_struct *task)
 {
     if (settings.pid_namespace == OP_BPF_INITIAL_PID_NAMESPACE)
         return task->pid;
-    return find_in_namespace(BPF_CORE_READ(task, thread_pid), OP_BPF_PID_LEVEL_LIMIT);
+    return find_in_namespace(BPF_CORE_READ(task, thread_pid));
 }
 
 /* The task's saved registers are those of user code, also when the sample is in the kernel. */
