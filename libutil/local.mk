@@ -16,6 +16,7 @@ libutil_libutil_la_SOURCES = \
 	libutil/log.c libutil/log.h \
 	libutil/nearest.c libutil/nearest.h \
 	libutil/old_libc.h \
+	libutil/pool.c libutil/pool.h \
 	libutil/private_file.c libutil/private_file.h \
 	libutil/queue.c libutil/queue.h \
 	libutil/quota.c libutil/quota.h \
@@ -27,5 +28,7 @@ libutil_libutil_la_SOURCES = \
 	libutil/x86_instruction.c libutil/x86_instruction.h
 
 check_PROGRAMS += tests/unit/libutil/range_map_test tests/unit/libutil/util_test
+check_PROGRAMS += tests/unit/libutil/pool_test
+tests_unit_libutil_pool_test_LDADD = $(UTIL_LIBS) $(CMOCKA_LIBS)
 tests_unit_libutil_range_map_test_LDADD = $(UTIL_LIBS) $(CMOCKA_LIBS)
 tests_unit_libutil_util_test_LDADD = $(UTIL_LIBS) $(CMOCKA_LIBS)

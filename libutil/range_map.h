@@ -10,9 +10,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* A reference count. It is the first member of each value, which goes with its last reference. */
+/* A reference count. It is the first member of each value, which goes with its last reference.
+ * The values of libutil/pool.h have a smaller one in its place. */
 struct op_shared {
-    size_t references;
+    uint32_t references;
     void (*destroy)(struct op_shared *shared);
 };
 
@@ -22,7 +23,7 @@ void *op_shared_create(size_t size, void (*destroy)(struct op_shared *shared));
 static inline void *op_shared_retain(void *value)
 {
     if (value)
-        ((struct op_shared *)value)->references++;
+        ++*(uint32_t *)value;
     return value;
 }
 
@@ -53,6 +54,8 @@ int op_range_map_put(struct op_range_map *map, uint64_t start, uint64_t end, voi
 /* Finds the range that holds `address`. */
 bool op_range_map_find(const struct op_range_map *map, uint64_t address,
                        struct op_range_entry *entry);
+/* Finds the lowest range. */
+bool op_range_map_first(const struct op_range_map *map, struct op_range_entry *entry);
 /* Finds the highest range that overlaps [start, end). To visit all that do, call it again with
  * the entry's start as `end`. */
 bool op_range_map_last_in(const struct op_range_map *map, uint64_t start, uint64_t end,

@@ -34,8 +34,8 @@ static void a_pool_and_its_tables_stay_usable(void **state)
 }
 
 enum {
-    SPACE = 1000,
-    CHANGES = 300
+    SPACE = 10000,
+    CHANGES = 3000 /* enough for leaves to be packed */
 };
 
 static void never_destroyed(struct op_shared *shared)
@@ -62,7 +62,7 @@ static int change_ranges(void *context, FILE *result)
     uint64_t seed = 1;
     int status = 0;
     for (size_t i = 0; i < CHANGES; i++) {
-        if (i % 100 == 0) {
+        if (i % 1000 == 0) {
             op_range_map_free(&copy);
             copy = op_range_map_copy(&map);
             memcpy(copy_model, model, sizeof model);
