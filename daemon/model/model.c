@@ -51,8 +51,12 @@ static void handle_fork(struct op_model *model, const struct op_record *record)
 static struct op_process *handle_exec(struct op_model *model, const struct op_record *record)
 {
     struct op_processes *processes = &model->processes;
-    const struct op_process *before = op_processes_running(processes, record->pid);
+    struct op_process *before = op_processes_running(processes, record->pid);
     struct op_process *process = op_process_begin(processes, record->pid, record->time, NULL);
+    /* While a fork that came only to exec shares its parent's ranges, the parent pays with a copy
+     * for each part of them that it changes. */
+    if (before && before->fork_depth && !before->samples)
+        op_range_map_free(&before->space.ranges.map);
     if (process && before) {
         process->started = before->started;
         process->user = before->user;
@@ -94,7 +98,7 @@ static void handle_mmap(struct op_model *model, const struct op_record *record)
     struct op_range_entry covered;
     if (process && op_process_map(&model->processes, process, record->time, &record->mmap) &&
         op_range_map_last_in(&process->space.ranges.map, removal.start, removal.end, &covered))
-        op_ranges_apply(&model->ranges, process, &removal, process->user, model->processes.now);
+        op_ranges_remove(&model->ranges, process, &removal, process->user, model->processes.now);
 }
 
 static void handle_exit(struct op_model *model, const struct op_record *record)
@@ -181,7 +185,7 @@ void op_model_apply(struct op_model *model, const struct op_range_batch *batch)
                 continue;
             }
         }
-        op_ranges_apply(&model->ranges, process, change, batch->author, model->processes.now);
+        op_ranges_apply(&model->ranges, process, batch, change, model->processes.now);
     }
 }
 

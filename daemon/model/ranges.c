@@ -55,9 +55,9 @@ void op_ranges_init(struct op_ranges *ranges, struct op_range_listener listener,
         (struct op_ranges){.listener = listener,
                            .log = log,
                            .next_serial = op_now(),
-                           .usage.memory.limit = MEMORY_LIMIT,
                            .steps = {.burst = STEP_BURST, .per_second = STEPS_PER_SECOND},
                            .copied_bytes = {.burst = COPY_BURST, .per_second = COPY_PER_SECOND}};
+    op_range_usage_init(&ranges->usage, MEMORY_LIMIT);
 }
 
 void op_ranges_free(struct op_ranges *ranges)
@@ -138,34 +138,35 @@ static void remove_range(struct target *target, const struct op_range_change *ch
     }
 }
 
-static bool charge_for_range(const struct target *target, const struct op_live_range *range)
+static bool admit_range(const struct target *target, const struct op_range_draft *draft)
 {
-    struct op_quota *memory = &target->ranges->usage.memory;
     size_t count = target->live ? target->live->map.count : 0;
-    bool is_large = count >= LARGE_SCOPE || range->bytes > LARGE_RANGE_BYTES;
+    bool holds_half =
+        op_quota_held(&target->ranges->usage.memory, target->author) >= MEMORY_LIMIT / 2;
     if (count >= SCOPE_RANGE_LIMIT ||
-        (is_large && op_quota_held(memory, target->author) >= MEMORY_LIMIT / 2))
+        (holds_half && (count >= LARGE_SCOPE || op_range_draft_bytes(draft) > LARGE_RANGE_BYTES)))
         return false;
-    return charge_for_entries(target) && op_quota_take(memory, target->author, range->bytes);
+    return charge_for_entries(target);
 }
 
 static void insert_range(struct target *target, const struct op_range_change *change,
-                         struct op_live_range *range)
+                         const struct op_range_draft *draft)
 {
-    if (!charge_for_range(target, range)) {
+    struct op_live_range *range =
+        admit_range(target, draft) ? op_live_range_create(&target->ranges->usage, draft) : NULL;
+    if (!range) {
         op_ranges_refuse(target->ranges, change, "too many ranges are live; remove some");
         remove_range(target, change); /* the old name there would now be wrong */
         return;
     }
-    range->usage = &target->ranges->usage;
-    range->usage->announced += range->scope != OP_SCOPE_KERNEL;
-    range->author = target->author;
     report(target, change, range);
     if (target->live)
         op_timed_map_put(target->live, change->start, change->end, change->time, range, may_step,
                          target);
+    /* A tracer may read the name after the batch is gone, so it gets the range's own copy. */
     OP_PROBE(oprofiled, mapping_added, change->pid, change->start, change->end,
              op_live_range_label(range).name);
+    op_shared_release(range);
 }
 
 /* Details may fill two thirds of a user's quota, and 3/8 of the memory for the trusted user. */
@@ -197,14 +198,14 @@ static void sweep_unmapped(struct op_process *process, uint64_t now)
     }
 }
 
-static void add_range(struct target *target, const struct op_range_change *change)
+static void add_range(struct target *target, const struct op_range_change *change,
+                      struct op_range_draft *draft)
 {
     struct op_process *process = target->process;
-    struct op_live_range *range = change->range, *label_only = NULL;
     if (process && process->key.birth + UNMAPPED_TIME < target->now)
         sweep_unmapped(process, target->now);
-    if (range->has_details &&
-        !has_memory_for_details(&target->ranges->usage.memory, target->author, range->bytes)) {
+    if (draft->details && !has_memory_for_details(&target->ranges->usage.memory, target->author,
+                                                  op_range_draft_bytes(draft))) {
         if (process && !process->has_lost_details) {
             process->has_lost_details = true;
             op_log(target->ranges->log,
@@ -212,14 +213,9 @@ static void add_range(struct target *target, const struct op_range_change *chang
                    "because its user's generated code takes too much memory",
                    process->key.pid);
         }
-        label_only =
-            op_live_range_create(&(struct op_range_op){.scope = target->scope,
-                                                       .start = change->start,
-                                                       .end = change->end,
-                                                       .label = op_live_range_label(range)});
+        draft->details = NULL;
     }
-    insert_range(target, change, label_only ? label_only : range);
-    op_shared_release(label_only);
+    insert_range(target, change, draft);
 }
 
 static void move_range(struct target *target, const struct op_range_change *change)
@@ -231,45 +227,66 @@ static void move_range(struct target *target, const struct op_range_change *chan
                          "no live range begins there, so none can be moved");
         return;
     }
-    const struct op_live_range *old = piece.value;
-    const struct op_range_details *details = op_live_range_details(old);
-    struct op_range_op op = {.scope = target->scope,
-                             .start = change->end,
-                             .end = change->end + (piece.end - piece.start),
-                             .label = op_live_range_label(old)};
-    if (op.end < op.start) {
+    uint64_t size = piece.end - piece.start;
+    struct op_range_change add = {
+        .pid = change->pid, .time = change->time, .start = change->end, .end = change->end + size};
+    if (add.end < add.start) {
         op_ranges_refuse(target->ranges, change,
                          "the move would pass the end of the address space");
         return;
     }
-    if (details && piece.start == old->origin &&
-        op_allowance_take(&target->ranges->copied_bytes, target->author, op_details_size(details),
-                          target->now))
-        op.details = *details;
-    struct op_range_change add = {.pid = change->pid,
-                                  .time = change->time,
-                                  .start = op.start,
-                                  .end = op.end,
-                                  .range = op_live_range_create(&op)};
+    const struct op_live_range *old = piece.value;
+    struct op_range_op op = {.scope = target->scope,
+                             .start = add.start,
+                             .end = add.end,
+                             .label = op_live_range_label(old)};
+    const struct op_kept_details *kept = op_live_range_details(old);
+    if (kept && piece.start == op_live_range_extent(old, piece.start).origin &&
+        op_allowance_take(&target->ranges->copied_bytes, target->author,
+                          op_details_size(&kept->details), target->now))
+        op.details = kept->details;
+    /* The old range is copied, so that it can give its share of the quota back first. */
+    struct op_range_batch *copy = op_range_batch_create();
+    bool is_copied = copy && !op_range_batch_add(copy, &op);
     remove_range(target, &(struct op_range_change){
                              .time = change->time, .start = piece.start, .end = piece.end});
-    if (add.range)
-        add_range(target, &add);
-    op_shared_release(add.range);
+    if (is_copied) {
+        copy->author = target->author;
+        struct op_range_draft draft = op_range_batch_draft(copy, copy->changes.items);
+        add_range(target, &add, &draft);
+    }
+    op_range_batch_destroy(copy);
+}
+
+static struct target target_of(struct op_ranges *ranges, struct op_process *process,
+                               enum op_range_scope scope, uint32_t author, uint64_t now)
+{
+    struct target target = {ranges, NULL, process, scope, author, now};
+    if (!process)
+        target.live = scope == OP_SCOPE_GLOBAL ? &ranges->global : &ranges->kernel;
+    else if (!process->retired)
+        target.live = &process->space.ranges;
+    return target;
+}
+
+void op_ranges_remove(struct op_ranges *ranges, struct op_process *process,
+                      const struct op_range_change *removal, uint32_t author, uint64_t now)
+{
+    struct target target = target_of(ranges, process, removal->scope, author, now);
+    remove_range(&target, removal);
 }
 
 void op_ranges_apply(struct op_ranges *ranges, struct op_process *process,
-                     const struct op_range_change *change, uint32_t author, uint64_t now)
+                     const struct op_range_batch *batch, const struct op_range_change *change,
+                     uint64_t now)
 {
-    struct target target = {ranges, NULL, process, change->scope, author, now};
-    if (!process)
-        target.live = change->scope == OP_SCOPE_GLOBAL ? &ranges->global : &ranges->kernel;
-    else if (!process->retired)
-        target.live = &process->space.ranges;
-    if (change->verb == OP_RANGE_ADD)
-        add_range(&target, change);
-    else if (change->verb == OP_RANGE_REMOVE)
+    struct target target = target_of(ranges, process, change->scope, batch->author, now);
+    if (change->verb == OP_RANGE_ADD) {
+        struct op_range_draft draft = op_range_batch_draft(batch, change);
+        add_range(&target, change, &draft);
+    } else if (change->verb == OP_RANGE_REMOVE) {
         remove_range(&target, change);
-    else
+    } else {
         move_range(&target, change);
+    }
 }

@@ -6,7 +6,7 @@
 #ifndef DAEMON_MODEL_RANGES_H
 #define DAEMON_MODEL_RANGES_H
 
-#include "daemon/model/live_range.h"
+#include "daemon/model/batch.h"
 #include "daemon/model/processes.h"
 
 /* An add or a remove that the model has accepted. A move is reported as one of each. */
@@ -43,7 +43,11 @@ void op_ranges_free(struct op_ranges *ranges);
 
 /* `process` is the one that has the change's pid, or NULL outside OP_SCOPE_PROCESS. */
 void op_ranges_apply(struct op_ranges *ranges, struct op_process *process,
-                     const struct op_range_change *change, uint32_t author, uint64_t now);
+                     const struct op_range_batch *batch, const struct op_range_change *change,
+                     uint64_t now);
+/* Does the same for a remove that is in no batch. */
+void op_ranges_remove(struct op_ranges *ranges, struct op_process *process,
+                      const struct op_range_change *removal, uint32_t author, uint64_t now);
 /* Counts a change as refused, and logs the reason. */
 void op_ranges_refuse(struct op_ranges *ranges, const struct op_range_change *change,
                       const char *reason);

@@ -105,8 +105,8 @@ static const struct op_live_range *find_range(const struct search *search, uint6
         !op_range_map_find(&process->space.ranges.map, address, &piece))
         return NULL;
     const struct op_live_range *range = piece.value;
-    return range->timed.order.time <= sample->time || !(range->flags & OP_RANGE_EXACT) ? range
-                                                                                       : NULL;
+    bool is_exact = op_live_range_label(range).flags & OP_RANGE_EXACT;
+    return range->timed.order.time <= sample->time || !is_exact ? range : NULL;
 }
 
 /*
@@ -183,11 +183,13 @@ static enum op_unwind_outcome step_in_generated_code(struct search *search,
 {
     uint64_t address = op_unwind_address(walk);
     const struct op_live_range *range = find_range(search, address);
-    const struct op_range_details *details = range ? op_live_range_details(range) : NULL;
+    const struct op_kept_details *kept = range ? op_live_range_details(range) : NULL;
+    struct op_range_extent extent =
+        range ? op_live_range_extent(range, address) : (struct op_range_extent){0};
     struct op_unwind_rule rule = {0};
-    if (details)
-        op_unwind_table_find(details->unwind.data, details->unwind.size, walk->machine,
-                             address - range->origin, &rule);
+    if (kept)
+        op_unwind_table_find(kept->details.unwind.data, kept->details.unwind.size, walk->machine,
+                             address - extent.origin, &rule);
     if (rule.kind) {
         /* The code may have been replaced by some whose record is still in its runtime's buffer. */
         struct op_unwind_walk trial = *walk;
@@ -199,7 +201,7 @@ static enum op_unwind_outcome step_in_generated_code(struct search *search,
         }
         rule = (struct op_unwind_rule){0};
     } else if (range ? is_python_trampoline(range) : lies_among_python_trampolines(search)) {
-        rule = op_python_trampoline_rule(walk, range ? range->origin : 0, range ? range->size : 0);
+        rule = op_python_trampoline_rule(walk, extent.origin, extent.size);
     } else if (search->walker && op_step_out_of_interpreter_jit(
                                      &search->walker->followed->attachment,
                                      search->found.sample.space, search->place.value, walk)) {

@@ -29,10 +29,10 @@
 /* The entries of the table `written`. When it is full it is emptied, and some are written twice. */
 #define WRITTEN_LIMIT (1 << 20)
 
-/* This lies in a live range's `store_data`. */
+/* This lies in a live range's `store_data`. That of its details is the segment in which they were
+ * last offered, or 0. */
 struct __attribute__((may_alias)) stored_range {
-    uint32_t segment;              /* where it was stored when it was added; or 0 */
-    uint32_t details_segment : 31; /* where its code and lines were last offered; or 0 */
+    uint32_t segment : 31;         /* where it was stored when it was added; or 0 */
     uint32_t is_whole_on_disk : 1; /* some segment holds all of it, under its owner */
 };
 
@@ -66,12 +66,12 @@ static void log_shortage(const struct op_range_store *ranges, struct op_process 
 }
 
 static void encode(const struct op_range_store *ranges, const struct op_process *process,
-                   const struct op_range_op *op, uint64_t serial, const struct op_live_range *range)
+                   const struct op_range_op *op, uint64_t serial, struct op_range_extent extent)
 {
     if (ranges->store->encoder)
         op_encoder_range(ranges->store->encoder, op,
-                         process ? process->key : (struct op_process_key){0}, serial,
-                         range ? range->origin : 0, range ? range->size : 0);
+                         process ? process->key : (struct op_process_key){0}, serial, extent.origin,
+                         extent.size);
 }
 
 static void store_removal(const struct op_range_store *ranges, const struct op_range_news *removal)
@@ -81,7 +81,7 @@ static void store_removal(const struct op_range_store *ranges, const struct op_r
                              .time = removal->order.time,
                              .start = removal->start,
                              .end = removal->end};
-    encode(ranges, removal->process, &op, removal->order.serial, NULL);
+    encode(ranges, removal->process, &op, removal->order.serial, (struct op_range_extent){0});
 }
 
 static void store_piece(struct op_range_store *ranges, struct op_process *process,
@@ -90,8 +90,10 @@ static void store_piece(struct op_range_store *ranges, struct op_process *proces
     const struct op_store *store = ranges->store;
     struct op_live_range *range = piece->value;
     struct stored_range *stored = stored_range(range);
+    struct op_range_extent extent = op_live_range_extent(range, piece->start);
+    uint32_t author = op_live_range_author(range);
     struct op_range_op op = {.verb = OP_RANGE_ADD,
-                             .scope = range->scope,
+                             .scope = op_live_range_scope(range),
                              .repeated =
                                  stored->is_whole_on_disk && stored->segment != store->segment,
                              .time = range->timed.order.time,
@@ -99,26 +101,26 @@ static void store_piece(struct op_range_store *ranges, struct op_process *proces
                              .end = piece->end,
                              .label = op_live_range_label(range)};
     char name[SHORT_TEXT_LIMIT + 1];
-    if (!take_disk(ranges, range->author,
+    if (!take_disk(ranges, author,
                    OPERATION_BYTES + strlen(op.label.name) + strlen(op.label.file))) {
         log_shortage(ranges, process, true);
         snprintf(name, sizeof name, "%s", op.label.name);
         op.label.name = name;
         if (strlen(op.label.file) > SHORT_TEXT_LIMIT)
             op.label.file = "";
-    } else if (with_details && op_allowance_exceeds(&ranges->disk, range->author,
-                                                    ranges->disk.burst / 4, store->slice_start)) {
-        op.details = *op_live_range_details(range);
-        take_disk(ranges, range->author, op_details_size(&op.details));
+    } else if (with_details && op_allowance_exceeds(&ranges->disk, author, ranges->disk.burst / 4,
+                                                    store->slice_start)) {
+        op.details = op_live_range_details(range)->details;
+        take_disk(ranges, author, op_details_size(&op.details));
     } else if (with_details) {
         log_shortage(ranges, process, false);
     }
-    encode(ranges, process, &op, range->timed.order.serial, range);
+    encode(ranges, process, &op, range->timed.order.serial, extent);
     if (with_details)
-        stored->details_segment = store->segment;
+        op_live_range_details(range)->store_data = store->segment;
     /* A forked process may have inherited the range, and then is not its owner. */
-    if (piece->end - piece->start == range->size &&
-        (range->scope != OP_SCOPE_PROCESS || !process->fork_depth))
+    if (piece->end - piece->start == extent.size &&
+        (op.scope != OP_SCOPE_PROCESS || !process->fork_depth))
         stored->is_whole_on_disk = true;
 }
 
@@ -160,7 +162,7 @@ static void on_add(struct op_range_store *ranges, const struct op_range_news *ne
         return;
     store_piece(ranges, news->process,
                 &(struct op_range_entry){news->start, news->end, news->range},
-                news->range->has_details && was_sampled(news));
+                op_live_range_details(news->range) && was_sampled(news));
     stored_range(news->range)->segment = ranges->store->segment;
     stored_range(news->range)->is_whole_on_disk = true;
 }
@@ -261,7 +263,7 @@ void op_range_store_hit(struct op_range_store *ranges, struct op_process *proces
                         const struct op_range_entry *piece)
 {
     struct op_live_range *range = piece ? piece->value : NULL;
-    bool is_own = !range || range->scope == OP_SCOPE_PROCESS;
+    bool is_own = !range || op_live_range_scope(range) == OP_SCOPE_PROCESS;
     struct op_stored_process *own = is_own && !process->retired ? op_stored_process(process) : NULL;
     if (own && own->sampled.count < SAMPLED_BLOCK_LIMIT)
         op_table_add(&own->sampled, address >> BLOCK_BITS, 0, 1);
@@ -271,7 +273,8 @@ void op_range_store_hit(struct op_range_store *ranges, struct op_process *proces
         return;
     const struct stored_range *stored = stored_range(range);
     uint32_t segment = ranges->store->segment;
-    bool needs_details = range->has_details && stored->details_segment != segment;
+    const struct op_kept_details *details = op_live_range_details(range);
+    bool needs_details = details && details->store_data != segment;
     /* The reader looks for an inherited range only in a process's nearest ancestors. */
     bool reader_finds_it =
         stored->segment == segment && !(is_own && process->fork_depth > OP_ANCESTOR_LIMIT);

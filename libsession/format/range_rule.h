@@ -13,6 +13,7 @@
 #define LIBSESSION_FORMAT_RANGE_RULE_H
 
 #include "libutil/array.h"
+#include "libutil/pool.h"
 #include "libutil/range_map.h"
 
 /* When an operation takes effect. The serial orders operations that have the same time. */
@@ -48,7 +49,7 @@ const struct op_range_order *op_range_winner(const struct op_range_site *site,
 
 /* The first member of each value in an op_timed_map. */
 struct op_timed_value {
-    struct op_shared shared;
+    struct op_pooled pooled;
     struct op_range_order order;
 };
 

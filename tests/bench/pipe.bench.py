@@ -15,6 +15,7 @@ import harness
 
 BASE = 0x2C0DE0000000
 MILLION = 1_000_000
+MEMORY_GOAL = 80  # MB
 
 
 class Daemon:
@@ -33,9 +34,16 @@ class Daemon:
         files = Path(f"/proc/{self.pid}/task").glob(f"{thread}/schedstat")
         return sum(int(file.read_text().split()[0]) for file in files) / 1e9
 
-    def peak_memory(self):
+    def memory(self, field):
         text = Path(f"/proc/{self.pid}/status").read_text()
-        return int(text.split("VmHWM:")[1].split()[0]) / 1024
+        return int(text.split(f"{field}:")[1].split()[0]) / 1024
+
+    def wait_for_mappings(self, count):
+        deadline = time.monotonic() + 60
+        while (status := self.status())["mappings"] != count:
+            assert time.monotonic() < deadline, status
+            self.control("--dump")
+            time.sleep(0.1)
 
     def feed(self, files, write_size):
         """One writer for each file. Returns the seconds until the dump, and the daemon's CPU."""
@@ -80,16 +88,47 @@ def write_lines(path, slots):
     return path
 
 
-def throughput(folder, name, files, write_size):
+def throughput(folder, name, files, write_size, goal=MILLION):
     runs = []
     for _ in range(3):
         with running(folder) as daemon:
-            runs.append((*daemon.feed(files, write_size), daemon.peak_memory()))
+            runs.append((*daemon.feed(files, write_size), daemon.memory("VmHWM")))
             assert daemon.status()["commands_accepted"] == MILLION
-    wall, cpu, memory = min(runs)
-    harness.figure(f"{name}: lines a second", MILLION / wall, at_least=MILLION)
+    wall, cpu, _ = min(runs)
+    harness.figure(f"{name}: lines a second", MILLION / wall, at_least=goal)
     harness.figure("  daemon's CPU, ns a line", cpu * 1e9 / MILLION)
-    harness.figure("  peak memory, MB", memory, at_most=200)
+    harness.figure("  peak memory, MB", max(memory for *_, memory in runs), at_most=MEMORY_GOAL)
+
+
+def perf_map(folder, name, spelling, goal=None):
+    """The map grows while the daemon follows it."""
+    with running(folder) as daemon, harness.running(["sleep", "600"]) as (pid,):
+        path = Path(f"/tmp/perf-{pid}.map")
+        try:
+            with path.open("w") as file:
+                for slot in range(MILLION):
+                    file.write(f"{BASE + 256 * slot:x} c8 {spelling.format(slot)}\n")
+            daemon.wait_for_mappings(MILLION)
+        finally:
+            path.unlink()
+        harness.figure(name, daemon.memory("VmHWM"), at_most=goal)
+
+
+def reuse(folder, ordered, shuffled):
+    """Names that are replaced or removed must leave their memory to the next ones."""
+    removal = folder / "removal"
+    removal.write_text(f"remove_mapping {BASE:#x} {BASE + 256 * MILLION:#x} pid={os.getpid()}\n")
+    with running(folder) as daemon:
+        daemon.feed([ordered], "128k")
+        harness.figure("a million names", daemon.memory("VmRSS"))
+        daemon.feed([shuffled], "128k")
+        harness.figure("each replaced, in random order", daemon.memory("VmRSS"))
+        daemon.feed([removal], "128k")
+        daemon.wait_for_mappings(0)
+        harness.figure("all removed", daemon.memory("VmRSS"))
+        daemon.feed([shuffled], "128k")
+        harness.figure("all added again", daemon.memory("VmRSS"))
+        harness.figure("the peak", daemon.memory("VmHWM"))
 
 
 def cost_of_changes(folder, size):
@@ -128,7 +167,16 @@ def main():
         quarters = [write_lines(folder / f"part{i}", range(i, MILLION, 4)) for i in range(4)]
         throughput(folder, "four writers", quarters, 4096)
         shuffled = write_lines(folder / "shuffled", random.sample(range(MILLION), MILLION))
-        throughput(folder, "random addresses", [shuffled], "128k")
+        throughput(folder, "random addresses", [shuffled], "128k", goal=1_200_000)
+
+        harness.heading("A million names in a perf map: the daemon's peak memory, MB")
+        perf_map(folder, "names of 7 characters", "f{}", MEMORY_GOAL)
+        perf_map(
+            folder, "names of 50 characters", "void com.example.shop.Basket{:06}::add(int, long)"
+        )
+
+        harness.heading("The daemon's memory as names come and go, MB")
+        reuse(folder, ordered, shuffled)
 
         harness.heading("A table of a million ranges, against one of 10,000 as the peer")
         harness.figure(

@@ -7,6 +7,7 @@
 #include "daemon/feeds/pipe/commands_file.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/inotify.h>
@@ -289,8 +290,10 @@ static void compact(struct op_commands_file *file, bool stamped_only)
 static void compact_if_worthwhile(struct op_commands_file *file)
 {
     if (file->lines > 2 * file->compacted_lines + SPARE_LINES &&
-        file->lines > 2 * file->live_ranges(file->reader->sink.context) + SPARE_LINES)
+        file->lines > 2 * file->live_ranges(file->reader->sink.context) + SPARE_LINES) {
+        malloc_trim(0); /* Many ranges have gone, and the replay cannot use the memory they left. */
         compact(file, false);
+    }
 }
 
 /* Returns where the bytes begin in the file, or a negative errno with none of them left there. */

@@ -1,7 +1,13 @@
 #include "daemon/feeds/pipe/replay.h"
 
+#include <malloc.h>
+
 #include "libsession/format/range_rule.h"
 #include "libutil/io.h"
+
+/* After this many ranges or lines, free memory goes back to the system. The
+ * collector could not reuse it, because malloc keeps it for this thread. */
+#define TRIM_INTERVAL (1 << 16)
 
 /* What a line did to its addresses. A name stays in the file, so that it takes no memory here. */
 struct change {
@@ -14,6 +20,7 @@ struct change {
 struct state {
     struct op_replay *replay;
     struct op_table maps; /* a struct op_timed_map for each pid, and for 0 */
+    struct op_pool changes;
     uint64_t line_offset; /* of the next line */
     int status;
 };
@@ -37,10 +44,10 @@ static void put(struct state *state, struct op_timed_map *ranges, uint64_t start
      * it, and all that comes after it replaces it. */
     const struct op_command *command = &state->replay->reader->command;
     uint64_t time = command->has_time ? command->range.time : 0;
-    struct change *change = op_shared_create(sizeof *change, NULL);
+    struct change *change = op_pool_create(&state->changes, sizeof *change);
     if (change)
         *change = (struct change){
-            {change->timed.shared, {.time = time}}, line_offset, line_size, command->has_time};
+            {change->timed.pooled, {.time = time}}, line_offset, line_size, command->has_time};
     if (!change || op_timed_map_put(ranges, start, end, command->has_time ? time : ranges->latest,
                                     change, NULL, NULL))
         state->status = -ENOMEM;
@@ -131,20 +138,13 @@ static void pass_on_range(struct op_replay *replay, uint32_t pid,
 /* Passes the ranges on by rising address, and frees them as it goes to make room for the sink's. */
 static int pass_on(struct op_replay *replay, uint32_t pid, struct op_range_map *map)
 {
-    size_t count = 0;
-    struct op_range_entry *falling = calloc(map->count + 1, sizeof *falling);
-    if (!falling)
-        return -ENOMEM;
-    for (uint64_t end = UINT64_MAX; op_range_map_last_in(map, 0, end, &falling[count]); count++) {
-        op_shared_retain(falling[count].value);
-        end = falling[count].start;
+    for (struct op_range_entry lowest; op_range_map_first(map, &lowest);) {
+        pass_on_range(replay, pid, &lowest);
+        if (op_range_map_put(map, lowest.start, lowest.end, NULL))
+            return -ENOMEM;
+        if (map->count && map->count % TRIM_INTERVAL == 0)
+            malloc_trim(0);
     }
-    op_range_map_free(map);
-    while (count--) {
-        pass_on_range(replay, pid, &falling[count]);
-        op_shared_release(falling[count].value);
-    }
-    free(falling);
     return 0;
 }
 
@@ -165,5 +165,7 @@ int op_replay_run(struct op_replay *replay)
         free(ranges);
     }
     op_table_free(&state.maps);
+    if (replay->lines >= TRIM_INTERVAL)
+        malloc_trim(0);
     return status;
 }

@@ -86,6 +86,7 @@ static int create_world(void **state)
     world->now = OP_SECOND;
     world->task = (struct op_task){.shared.references = 1, .process = &world->process};
     world->file.references = 1;
+    op_range_usage_init(&world->ranges.usage, 1 << 20);
     for (size_t i = 0; i < OP_COUNT_OF(world->images); i++) {
         uint64_t start = PROGRAM * (i + 1);
         world->images[i] = start == GENERATED
@@ -120,6 +121,7 @@ static int destroy_world(void **state)
     op_stacks_destroy(world->stacks);
     assert_int_equal(world->task.shared.references, 1);
     assert_int_equal(world->file.references, 1);
+    op_ranges_free(&world->ranges);
     free(world);
     return 0;
 }
@@ -202,8 +204,11 @@ static void assert_last(const struct world *world, int cause, const uint64_t *fr
 
 static void name_code(struct world *world, uint64_t start, const char *name, struct op_bytes unwind)
 {
-    struct op_live_range *range = op_live_range_create(&(struct op_range_op){
-        .start = start, .end = start + 11, .label.name = name, .details.unwind = unwind});
+    struct op_range_draft draft = {.extent = {start, 11}, .label.name = name};
+    assert_int_equal(op_details_keep(&(struct op_range_details){.unwind = unwind}, &draft.details),
+                     0);
+    struct op_live_range *range = op_live_range_create(&world->ranges.usage, &draft);
+    op_shared_release(draft.details);
     assert_non_null(range);
     op_range_map_put(&world->process.space.ranges.map, start, start + 11, range);
     op_shared_release(range);

@@ -190,11 +190,6 @@ struct live_value {
     int name; /* -1 for a removal */
 };
 
-static void keep_value(struct op_shared *shared)
-{
-    (void)shared;
-}
-
 /* What a recorder knows once every operation has arrived is what the reader says from then on. */
 static void live_maps_agree_with_the_reader_in_every_scope(void **state)
 {
@@ -222,7 +217,7 @@ static void live_maps_agree_with_the_reader_in_every_scope(void **state)
             op.end = op.start + 1 + test_random(&seed) % (1 + round);
             op_encoder_range(recording.encoder, &op, process_key, (uint64_t)i, op.start,
                              op.end - op.start);
-            values[i] = (struct live_value){{{1, keep_value}, {op.time, (uint64_t)i}},
+            values[i] = (struct live_value){{{.references = 1}, {op.time, (uint64_t)i}},
                                             op.verb == OP_RANGE_ADD ? i : -1};
             assert_int_equal(op_timed_map_put(&maps[op.scope], op.start, op.end, op.time,
                                               &values[i], NULL, NULL),
