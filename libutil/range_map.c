@@ -37,7 +37,8 @@ struct plain_slot {
 struct op_range_node {
     struct op_shared shared;
     uint16_t count;
-    bool leaf, is_packed;
+    uint8_t height; /* 0 for a leaf */
+    bool is_packed;
     uint32_t upper_half; /* of each address in a packed leaf */
     union {
         struct {
@@ -152,13 +153,13 @@ static void destroy_node(struct op_shared *shared)
     free(node);
 }
 
-static struct op_range_node *new_node(bool leaf)
+static struct op_range_node *new_node(unsigned height)
 {
     struct op_range_node *node = malloc(sizeof *node);
     if (node) {
         node->shared = (struct op_shared){1, destroy_node};
         node->count = 0;
-        node->leaf = leaf;
+        node->height = (uint8_t)height;
         node->is_packed = false;
         node->upper_half = 0;
     }
@@ -167,7 +168,7 @@ static struct op_range_node *new_node(bool leaf)
 
 static struct op_range_node *new_node_like(const struct op_range_node *other)
 {
-    struct op_range_node *node = new_node(other->leaf);
+    struct op_range_node *node = new_node(other->height);
     if (node) {
         node->is_packed = other->is_packed;
         node->upper_half = other->upper_half;
@@ -231,7 +232,7 @@ static inline bool find_floor(const struct op_range_map *map, uint64_t address,
     const struct op_range_node *node = map->root;
     if (!node)
         return false;
-    while (!node->leaf) {
+    while (node->height) {
         unsigned i = plain_rank(node, address);
         if (!i)
             return false;
@@ -248,6 +249,23 @@ bool op_range_map_find(const struct op_range_map *map, uint64_t address,
                        struct op_range_entry *entry)
 {
     return find_floor(map, address, entry) && address < entry->end;
+}
+
+void op_range_map_expect(const struct op_range_map *map, uint64_t address)
+{
+    if (map->count < LARGE_MAP)
+        return;
+    const struct op_range_node *node = map->root;
+    for (unsigned height = node->height; height; height--) {
+        unsigned low = 0;
+        for (unsigned left = node->count; left > 1; left -= left / 2)
+            low += node->starts[low + left / 2] <= address ? left / 2 : 0;
+        node = node->slots[low].value;
+    }
+    /* Fetching the whole leaf was measured to be slower than fetching what the search reads. */
+    for (size_t offset = 0; offset < offsetof(struct op_range_node, packed.lasts);
+         offset += CACHE_LINE)
+        __builtin_prefetch((const char *)node + offset);
 }
 
 bool op_range_map_first(const struct op_range_map *map, struct op_range_entry *entry)
@@ -288,7 +306,7 @@ static struct op_range_node *own_child(struct op_range_node *node, unsigned i)
 
 static struct op_range_node *own_root(struct op_range_map *map)
 {
-    struct op_range_node *root = map->root ? unshared(map->root) : new_node(true);
+    struct op_range_node *root = map->root ? unshared(map->root) : new_node(0);
     if (root)
         map->root = root;
     return root;
@@ -407,7 +425,7 @@ static int insert_below(struct op_range_map *map, struct op_range_node *node,
         unsigned i = rank(node, entry->start);
         if (i < node->count && start_at(node, i) < entry->end)
             return OVERLAPS;
-        if (node->leaf)
+        if (!node->height)
             return insert_in_leaf(map, node, i, *entry);
         unsigned chosen = i ? i - 1 : 0;
         prefetch(map, node->slots[chosen].value);
@@ -428,7 +446,7 @@ static int insert(struct op_range_map *map, struct op_range_entry entry)
         int status = insert_below(map, root, &entry);
         if (status != NO_ROOM)
             return status;
-        if ((root = new_node(false))) {
+        if ((root = new_node(root->height + 1U))) {
             add_entry(root, 0, (struct op_range_entry){start_at(map->root, 0), 0, map->root});
             map->root = root;
         }
@@ -457,7 +475,7 @@ static int shorten(struct op_range_node *node, uint64_t start, uint64_t end)
     if (!node)
         return -ENOMEM;
     unsigned i = rank(node, start) - 1;
-    if (node->leaf) {
+    if (!node->height) {
         if (end > start)
             set_entry(node, i, (struct op_range_entry){start, end, value_at(node, i)});
         else
@@ -482,7 +500,7 @@ static int cut_off(struct op_range_map *map, const struct op_range_entry *old, u
     if (shorten(own_root(map), old->start, start))
         return -ENOMEM;
     map->count -= old->start >= start;
-    while (!map->root->leaf && map->root->count == 1) {
+    while (map->root->height && map->root->count == 1) {
         struct op_range_node *child = op_shared_retain(map->root->slots[0].value);
         op_shared_release(map->root);
         map->root = child;

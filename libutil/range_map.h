@@ -50,6 +50,8 @@ struct op_range_map op_range_map_copy(const struct op_range_map *map);
  * the map may have lost other ranges, but holds no stale one.
  */
 int op_range_map_put(struct op_range_map *map, uint64_t start, uint64_t end, void *value);
+/* Starts to fetch the memory that a change or a lookup at `address` is about to need. */
+void op_range_map_expect(const struct op_range_map *map, uint64_t address);
 
 /* Finds the range that holds `address`. */
 bool op_range_map_find(const struct op_range_map *map, uint64_t address,

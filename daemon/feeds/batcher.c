@@ -6,7 +6,7 @@
  * A batch is submitted once it reaches either limit. That bounds the memory in the inbox, and how
  * far the collector's count of ranges can lag (see SPARE_LINES in pipe/commands_file.c).
  */
-#define OPERATION_LIMIT 1024
+#define OPERATION_LIMIT 512
 #define DETAIL_BYTES_LIMIT (1 << 20)
 
 int op_batcher_put(struct op_batcher *batcher, const struct op_range_op *op)

@@ -55,7 +55,7 @@ static struct op_process *handle_exec(struct op_model *model, const struct op_re
     struct op_process *process = op_process_begin(processes, record->pid, record->time, NULL);
     /* While a fork that came only to exec shares its parent's ranges, the parent pays with a copy
      * for each part of them that it changes. */
-    if (before && before->fork_depth && !before->samples)
+    if (before && before->fork_depth && before->space.ranges.latest < before->key.birth)
         op_range_map_free(&before->space.ranges.map);
     if (process && before) {
         process->started = before->started;

@@ -37,6 +37,10 @@
 #define SWEEP_THRESHOLD (1 << 14)
 #define SWEEP_STEPS 4
 #define UNMAPPED_TIME (600 * OP_SECOND)
+/* The parts of the map that this many changes need are fetched together, except for a change that
+ * lies within about this many bytes of the one before it. */
+#define LOOK_AHEAD 16
+#define NEARBY (1 << 16)
 
 /* Where an operation applies, and on whose behalf. */
 struct target {
@@ -276,11 +280,25 @@ void op_ranges_remove(struct op_ranges *ranges, struct op_process *process,
     remove_range(&target, removal);
 }
 
+/* Scattered changes of a large map each wait for memory. This lets those waits overlap. */
+static void look_ahead(const struct target *target, const struct op_range_batch *batch,
+                       const struct op_range_change *change)
+{
+    size_t index = (size_t)(change - batch->changes.items);
+    if (!target->live || index % LOOK_AHEAD)
+        return;
+    for (size_t i = 1; i < OP_MIN(LOOK_AHEAD, batch->changes.count - index); i++) {
+        if (change[i].pid == change->pid && (change[i].start ^ change[i - 1].start) >= NEARBY)
+            op_range_map_expect(&target->live->map, change[i].start);
+    }
+}
+
 void op_ranges_apply(struct op_ranges *ranges, struct op_process *process,
                      const struct op_range_batch *batch, const struct op_range_change *change,
                      uint64_t now)
 {
     struct target target = target_of(ranges, process, change->scope, batch->author, now);
+    look_ahead(&target, batch, change);
     if (change->verb == OP_RANGE_ADD) {
         struct op_range_draft draft = op_range_batch_draft(batch, change);
         add_range(&target, change, &draft);

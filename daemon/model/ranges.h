@@ -41,7 +41,8 @@ void op_ranges_init(struct op_ranges *ranges, struct op_range_listener listener,
 /* Call it after the processes are freed. */
 void op_ranges_free(struct op_ranges *ranges);
 
-/* `process` is the one that has the change's pid, or NULL outside OP_SCOPE_PROCESS. */
+/* Applies one of the batch's changes. `process` is the one that has the change's pid, or NULL
+ * outside OP_SCOPE_PROCESS. */
 void op_ranges_apply(struct op_ranges *ranges, struct op_process *process,
                      const struct op_range_batch *batch, const struct op_range_change *change,
                      uint64_t now);

@@ -188,6 +188,23 @@ static void names_of_what_never_becomes_code_do_not_pile_up(void **state)
     script_destroy(script);
 }
 
+static void a_fork_that_has_called_exec_keeps_no_range_of_its_parents(void **state)
+{
+    (void)state;
+    struct script *script = script_of_two_users();
+    say_function(script, 1, "inherited", 0);
+    say_fork(script, 1, 3, 3);
+    say_samples(script, 3, CODE, 2);
+    say_exec(script, 3, "tool");
+    say_function(script, 1, NULL, 0);
+    assert_int_equal(script_play(script), 0);
+    assert_int_equal(script->counters.mappings, 0);
+    struct findings found = read_profile(script->scratch.path, 0, 0);
+    assert_int_equal(samples_in(&found, 3, "inherited"), 2);
+    findings_free(&found);
+    script_destroy(script);
+}
+
 static void use_up_allowance_for_disk(struct script *script, char name[static 8000])
 {
     memset(name, 'x', 7999);
@@ -256,6 +273,7 @@ int main(void)
         cmocka_unit_test(code_in_memory_leaves_room_for_names),
         cmocka_unit_test(code_on_disk_leaves_room_for_names),
         cmocka_unit_test(names_of_what_never_becomes_code_do_not_pile_up),
+        cmocka_unit_test(a_fork_that_has_called_exec_keeps_no_range_of_its_parents),
         cmocka_unit_test(a_removal_that_was_not_stored_does_not_end_a_newer_range),
         cmocka_unit_test(past_the_allowance_for_disk_samples_still_get_the_right_names),
     };

@@ -77,6 +77,7 @@ static void compare_with_model(struct cells cells)
         uint64_t start = test_random(&seed) % SPACE;
         uint64_t size = test_random(&seed) % (test_random(&seed) % 3000 ? 8 : SPACE);
         uint64_t end = start + size < SPACE ? start + size : SPACE;
+        op_range_map_expect(&pair->map, address_of(cells, start));
         bool is_shrinking = step / 20000 % 3 == 2;
         bool adds = (test_random(&seed) % 5 == 0) == is_shrinking;
         struct value *value = adds ? make_value(step, &alive) : NULL;
