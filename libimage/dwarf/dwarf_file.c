@@ -40,6 +40,19 @@ static void *allocate(struct op_dwarf_file *file, size_t size)
     return kept ? *kept = malloc(size) : NULL;
 }
 
+/* libelf keeps two descriptions of a section's content. Which one libdw reads depends on its
+ * version. */
+bool op_dwarf_replace_content(Elf_Scn *section, void *bytes, size_t size)
+{
+    Elf_Data *converted = elf_getdata(section, NULL), *raw = elf_rawdata(section, NULL);
+    if (!converted || !raw)
+        return false;
+    converted->d_buf = raw->d_buf = bytes;
+    converted->d_size = raw->d_size = size;
+    converted->d_type = raw->d_type = ELF_T_BYTE;
+    return true;
+}
+
 /* Returns 0, -ENOMEM, or -EINVAL for a damaged section. */
 static int inflate_section(struct op_dwarf_file *file, const struct op_elf *elf, Elf_Scn *section,
                            GElf_Shdr *header)
@@ -59,9 +72,8 @@ static int inflate_section(struct op_dwarf_file *file, const struct op_elf *elf,
     if (ZSTD_decompress(bytes, compression.ch_size, (const char *)data->d_buf + skipped,
                         data->d_size - skipped) != compression.ch_size)
         return -EINVAL;
-    data->d_buf = bytes;
-    data->d_size = compression.ch_size;
-    data->d_type = ELF_T_BYTE;
+    if (!op_dwarf_replace_content(section, bytes, compression.ch_size))
+        return -ENOMEM;
     header->sh_flags &= ~(uint64_t)SHF_COMPRESSED;
     return gelf_update_shdr(section, header) ? 0 : -EINVAL;
 }

@@ -37,6 +37,12 @@ int op_dwarf_add_range(const struct op_dwarf_file *file, struct op_dwarf_range r
 int op_dwarf_add_ranges(const struct op_dwarf_file *file, Dwarf_Die *die, uint32_t owner,
                         op_dwarf_ranges *ranges);
 
+/*
+ * Makes libdw see `bytes`, which stay the caller's, as the section's content. Call it before
+ * dwarf_begin_elf(). Returns false if libelf has no memory.
+ */
+bool op_dwarf_replace_content(Elf_Scn *section, void *bytes, size_t size);
+
 /* Only a walk over all of an entry's attributes checks that the last one fits into the section. */
 bool op_dwarf_is_whole(Dwarf_Die *die);
 

@@ -87,14 +87,14 @@ static int load_unit(struct op_split_unit *unit, const struct op_split_file *fil
     fill_stand_in(&unit->stand_in);
     unit->handle = elf_memory((char *)&unit->stand_in, sizeof unit->stand_in);
     for (size_t part = 0; part < OP_SPLIT_PARTS; part++) {
-        Elf_Data *data = elf_getdata(elf_getscn(unit->handle, part + 1), NULL);
-        if (!data ||
-            (part != OP_SPLIT_STR && op_elf_load(file->elf, extents[part], &unit->parts[part])))
+        if (part != OP_SPLIT_STR && op_elf_load(file->elf, extents[part], &unit->parts[part]))
             return -ENOMEM;
-        data->d_buf = part == OP_SPLIT_STR ? file->strings : unit->parts[part];
-        data->d_size = extents[part].size;
-        if (data->d_size && !data->d_buf)
+        uint8_t *bytes = part == OP_SPLIT_STR ? file->strings : unit->parts[part];
+        if (extents[part].size && !bytes)
             return -ENOENT;
+        if (!op_dwarf_replace_content(elf_getscn(unit->handle, part + 1), bytes,
+                                      extents[part].size))
+            return -ENOMEM;
     }
     unit->range_lists =
         op_elf_cursor(file->elf, unit->parts[OP_SPLIT_RNGLISTS], extents[OP_SPLIT_RNGLISTS].size);

@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # opresolve -e: symbols, PLT stubs, DWARF and debug files.
-# packages: binutils lld:ld.lld mold clang dwz xz-utils elfutils:eu-elfcompress
+# packages: binutils lld:ld.lld mold clang dwz xz-utils elfutils:eu-elfcompress binutils-gold:ld.gold
 
 load lib/common
 load ../workloads/image/common
@@ -250,7 +250,9 @@ callees() {
     tr '\0' x <names >endless
     objcopy --update-section .debug_str=endless chain
     name=$(opresolve -e chain --format=json "$PROBE" | jq -r '.frames[0].function')
-    [[ $name == innermostx* && $(<endless) == *"$name"x ]]
+    # Later versions of libdw drop a string that does not end.
+    [[ $name == null || $name == innermostx* && $(<endless) == *"$name"x ]]
+    assert_equal "$(names -e chain "$PROBE")" interpret
 }
 
 @test "a file that is cut short gives what is left, and a notice" {
