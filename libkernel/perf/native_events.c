@@ -72,7 +72,7 @@ static int encode(struct op_native_events *library, const char *text, struct op_
     int status =
         library->pfm_get_os_event_encoding(text, PFM_PLM0 | PFM_PLM3, PFM_OS_PERF_EVENT, &request);
     if (status != PFM_SUCCESS)
-        return status == PFM_ERR_NOTFOUND ? -ENOENT : -EINVAL;
+        return status == PFM_ERR_NOTFOUND || status == PFM_ERR_NOTSUPP ? -ENOENT : -EINVAL;
 
     pfm_event_info_t info = {.size = sizeof info};
     pfm_pmu_info_t pmu = {.size = sizeof pmu};
