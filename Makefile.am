@@ -7,7 +7,9 @@ AM_CPPFLAGS = -include config.h -I$(top_srcdir) -DOP_PKGLIBDIR='"$(pkglibdir)"' 
 	$(patsubst -I%,-isystem %,$(POPT_CFLAGS) $(ELF_CFLAGS) $(DW_CFLAGS) $(ZSTD_CFLAGS) \
 	$(XXHASH_CFLAGS) $(JANSSON_CFLAGS) $(PROTOBUF_C_CFLAGS) $(CAPSTONE_CFLAGS) \
 	$(filter -I%,$(NCURSES_CFLAGS)))
-BASE_CFLAGS = -std=gnu11 -pthread -fvisibility=hidden $(WARNING_CFLAGS)
+# Without the C library there is nothing for -pthread to link, and clang warns of that.
+NO_LIBC_CFLAGS = -std=gnu11 -fvisibility=hidden $(WARNING_CFLAGS)
+BASE_CFLAGS = $(NO_LIBC_CFLAGS) -pthread
 AM_CFLAGS = $(BASE_CFLAGS) $(SANITIZER_CFLAGS)
 AM_LDFLAGS = -Wl,--as-needed
 

@@ -2,7 +2,7 @@
 # glibc 2.34 dlsym() is in libdl, a name that later ones and musl still answer to.
 if HOST_X86_64
 pkglib_LTLIBRARIES += lib/libopheap.la
-lib_libopheap_la_CFLAGS = $(BASE_CFLAGS) -fno-builtin -ftls-model=initial-exec -fasynchronous-unwind-tables
+lib_libopheap_la_CFLAGS = $(NO_LIBC_CFLAGS) -fno-builtin -ftls-model=initial-exec -fasynchronous-unwind-tables
 # These come last, as a distribution's CFLAGS ask for checks that only glibc has.
 client/opheap/lib_libopheap_la-%.lo: override CFLAGS += -O2 -fno-stack-protector -U_FORTIFY_SOURCE \
 	-fno-omit-frame-pointer -momit-leaf-frame-pointer -falign-functions=64

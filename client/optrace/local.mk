@@ -1,7 +1,7 @@
 # The tracer links with no C library, and leaves every register but the general ones alone.
 if HOST_X86_64
 pkglib_LTLIBRARIES += lib/liboptrace.la
-lib_liboptrace_la_CFLAGS = $(BASE_CFLAGS) -ffreestanding -mgeneral-regs-only -fasynchronous-unwind-tables
+lib_liboptrace_la_CFLAGS = $(NO_LIBC_CFLAGS) -ffreestanding -mgeneral-regs-only -fasynchronous-unwind-tables
 # These come last, as a distribution's CFLAGS ask for checks that call the C library.
 client/optrace/lib_liboptrace_la-%.lo: override CFLAGS += -fno-stack-protector -U_FORTIFY_SOURCE
 lib_liboptrace_la_LDFLAGS = -module -avoid-version -Wc,-nostdlib -Wl,-z,initfirst,-z,now

@@ -152,7 +152,7 @@ struct op_trace_module *op_module_add(const struct link_map *map, const void *na
                                        .serial = ++last_serial,
                                        .map = map,
                                        .name_space = name_space,
-                                       .layout = {map->l_addr, segments, count}};
+                                       .layout = {map->l_addr, segments, count, 0}};
     for (size_t i = 0; name[i] && i < sizeof module->name - 1; i++)
         module->name[i] = name[i];
 

@@ -1,7 +1,7 @@
 /* The parts of the call tracer that are plain functions: globs, and the reading of machine code. */
 #include "tests/unit/unit.h"
 
-#include <capstone/capstone.h>
+#include <capstone.h>
 #include <fnmatch.h>
 #include <link.h>
 #include <string.h>

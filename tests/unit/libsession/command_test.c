@@ -144,7 +144,7 @@ static void any_name_survives_storing(void **state)
                                  .time = test_random(&seed) >> 1,
                                  .start = start,
                                  .end = start + 1,
-                                 .label = {name, name, name}};
+                                 .label = {.name = name, .image = name, .file = name}};
         struct op_stamp stamp = {true, true, (uint32_t)start, test_random(&seed), start};
         op_buffer_clear(&text);
         op_command_format(&text, &op, &stamp);

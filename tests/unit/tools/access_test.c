@@ -4,8 +4,8 @@
 #include "tools/opserve/access.h"
 
 static char *names[] = {(char *)"localhost", (char *)"web-7"};
-static const struct settings settings = {.host_names = {names, OP_COUNT_OF(names)},
-                                         .token = (char *)"0123abcd"};
+static const struct settings settings = {
+    .host_names = {.items = names, .count = OP_COUNT_OF(names)}, .token = (char *)"0123abcd"};
 
 static void only_the_whole_token_is_accepted(void **state)
 {
