@@ -31,6 +31,7 @@ with_pmu() {
 # with_hybrid hybrid|offline COMMAND...: also shows the command a /sys with two kinds of core.
 with_hybrid() {
     mkdir -p devices/cpu_{core,atom}
+    touch devices/cpu_{core,atom}/perf_event_mux_interval_ms # later versions of libpfm4 look for it
     echo 4 >devices/cpu_core/type
     echo 0 >devices/cpu_core/cpus
     echo 1000 >devices/cpu_atom/type

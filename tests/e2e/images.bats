@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # Samples get the names of the file that really ran, however it was linked, replaced or hidden.
-# packages: lld mold gcc-multilib linux-perf:perf python3 util-linux mount
+# packages: lld mold gcc-multilib linux-perf:perf python3 util-linux mount binutils-gold:ld.gold
 # bats file_tags=serial
 
 load lib/common

@@ -43,7 +43,7 @@ table() {
 
 # query FILTER ARGUMENT...
 query() {
-    checked report --format=json "${@:2}" | jq -c "$1"
+    checked report --format=json "${@:2}" | jq -c "($1) | (.. | numbers) += 0" # jq 1.7 would keep "2.0"
 }
 
 # Within 2 s, threads sleep for 2.5 s and wait for the disk for 0.5 s.

@@ -130,7 +130,8 @@ check_plugins() {
     ltrace -c -o "$BATS_TEST_TMPDIR/ltrace" glibc/counts plain 100 || skip "ltrace cannot run here"
     traced glibc/counts plain 100
     local pairs
-    mapfile -t pairs < <(awk 'NF == 5 && $4 ~ /^[0-9]+$/ { print $5 "=" $4 }' \
+    # Later versions of ltrace also list the system call that never returns.
+    mapfile -t pairs < <(awk 'NF == 5 && $4 ~ /^[0-9]+$/ && $5 != "exit_group" { print $5 "=" $4 }' \
         "$BATS_TEST_TMPDIR/ltrace")
     assert_between ${#pairs[@]} 5 20 "the number of functions that ltrace saw"
     assert_calls "${pairs[@]}"

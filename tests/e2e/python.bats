@@ -31,8 +31,9 @@ load ../workloads/python/common
     need_bpf
     need_command /usr/bin/python3
     spawn /usr/bin/python3 -S -c 'import time; time.sleep(600)'
-    start_daemon --callgraph --pid "$SPAWNED"
-    wait_until is_followed "$SPAWNED"
+    local python=$SPAWNED
+    start_daemon --callgraph --pid "$python"
+    wait_until is_followed "$python"
     [ -s "$SESSION/samples/oprofiled.runtimes" ]
     stop_daemon
     [ ! -e "$SESSION/samples/oprofiled.runtimes" ]

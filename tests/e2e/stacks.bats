@@ -1,7 +1,7 @@
 #!/usr/bin/env bats
 # Records programs whose stacks are known, and reads them back as folded stacks.
 #
-# packages: gcc g++ lld binutils python3
+# packages: gcc g++ lld binutils python3 binutils-gold:ld.gold
 
 load lib/common
 load lib/stacks
@@ -85,7 +85,8 @@ link_with() {
     gcc -O0 -fno-omit-frame-pointer -o "$BATS_TEST_TMPDIR/known" "$WORKLOADS/stacks/known.c" -pthread -ldl
     record --callgraph=fp "$BATS_TEST_TMPDIR/known" plain reading
     assert_callers ';leaf ' ';main;plain;inner;leaf '
-    assert_callers ';vfs_read' ';main;.*read;.*;vfs_read'
+    # The C library has no frame pointers, so only the function that makes the system call shows.
+    assert_callers ';vfs_read' ';main;[^;]+;.*;ksys_read;vfs_read'
 }
 
 @test "a stack larger than its copy is marked, and a larger copy holds it" {

@@ -2,7 +2,7 @@
 # Replays the registers and stack of every instruction of a program, against its true call stack.
 # The program binds lazily, sorts through qsort, realigns its stack, takes a signal and uses the vdso.
 #
-# packages: gcc clang lld mold binutils musl-tools gcc-multilib
+# packages: gcc clang lld mold binutils musl-tools gcc-multilib binutils-gold:ld.gold
 # The unit tests of the tables also read another architecture's C library:
 # packages: libc6-arm64-cross
 

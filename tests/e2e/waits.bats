@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # The events off-cpu and wall, with BPF and without. recipes.bats has PostgreSQL's wait for a lock.
-# packages: gcc jq tmux util-linux
+# packages: gcc jq libc6-dbg tmux util-linux
 # shellcheck disable=SC2154 # run sets $stderr
 
 load lib/common

@@ -50,7 +50,7 @@ daemon_pid() {
 
 # has_rows JQ_CONDITION [SPECIFICATION...]: the service has 100 samples that meet it.
 has_rows() {
-    root enter opreport -l --format=json "${@:2}" |
+    checked root enter opreport -l --format=json "${@:2}" |
         jq -e "[.rows[] | select($1) | .samples] | add >= 100" >/dev/null
 }
 

@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # opprobe.h under other compilers, linkers and tracers; opprobe on other people's probes.
 # packages: gcc g++ clang lld mold gcc-multilib gdb bpftrace systemtap-sdt-dev python3 default-jdk-headless
+# packages: binutils-gold:ld.gold
 
 load ../e2e/lib/common
 load ../e2e/lib/probe

@@ -1,6 +1,7 @@
 #!/usr/bin/env bats
 # optrace on the output of other linkers and compilers, and on large real programs.
 # packages: gcc g++ clang lld mold libunwind-dev libunwind-14 jq perl git gdb python3 nodejs:node
+# packages: binutils-gold:ld.gold
 # packages: default-jdk-headless:java rustc:rustc
 
 load ../e2e/lib/common

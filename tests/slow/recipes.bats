@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # The recipes of doc/recipes.md, each on a program that has the fault.
-# packages: gcc jq postgresql util-linux
+# packages: gcc jq libc6-dbg postgresql util-linux
 
 load ../e2e/lib/common
 load ../e2e/lib/daemon

@@ -188,7 +188,8 @@ in_each_guest() {
     check() {
         opreport --session-dir "$PWD/session" --format=folded >"$BATS_TEST_TMPDIR/folded"
         for runtime in php ruby; do
-            assert_between "$(grep -E "^$runtime;.*;through_c;.+;weigh;burn" "$BATS_TEST_TMPDIR/folded" |
+            # From 3.3 on, a Ruby method has its class: Object#burn.
+            assert_between "$(grep -E "^$runtime;.*[;#]through_c;.+[;#]weigh;(Object#)?burn" "$BATS_TEST_TMPDIR/folded" |
                 awk '{ sum += $NF } END { print sum + 0 }')" 10 1000 "the samples of $runtime in burn"
         done
     }

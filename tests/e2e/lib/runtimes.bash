@@ -46,7 +46,7 @@ runtime_status() {
 
 # is_followed PID: a condition for wait_until.
 is_followed() {
-    runtime_status "$1" | jq -e .followed >/dev/null
+    [[ $(runtime_status "$1" | jq .followed) == *true* ]]
 }
 
 # assert_loop_lines FILE FUNCTION: the function's own time is at the lines that end in "burn's loop"
