@@ -100,5 +100,6 @@ include tests/local.mk
 include tests/fleet/local.mk
 include tests/fuzz/local.mk
 include tests/install/local.mk
+include tests/ports/local.mk
 include tests/soak/local.mk
 include tests/vm/local.mk
