@@ -1,6 +1,7 @@
 /* 64-bit Arm, where DWARF and perf number the registers alike. */
 #include <elf.h>
 
+#include "libimage/unwind/aarch64_code.h"
 #include "libimage/unwind/machine.h"
 #include "libimage/unwind/table.h"
 
@@ -70,6 +71,24 @@ static uint64_t find_code_mask(void)
 #endif
 }
 
+/* glibc's unwind data after a clone call is the parent's. The child is on the stack that it gave.
+ */
+static bool is_new_thread(const uint64_t *registers)
+{
+    const uint64_t clone = 220;
+    return registers[8] == clone && !registers[0] && registers[1] == registers[SP];
+}
+
+/* It is "nop" or "bti c"; "mov x0, x19"; "cbnz x0" back to setcontext(); and "b" to exit(). */
+static bool is_context_root(struct op_cursor code)
+{
+    uint32_t pad = op_cursor_u32(&code);
+    op_cursor_u32(&code);
+    uint32_t branch = op_cursor_u32(&code), jump = op_cursor_u32(&code);
+    return (pad == 0xd503201f || pad == 0xd503245f) && (branch & 0xffffe01f) == 0xb5ffe000 &&
+           jump >> 26 == 5;
+}
+
 const struct op_unwind_machine op_unwind_aarch64 = {
     .elf_machine = EM_AARCH64,
     .word_size = 8,
@@ -83,4 +102,8 @@ const struct op_unwind_machine op_unwind_aarch64 = {
     .find_code_mask = find_code_mask,
     .read_signal_context = read_signal_context,
     .describe_stubs = describe_stubs,
+    .describe_code = op_aarch64_describe_code,
+    .is_new_thread = is_new_thread,
+    .context_root = "\xe0\x03\x13\xaa",
+    .is_context_root = is_context_root,
 };

@@ -14,6 +14,8 @@
  */
 #define C_LIBRARY_SIZE_LIMIT (4u << 20)
 #define SEARCH_WINDOW 32768u
+#define SEARCH_OVERLAP 16
+#define LANDING_PAD_SIZE 4
 
 static int compare_parts(const void *left, const void *right)
 {
@@ -97,16 +99,32 @@ uint64_t op_unwind_text_describe(const struct op_unwind_text *text, uint64_t fro
     return size;
 }
 
-/* Returns the offset of the first copy of `wanted` in a part of the file, or 0. */
-static uint64_t search(const struct op_elf *elf, struct op_extent part, const char *wanted)
+/* Returns the first place in `bytes` that has the machine's `context_root`, or NULL. */
+static const uint8_t *search_window(const struct op_unwind_machine *machine, const uint8_t *bytes,
+                                    const uint8_t *end)
+{
+    const char *wanted = machine->context_root;
+    for (const uint8_t *at = bytes; (at = memmem(at, (size_t)(end - at), wanted, strlen(wanted)));
+         at++) {
+        if (!machine->is_context_root)
+            return at;
+        const uint8_t *pad = at - OP_MIN(at - bytes, LANDING_PAD_SIZE);
+        if (machine->is_context_root(op_cursor_over(pad, (size_t)(end - pad))))
+            return pad;
+    }
+    return NULL;
+}
+
+/* The same for a part of the file. Returns an offset, or 0. */
+static uint64_t search(const struct op_elf *elf, struct op_extent part,
+                       const struct op_unwind_machine *machine)
 {
     uint8_t window[SEARCH_WINDOW];
-    size_t length = strlen(wanted);
-    for (uint64_t done = 0; done < part.size; done += sizeof window - length) {
+    for (uint64_t done = 0; done < part.size; done += sizeof window - SEARCH_OVERLAP) {
         size_t size = OP_MIN(sizeof window, part.size - done);
         if (!op_elf_read(elf, part.offset + done, window, size))
             return 0;
-        const uint8_t *found = memmem(window, size, wanted, length);
+        const uint8_t *found = search_window(machine, window, window + size);
         if (found)
             return part.offset + done + (uint64_t)(found - window);
     }
@@ -121,10 +139,9 @@ uint64_t op_unwind_text_find_context_root(const struct op_unwind_text *text,
     bool is_static = !op_elf_dynamic_value(text->elf, DT_NEEDED);
     for (size_t i = 0; machine->context_root && i < text->parts.count; i++) {
         struct op_extent part = text->parts.items[i];
-        uint64_t found = is_static || part.size <= C_LIBRARY_SIZE_LIMIT
-                             ? search(text->elf, part, machine->context_root)
-                             : 0;
-        uint8_t before[4];
+        uint64_t found =
+            is_static || part.size <= C_LIBRARY_SIZE_LIMIT ? search(text->elf, part, machine) : 0;
+        uint8_t before[LANDING_PAD_SIZE];
         if (found <= sizeof before)
             continue;
         bool has_pad = op_elf_read(text->elf, found - sizeof before, before, sizeof before) &&

@@ -3,6 +3,7 @@ UNWIND_LIBS = libimage/unwind/libunwind_tables.la $(IMAGE_LIBS)
 libimage_unwind_libunwind_tables_la_LIBADD = $(ELF_LIBS)
 libimage_unwind_libunwind_tables_la_SOURCES = \
 	libimage/unwind/aarch64.c \
+	libimage/unwind/aarch64_code.c libimage/unwind/aarch64_code.h \
 	libimage/unwind/cfi_program.h \
 	libimage/unwind/cfi_program.c \
 	libimage/unwind/compile.c \

@@ -49,9 +49,14 @@ struct op_unwind_machine {
                            uint64_t offset, struct op_unwind_builder *builder);
     /* Adds the rules that a gap's instructions prove. Optional. */
     void (*describe_code)(const struct op_unwind_gap *gap, struct op_unwind_builder *builder);
+    /* Tells by a sample's registers that its thread has not yet left the clone call. Optional. */
+    bool (*is_new_thread)(const uint64_t *registers);
     /* The first instructions of the code that glibc's makecontext() puts under a coroutine's
      * function, as a string. It is NULL if unwind data says that this code is a root. */
     const char *context_root;
+    /* Where that string is too short to be sure, this judges the code from the landing pad that
+     * precedes it. Optional. */
+    bool (*is_context_root)(struct op_cursor code);
 };
 
 extern const struct op_unwind_machine op_unwind_x86_64, op_unwind_i386, op_unwind_aarch64;

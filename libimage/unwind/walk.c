@@ -222,16 +222,23 @@ static inline enum op_unwind_outcome step_in_copy(struct op_unwind_walk *walk,
 }
 
 /* A frame record is the saved frame pointer and the return address, which the kernel follows. */
-static bool keeps_frame_record(const struct op_unwind_machine *machine,
-                               const struct op_unwind_rule *rule)
+static bool keeps_frame_record(const struct op_unwind_walk *walk, const struct op_unwind_rule *rule)
 {
+    const struct op_unwind_machine *machine = walk->machine;
     const struct op_unwind_place *cfa = &rule->cfa, *saved = &rule->anchors[0];
     if (rule->kind != OP_UNWIND_CALLED)
         return rule->kind == OP_UNWIND_NO_RULE || rule->kind == OP_UNWIND_LINKED ||
                rule->kind == OP_UNWIND_SWITCHES;
-    return cfa->how == OP_UNWIND_VALUE && cfa->base == machine->anchors[0] &&
-           saved->how == OP_UNWIND_SAVED && saved->base == OP_UNWIND_CFA &&
-           (int64_t)cfa->offset + saved->offset == 0;
+    if (cfa->how != OP_UNWIND_VALUE || saved->how != OP_UNWIND_SAVED ||
+        saved->base != OP_UNWIND_CFA)
+        return false;
+    if (cfa->base == machine->anchors[0])
+        return (int64_t)cfa->offset + saved->offset == 0;
+    /* For AArch64, gcc describes a frame by the stack pointer even if it has a record. That shows
+     * as a pair of saved registers, at which the frame pointer must point where we can tell. */
+    return machine->has_link_register && rule->return_address.how == OP_UNWIND_SAVED &&
+           rule->return_address.offset == (int64_t)saved->offset + machine->word_size &&
+           (walk->beyond_copy || walk->registers[machine->anchors[0]] == address_of(walk, saved));
 }
 
 /* Retraces the kernel's steps through the copy, to see whether it came by this frame's record. */
@@ -261,12 +268,15 @@ enum op_unwind_outcome op_unwind_step(struct op_unwind_walk *walk,
     if (rule->kind == OP_UNWIND_ROOT || walk->was_planted ||
         (rule->kind == OP_UNWIND_CLONED && is_known(walk, 0) && !walk->registers[0]))
         return OP_UNWIND_COMPLETE;
+    if (walk->interrupted && walk->machine->is_new_thread &&
+        walk->machine->is_new_thread(walk->registers))
+        return OP_UNWIND_COMPLETE;
     if (!walk->beyond_copy) {
         enum op_unwind_outcome outcome = step_in_copy(walk, rule);
         if (outcome != OP_UNWIND_OUT_OF_STACK)
             return outcome;
     }
-    if (!walk->chain_length || !keeps_frame_record(walk->machine, rule) ||
+    if (!walk->chain_length || !keeps_frame_record(walk, rule) ||
         (!walk->beyond_copy && !join_chain(walk)))
         return walk->left_stack ? OP_UNWIND_OTHER_STACK : OP_UNWIND_OUT_OF_STACK;
     walk->pc = *walk->chain++ & walk->code_mask;

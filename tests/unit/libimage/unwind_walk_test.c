@@ -216,6 +216,25 @@ static void a_signed_stack_joins_the_kernels_chain_at_any_address_size(void **st
     }
 }
 
+/* gcc gives the frame by the stack pointer. The pair is a record only if x29 points at it. */
+static void arm_joins_the_chain_at_a_saved_pair(void **state)
+{
+    (void)state;
+    const struct op_unwind_machine *arm = &op_unwind_aarch64;
+    const uint64_t stack[WORDS] = {0}, chain[] = {0x5000, 0x6000};
+    struct op_unwind_rule rule =
+        op_unwind_bare_frame(arm, 8 * (WORDS + 4), PLACE(SAVED, OP_UNWIND_CFA, -24));
+    rule.anchors[0] = PLACE(SAVED, OP_UNWIND_CFA, -32);
+    for (int is_record = 0; is_record < 2; is_record++) {
+        struct op_unwind_walk walk = begin_on(arm, stack, SLOT(is_record ? WORDS : WORDS + 8));
+        walk.chain = chain;
+        walk.chain_length = OP_COUNT_OF(chain);
+        assert_int_equal(step(&walk, rule), is_record ? OP_UNWIND_STEPPED : OP_UNWIND_OUT_OF_STACK);
+        if (is_record)
+            assert_steps_to(&walk, rule, 0x5fff);
+    }
+}
+
 static struct op_unwind_place random_place(const struct op_unwind_machine *machine, uint64_t *seed)
 {
     const uint8_t bases[] = {machine->stack_pointer, machine->anchors[0], OP_UNWIND_CFA,
@@ -266,6 +285,7 @@ int main(void)
         cmocka_unit_test(a_signal_frame_needs_no_rule),
         cmocka_unit_test(arm_returns_through_its_link_register),
         cmocka_unit_test(a_signed_stack_joins_the_kernels_chain_at_any_address_size),
+        cmocka_unit_test(arm_joins_the_chain_at_a_saved_pair),
         cmocka_unit_test(any_rules_over_any_stack_come_to_an_end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
