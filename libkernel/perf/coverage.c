@@ -117,8 +117,10 @@ static void measure_multiplexing(struct op_coverage *coverage, const struct op_r
 {
     uint32_t event = reader->stream->event_index;
     uint64_t enabled = time_enabled(merge, reader), running = reader->increase.running;
-    if (enabled < running + TOLERANCE)
-        enabled = running;
+    /* The thread may run between the two readings. What one interval gains so, the next lacks. */
+    uint64_t seen = running + reader->read_ahead;
+    reader->read_ahead = seen - OP_MIN(seen, enabled);
+    enabled = enabled < seen + TOLERANCE ? running : running + enabled - seen;
     /* An interval that is too short to show a wait leaves the scale as it was. */
     if (running && enabled > 2 * TOLERANCE)
         reader->scale = (double)enabled / (double)running;

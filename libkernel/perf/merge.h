@@ -36,7 +36,8 @@ struct op_ring_reader {
     const struct op_stream *stream;
     struct op_event_totals totals, increase; /* at the last measurement; since the one before */
     uint64_t stolen;                         /* the CPU's steal time at the last measurement */
-    double scale; /* for the weights of a multiplexed event; 0 for any other */
+    uint64_t read_ahead; /* how far its running time has got ahead of its threads' CPU time */
+    double scale;        /* for the weights of a multiplexed event; 0 for any other */
 
     /* Only the merge writes these. */
     const struct perf_event_header *next; /* during a delivery, the record being delivered */

@@ -57,10 +57,54 @@ static void time_that_the_host_took_is_not_cpu_time(void **state)
     close(root);
 }
 
+static void set_running_time(int event, uint64_t milliseconds)
+{
+    uint64_t time = milliseconds * OP_MILLISECOND;
+    struct op_event_totals totals = {.enabled = time, .running = time};
+    assert_int_equal(write(event, &totals, sizeof totals), sizeof totals);
+}
+
+static void a_counter_that_is_read_late_is_not_taken_for_multiplexed(void **state)
+{
+    (void)state;
+    int changes[2], cycles[2];
+    assert_int_equal(pipe(changes) || pipe(cycles), 0);
+    struct op_perf_support support = {.uprobe_type = PERF_TYPE_MAX};
+    struct op_streams streams = {.layout = {.support = &support, .count = 2}, .sampling = true};
+    streams.layout.items[0] = (struct op_stream){
+        .per_task = true, .attr = {.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY}};
+    streams.layout.items[1] = (struct op_stream){.per_task = true, .attr.type = PERF_TYPE_HARDWARE};
+    struct op_ring_reader timer = {.stream = &streams.layout.items[0]};
+    struct op_ring_reader counter = {.stream = &streams.layout.items[1], .holds_samples = true};
+    struct op_ring_reader *readers[] = {&timer, &counter};
+    timer.events.items = changes;
+    counter.events.items = cycles;
+    timer.events.count = counter.events.count = 1;
+    streams.merge.readers.items = readers;
+    streams.merge.readers.count = 2;
+    struct op_coverage coverage;
+    op_coverage_init(&coverage, &streams, -1);
+
+    /* The thread runs for 10 ms between the first two readings. Later it waits for the counter. */
+    static const uint64_t readings[][3] = {{20, 30, 100}, {50, 50, 100}, {90, 70, 200}};
+    for (size_t i = 0; i < OP_COUNT_OF(readings); i++) {
+        set_running_time(changes[1], readings[i][0]);
+        set_running_time(cycles[1], readings[i][1]);
+        op_coverage_measure(&coverage, &streams);
+        assert_int_equal((uint64_t)(counter.scale * 100), readings[i][2]);
+    }
+    assert_int_equal(coverage.unreported[0].enabled, 90 * OP_MILLISECOND);
+    for (size_t i = 0; i < 2; i++) {
+        close(changes[i]);
+        close(cycles[i]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(time_that_the_host_took_is_not_cpu_time),
+        cmocka_unit_test(a_counter_that_is_read_late_is_not_taken_for_multiplexed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
