@@ -65,6 +65,11 @@ struct sampler {
     struct op_table tree;            /* the living threads of the targets and their children */
     struct op_table chosen_events;   /* by thread and reader: the event whose records count */
     uint32_t last_exit;
+    struct sample_mark {
+        const struct op_ring_reader *reader;
+        uint64_t time;
+        uint32_t tid;
+    } last_sample;
     bool saw_duplicates;
     struct op_fork_races races;
 
@@ -100,6 +105,14 @@ static bool is_duplicate(struct sampler *sampler, const struct op_ring_reader *r
     }
     if (record->type == OP_RECORD_FORK && record->tid == sampler->last_exit)
         sampler->last_exit = 0;
+    /* Some kernels, such as 6.12, write a software event's second sample with the first one's id
+     * and time. */
+    if (record->type == OP_RECORD_SAMPLE) {
+        struct sample_mark mark = {reader, record->time, record->tid}, last = sampler->last_sample;
+        sampler->last_sample = mark;
+        if (mark.reader == last.reader && mark.time == last.time && mark.tid == last.tid)
+            return sampler->saw_duplicates = true;
+    }
     uint64_t id = op_decode_id(&reader->decoder, reader->next);
     /* A fork record is written by the parent's events, which the child may not have. */
     uint32_t writer = record->type == OP_RECORD_FORK ? record->fork.parent_tid : record->tid;
