@@ -96,17 +96,20 @@ AC_ARG_WITH([bpf],
   [AS_HELP_STRING([--without-bpf], [leave out the frames of running Python, PHP and Ruby programs])])
 AC_ARG_VAR([CLANG], [the compiler for the BPF program])
 have_bpf=no
-AS_IF([test "$with_bpf" != no && test "$host_cpu" = x86_64], [
+AS_CASE([$host_cpu], [x86_64], [bpf_arch=x86], [aarch64], [bpf_arch=arm64], [bpf_arch=])
+AS_IF([test "$with_bpf" != no && test -n "$bpf_arch"], [
   AC_CHECK_PROGS([CLANG], [clang])
   PKG_CHECK_MODULES([BPF], [libbpf >= 1.0], [test -z "$CLANG" || have_bpf=yes], [:])
   AS_IF([test "$have_bpf" = no], [AC_MSG_WARN([clang or libbpf is missing, so Python, PHP and Ruby
     will have only native frames: install clang and libbpf-dev, or run scripts/bootstrap])])])
-AS_IF([test "$with_bpf$have_bpf" = yesno], [AC_MSG_ERROR([BPF needs x86-64, clang and libbpf])])
+AS_IF([test "$with_bpf$have_bpf" = yesno],
+  [AC_MSG_ERROR([BPF needs x86-64 or AArch64, clang and libbpf])])
 AS_IF([test "$have_bpf" = yes], [AC_DEFINE([HAVE_BPF], [1], [The BPF program is built.])], [BPF_LIBS=])
 AM_CONDITIONAL([HAVE_BPF], [test "$have_bpf" = yes])
 dnl The kernel's headers need asm/, which Debian keeps in a folder for the architecture.
-AC_SUBST([BPF_TARGET_CFLAGS],
-  ["-target bpf -mcpu=v3 -std=gnu11 -O2 -g -ffreestanding -idirafter /usr/include/x86_64-linux-gnu"])
+bpf_headers=$($CC -print-sysroot 2>/dev/null)/usr/include/$host_cpu-linux-gnu
+BPF_TARGET_CFLAGS="-target bpf -mcpu=v3 -std=gnu11 -O2 -g -ffreestanding"
+AC_SUBST([BPF_TARGET_CFLAGS], ["$BPF_TARGET_CFLAGS -D__TARGET_ARCH_$bpf_arch -idirafter $bpf_headers"])
 
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([cmocka is missing: "make check" needs it])])
 

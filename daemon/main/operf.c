@@ -180,6 +180,9 @@ static void prepare_runtimes(struct op_jit_launch *launch)
 /* The library must come before any allocator that the user preloads. */
 static void preload_heap_library(void)
 {
+#ifndef __x86_64__
+    op_die("--heap works only on x86-64");
+#endif
     struct op_error error;
     if (op_preload_private_file(OP_HEAP_LIBRARY, true, &error))
         op_die("%s", error.text);

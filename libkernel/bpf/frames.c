@@ -210,7 +210,7 @@ static int load(struct op_bpf_frames *frames, enum op_bpf_hook hook, struct op_b
     (void)hook, (void)program;
     return op_fail(&frames->problem, -ENOTSUP,
                    "its frames need BPF, which this oprofiled was built without: build it for "
-                   "x86-64 with clang and libbpf-dev");
+                   "x86-64 or AArch64 with clang and libbpf-dev");
 }
 
 /* No program is ever loaded in such a build, so these have nothing to act on. */

@@ -41,10 +41,19 @@ struct op_bpf_settings {
     uint64_t wait_period;   /* see wait_meter.h */
 };
 
+/* A BPF program is compiled for no CPU, so configure tells it which one the kernel runs on. */
+#if defined(__aarch64__) || defined(__TARGET_ARCH_arm64)
+#define OP_BPF_AARCH64
+#endif
+
 /* The start of the kernel's struct pt_regs, which is part of its binary interface. */
 struct op_user_registers {
+#ifdef OP_BPF_AARCH64
+    uint64_t x[31], sp, ip, pstate;
+#else
     uint64_t r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di, orig_ax;
     uint64_t ip, cs, flags, sp, ss;
+#endif
 };
 
 /* The first four bytes of a record that holds a part of a stack. */

@@ -36,7 +36,10 @@ struct pid {
     struct upid numbers[1];
 };
 struct thread_struct {
-    unsigned long fsbase;
+    unsigned long fsbase; /* x86-64 has only this, and AArch64 only the next */
+    struct {
+        unsigned long tp_value;
+    } uw;
 };
 struct pt_regs {
     unsigned long sp;
@@ -76,6 +79,7 @@ struct task_struct {
     struct mm_struct *mm;
     struct task_struct *group_leader;
     struct pid *thread_pid;
+    int *clear_child_tid;
     struct thread_struct thread;
 };
 struct bpf_iter_meta {
@@ -93,7 +97,8 @@ struct op_walk;
 struct run;
 static inline bool op_walk_read(struct op_walk *walk, uint64_t address, void *bytes, uint32_t size);
 static inline bool op_walk_remember(struct op_walk *walk, uint64_t value);
-static inline uint64_t read_word(struct task_struct *task, uint64_t address);
+static inline uint64_t read_word(struct task_struct *task, uint64_t address)
+    __attribute__((unused));
 static inline long end_step(struct run *run, bool has_more);
 
 #include "libruntime/php/walker.h"
@@ -189,19 +194,68 @@ OP_WALKER uint32_t find_tid(struct task_struct *task)
     return find_in_namespace(BPF_CORE_READ(task, thread_pid));
 }
 
-/* The task's saved registers are those of user code, also when the sample is in the kernel. */
-OP_WALKER void take_registers(struct op_walk *walk, struct task_struct *task)
+#ifdef OP_BPF_AARCH64
+
+OP_WALKER uint64_t find_thread_pointer(struct task_struct *task)
 {
-    struct op_user_registers *user = (void *)walk->blocks[0].bytes;
-    bpf_probe_read_kernel(user, sizeof *user, (const void *)bpf_task_pt_regs(task));
-    walk->thread_pointer = task->thread.fsbase;
-    walk->pc = user->ip;
-    walk->sp = user->sp;
+    return task->thread.uw.tp_value;
+}
+
+/* Go leaves the thread pointer to the C library here. */
+OP_WALKER bool is_control_block(struct task_struct *task, uint64_t address)
+{
+    (void)task, (void)address;
+    return true;
+}
+
+/*
+ * A program sets its first thread's pointer without a system call, and the kernel's copy is stale
+ * until that thread next leaves its CPU. But glibc has by then told the kernel of a word in the
+ * thread's control block. No walker for this architecture reads the general registers.
+ */
+OP_WALKER void take_machine_state(struct op_walk *walk, struct task_struct *task,
+                                  const struct op_user_registers *user)
+{
+    (void)user;
+    walk->in_control_block =
+        task->pid == task->tgid ? (uint64_t)BPF_CORE_READ(task, clear_child_tid) : 0;
+}
+
+#else
+
+OP_WALKER uint64_t find_thread_pointer(struct task_struct *task)
+{
+    return task->thread.fsbase;
+}
+
+/* A C library's block points to itself. Go's does not, and lies among goroutines' stacks. */
+OP_WALKER bool is_control_block(struct task_struct *task, uint64_t address)
+{
+    return read_word(task, address) == address;
+}
+
+OP_WALKER void take_machine_state(struct op_walk *walk, struct task_struct *task,
+                                  const struct op_user_registers *user)
+{
+    (void)task;
     uint64_t *to = walk->registers;
     to[0] = user->ax, to[1] = user->dx, to[2] = user->cx, to[3] = user->bx;
     to[4] = user->si, to[5] = user->di, to[6] = user->bp, to[7] = user->sp;
     to[8] = user->r8, to[9] = user->r9, to[10] = user->r10, to[11] = user->r11;
     to[12] = user->r12, to[13] = user->r13, to[14] = user->r14, to[15] = user->r15;
+}
+
+#endif
+
+/* The task's saved registers are those of user code, also when the sample is in the kernel. */
+OP_WALKER void take_registers(struct op_walk *walk, struct task_struct *task)
+{
+    struct op_user_registers *user = (void *)walk->blocks[0].bytes;
+    bpf_probe_read_kernel(user, sizeof *user, (const void *)bpf_task_pt_regs(task));
+    walk->thread_pointer = find_thread_pointer(task);
+    walk->pc = user->ip;
+    walk->sp = user->sp;
+    take_machine_state(walk, task, user);
 }
 
 /*
@@ -211,12 +265,11 @@ OP_WALKER void take_registers(struct op_walk *walk, struct task_struct *task)
  */
 OP_WALKER uint64_t stack_depth(struct task_struct *task, uint64_t sp)
 {
-    uint64_t block = task->thread.fsbase;
+    uint64_t block = find_thread_pointer(task);
     if (block - sp > OP_BPF_STACK_LIMIT)
         return task->mm->start_stack - sp;
-    /* A C library's block points to itself. Go's does not, and lies among goroutines' stacks. */
-    return block - sp > settings.stack_copy && read_word(task, block) == block ? block - sp
-                                                                               : UINT64_MAX;
+    return block - sp > settings.stack_copy && is_control_block(task, block) ? block - sp
+                                                                             : UINT64_MAX;
 }
 
 /* Returns how much of a stack to copy, counted from the stack pointer. */

@@ -7,6 +7,13 @@
 
 #include "libkernel/bpf/object.h"
 
+#define KERNEL_ENOTSUPP 524
+#ifdef OP_BPF_AARCH64
+#define OLDEST_KERNEL "6.4" /* which can first attach a program to a function's entry */
+#else
+#define OLDEST_KERNEL "5.18"
+#endif
+
 OP_BPF_EMBED(waits);
 OP_BPF_EMBED(blocked);
 
@@ -81,9 +88,10 @@ static int explain(int status, struct op_error *error)
         return op_fail(error, status, "BPF needs root, or CAP_BPF and CAP_PERFMON");
     if (access("/sys/kernel/btf/vmlinux", R_OK))
         return op_fail(error, status, "BPF needs a kernel with CONFIG_DEBUG_INFO_BTF");
-    return op_fail(error, status,
-                   "the kernel refused our BPF programs, which need Linux 5.18, and before 6.16 "
-                   "also CONFIG_FUNCTION_TRACER: %m");
+    /* BPF's own ENOTSUPP has no text in the C library. */
+    return op_fail(error, status == -KERNEL_ENOTSUPP ? -ENOTSUP : status,
+                   "the kernel refused our BPF programs, which need Linux " OLDEST_KERNEL
+                   ", and before 6.16 also CONFIG_FUNCTION_TRACER: %m");
 }
 
 int op_bpf_waits_open(struct op_bpf_frames *frames, struct op_bpf_settings settings,
@@ -221,9 +229,9 @@ int op_bpf_waits_open(struct op_bpf_frames *frames, struct op_bpf_settings setti
                       struct op_bpf_waits **result, struct op_error *error)
 {
     (void)frames, (void)settings, (void)result;
-    return op_fail(
-        error, -ENOTSUP,
-        "this oprofiled was built without BPF, which needs x86-64, clang and libbpf-dev");
+    return op_fail(error, -ENOTSUP,
+                   "this oprofiled was built without BPF, which needs x86-64 or AArch64, clang and "
+                   "libbpf-dev");
 }
 
 /* Nothing is ever opened in such a build, so these have nothing to act on. */

@@ -95,7 +95,14 @@ uint32_t op_cpu_mhz(int root)
 
 void op_cpu_model(int root, char *model, size_t size)
 {
-    if (!ask_cpuinfo(root, "model name", model, size))
+    char maker[16], part[16];
+    if (ask_cpuinfo(root, "model name", model, size))
+        return;
+    /* An Arm CPU has no name, only the numbers of its maker and its design. */
+    if (ask_cpuinfo(root, "CPU implementer", maker, sizeof maker) &&
+        ask_cpuinfo(root, "CPU part", part, sizeof part))
+        snprintf(model, size, "Arm, implementer %s, part %s", maker, part);
+    else
         snprintf(model, size, "unknown");
 }
 

@@ -23,9 +23,8 @@
 #else
 #define PROC_REGISTERS UINT64_C(0)
 #endif
-/* The sixteen general registers of x86-64 and its program counter; and its 32-bit code segment. */
-#define BPF_REGISTERS UINT64_C(0xff01ff)
-#define CODE_SEGMENT_32 0x23
+/* The most registers that a sample has. */
+#define REGISTER_LIMIT 33
 
 struct op_sweeper {
     struct op_sweeper_options options;
@@ -54,6 +53,27 @@ static int hand_over(struct op_sweeper *sweeper, const struct op_record *record)
     return status;
 }
 
+/* Gives a sample the general registers and the program counter, in the order of perf's numbers. */
+static void set_registers(struct op_sample *sample, const struct op_user_registers *r,
+                          uint64_t registers[REGISTER_LIMIT])
+{
+#ifdef OP_BPF_AARCH64
+    const uint64_t mode_32 = 0x10;
+    bool is_32_bit = r->pstate & mode_32;
+    memcpy(registers, r, REGISTER_LIMIT * sizeof *registers);
+    sample->register_mask = (UINT64_C(1) << REGISTER_LIMIT) - 1;
+#else
+    const uint16_t code_segment_32 = 0x23;
+    bool is_32_bit = (uint16_t)r->cs == code_segment_32;
+    const uint64_t ordered[] = {r->ax, r->bx, r->cx,  r->dx,  r->si,  r->di,  r->bp,  r->sp, r->ip,
+                                r->r8, r->r9, r->r10, r->r11, r->r12, r->r13, r->r14, r->r15};
+    memcpy(registers, ordered, sizeof ordered);
+    sample->register_mask = 0xff01ff;
+#endif
+    sample->register_abi = is_32_bit ? PERF_SAMPLE_REGS_ABI_32 : PERF_SAMPLE_REGS_ABI_64;
+    sample->registers = registers;
+}
+
 static int take_from_bpf(void *sweeper, const struct op_blocked_thread *thread)
 {
     struct op_record record = {.type = OP_RECORD_WAIT, .pid = thread->pid, .tid = thread->tid};
@@ -68,15 +88,9 @@ static int take_from_bpf(void *sweeper, const struct op_blocked_thread *thread)
     op_wait_set_kernel_frames(sample, thread->chain.addresses,
                               OP_MIN(thread->chain.length, OP_WAIT_CHAIN_LIMIT), chain);
     sample->cgroup = thread->cgroup;
-    const struct op_user_registers *r = &thread->registers;
-    const uint64_t registers[] = {r->ax,  r->bx,  r->cx,  r->dx,  r->si, r->di,
-                                  r->bp,  r->sp,  r->ip,  r->r8,  r->r9, r->r10,
-                                  r->r11, r->r12, r->r13, r->r14, r->r15};
-    if (r->ip) {
-        sample->register_abi =
-            (uint16_t)r->cs == CODE_SEGMENT_32 ? PERF_SAMPLE_REGS_ABI_32 : PERF_SAMPLE_REGS_ABI_64;
-        sample->register_mask = BPF_REGISTERS;
-        sample->registers = registers;
+    uint64_t registers[REGISTER_LIMIT];
+    if (thread->registers.ip) {
+        set_registers(sample, &thread->registers, registers);
         sample->stack = thread->stack;
         sample->stack_size = (uint32_t)OP_MIN(thread->stack_size, sizeof thread->stack);
     }

@@ -1,5 +1,7 @@
 #include "libruntime/inspect/inspector.h"
 
+#include <elf.h>
+
 #include "libutil/array.h"
 
 enum {
@@ -58,6 +60,9 @@ void op_inspect_function_code(struct op_elf *elf, uint64_t entry, struct op_code
     if (op_elf_function_at(elf, entry, &body))
         return;
     parts[0] = (struct op_code_span){body.start, body.end};
+    /* For AArch64, compilers split no function unless they are told to. */
+    if (op_elf_machine(elf) != EM_X86_64)
+        return;
 
     size_t size = OP_MIN(body.end - body.start, FUNCTION_SIZE_LIMIT);
     uint8_t *code = malloc(size);

@@ -36,9 +36,11 @@ struct op_walk_block {
 struct op_memory;
 
 struct op_walk {
-    /* The thread as it was sampled. `registers` is indexed by DWARF's numbers. */
+    /* The thread as it was sampled. `registers` are x86-64's, indexed by DWARF's numbers. */
     uint64_t thread_pointer, pc, sp;
     uint64_t registers[16];
+    /* Where `thread_pointer` may be stale, an address in the thread's control block; or 0. */
+    uint64_t in_control_block;
 
     /* For the walker. `state` is zero at the first step. `hint` is what the walker left there at
      * the thread's last sample, or zero; it may also be another thread's, so check what it says. */

@@ -190,8 +190,8 @@ int op_python_find_layout(struct op_elf *elf, char version[OP_VERSION_SIZE],
     *layout = (struct op_python_layout){.minor = find_version(elf, version)};
     if (layout->minor < OLDEST_MINOR)
         return op_fail(error, -ENOTSUP, "the oldest version that can be followed is 3.9");
-    if (op_elf_machine(elf) != EM_X86_64)
-        return op_fail(error, -ENOTSUP, "only builds for x86-64 can be followed");
+    if (op_elf_machine(elf) != EM_X86_64 && op_elf_machine(elf) != EM_AARCH64)
+        return op_fail(error, -ENOTSUP, "only builds for x86-64 and AArch64 can be followed");
     if (op_elf_find_symbol(elf, "_PyRuntime", &runtime))
         return op_fail(error, -ENOTSUP, "it does not export the symbol _PyRuntime");
 

@@ -2,9 +2,10 @@
  * Walks the frames of the sampled CPython thread.
  *
  * The thread's state is found in the interpreters' lists, by the `thread_id` that pthread_self()
- * gave, which on x86-64 is the thread pointer. Unlike CPython's thread-local variable, that needs
- * neither a hidden symbol nor the C library's layout, and it finds a thread that has let go of the
- * GIL. The state that was found is tried first at the thread's next sample.
+ * gave. That is the address of the thread's control block, which begins at the thread pointer on
+ * x86-64, and ends there on AArch64. Unlike CPython's thread-local variable, that needs neither a
+ * hidden symbol nor the C library's layout, and it finds a thread that has let go of the GIL. The
+ * state that was found is tried first at the thread's next sample.
  */
 #ifndef LIBRUNTIME_PYTHON_WALKER_H
 #define LIBRUNTIME_PYTHON_WALKER_H
@@ -19,6 +20,8 @@ enum {
     OP_PYTHON_THREADS_PER_SAMPLE = 32,
     /* So many bytes at the end of a name or path go into a cookie. */
     OP_PYTHON_HASHED_BYTES = 64,
+    /* A control block is smaller than this, and a stack lies between any two of them. */
+    OP_PYTHON_CONTROL_BLOCK_LIMIT = 4096,
 };
 
 enum op_python_phase {
@@ -266,6 +269,12 @@ OP_WALKER bool op_python_step_frame(struct op_walk *walk, const struct op_python
     return op_python_leave_loop(walk, layout, frame);
 }
 
+OP_WALKER bool op_python_is_own_thread(const struct op_walk *walk, uint64_t id)
+{
+    return id && (walk->thread_pointer - id < OP_PYTHON_CONTROL_BLOCK_LIMIT ||
+                  walk->in_control_block - id < OP_PYTHON_CONTROL_BLOCK_LIMIT);
+}
+
 OP_WALKER bool op_python_step_thread(struct op_walk *walk, const struct op_python_layout *layout)
 {
     struct op_python_walk *state = (struct op_python_walk *)walk->state;
@@ -280,7 +289,7 @@ OP_WALKER bool op_python_step_thread(struct op_walk *walk, const struct op_pytho
     }
     state->threads_seen++;
     state->thread = state->trying_hint ? 0 : op_walk_field(block, layout->thread_next);
-    if (op_walk_field(block, layout->thread_id) != walk->thread_pointer)
+    if (!op_python_is_own_thread(walk, op_walk_field(block, layout->thread_id)))
         return true;
     /* The hint serves only while the process has one interpreter. */
     bool is_in_newest =

@@ -97,7 +97,7 @@ link_with() {
 }
 
 @test "the threads whose stacks outgrow the kernel's copy get the rest copied" {
-    [ "$(uname -m)" = x86_64 ] || skip "the BPF program is built only for x86-64"
+    grep -q 'define HAVE_BPF' "$OP_BUILD/config.h" || skip "this build has no BPF program"
     record -g --runtimes=js ./known deep_and_wide
     assert_callers ';leaf' "($START;deep_and_wide|^known;[^;[]*;[^;]*);wider;wide;inner;leaf"
     assert_between "$(share ';leaf' ';main;')" 10 90 "the first thread's share"

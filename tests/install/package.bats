@@ -156,7 +156,7 @@ END
 }
 
 @test "its sandbox lets it load the BPF program, and follow another user's Python" {
-    [ "$(uname -m)" = x86_64 ] || skip "runtimes are followed only on x86-64"
+    [ "$(uname -m)" = x86_64 ] || skip "most runtimes are followed only on x86-64"
     apt_install python3-minimal
     boot
     root enter setpriv --reuid=65534 --regid=65534 --clear-groups python3 -c '

@@ -1,5 +1,5 @@
-if HOST_X86_64
 bin_PROGRAMS += bin/optrace
+if HOST_X86_64
 bin_optrace_LDADD = $(CLI_LIBS) $(IMAGE_LIBS) $(ELF_LIBS)
 bin_optrace_SOURCES = \
 	tools/optrace/launch.c tools/optrace/launch.h \
@@ -10,4 +10,6 @@ bin_optrace_SOURCES = \
 	tools/optrace/summary.c tools/optrace/summary.h \
 	tools/optrace/table_file.c tools/optrace/table_file.h \
 	tools/optrace/tsc.c tools/optrace/tsc.h
+else
+bin_optrace_SOURCES = tools/optrace/unsupported.c
 endif
