@@ -7,56 +7,23 @@
 load ../e2e/lib/common
 load ../e2e/lib/daemon
 load ../e2e/lib/waits
+load guests
 
 OLD=linux-image-cloud-amd64
 NEW=linux-image-6.12-cloud-amd64
 
 boot() {
-    local results=$BATS_FILE_TMPDIR/$1 kernel status=0
-    mkdir "$results"
-    {
-        kernel=$("$BATS_TEST_DIRNAME/fetch-kernel" "$1") &&
-            "$BATS_TEST_DIRNAME/boot" "$OP_BUILD" "$kernel" "$results"
-    } >"$results/log" 2>&1 || status=$?
-    echo $status >"$results/status"
+    local kernel
+    kernel=$("$BATS_TEST_DIRNAME/fetch-kernel" "$1") && "$BATS_TEST_DIRNAME/boot" "$OP_BUILD" "$kernel" "$2"
 }
 
 setup_file() {
-    boot $OLD 3>&- &
-    local old=$!
-    boot $NEW 3>&-
-    wait $old
+    boot_guests
 }
 
 setup() {
     [ "$(uname -m)" = x86_64 ] || skip "the guests are x86-64"
     need_command qemu-system-x86_64
-}
-
-assert_booted() {
-    local status
-    status=$(cat "$BATS_FILE_TMPDIR/$1/status")
-    [ "$status" != 77 ] || skip "apt does not offer $1"
-    [ "$status" = 0 ] || fail "$(cat "$BATS_FILE_TMPDIR/$1/log")"
-}
-
-# in_each_guest SCENARIO CHECK: runs the check in that scenario's folder, with $SESSION set.
-in_each_guest() {
-    local kernel checked=false
-    for kernel in $OLD $NEW; do
-        [ "$(cat "$BATS_FILE_TMPDIR/$kernel/status")" = 0 ] || continue
-        echo "On $kernel:"
-        cd "$BATS_FILE_TMPDIR/$kernel/$1" || return
-        cat output
-        assert_equal "$(cat status)" 0
-        # The daemon is detached, so only the kernel's log shows that it crashed.
-        run -1 grep -E 'fatal signal|segfault|traps:|Oops|BUG:' kernel.log
-        SESSION=$PWD/session
-        report_json 2>/dev/null | jq -r '.rows[:8][] | [.samples, .app, .image, .symbol] | @tsv'
-        $2
-        checked=true
-    done
-    $checked || skip "no guest ran"
 }
 
 @test "the distribution's own kernel runs every scenario" {
@@ -234,7 +201,7 @@ in_each_guest() {
         assert_equal "$(grep -c "attached 1 evaluations 1" all_types)" 2
         assert_equal "$(grep -cE '^ *1 +types:' all_types)" 24
         assert_equal "$(<afterwards)" "attached 0 evaluations 0"
-        if [[ $PWD == */$NEW/* ]]; then
+        if [ "$KERNEL" = $NEW ]; then
             assert_equal "$(grep -c 'link_type:.uprobe_multi' all_types)" 2
         else
             assert_equal "$(grep -c 'link_type:.perf' all_types)" 24

@@ -30,13 +30,21 @@ counted() {
 # values ARGUMENT...: opprobe trace, as lines of "name arguments". jq would round large integers.
 values() {
     opprobe trace --format=json -o "$BATS_TEST_TMPDIR/trace.json" "$@" >/dev/null || return
-    jq empty "$BATS_TEST_TMPDIR/trace.json" || return
-    sed -E 's/.*"name": "([^"]*)", "args": (.*), "late".*/\1 \2/' "$BATS_TEST_TMPDIR/trace.json"
+    values_in "$BATS_TEST_TMPDIR/trace.json"
+}
+
+values_in() {
+    jq empty "$1" || return
+    sed -E 's/.*"name": "([^"]*)", "args": (.*), "late".*/\1 \2/' "$1"
 }
 
 # check_types PROGRAM: a build of types.c gives the right value for every kind of argument.
 check_types() {
-    assert_equal "$(values 'types:*' -- "$1" | grep -v ^strings)" "none []
+    assert_types "$(values 'types:*' -- "$1")"
+}
+
+assert_types() {
+    assert_equal "$(grep -v ^strings <<<"$1")" "none []
 linux [1]
 narrow [-1, 200, -300, 60000]
 wide [-70000, 4000000000, -5000000000, 18446744073709551615]
