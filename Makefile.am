@@ -97,6 +97,7 @@ include examples/local.mk
 include scripts/fleet/local.mk
 include packaging/local.mk
 include tests/local.mk
+include tests/arm/local.mk
 include tests/fleet/local.mk
 include tests/fuzz/local.mk
 include tests/install/local.mk

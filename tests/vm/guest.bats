@@ -3,6 +3,7 @@
 # here, where neither the guest's modules nor its kallsyms exist. Shares mean little under emulation,
 # so each workload has a file name of its own, and must get enough right names and no wrong one.
 # shellcheck disable=SC2317 # in_each_guest calls the checks
+# shellcheck disable=SC2153 # it also sets SESSION and KERNEL
 
 load ../e2e/lib/common
 load ../e2e/lib/daemon
