@@ -67,12 +67,12 @@ OP_WALKER long end_step(struct run *run, bool has_more)
         return !has_more;
     }
     copy_own(&thread->walk, sizeof thread->before_step, thread->before_step);
-    OP_WALK_PIN(next);
     if (next >= OP_WAIT_READ_LIMIT || thread->asked > OP_WAIT_READ_LIMIT)
         return !op_walk_give_up(&thread->walk);
+    OP_WALK_BOUND(next, OP_WAIT_READ_LIMIT - 1);
     uint64_t size = thread->reads[next].size;
-    OP_WALK_PIN(size);
-    if (size <= OP_WALK_BLOCK_SIZE &&
+    OP_WALK_BOUND(size, OP_WALK_BLOCK_SIZE);
+    if (size == thread->reads[next].size &&
         !bpf_copy_from_user_task(thread->copies[next], size,
                                  (const void *)thread->reads[next].address, run->task, 0))
         thread->reads[next].copy = thread->copies[next];
@@ -94,10 +94,11 @@ static long copy_stack_page(uint32_t index, struct stack_copy *copy)
     struct op_blocked_thread *thread = copy->thread;
     uint64_t offset = thread->stack_size, address = thread->registers.sp + offset;
     uint64_t size = OP_BPF_STACK_PART_SIZE - address % OP_BPF_STACK_PART_SIZE;
-    OP_WALK_PIN(offset);
-    OP_WALK_PIN(size);
-    if (offset >= copy->depth || offset > OP_BPF_STACK_LIMIT || size > OP_BPF_STACK_PART_SIZE ||
-        bpf_copy_from_user_task(thread->stack + offset, size, (const void *)address, copy->task, 0))
+    if (offset >= copy->depth || offset > OP_BPF_STACK_LIMIT)
+        return 1;
+    OP_WALK_BOUND(offset, OP_BPF_STACK_LIMIT);
+    OP_WALK_BOUND(size, OP_BPF_STACK_PART_SIZE);
+    if (bpf_copy_from_user_task(thread->stack + offset, size, (const void *)address, copy->task, 0))
         return 1;
     thread->stack_size = offset + size;
     return 0;

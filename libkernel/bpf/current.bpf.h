@@ -71,9 +71,9 @@ static long copy_stack_page(uint32_t index, struct stack_copy *copy)
     struct op_bpf_stack_part *part = copy->part;
     uint64_t address = copy->sp + part->offset;
     uint64_t size = OP_BPF_STACK_PART_SIZE - address % OP_BPF_STACK_PART_SIZE;
-    OP_WALK_PIN(size);
-    if (part->offset >= copy->depth || size > OP_BPF_STACK_PART_SIZE)
+    if (part->offset >= copy->depth)
         return 1;
+    OP_WALK_BOUND(size, OP_BPF_STACK_PART_SIZE);
     part->size = (uint32_t)size;
     if (bpf_probe_read_user(part->bytes, size, (const void *)address) ||
         bpf_perf_event_output(copy->context, &outputs, BPF_F_CURRENT_CPU, part,
@@ -116,10 +116,11 @@ OP_WALKER void write_frames(void *context, struct task_struct *task)
     walk_thread(&run, hint, thread);
 
     uint64_t size = walk->header.size;
-    OP_WALK_PIN(size);
-    if (size <= OP_WALK_RECORD_LIMIT && (size || walk->header.truncated))
-        bpf_perf_event_output(context, &outputs, BPF_F_CURRENT_CPU, &walk->mark,
-                              sizeof walk->mark + sizeof walk->header + size);
+    if (size > OP_WALK_RECORD_LIMIT || (!size && !walk->header.truncated))
+        return;
+    OP_WALK_BOUND(size, OP_WALK_RECORD_LIMIT);
+    bpf_perf_event_output(context, &outputs, BPF_F_CURRENT_CPU, &walk->mark,
+                          sizeof walk->mark + sizeof walk->header + size);
 }
 
 #endif

@@ -125,12 +125,12 @@ OP_WALKER int write_chosen_wait(void *context)
     bool is_ours = chosen->tid == (uint32_t)task->pid;
     uint64_t length = chosen->wait.chain.length;
     chosen->tid = 0;
-    OP_WALK_PIN(length);
     if (!is_ours || length > OP_WAIT_CHAIN_LIMIT)
         return 0;
     chosen->wait.runnable = run_delay_of(task) - chosen->run_delay;
     if ((settings.stack_copy || settings.languages) && task->mm)
         write_frames(context, task);
+    OP_WALK_BOUND(length, OP_WAIT_CHAIN_LIMIT);
     bpf_perf_event_output(context, &samples, BPF_F_CURRENT_CPU, &chosen->wait,
                           __builtin_offsetof(struct op_ended_wait, chain.addresses) +
                               length * sizeof(uint64_t));

@@ -26,6 +26,8 @@ enum {
     OP_WALK_BLOCK_SIZE = 256,
     /* Copies start only in this first part of a record, so that room is left for the frames. */
     OP_WALK_COPY_ROOM = 12 * 1024,
+    /* The highest offset in a record at which an entry still fits. */
+    OP_WALK_LAST_ENTRY = OP_WALK_RECORD_LIMIT - sizeof(struct op_walk_entry),
 };
 
 /* The start of a structure in the process, fetched with one read. */
@@ -66,9 +68,17 @@ bool op_walk_remember(struct op_walk *walk, uint64_t value);
 void op_walk_begin(struct op_walk *walk, struct op_memory *memory);
 #endif
 
-/* Keeps the compiler from moving a bounds check to a copy of the value, where the verifier would
- * not see it. */
-#define OP_WALK_PIN(variable) __asm__ volatile("" : "+r"(variable))
+/*
+ * Lowers a uint64_t to `limit`, for the verifier's sake. A check in C is not enough: the compiler
+ * may check one copy of the value and use another, such as one that it put on the stack before.
+ * What comes out of here is bounded before it can be copied.
+ */
+#ifdef __bpf__
+#define OP_WALK_BOUND(variable, limit)                                                             \
+    __asm__ volatile("if %0 <= %1 goto +1\n\t%0 = %1" : "+r"(variable) : "i"(limit))
+#else
+#define OP_WALK_BOUND(variable, limit) ((variable) = (variable) > (limit) ? (limit) : (variable))
+#endif
 
 /* Returns the word at `address`, or 0 if it cannot be read. */
 OP_WALKER uint64_t op_walk_word(struct op_walk *walk, uint64_t address)
@@ -82,15 +92,17 @@ OP_WALKER uint64_t op_walk_word(struct op_walk *walk, uint64_t address)
 OP_WALKER bool op_walk_fetch(struct op_walk *walk, struct op_walk_block *block, uint64_t address,
                              uint64_t size)
 {
-    OP_WALK_PIN(size);
-    return size <= OP_WALK_BLOCK_SIZE && op_walk_read(walk, address, block->bytes, (uint32_t)size);
+    if (size > OP_WALK_BLOCK_SIZE)
+        return false;
+    OP_WALK_BOUND(size, OP_WALK_BLOCK_SIZE);
+    return op_walk_read(walk, address, block->bytes, (uint32_t)size);
 }
 
 /* Returns a field of a fetched structure. Cast the result for a field of less than eight bytes. */
 OP_WALKER uint64_t op_walk_field(const struct op_walk_block *block, uint64_t offset)
 {
     typedef uint64_t __attribute__((aligned(1), may_alias)) unaligned_word;
-    OP_WALK_PIN(offset);
+    __asm__ volatile("" : "+r"(offset)); /* so that the remainder is taken here, for the verifier */
     const uint8_t *field = block->bytes + offset % OP_WALK_BLOCK_SIZE;
 #ifdef __bpf__
     return *(const uint64_t *)field; /* clang would read an unaligned word byte by byte */
@@ -116,9 +128,9 @@ OP_WALKER bool op_walk_add(struct op_walk *walk, enum op_walk_entry_type type, u
                            uint64_t cookie, uint32_t position)
 {
     uint64_t used = walk->header.size;
-    OP_WALK_PIN(used);
-    if (used > OP_WALK_RECORD_LIMIT - sizeof(struct op_walk_entry))
+    if (used > OP_WALK_LAST_ENTRY)
         return op_walk_give_up(walk);
+    OP_WALK_BOUND(used, OP_WALK_LAST_ENTRY);
     *(struct op_walk_entry *)(walk->entries + used) =
         (struct op_walk_entry){address, cookie, position, type};
     walk->header.size = (uint32_t)(used + sizeof(struct op_walk_entry));
@@ -157,11 +169,10 @@ OP_WALKER bool op_walk_is_new(struct op_walk *walk, uint64_t function, uint64_t 
 OP_WALKER void op_walk_copy(struct op_walk *walk, uint64_t address, uint64_t size)
 {
     uint64_t used = walk->header.size;
-    OP_WALK_PIN(used);
-    OP_WALK_PIN(size);
-    if (size > OP_WALK_COPY_LIMIT ||
-        used > OP_WALK_RECORD_LIMIT - sizeof(struct op_walk_entry) - OP_WALK_COPY_LIMIT)
+    if (size > OP_WALK_COPY_LIMIT || used > OP_WALK_LAST_ENTRY - OP_WALK_COPY_LIMIT)
         return;
+    OP_WALK_BOUND(size, OP_WALK_COPY_LIMIT);
+    OP_WALK_BOUND(used, OP_WALK_LAST_ENTRY - OP_WALK_COPY_LIMIT);
     struct op_walk_entry *entry = (struct op_walk_entry *)(walk->entries + used);
     if (!op_walk_read(walk, address, entry + 1, (uint32_t)size))
         return;
