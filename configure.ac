@@ -86,8 +86,8 @@ AC_ARG_WITH([microhttpd], [AS_HELP_STRING([--without-microhttpd], [leave out ops
 have_microhttpd=no
 AS_IF([test "$with_microhttpd" != no],
   [PKG_CHECK_MODULES([MICROHTTPD], [libmicrohttpd >= 0.9.75], [have_microhttpd=yes],
-    [AC_MSG_WARN([libmicrohttpd is missing, so opserve is left out: install libmicrohttpd-dev,
-    or run scripts/bootstrap])])])
+    [AC_MSG_WARN([libmicrohttpd is missing or older than 0.9.75, so opserve is left out:
+    install such a libmicrohttpd-dev, as scripts/bootstrap does on Debian 12 and later])])])
 AS_IF([test "$with_microhttpd$have_microhttpd" = yesno],
   [AC_MSG_ERROR([opserve needs libmicrohttpd 0.9.75 or later])])
 AM_CONDITIONAL([HAVE_MICROHTTPD], [test "$have_microhttpd" = yes])
@@ -100,8 +100,9 @@ AS_CASE([$host_cpu], [x86_64], [bpf_arch=x86], [aarch64], [bpf_arch=arm64], [bpf
 AS_IF([test "$with_bpf" != no && test -n "$bpf_arch"], [
   AC_CHECK_PROGS([CLANG], [clang])
   PKG_CHECK_MODULES([BPF], [libbpf >= 1.0], [test -z "$CLANG" || have_bpf=yes], [:])
-  AS_IF([test "$have_bpf" = no], [AC_MSG_WARN([clang or libbpf is missing, so Python, PHP and Ruby
-    will have only native frames: install clang and libbpf-dev, or run scripts/bootstrap])])])
+  AS_IF([test "$have_bpf" = no], [AC_MSG_WARN([clang is missing, or libbpf is missing or older than 1.0,
+    so Python, PHP and Ruby will have only native frames: install clang and such a libbpf-dev,
+    as scripts/bootstrap does on Debian 12 and later])])])
 AS_IF([test "$with_bpf$have_bpf" = yesno],
   [AC_MSG_ERROR([BPF needs x86-64 or AArch64, clang and libbpf])])
 AS_IF([test "$have_bpf" = yes], [AC_DEFINE([HAVE_BPF], [1], [The BPF program is built.])], [BPF_LIBS=])

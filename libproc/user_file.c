@@ -58,7 +58,8 @@ int op_user_find(const struct op_proc_owner *owner, int root, const char *path, 
                            .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
     if (owner)
         op_user_take_credentials(owner);
-    int fd = (int)syscall(SYS_openat2, root, path, &how, sizeof how);
+    /* glibc has SYS_openat2 only from 2.32 on. */
+    int fd = (int)syscall(__NR_openat2, root, path, &how, sizeof how);
     if (fd < 0 && (errno == ENOSYS || errno == EPERM || errno == EAGAIN))
         fd = walk(root, path, flags);
     int result = fd < 0 ? -errno : fd;
