@@ -11,18 +11,18 @@
 
 #include "daemon/feeds/kernel/kernel.h"
 #include "daemon/heap/heap.h"
+#include "daemon/pace.h"
 #include "daemon/sample/count.h"
 #include "daemon/sample/stacks.h"
 #include "daemon/sample/waits.h"
 #include "daemon/store/ids.h"
+#include "libkernel/bpf/new_programs.h"
 #include "libutil/clock.h"
 #include "libutil/queue.h"
 
-/* How often a drain asks the store whether the slice has to end early. */
-#define RECORDS_BETWEEN_CHECKS 4096
-/* While processes keep changing, the collector looks at this interval instead of waking for each
- * change. Short programs are therefore opened within this time. */
-#define CHANGES_INTERVAL_MS 8
+/* How often a long drain wakes the opener, and asks the store whether the slice has to end early.
+ */
+#define RECORDS_BETWEEN_CHECKS 512
 /* How long the start of sampling waits for the runtimes that already run to be found. */
 #define RUNTIMES_PATIENCE (300 * OP_MILLISECOND)
 /* How long the end of a slice, a dump and the end of the recording wait for the stacks of blocked
@@ -45,11 +45,13 @@ struct op_collector {
     struct op_range_store range_store;
     struct op_counting counting;
     struct op_waits waits;
-    struct op_runtimes *runtimes; /* NULL if none is followed */
-    struct op_stacks *stacks;     /* NULL without those and without call stacks */
-    struct op_heap *heap;         /* NULL without its events */
+    struct op_runtimes *runtimes;         /* NULL if none is followed */
+    struct op_stacks *stacks;             /* NULL without those and without call stacks */
+    struct op_heap *heap;                 /* NULL without its events */
+    struct op_new_programs *new_programs; /* NULL if no alarm tells of them */
+    struct op_pace pace;
     uint32_t records_since_check;
-    bool sampling, saw_changes, source_has_ended, quitting;
+    bool sampling, source_has_ended, quitting;
     struct op_completion after_quit;
 
     pthread_mutex_t published_lock;
@@ -192,7 +194,7 @@ static void end_slice(struct op_collector *collector, enum op_slice_ending endin
         op_heap_end_slice(collector->heap);
     op_waits_store_late(&collector->waits, end);
     op_processes_sweep(&collector->model.processes);
-    op_images_find_unloaded(&collector->model.images, now(collector));
+    op_images_sweep(&collector->model.images, now(collector));
     op_store_add_counter(&collector->store, OP_COUNTER_FILES_REFUSED,
                          op_opener_take_refusals(op_loader_opener(collector->loader)));
     publish_counters(collector);
@@ -254,12 +256,14 @@ static void handle_record(void *context, const struct op_record *record)
     } else if (record->type == OP_RECORD_THROTTLE) {
         op_store_add_counter(&collector->store, OP_COUNTER_THROTTLED, 1);
     } else {
-        collector->saw_changes = true;
+        collector->pace.changes++;
         op_count_held(&collector->counting);
         op_model_handle(&collector->model, record);
     }
-    if (++collector->records_since_check % RECORDS_BETWEEN_CHECKS == 0)
+    if (++collector->records_since_check % RECORDS_BETWEEN_CHECKS == 0) {
+        op_opener_wake(op_loader_opener(collector->loader));
         end_slice_if_full(collector);
+    }
 }
 
 static int drain(struct op_collector *collector, uint64_t horizon, struct op_error *error)
@@ -281,6 +285,7 @@ static int drain(struct op_collector *collector, uint64_t horizon, struct op_err
     if (collector->stacks)
         op_stacks_poll(collector->stacks, now(collector));
     op_count_held(&collector->counting);
+    op_opener_wake(op_loader_opener(collector->loader));
     return status < 0 ? op_fail(error, status, "cannot read the samples: %m") : 0;
 }
 
@@ -328,6 +333,8 @@ static void carry_out(struct op_collector *collector, const struct op_message *m
 static int run_round(struct op_collector *collector, struct op_error *error)
 {
     bool live = collector->options.source->live;
+    if (collector->new_programs)
+        op_new_programs_clear(collector->new_programs);
     uint64_t horizon = op_now();
     int status = live ? 0 : drain(collector, UINT64_MAX, error);
     struct op_message message;
@@ -347,31 +354,37 @@ static void wait_for_work(struct op_collector *collector)
 {
     const struct op_record_source *source = collector->options.source;
     bool listening = source->live && !collector->source_has_ended;
+    uint64_t time = op_now();
+    struct op_wait_plan plan =
+        op_pace_plan_wait(&collector->pace, time, collector->model.images.last_urgent);
     struct pollfd watched[] = {
-        {-1, 0, 0}, /* the first two are the runtimes' */
-        {-1, 0, 0},
+        [OP_RUNTIMES_FD_COUNT] = {plan.wakes_for_alarm ? op_new_programs_fd(collector->new_programs)
+                                                       : -1,
+                                  POLLIN, 0},
         {op_inbox_fd(collector->inbox), POLLIN, 0},
         {op_scan_fd(&collector->model.scan), POLLIN, 0},
         {collector->stacks ? op_stacks_fd(collector->stacks) : -1, POLLIN, 0},
         {listening ? source->samples_fd : -1, POLLIN, 0},
-        {listening && !collector->saw_changes ? source->changes_fd : -1, POLLIN, 0}};
-    int timeout = collector->source_has_ended ? -1 : 0;
+        {listening && plan.wakes_for_changes ? source->changes_fd : -1, POLLIN, 0}};
+    uint64_t deadline = collector->source_has_ended ? UINT64_MAX : 0;
     if (source->live)
-        timeout = collector->saw_changes ? CHANGES_INTERVAL_MS
-                                         : op_milliseconds_until(collector->store.slice_end);
+        deadline = plan.wakes_for_changes ? collector->store.slice_end : plan.deadline;
+    watched[0].fd = watched[1].fd = -1;
     if (collector->runtimes) {
         op_runtimes_send(collector->runtimes);
-        uint64_t deadline = op_runtimes_prepare_wait(collector->runtimes, watched);
-        if (deadline < collector->store.slice_end)
-            timeout = OP_MIN(timeout, op_milliseconds_until(deadline));
+        deadline = OP_MIN(deadline, op_runtimes_prepare_wait(collector->runtimes, watched));
     }
-    poll(watched, OP_COUNT_OF(watched), timeout);
-    collector->saw_changes = false;
+    op_opener_wake(op_loader_opener(collector->loader));
+    poll(watched, OP_COUNT_OF(watched), op_milliseconds_until(deadline));
+    if (watched[OP_RUNTIMES_FD_COUNT].revents)
+        op_pace_note_alarm(&collector->pace, op_now());
 }
 
 /* Whatever holds an image goes before the loader does, and the loader before the writer. */
 static int stop_parts(struct op_collector *collector, struct op_error *error)
 {
+    op_new_programs_close(collector->new_programs);
+    collector->new_programs = NULL;
     op_store_free(&collector->store);
     op_range_store_free(&collector->range_store);
     op_function_store_free(&collector->counting.functions);
@@ -452,6 +465,10 @@ static int start_parts(struct op_collector *collector, struct op_error *error)
                                        kernel, options->log};
     if (status || (status = op_loader_start(&loader, &collector->loader, error)))
         return status;
+
+    if (options->watches_for_new_programs)
+        collector->new_programs = op_new_programs_open(OP_FILE_NEW_TIME);
+    collector->pace.has_alarm = collector->new_programs;
 
     struct op_store_options store = {.run = &options->run,
                                      .writing = &collector->writing,

@@ -43,7 +43,8 @@ struct op_collector_options {
     int64_t wall_offset; /* for a source that is not live */
     bool is_this_kernel; /* such a source was recorded under the running kernel, with its vdso */
     unsigned languages;  /* whose runtimes are followed; see libruntime/inspectors.h */
-    struct op_bpf_frames *bpf; /* the program on the source's events, or NULL */
+    struct op_bpf_frames *bpf;     /* the program on the source's events, or NULL */
+    bool watches_for_new_programs; /* if BPF allows it; see daemon/pace.h */
 };
 
 /* Starts the writer and the loader; fails if the first segment cannot be written. */

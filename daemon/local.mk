@@ -3,10 +3,12 @@ noinst_LTLIBRARIES += daemon/libcollector.la
 COLLECTOR_LIBS = daemon/libcollector.la $(RUNTIME_LIBS) $(CONTROL_LIBS) $(SESSION_LIBS) $(KERNEL_LIBS)
 daemon_libcollector_la_LIBADD = $(XXHASH_LIBS)
 daemon_libcollector_la_SOURCES = \
-	daemon/collector.c daemon/collector.h \
+	daemon/collector.c daemon/collector.h daemon/pace.c daemon/pace.h \
+	daemon/helper/file_watch.c daemon/helper/file_watch.h \
 	daemon/helper/kernel_text.h \
 	daemon/helper/proc_reader.c daemon/helper/proc_reader.h \
 	daemon/model/batch.c daemon/model/batch.h \
+	daemon/model/file_use.c daemon/model/file_use.h \
 	daemon/model/images.c daemon/model/images.h \
 	daemon/model/inbox.c daemon/model/inbox.h \
 	daemon/model/live_range.c daemon/model/live_range.h \

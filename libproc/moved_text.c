@@ -7,20 +7,19 @@
 
 bool op_may_be_moved_text(const struct op_mmap *mapping)
 {
-    static const char *const patterns[] = {"",
-                                           "//anon",
-                                           "\\[anon*",
-                                           "/dev/zero*",
-                                           "/SYSV*",
-                                           "/anon_hugepage*",
-                                           "*/libhugetlbfs.tmp.*",
-                                           "/dev/hugepages*/* (deleted)"};
+    /* Every mmap record comes here, and fnmatch() would be a twentieth of a build host's cost. */
+    static const char *const prefixes[] = {"[anon", "/dev/zero", "/SYSV", "/anon_hugepage"};
+    const char *path = mapping->path;
     if (mapping->is_data)
         return false;
-    for (size_t i = 0; i < OP_COUNT_OF(patterns); i++) {
-        if (!fnmatch(patterns[i], mapping->path, 0))
+    for (size_t i = 0; i < OP_COUNT_OF(prefixes); i++) {
+        if (!strncmp(path, prefixes[i], strlen(prefixes[i])))
             return true;
     }
+    if (!*path || !strcmp(path, "//anon") || strstr(path, "/libhugetlbfs.tmp."))
+        return true;
+    if (strstr(path, "/dev/hugepages") && !fnmatch("/dev/hugepages*/* (deleted)", path, 0))
+        return true;
     return op_is_memfd(mapping) && !op_is_memfd_library(mapping);
 }
 

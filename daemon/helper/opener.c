@@ -28,8 +28,6 @@ enum {
 };
 /* How long we wait for a file system. After that, the file counts as not found. */
 #define TIMEOUT (2 * OP_SECOND)
-/* A file that has not changed for this long is unlikely to be in the middle of being rebuilt. */
-#define STABLE_AGE (60 * OP_SECOND)
 
 enum request {
     EXAMINE = 1,
@@ -43,12 +41,13 @@ struct op_opener {
     _Atomic uint64_t refusals;
     struct op_opener_options options;
     dev_t root_device;
-    struct op_queue *queue;
+    struct op_file_watcher *watcher; /* or NULL */
     pthread_t threads[THREADS];
     size_t thread_count;
 
     pthread_mutex_t lock; /* guards the rest, and each file's private part */
-    pthread_cond_t progress;
+    pthread_cond_t work, progress;
+    struct file_list waiting; /* the scheduled files that no thread has taken yet */
     bool stopped;
     size_t ended_threads;
     struct op_quota descriptors, scheduled;
@@ -60,7 +59,7 @@ static void release_opener(struct op_opener *opener)
 {
     if (--opener->references)
         return;
-    op_queue_destroy(opener->queue);
+    op_file_watcher_destroy(opener->watcher);
     op_close(&opener->options.root);
     op_quota_free(&opener->descriptors);
     op_quota_free(&opener->spare_descriptors);
@@ -87,9 +86,15 @@ static void close_early(struct op_file *file)
     file->needed = OP_PART_CODE; /* Samples may yet come, and it will be too late to ask then. */
 }
 
+static bool must_examine(const struct op_file *file)
+{
+    return file->requests & EXAMINE && (file->state.mapped || should_be_open(file));
+}
+
 static bool has_work(const struct op_file *file)
 {
-    return file->requests || (file->state.fd >= 0 && !should_be_open(file));
+    return must_examine(file) || file->requests & CHECK_UNLOADED ||
+           (file->state.fd >= 0 && !should_be_open(file));
 }
 
 static void order_copy_if_due(struct op_file *file)
@@ -108,13 +113,23 @@ static void schedule(struct op_file *file)
 {
     struct op_opener *opener = file->opener;
     order_copy_if_due(file);
-    if (file->scheduled || !has_work(file) || !op_quota_take(&opener->scheduled, file->user, 1))
+    if (file->scheduled || opener->stopped || !has_work(file) ||
+        !op_quota_take(&opener->scheduled, file->user, 1))
         return;
-    file->scheduled = !op_queue_push(opener->queue, file, false);
-    if (file->scheduled)
-        file->references++; /* The thread cannot drop this reference before we unlock. */
-    else
-        op_quota_return(&opener->scheduled, file->user, 1);
+    file->scheduled = true;
+    file->references++;
+    STAILQ_INSERT_TAIL(&opener->waiting, file, link);
+}
+
+/* It drops the lock meanwhile. */
+static void unschedule(struct op_opener *opener, struct op_file *file)
+{
+    file->scheduled = file->overdue = false;
+    op_quota_return(&opener->scheduled, file->user, 1);
+    pthread_cond_broadcast(&opener->progress);
+    pthread_mutex_unlock(&opener->lock);
+    op_file_release(file);
+    pthread_mutex_lock(&opener->lock);
 }
 
 static void note_refusal(struct op_file *file)
@@ -154,6 +169,14 @@ static int give_up_descriptor(struct op_file *file)
     return fd;
 }
 
+static void end_unwanted_watch(struct op_file *file)
+{
+    if (file->may_recur)
+        return;
+    op_file_watch_end(file->watch);
+    file->watch = NULL;
+}
+
 static void adopt_identity(struct op_file *file, const struct op_file_identity *identity)
 {
     struct op_file_state *state = &file->state;
@@ -184,7 +207,20 @@ struct examination {
     int fd;                           /* a new descriptor, or a negative errno */
     struct op_file_identity identity; /* all zeroes unless it was identified anew */
     bool blocks_unmount;
+    struct op_file_watch *watch; /* a new one */
+    bool is_at_its_path;         /* is known if there is one */
 };
+
+static bool is_old(const struct op_file_identity *identity)
+{
+    return identity->changed + OP_FILE_NEW_TIME < op_clock_read(CLOCK_REALTIME);
+}
+
+static bool is_at_path(const char *path, const struct stat *status)
+{
+    struct stat by_path;
+    return !stat(path, &by_path) && op_same_file(&by_path, status);
+}
 
 /* A file that is found by its path may have been rewritten since its process unmapped it. */
 static bool may_be_newer(const struct op_file_search *search, uint64_t mapped)
@@ -200,9 +236,7 @@ static bool may_be_newer(const struct op_file_search *search, uint64_t mapped)
 static bool blocks_unmount(const struct op_opener *opener, const char *path,
                            const struct stat *status)
 {
-    struct stat by_path;
-    return status->st_dev != opener->root_device && !stat(path, &by_path) &&
-           op_same_file(&by_path, status);
+    return status->st_dev != opener->root_device && is_at_path(path, status);
 }
 
 static void examine_closed_file(const struct op_opener *opener, struct examination *job)
@@ -247,6 +281,22 @@ static void examine_open_file(struct examination *job)
         op_identify_file(job->before.fd, &status, &job->identity);
 }
 
+static void watch_if_old(const struct op_opener *opener, struct examination *job)
+{
+    int fd = job->before.fd >= 0 ? job->before.fd : job->fd;
+    const struct op_file_identity *identity =
+        job->identity.size ? &job->identity : &job->before.identity;
+    if (fd < 0 || !is_old(identity) || !(job->watch = op_file_watch_begin(opener->watcher, fd)))
+        return;
+    struct stat status;
+    if (!fstat(fd, &status) && op_identity_is_current(identity, &status)) {
+        job->is_at_its_path = is_at_path(job->mapping.path, &status);
+        return;
+    }
+    op_file_watch_end(job->watch);
+    job->watch = NULL;
+}
+
 /* Carries out the file's requests. It is called with the lock held, and drops it meanwhile. */
 static void update_file(struct op_opener *opener, struct op_file *file)
 {
@@ -260,7 +310,9 @@ static void update_file(struct op_opener *opener, struct op_file *file)
                               .fd = -ENOENT};
     job.mapping.start = file->place.start;
     job.mapping.end = file->place.end;
-    bool examine = (file->requests & EXAMINE) && (job.must_open || file->state.mapped);
+    bool examine = must_examine(file);
+    bool wants_watch = examine && file->may_recur && file->kind == OP_FILE_MAPPED &&
+                       !op_file_watch_is_quiet(file->watch, UINT64_MAX);
     bool check_unloaded = file->requests & CHECK_UNLOADED && file->kind == OP_FILE_MAPPED;
     file->requests = 0;
 
@@ -271,14 +323,21 @@ static void update_file(struct op_opener *opener, struct op_file *file)
         open_unmapped_file(opener, &job);
     else if (examine)
         examine_closed_file(opener, &job);
+    if (wants_watch)
+        watch_if_old(opener, &job);
     bool unloaded =
         check_unloaded && !op_is_still_mapped(opener->options.root, job.pid, &job.mapping);
     pthread_mutex_lock(&opener->lock);
 
     if (job.identity.size) {
         adopt_identity(file, &job.identity);
-        file->stable = job.identity.changed + STABLE_AGE < op_clock_read(CLOCK_REALTIME) &&
-                       job.identity.device == opener->root_device;
+        file->is_installed = is_old(&job.identity) && job.identity.device == opener->root_device;
+    }
+    if (wants_watch) {
+        op_file_watch_end(file->watch);
+        file->watch = job.watch;
+        file->is_at_its_path = job.is_at_its_path;
+        end_unwanted_watch(file);
     }
     if (unloaded)
         file->unloaded = true;
@@ -301,12 +360,12 @@ static void update_file(struct op_opener *opener, struct op_file *file)
     }
 }
 
-/* Updates this file and those of its user that come meanwhile, unless another thread already is. */
+/* Updates this file and those of its user that come meanwhile, unless another thread already is.
+ * It is called with the lock held. */
 static void work_for_user(struct op_opener *opener, struct op_file *file)
 {
     uint32_t user = file->user;
     struct file_list own = STAILQ_HEAD_INITIALIZER(own);
-    pthread_mutex_lock(&opener->lock);
     struct file_list *backlog = op_table_get_pointer(&opener->backlogs, user, 0);
     bool listed = !backlog && user != OP_TRUSTED_USER &&
                   !op_table_put(&opener->backlogs, user, 0, (uintptr_t)&own);
@@ -317,24 +376,24 @@ static void work_for_user(struct op_opener *opener, struct op_file *file)
         STAILQ_REMOVE_HEAD(&own, link);
         while (has_work(file))
             update_file(opener, file);
-        file->scheduled = file->overdue = false;
-        op_quota_return(&opener->scheduled, user, 1);
-        pthread_cond_broadcast(&opener->progress);
-        pthread_mutex_unlock(&opener->lock);
-        op_file_release(file);
-        pthread_mutex_lock(&opener->lock);
+        unschedule(opener, file);
     }
     if (listed)
         op_table_remove(&opener->backlogs, user, 0);
-    pthread_mutex_unlock(&opener->lock);
 }
 
 static void *run(void *context)
 {
     struct op_opener *opener = context;
-    for (struct op_file *file; (file = op_queue_pop(opener->queue, true));)
-        work_for_user(opener, file);
     pthread_mutex_lock(&opener->lock);
+    for (struct op_file *file; (file = STAILQ_FIRST(&opener->waiting)) || !opener->stopped;) {
+        if (file) {
+            STAILQ_REMOVE_HEAD(&opener->waiting, link);
+            work_for_user(opener, file);
+        } else {
+            pthread_cond_wait(&opener->work, &opener->lock);
+        }
+    }
     opener->ended_threads++;
     pthread_cond_broadcast(&opener->progress);
     pthread_mutex_unlock(&opener->lock);
@@ -343,6 +402,21 @@ static void *run(void *context)
 }
 
 /* The remaining functions are called by other threads. */
+
+/* One thread does all the work. If it hangs, files go on waiting, and the next call wakes another.
+ */
+void op_opener_wake(struct op_opener *opener)
+{
+    pthread_mutex_lock(&opener->lock);
+    struct op_file *file;
+    while ((file = STAILQ_FIRST(&opener->waiting)) && !has_work(file)) {
+        STAILQ_REMOVE_HEAD(&opener->waiting, link);
+        unschedule(opener, file);
+    }
+    pthread_mutex_unlock(&opener->lock);
+    if (file)
+        pthread_cond_signal(&opener->work);
+}
 
 struct op_file *op_file_create(struct op_opener *opener, uint32_t user, uint32_t pid, uint64_t time,
                                const struct op_mmap *mapping)
@@ -397,6 +471,7 @@ void op_file_release(struct op_file *file)
     int fd = give_up_descriptor(file); /* It is still open only if the queue was full or closed. */
     pthread_mutex_unlock(&file->opener->lock);
     op_close(&fd);
+    op_file_watch_end(file->watch);
     release_opener(file->opener);
     free(file);
 }
@@ -412,17 +487,43 @@ static void end_change(struct op_file *file)
     pthread_mutex_unlock(&file->opener->lock);
 }
 
-void op_file_examine(struct op_file *file, struct op_file_place place)
+void op_file_expect_again(struct op_file *file, bool may_recur)
+{
+    begin_change(file);
+    file->may_recur = may_recur;
+    if (!may_recur && file->hold_deferred) {
+        file->hold_deferred = false;
+        file->requests |= EXAMINE;
+    }
+    end_unwanted_watch(file);
+    end_change(file);
+}
+
+bool op_file_is_unchanged(struct op_file *file, uint64_t time)
+{
+    pthread_mutex_lock(&file->opener->lock);
+    bool is_unchanged = op_file_watch_is_quiet(file->watch, time);
+    pthread_mutex_unlock(&file->opener->lock);
+    return is_unchanged;
+}
+
+bool op_file_examine(struct op_file *file, struct op_file_place place, uint64_t time)
 {
     begin_change(file);
     file->place = place;
-    /* A build runs the same tools thousands of times. Such a file is only checked, and is not held
-     * again until it is sampled, has changed, or has stayed mapped for some seconds. */
+    bool is_unchanged = op_file_watch_is_quiet(file->watch, time);
+    /* A build runs the same tools thousands of times. Such a file is not held again until it is
+     * sampled, has changed, or has stayed mapped for some seconds. One in a container is, because
+     * it can be reached only while its process runs. */
     if (!file->state.mapped)
-        file->hold_deferred = file->stable && file->state.fd < 0;
+        file->hold_deferred = file->is_at_its_path && file->state.fd < 0;
+    file->hold_deferred &= is_unchanged;
     file->state.mapped = true;
-    file->requests |= EXAMINE;
+    bool is_needed = !is_unchanged || (file->state.fd < 0 && is_held_for_mapping(file));
+    if (is_needed)
+        file->requests |= EXAMINE;
     end_change(file);
+    return is_needed;
 }
 
 void op_file_need(struct op_file *file, enum op_file_part part, struct op_file_place place)
@@ -460,6 +561,7 @@ void op_file_copied(struct op_file *file, enum op_file_part part)
     file->copy_ordered = false;
     file->copied = part;
     end_change(file);
+    op_opener_wake(file->opener);
 }
 
 /* It is called with the lock held, and returns false at the deadline. */
@@ -478,9 +580,12 @@ bool op_file_borrow(struct op_file *file, enum op_borrowing how, struct op_file_
     file->borrowed = fresh || !is_closed;
     if (fresh)
         file->copied = OP_PART_NOTHING;
-    if (fresh || (is_closed && file->state.mapped && !file->unloaded))
+    if (fresh || (is_closed && file->state.mapped && !file->unloaded &&
+                  !op_file_watch_is_quiet(file->watch, UINT64_MAX)))
         file->requests |= EXAMINE;
     schedule(file);
+    if (file->scheduled)
+        pthread_cond_signal(&file->opener->work);
     while (file->scheduled && !file->overdue)
         file->overdue = !await_progress(file->opener, deadline);
     file->borrowed = true;
@@ -494,6 +599,7 @@ void op_file_give_back(struct op_file *file)
     begin_change(file);
     file->borrowed = false;
     end_change(file);
+    op_opener_wake(file->opener);
 }
 
 uint64_t op_opener_take_refusals(struct op_opener *opener)
@@ -513,15 +619,17 @@ int op_opener_start(const struct op_opener_options *options, struct op_opener **
     *opener = (struct op_opener){.references = 1,
                                  .options = *options,
                                  .root_device = root.st_dev,
-                                 .queue = op_queue_create(QUEUE_LIMIT),
+                                 .watcher = op_file_watcher_create(),
+                                 .waiting = STAILQ_HEAD_INITIALIZER(opener->waiting),
                                  .descriptors.limit = descriptors - descriptors / 8,
                                  .spare_descriptors.limit = descriptors / 8,
                                  .scheduled.limit = QUEUE_LIMIT,
                                  .lock = PTHREAD_MUTEX_INITIALIZER,
+                                 .work = PTHREAD_COND_INITIALIZER,
                                  .progress = PTHREAD_COND_INITIALIZER};
     if (options->root >= 0)
         opener->options.root = fcntl(options->root, F_DUPFD_CLOEXEC, 0);
-    int status = opener->queue ? 0 : -ENOMEM;
+    int status = 0;
     while (!status && opener->thread_count < THREADS) {
         opener->references++;
         status = op_thread_start(&opener->threads[opener->thread_count], "op-opener", run, opener);
@@ -541,11 +649,10 @@ void op_opener_stop(struct op_opener *opener)
 {
     if (!opener)
         return;
-    if (opener->queue)
-        op_queue_close(opener->queue);
     uint64_t deadline = op_now() + TIMEOUT;
     pthread_mutex_lock(&opener->lock);
     opener->stopped = true;
+    pthread_cond_broadcast(&opener->work);
     while (opener->ended_threads < opener->thread_count && await_progress(opener, deadline))
         continue;
     bool all_ended = opener->ended_threads == opener->thread_count;

@@ -7,7 +7,8 @@
  * file at that point, the sandbox first copies what it needs in order to answer without it.
  *
  * Any call on a file may hang with its file system. So the functions here only note what is wanted,
- * and threads of the opener's own carry it out. Only op_file_borrow() waits for them.
+ * and threads of the opener's own carry it out after op_opener_wake(). Only op_file_borrow() waits
+ * for them.
  */
 #ifndef DAEMON_HELPER_OPENER_H
 #define DAEMON_HELPER_OPENER_H
@@ -15,10 +16,15 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "daemon/helper/file_watch.h"
 #include "libproc/mapping.h"
+#include "libutil/clock.h"
 #include "libutil/log.h"
 #include "libutil/quota.h"
 #include "sandbox/protocol.h"
+
+/* A file that has not changed for this long is unlikely to be in the middle of being rebuilt. */
+#define OP_FILE_NEW_TIME (60 * OP_SECOND)
 
 struct op_opener;
 
@@ -46,9 +52,9 @@ enum op_file_kind {
 /* A file that some process maps. References may be taken and dropped on any thread. */
 struct op_file {
     _Atomic unsigned references;
-    _Atomic unsigned version; /* rises whenever the file may have been rewritten in place */
-    _Atomic bool unloaded;    /* a process that mapped it was found to have unmapped it */
-    _Atomic bool stable;      /* it is on the root file system, and has not changed for a while */
+    _Atomic unsigned version;  /* rises whenever the file may have been rewritten in place */
+    _Atomic bool unloaded;     /* a process that mapped it was found to have unmapped it */
+    _Atomic bool is_installed; /* it is on the root file system, and has not changed for a while */
     struct op_opener *opener;
     uint32_t user;       /* whose quotas it counts against; see libutil/quota.h */
     struct op_mmap seen; /* its path is this file's own copy, without " (deleted)" */
@@ -64,6 +70,8 @@ struct op_file {
     unsigned requests;
     bool borrowed, close_early, copy_ordered, was_refused;
     bool hold_deferred, scheduled, overdue;
+    bool may_recur, is_at_its_path;
+    struct op_file_watch *watch; /* since it was last identified; or NULL */
     STAILQ_ENTRY(op_file) link;
 };
 
@@ -82,6 +90,8 @@ struct op_opener_options {
 int op_opener_start(const struct op_opener_options *options, struct op_opener **result);
 /* The opener is freed with its last file, or never if one of its threads hangs. */
 void op_opener_stop(struct op_opener *opener);
+/* Has the threads do what was asked since the last call. A wake-up costs more than most of that. */
+void op_opener_wake(struct op_opener *opener);
 /* Returns how many files were left closed for lack of descriptors since the last call. */
 uint64_t op_opener_take_refusals(struct op_opener *opener);
 
@@ -96,8 +106,14 @@ struct op_file *op_file_create_debug(struct op_file *image, const char *path);
 struct op_file *op_file_retain(struct op_file *file);
 void op_file_release(struct op_file *file);
 
-/* Says that a process has mapped the file, and has it opened, or else checked for a change. */
-void op_file_examine(struct op_file *file, struct op_file_place place);
+/* Says whether later processes are likely to map the file. While they are, a file that has not
+ * changed for a minute is watched, from its next examination on. */
+void op_file_expect_again(struct op_file *file, bool may_recur);
+/* Returns true if a watch shows that at `time` the file still was as it had been examined. */
+bool op_file_is_unchanged(struct op_file *file, uint64_t time);
+/* Says that a process has mapped the file at `time`, and has it opened or checked for a change.
+ * Returns false if neither is needed. */
+bool op_file_examine(struct op_file *file, struct op_file_place place, uint64_t time);
 /* Says that questions about this much of the file will come, and where it can be found. */
 void op_file_need(struct op_file *file, enum op_file_part part, struct op_file_place place);
 /* Has it checked whether the file is still at `place`. If not, the file is copied and closed. */

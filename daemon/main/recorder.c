@@ -197,6 +197,8 @@ static int create_collector(struct op_recorder *recorder, struct op_error *error
                                            .callgraph = flags->callgraph,
                                            .languages = flags->languages,
                                            .bpf = recorder->bpf,
+                                           .watches_for_new_programs =
+                                               flags->languages && !has_scope(flags),
                                            .max_depth = flags->max_depth};
     if (describe_run(recorder, &options.run))
         return op_fail_memory(error);

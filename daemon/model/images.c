@@ -1,15 +1,8 @@
 #include "daemon/model/images.h"
 
 #include <fnmatch.h>
-#include <time.h>
 #include <xxhash.h>
 
-#include "libutil/clock.h"
-
-/* A file that is mapped again is checked for a change, but no more often than this. */
-#define CHANGE_CHECK_INTERVAL (20 * OP_MILLISECOND)
-/* The kernel does not report munmap, so an unloaded library stays open for about this long. */
-#define UNLOAD_CHECK_INTERVAL (5 * OP_SECOND / 2)
 /* The memory of all images and mappings. Code that a user maps past their quota goes unnamed. */
 #define MEMORY_LIMIT (UINT64_C(512) << 20)
 /* This includes the nodes of the range maps that lead to a mapping. */
@@ -29,19 +22,12 @@ bool op_images_chosen(const struct op_images *images, const char *path)
     return false;
 }
 
-/* Makes sure that no later mapping gets this image. */
-static void stop_sharing(struct op_image *image)
-{
-    struct op_table *by_key = &image->owner->by_key;
-    if (op_table_get_pointer(by_key, image->key[0], image->key[1]) == image)
-        op_table_remove(by_key, image->key[0], image->key[1]);
-}
-
 static void destroy_image(struct op_shared *shared)
 {
     struct op_image *image = (struct op_image *)shared;
     struct op_images *images = image->owner;
-    stop_sharing(image);
+    if (op_table_get_pointer(&images->by_key, image->key[0], image->key[1]) == image)
+        op_table_remove(&images->by_key, image->key[0], image->key[1]);
     op_file_release(image->file);
     op_shared_release(image->store_data);
     op_shared_release(image->unwind);
@@ -52,18 +38,24 @@ static void destroy_image(struct op_shared *shared)
 
 /*
  * An inode number may pass to another file as soon as the first is unmapped, and not every file
- * system gives generations. So a file that seems to have been unloaded gets a new image.
+ * system gives generations. So a file that seems to have been unloaded gets a new image, and so
+ * does one that may have been rebuilt, or mounted over, since its last process ended.
  */
 static bool may_be_another_file(const struct op_image *image, uint32_t pid, uint64_t time,
                                 const struct op_mmap *mmap)
 {
-    const struct op_file *file = image->file;
+    struct op_file *file = image->file;
     if (!file)
         return false;
+    if (file->unloaded ||
+        (file->seen.generation && mmap->generation && file->seen.generation != mmap->generation))
+        return true;
     const struct op_mapping *last = TAILQ_LAST(&image->in_use, op_mapping_list);
-    bool loaded_again = time && last && last->pid == pid && last->offset == mmap->offset;
-    return loaded_again || file->unloaded ||
-           (file->seen.generation && mmap->generation && file->seen.generation != mmap->generation);
+    if (!last && !image->owner->options.live)
+        return image->was_used && !file->is_installed;
+    bool is_in_doubt =
+        last ? time && last->pid == pid && last->offset == mmap->offset : image->was_used;
+    return is_in_doubt && !op_file_is_unchanged(file, time ?: UINT64_MAX);
 }
 
 /* Returns a new reference. */
@@ -136,15 +128,16 @@ static struct op_mapping *create_mapping(struct op_images *images, struct op_map
                                    .end = mmap->end,
                                    .offset = mmap->offset,
                                    .pid = mapper.pid,
-                                   .is_program = mapper.is_program};
+                                   .is_program = mapper.is_program,
+                                   .is_from_record = time != 0};
     return mapping;
 }
 
 static bool is_shared_memory(const char *path)
 {
-    static const char *const patterns[] = {"/memfd:*", "/dev/zero*", "/SYSV*", "/anon_hugepage*"};
-    for (size_t i = 0; i < OP_COUNT_OF(patterns); i++) {
-        if (!fnmatch(patterns[i], path, 0))
+    static const char *const prefixes[] = {"/memfd:", "/dev/zero", "/SYSV", "/anon_hugepage"};
+    for (size_t i = 0; i < OP_COUNT_OF(prefixes); i++) {
+        if (!strncmp(path, prefixes[i], strlen(prefixes[i])))
             return true;
     }
     return false;
@@ -153,8 +146,8 @@ static bool is_shared_memory(const char *path)
 /* These have a path, yet hold no file's code. The last is how a runtime announces its jitdump. */
 static bool only_looks_like_a_file(const char *path)
 {
-    return is_shared_memory(path) || !fnmatch("//*", path, 0) ||
-           !fnmatch("*/jit-[0-9]*.dump*", path, 0);
+    return is_shared_memory(path) || !strncmp(path, "//", 2) ||
+           (strstr(path, "/jit-") && !fnmatch("*/jit-[0-9]*.dump*", path, 0));
 }
 
 struct op_mapping *op_images_map_for(struct op_images *images, struct op_mapper mapper,
@@ -183,100 +176,12 @@ struct op_mapping *op_images_map(struct op_images *images, uint32_t pid, uint64_
     return op_images_map_for(images, (struct op_mapper){.pid = pid}, time, mmap);
 }
 
-static struct op_file_place place_of(const struct op_mapping *mapping)
-{
-    return (struct op_file_place){mapping->pid, mapping->start, mapping->end};
-}
-
-static void end_use(struct op_shared *use)
-{
-    struct op_mapping *mapping = (void *)((char *)use - offsetof(struct op_mapping, use));
-    struct op_image *image = mapping->image;
-    TAILQ_REMOVE(&image->in_use, mapping, link);
-    if (TAILQ_EMPTY(&image->in_use)) {
-        LIST_REMOVE(image, link);
-        if (!image->file->stable) /* It may be rebuilt, or mounted over, before it runs again. */
-            stop_sharing(image);
-        op_file_unmapped(image->file);
-    }
-    op_shared_release(mapping);
-}
-
-void op_images_use(struct op_range_map *files, uint64_t start, uint64_t end,
-                   struct op_mapping *mapping, uint64_t time)
-{
-    struct op_image *image = mapping ? mapping->image : NULL;
-    if (!image || !image->file) {
-        op_range_map_put(files, start, end, NULL);
-        return;
-    }
-    bool is_new = TAILQ_EMPTY(&image->in_use);
-    if (is_new)
-        LIST_INSERT_HEAD(&image->owner->in_use, image, link);
-    TAILQ_INSERT_TAIL(&image->in_use, mapping, link);
-    op_shared_retain(mapping);
-    mapping->use = (struct op_shared){1, end_use};
-    op_range_map_put(files, start, end, &mapping->use);
-    op_shared_release(&mapping->use);
-
-    /* A recording's files are in no hurry, and are opened when their names are ordered. */
-    if (image->owner->options.live &&
-        (is_new || time > image->last_check + CHANGE_CHECK_INTERVAL)) {
-        image->last_check = time;
-        op_file_examine(image->file, place_of(mapping));
-    }
-}
-
-void op_mapping_need_file(struct op_mapping *mapping, enum op_file_part part, uint32_t pid)
-{
-    mapping->pid = pid; /* The process that made it may have ended, and left it to a child. */
-    if (mapping->image->file && mapping->image->owner->options.live)
-        op_file_need(mapping->image->file, part, place_of(mapping));
-}
-
-/* Returns 0 if the process has ended. */
-static uint64_t cpu_time_of(uint32_t pid)
-{
-    clockid_t clock;
-    struct timespec time;
-    return clock_getcpuclockid((pid_t)pid, &clock) || clock_gettime(clock, &time)
-               ? 0
-               : op_nanoseconds(time);
-}
-
-/* As long as one process has the file, holding it is harmless, so only the oldest is looked at. */
-static void check_unloaded(struct op_image *image)
-{
-    const struct op_mapping *mapping = TAILQ_FIRST(&image->in_use);
-    uint64_t cpu_time;
-    while (!(cpu_time = cpu_time_of(mapping->pid)) && TAILQ_NEXT(mapping, link))
-        mapping = TAILQ_NEXT(mapping, link);
-    if (image->file->stable) /* If the opener has put off holding it, the time has come. */
-        op_file_need(image->file, OP_PART_NOTHING, place_of(mapping));
-    /* A program cannot be unloaded, and a process that has not run has unloaded nothing. */
-    if (mapping->is_program || (cpu_time && cpu_time == image->checked_cpu_time))
-        return;
-    image->checked_cpu_time = cpu_time;
-    op_file_check_unloaded(image->file, place_of(mapping));
-}
-
-void op_images_find_unloaded(struct op_images *images, uint64_t now)
-{
-    if (!images->options.live || now < images->next_unload_check)
-        return;
-    images->next_unload_check = now + UNLOAD_CHECK_INTERVAL;
-    for (struct op_image *image = LIST_FIRST(&images->in_use); image;
-         image = LIST_NEXT(image, link)) {
-        if (!image->file->unloaded)
-            check_unloaded(image);
-    }
-}
-
 int op_images_start(struct op_images *images, const struct op_images_options *options)
 {
     *images = (struct op_images){.options = *options,
                                  .opener = op_loader_opener(options->loader),
                                  .memory.limit = MEMORY_LIMIT};
+    TAILQ_INIT(&images->recent);
     struct op_mapper ours = {.user = OP_TRUSTED_USER};
     struct op_mmap text = {.end = UINT64_MAX, .path = "/no-vmlinux"};
     if (options->kernel) {

@@ -1,10 +1,10 @@
 /*
  * The code that is mapped right now. An image is a file, or some other kind of code, and a mapping
  * places a part of an image in a process. An image lives for as long as its mappings, which outlast
- * their process a little. Only a file that has long been unchanged keeps its image, and with it its
- * unwind table, from one run to the next, so a program that is being rebuilt is opened anew. Each
- * user has images of their own, so that none decides which file names another's code, and each pays
- * for what they map. All of this belongs to the collector's thread.
+ * their process a little. Only a file that is known to be unchanged keeps its image, and with it
+ * its unwind table, from one run to the next, so a program that is being rebuilt is opened anew.
+ * Each user has images of their own, so that none decides which file names another's code, and each
+ * pays for what they map. All of this belongs to the collector's thread.
  */
 #ifndef DAEMON_MODEL_IMAGES_H
 #define DAEMON_MODEL_IMAGES_H
@@ -28,7 +28,10 @@ struct op_image {
     /* These are for files only. */
     TAILQ_HEAD(op_mapping_list, op_mapping) in_use; /* by running processes, the oldest first */
     LIST_ENTRY(op_image) link;                      /* while `in_use` is not empty */
-    uint64_t last_check, next_need;                 /* times that limit our calls to the opener */
+    TAILQ_ENTRY(op_image) recent_link;              /* while `last_mapped` is not 0 */
+    uint64_t last_mapped;
+    bool was_used;
+    uint64_t last_check, next_need; /* times that limit our calls to the opener */
     uint64_t checked_cpu_time; /* of the process in which the file was last found still mapped */
 
     /* Other parts attach their own state here, which is released with the image. */
@@ -43,7 +46,8 @@ struct op_mapping {
 
     uint32_t pid; /* a process that has, or had, this mapping */
     bool is_program;
-    bool is_from_exec; /* the kernel made it, so it is not unloaded as a library may be */
+    bool is_from_exec;   /* the kernel made it, so it is not unloaded as a library may be */
+    bool is_from_record; /* if not, it is from /proc, and may be what is left of a larger one */
     bool is_shared_memory;
     struct op_shared use; /* counts the references of op_images_use() */
     TAILQ_ENTRY(op_mapping) link;
@@ -63,8 +67,14 @@ struct op_images {
     struct op_opener *opener;
     struct op_table by_key;
     struct op_quota memory;
+    /* The time of the last mapping that should not have waited in its ring; see daemon/pace.h. */
+    uint64_t last_urgent;
+    /* These belong to file_use.c. */
     LIST_HEAD(, op_image) in_use;
-    uint64_t next_unload_check;
+    TAILQ_HEAD(, op_image)
+    recent; /* references to the files that were lately mapped, oldest first */
+    size_t recent_count;
+    uint64_t next_sweep, next_full_sweep;
     /* Mappings that all processes share. */
     struct op_mapping *kernel_text, *kernel_rest, *truncated;
 };
@@ -85,27 +95,6 @@ struct op_mapping *op_images_map_for(struct op_images *images, struct op_mapper 
 /* Does the same, against the trusted user's quota. */
 struct op_mapping *op_images_map(struct op_images *images, uint32_t pid, uint64_t time,
                                  const struct op_mmap *mmap);
-
-/*
- * Records in `files` that a running process now has a new mapping, which may be NULL, at [start,
- * end). A file is held open while such a map, or a copy of one, has it. So the caller copies the
- * map at a fork, and frees it at an exit, even if the process's mappings are kept for late samples.
- */
-void op_images_use(struct op_range_map *files, uint64_t start, uint64_t end,
-                   struct op_mapping *mapping, uint64_t time);
-/* Says that this part of the mapping's file will be asked about, even if process `pid` ends. */
-void op_mapping_need_file(struct op_mapping *mapping, enum op_file_part part, uint32_t pid);
-/* Lets go of the libraries that processes have unloaded. Call it about once a second. */
-void op_images_find_unloaded(struct op_images *images, uint64_t now);
-
-/* Call it for each frame of each sample. */
-static inline void op_mapping_sampled(struct op_mapping *mapping, uint32_t pid, uint64_t time)
-{
-    if (mapping->image->file && time >= mapping->image->next_need) {
-        mapping->image->next_need = time + OP_SECOND;
-        op_mapping_need_file(mapping, OP_PART_CODE, pid);
-    }
-}
 
 /* True if --image names this path. */
 bool op_images_chosen(const struct op_images *images, const char *path);

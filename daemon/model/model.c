@@ -320,5 +320,6 @@ void op_model_stop(struct op_model *model)
         op_shared_release(model->placeholders[i]);
         model->placeholders[i] = NULL;
     }
+    op_images_forget_recent(&model->images);
     op_images_stop(&model->images);
 }

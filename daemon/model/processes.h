@@ -7,7 +7,7 @@
 
 #include <sys/queue.h>
 
-#include "daemon/model/images.h"
+#include "daemon/model/file_use.h"
 #include "daemon/model/observer.h"
 #include "libsession/format/range_rule.h"
 

@@ -7,6 +7,9 @@ enum {
     SENT_LIMIT = 16,
     /* A file that could not be opened this often is left until another process maps it. */
     ATTEMPT_LIMIT = 5,
+    /* A file with less code than this is not looked at. The smallest runtime has six times as much.
+     */
+    LEAST_CODE_BYTES = 256 << 10,
 };
 
 struct waiter {
@@ -56,7 +59,8 @@ void op_recogniser_add(struct op_recogniser *recogniser, struct op_process *proc
                        struct op_mapping *mapping)
 {
     struct op_image *image = mapping->image;
-    if (image->file && !image->runtime)
+    bool is_small = mapping->is_from_record && mapping->end - mapping->start < LEAST_CODE_BYTES;
+    if (image->file && !image->runtime && !is_small)
         image->runtime = op_shared_create(sizeof(struct op_verdict), destroy_verdict);
     struct op_verdict *verdict = (struct op_verdict *)image->runtime;
     if (verdict && verdict->runtime)

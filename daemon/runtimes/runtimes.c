@@ -190,6 +190,7 @@ static struct op_followed *add(struct op_runtimes *runtimes, struct op_process *
     memcpy(followed->attachment.version, image->found.file.version, OP_VERSION_SIZE);
     TAILQ_INSERT_TAIL(&runtimes->all, followed, link);
     runtimes->has_changed = true;
+    runtimes->options.processes->images->last_urgent = now(runtimes);
     return *link = followed;
 }
 

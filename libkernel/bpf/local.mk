@@ -4,19 +4,22 @@ libkernel_libkernel_la_SOURCES += libkernel/bpf/frames.c libkernel/bpf/frames.h 
 	libkernel/bpf/waits.c libkernel/bpf/waits.h
 libkernel_libkernel_la_SOURCES += libkernel/bpf/hit_settings.h \
 	libkernel/bpf/hits.c libkernel/bpf/hits.h
+libkernel_libkernel_la_SOURCES += libkernel/bpf/new_programs.c libkernel/bpf/new_programs.h
 libkernel_libkernel_la_LIBADD += $(BPF_LIBS)
 check_PROGRAMS += tests/unit/libkernel/kernel_fields_test
 tests_unit_libkernel_kernel_fields_test_LDADD = $(KERNEL_LIBS) $(BPF_LIBS) $(CMOCKA_LIBS)
 
 if HAVE_BPF
 libkernel_libkernel_la_SOURCES += libkernel/bpf/object.c libkernel/bpf/object.h
-# frames.c, waits.c and hits.c embed these objects.
+# The C files of this folder embed these objects.
 BPF_OBJECTS = libkernel/bpf/frames.bpf.o libkernel/bpf/waits.bpf.o libkernel/bpf/blocked.bpf.o
 HIT_OBJECTS = libkernel/bpf/cgroup_hits.bpf.o libkernel/bpf/family_hits.bpf.o
 BPF_OBJECTS += $(HIT_OBJECTS)
 libkernel/bpf/hits.lo: $(HIT_OBJECTS)
 $(HIT_OBJECTS): libkernel/bpf/hit_settings.h
 libkernel_libkernel_la_SOURCES += libkernel/bpf/kernel_fields.c libkernel/bpf/kernel_fields.h
+BPF_OBJECTS += libkernel/bpf/new_programs.bpf.o
+libkernel/bpf/new_programs.lo: libkernel/bpf/new_programs.bpf.o
 CLEANFILES += $(BPF_OBJECTS)
 libkernel/bpf/frames.lo: libkernel/bpf/frames.bpf.o
 libkernel/bpf/waits.lo: libkernel/bpf/waits.bpf.o libkernel/bpf/blocked.bpf.o

@@ -2,7 +2,11 @@
 
 # packages: python3 time
 
+import ctypes
 import os
+import platform
+import re
+import signal
 import subprocess
 import tempfile
 import time
@@ -17,6 +21,7 @@ TOOLS = Path(
     os.environ.get("OP_TOOLS")
     or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "oprofiled"
 )
+SERVICE_FLAGS = ["--frequency", "99", "--callgraph", "--thin-after", "1d", "--max-size", "3G"]
 os.environ["PATH"] = f"{BUILD / 'bin'}:{os.environ['PATH']}"
 
 
@@ -43,14 +48,15 @@ def measure(command, **options):
 
 
 @contextmanager
-def running(*commands):
+def running(*commands, gently=False):
+    """Yields the commands' pids. At the end they are killed, or else `gently` asked to end."""
     children = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
     try:
         time.sleep(0.3)
         yield [child.pid for child in children]
     finally:
         for child in children:
-            child.kill()
+            child.send_signal(signal.SIGTERM if gently else signal.SIGKILL)
             child.wait()
 
 
@@ -65,6 +71,32 @@ def family(pid):
 
 def cpu_seconds(pids):
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks(pids)) / 1e9
+
+
+def bpf_totals(pid, *keys):
+    """Adds up what the kernel says of the process's BPF programs and maps."""
+    texts = [path.read_text() for path in Path(f"/proc/{pid}/fdinfo").iterdir()]
+    objects = {re.search(r"(prog|map)_id:.*", text)[0]: text for text in texts if "memlock" in text}
+    return [
+        sum(int(n) for text in objects.values() for n in re.findall(rf"{key}:\s*(\d+)", text))
+        for key in keys
+    ]
+
+
+@contextmanager
+def bpf_statistics():
+    """The kernel times BPF programs for as long as this descriptor is open."""
+    sys_bpf, enable_stats = {"x86_64": 321, "aarch64": 280}[platform.machine()], 32
+    fd = ctypes.CDLL(None).syscall(sys_bpf, enable_stats, ctypes.create_string_buffer(4), 4)
+    try:
+        yield
+    finally:
+        os.close(fd)
+
+
+def recorder_seconds(pid):
+    """The CPU time of a recorder, of its children and, under bpf_statistics(), of its programs."""
+    return cpu_seconds(family(pid)) + bpf_totals(pid, "run_time_ns")[0] / 1e9
 
 
 def peak_megabytes(pid):

@@ -9,7 +9,6 @@ Each runtime has an entry in RUNTIMES. "make bench BENCH=runtimes RUNTIME=python
 # conda: node22 nodejs=22
 # conda: rbspy rbspy
 
-import ctypes
 import json
 import os
 import re
@@ -132,33 +131,12 @@ def beside_the_peer(runtime, folder):
     harness.figure(f"top ten beside {runtime.peer_name}, points apart", difference, at_most=3)
 
 
-def bpf_totals(pid, *keys):
-    """Adds up what the kernel says of the process's BPF programs and maps."""
-    texts = [path.read_text() for path in Path(f"/proc/{pid}/fdinfo").iterdir()]
-    objects = {re.search(r"(prog|map)_id:.*", text)[0]: text for text in texts if "memlock" in text}
-    return [
-        sum(int(n) for text in objects.values() for n in re.findall(rf"{key}:\s*(\d+)", text))
-        for key in keys
-    ]
-
-
-@contextmanager
-def bpf_statistics():
-    """The kernel times BPF programs for as long as this descriptor is open."""
-    sys_bpf, enable_stats = 321, 32
-    fd = ctypes.CDLL(None).syscall(sys_bpf, enable_stats, ctypes.create_string_buffer(4), 4)
-    try:
-        yield
-    finally:
-        os.close(fd)
-
-
 def memory(runtime, folder):
     commands = [["nice", "-n19", *runtime.known]] * 50
     with harness.running(*commands), recording(folder / "many", "-s") as recorder:
         time.sleep(3 * WINDOW)
         resident = sum(map(harness.peak_megabytes, harness.family(recorder.pid)))
-        (maps,) = bpf_totals(recorder.pid, "memlock")
+        (maps,) = harness.bpf_totals(recorder.pid, "memlock")
     harness.figure("memory with 50 processes, MB", resident + maps / 2**20, at_most=100)
 
 
@@ -185,12 +163,12 @@ def python_2to3(folder):
 def python_cost(folder):
     with harness.running([*PYTHON_KNOWN, "thirty_deep", "300"]) as (pid,):
         counts, peer = py_spy(pid, folder, "--nonblocking", "-r", 100, "-d", WINDOW)
-        with bpf_statistics(), recording(folder / "cost", "-p", pid) as recorder:
+        with harness.bpf_statistics(), recording(folder / "cost", "-p", pid) as recorder:
             time.sleep(WARM_UP)
             members = harness.family(recorder.pid)
 
             def totals():
-                run_time, runs = bpf_totals(recorder.pid, "run_time_ns", "run_cnt")
+                run_time, runs = harness.bpf_totals(recorder.pid, "run_time_ns", "run_cnt")
                 return harness.cpu_seconds(members) * 1e6, run_time / 1e3, runs
 
             before = totals()

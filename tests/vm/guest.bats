@@ -44,6 +44,14 @@ setup() {
     in_each_guest pipe check
 }
 
+@test "the program that tells of new programs is loaded, and they keep their names when deleted" {
+    check() {
+        assert_equal "$(cat links)" 1
+        has_samples spin 50 'image:new*'
+    }
+    in_each_guest new_programs check
+}
+
 @test "a hot module is the image, with its functions, after it is gone" {
     check() {
         has_samples wp512_process_buffer 50

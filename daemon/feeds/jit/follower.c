@@ -10,6 +10,7 @@
 #include "daemon/feeds/jit/follower.h"
 
 #include <poll.h>
+#include <sys/eventfd.h>
 
 #include "daemon/feeds/jit/events.h"
 #include "daemon/feeds/jit/process.h"
@@ -121,10 +122,12 @@ static struct tracked *track(struct op_jit_follower *follower, uint32_t pid)
         .due = NEVER,
         .round_done = follower->round,
     };
-    if (!op_table_put(&follower->tracked, pid, 0, (uintptr_t)process))
-        return process;
-    free(process);
-    return NULL;
+    if (op_table_put(&follower->tracked, pid, 0, (uintptr_t)process)) {
+        free(process);
+        return NULL;
+    }
+    op_jit_events_set_urgent(&follower->events, pid, true);
+    return process;
 }
 
 static void schedule(struct op_jit_follower *follower, struct tracked *process, uint64_t due)
@@ -292,8 +295,8 @@ static void on_created(void *context, int watch_id, const char *name, uint64_t t
     /* If its exit may have been dropped, the pid may be that of a process outside the scope. */
     struct op_jit_lifetime lifetime;
     if (in_our_tmp && get_lifetime(follower, pid, &lifetime) &&
-        lifetime.birth >= follower->drops_ended)
-        track(follower, pid);
+        lifetime.birth >= follower->drops_ended && track(follower, pid))
+        op_jit_events_wake(&follower->events); /* its exit may have come just now */
     struct tracked *process = in_our_tmp ? find(follower, pid) : NULL;
     if (process) {
         /* The file is new, and so its program may be too, because the event of an exec comes
@@ -409,6 +412,7 @@ static void visit(struct op_jit_follower *follower, struct tracked *process)
         schedule(follower, process, due);
     } else if (process->due == NEVER) {
         op_table_remove(&follower->tracked, process->pid, 0);
+        op_jit_events_set_urgent(&follower->events, process->pid, false);
         pthread_mutex_unlock(&follower->lock);
         destroy_tracked(process);
         pthread_mutex_lock(&follower->lock);
@@ -464,11 +468,12 @@ static void *end_thread(struct op_jit_follower *follower)
 static void *run_events(void *context)
 {
     struct op_jit_follower *follower = context;
-    struct pollfd queue = {op_queue_fd(follower->events.queue), POLLIN, 0};
+    struct pollfd wake = {follower->events.wake_fd, POLLIN, 0};
     for (lock_and_take_events(follower); !follower->stopping; lock_and_take_events(follower)) {
         pthread_mutex_unlock(&follower->lock);
         nanosleep(&(struct timespec){.tv_nsec = EVENT_PAUSE}, NULL);
-        poll(&queue, 1, -1);
+        poll(&wake, 1, -1);
+        eventfd_read(wake.fd, &(eventfd_t){0});
     }
     return end_thread(follower);
 }

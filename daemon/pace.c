@@ -1,0 +1,32 @@
+#include "daemon/pace.h"
+
+#include "libutil/array.h"
+#include "libutil/clock.h"
+
+#define SHORT_INTERVAL (8 * OP_MILLISECOND)
+#define LONG_INTERVAL (40 * OP_MILLISECOND)
+/* After an urgent change, others like it are expected for this long. */
+#define URGENCY_TIME (5 * OP_SECOND)
+/* More records than this in one round could fill the smallest ring in a long interval. */
+#define MANY_CHANGES 256
+/* After this many alarms in quick succession, there is at most one in each short interval. */
+#define ALARM_BURST 8
+
+struct op_wait_plan op_pace_plan_wait(struct op_pace *pace, uint64_t now, uint64_t last_urgent)
+{
+    uint32_t changes = pace->changes;
+    pace->changes = 0;
+    if (!changes)
+        return (struct op_wait_plan){.deadline = UINT64_MAX, .wakes_for_changes = true};
+    bool hears_alarm =
+        pace->has_alarm && pace->alarms_paid_until < now + ALARM_BURST * SHORT_INTERVAL;
+    bool is_urgent = changes > MANY_CHANGES || (last_urgent && now < last_urgent + URGENCY_TIME);
+    return (struct op_wait_plan){
+        .deadline = now + (hears_alarm && !is_urgent ? LONG_INTERVAL : SHORT_INTERVAL),
+        .wakes_for_alarm = hears_alarm};
+}
+
+void op_pace_note_alarm(struct op_pace *pace, uint64_t now)
+{
+    pace->alarms_paid_until = OP_MAX(pace->alarms_paid_until, now) + SHORT_INTERVAL;
+}
