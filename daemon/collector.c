@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 #include <poll.h>
+#include <unistd.h>
 
 #include "daemon/feeds/kernel/kernel.h"
 #include "daemon/heap/heap.h"
@@ -114,22 +115,69 @@ static void count_walked(void *context, const struct op_walked_sample *sample)
         op_count_sample(&collector->counting, sample);
 }
 
-static inline void add_sample(struct op_collector *collector, const struct op_record *record,
-                              struct op_task *task)
+static inline struct op_walked_sample describe_leaf(struct op_collector *collector,
+                                                    const struct op_record *record,
+                                                    struct op_task *task,
+                                                    struct op_sample_frame *frame)
 {
     const struct op_sample *sample = &record->sample;
-    struct op_sample_frame frame = {.address = sample->ip, .in_kernel = sample->in_kernel};
-    struct op_walked_sample leaf = {.time = record->time,
-                                    .task = task,
-                                    .space = &task->process->space,
-                                    .cgroup =
-                                        op_model_cgroup(&collector->model, task, sample->cgroup),
-                                    .cpu = record->cpu,
-                                    .event = sample->event,
-                                    .count = 1,
-                                    .weight = sample->weight,
-                                    .frames = &frame,
-                                    .frame_count = 1};
+    *frame = (struct op_sample_frame){.address = sample->ip, .in_kernel = sample->in_kernel};
+    return (struct op_walked_sample){.time = record->time,
+                                     .task = task,
+                                     .space = &task->process->space,
+                                     .cgroup =
+                                         op_model_cgroup(&collector->model, task, sample->cgroup),
+                                     .cpu = record->cpu,
+                                     .event = sample->event,
+                                     .count = 1,
+                                     .weight = sample->weight,
+                                     .frames = frame,
+                                     .frame_count = 1};
+}
+
+static bool is_flat(const struct op_collector *collector, const struct op_task *task)
+{
+    return collector->options.callgraph == OP_CALLGRAPH_NONE && !op_followed_in(task->process);
+}
+
+static inline void walk_and_count(struct op_collector *collector,
+                                  const struct op_walked_sample *leaf,
+                                  const struct op_sample *sample)
+{
+    if (is_flat(collector, leaf->task))
+        count_walked(collector, leaf);
+    else
+        op_stacks_add(collector->stacks, leaf, sample, now(collector));
+}
+
+/* `leaf` and `frame` are those of the group's first sample, and are used up. */
+static void add_group(struct op_collector *collector, const struct op_sample_group *group,
+                      struct op_walked_sample *leaf, struct op_sample_frame *frame)
+{
+    uint8_t left[OP_GROUP_LIMIT];
+    bool is_partial = is_flat(collector, leaf->task);
+    size_t count =
+        is_partial ? op_count_flat_group(&collector->counting, leaf, group, left) : group->count;
+    struct op_sample sample = {.event = leaf->event};
+    for (size_t i = 0; i < count; i++) {
+        const struct op_grouped_sample *member = &group->samples[is_partial ? left[i] : i];
+        leaf->time = member->time;
+        leaf->weight = member->weight;
+        leaf->cgroup = leaf->task->cgroup ?: leaf->task->process->cgroup; /* /proc may be read */
+        frame->address = sample.ip = member->ip;
+        frame->in_kernel = sample.in_kernel = member->in_kernel;
+        sample.chain = member->chain;
+        sample.chain_length = member->chain_length;
+        walk_and_count(collector, leaf, &sample);
+    }
+}
+
+static void add_sample(struct op_collector *collector, const struct op_record *record,
+                       struct op_task *task)
+{
+    const struct op_sample *sample = &record->sample;
+    struct op_sample_frame frame;
+    struct op_walked_sample leaf = describe_leaf(collector, record, task, &frame);
     if (record->type == OP_RECORD_WAIT)
         op_waits_describe(&collector->waits, record, &leaf);
     else if (collector->heap && op_heap_has_event(collector->heap, sample->event) &&
@@ -137,19 +185,21 @@ static inline void add_sample(struct op_collector *collector, const struct op_re
         return;
     if (task->process->runtime)
         op_runtimes_note_sample(collector->runtimes, task);
-    if (collector->options.callgraph != OP_CALLGRAPH_NONE || op_followed_in(task->process))
-        op_stacks_add(collector->stacks, &leaf, sample, now(collector));
-    else
-        count_walked(collector, &leaf);
+    walk_and_count(collector, &leaf, sample);
+    if (sample->group)
+        add_group(collector, sample->group, &leaf, &frame);
 }
 
 static void handle_sample(struct op_collector *collector, const struct op_record *record)
 {
+    const struct op_sample_group *group = record->sample.group;
     struct op_task *task = op_model_task(&collector->model, record);
     if (task)
         add_sample(collector, record, task);
     else
-        op_store_add_counter(&collector->store, OP_COUNTER_LOST_MEMORY, 1);
+        op_store_add_counter(&collector->store, OP_COUNTER_LOST_MEMORY,
+                             1 + (group ? group->count : 0));
+    collector->records_since_check += group ? group->count : 0;
 }
 
 static void handle_wait(void *context, const struct op_record *record)
@@ -260,7 +310,8 @@ static void handle_record(void *context, const struct op_record *record)
         op_count_held(&collector->counting);
         op_model_handle(&collector->model, record);
     }
-    if (++collector->records_since_check % RECORDS_BETWEEN_CHECKS == 0) {
+    if (++collector->records_since_check >= RECORDS_BETWEEN_CHECKS) {
+        collector->records_since_check = 0;
         op_opener_wake(op_loader_opener(collector->loader));
         end_slice_if_full(collector);
     }
@@ -375,6 +426,8 @@ static void wait_for_work(struct op_collector *collector)
         deadline = OP_MIN(deadline, op_runtimes_prepare_wait(collector->runtimes, watched));
     }
     op_opener_wake(op_loader_opener(collector->loader));
+    if (time < now(collector) + source->least_interval)
+        usleep((useconds_t)((now(collector) + source->least_interval - time) / 1000));
     poll(watched, OP_COUNT_OF(watched), op_milliseconds_until(deadline));
     if (watched[OP_RUNTIMES_FD_COUNT].revents)
         op_pace_note_alarm(&collector->pace, op_now());
@@ -387,7 +440,7 @@ static int stop_parts(struct op_collector *collector, struct op_error *error)
     collector->new_programs = NULL;
     op_store_free(&collector->store);
     op_range_store_free(&collector->range_store);
-    op_function_store_free(&collector->counting.functions);
+    op_counting_free(&collector->counting);
     op_heap_destroy(collector->heap);
     collector->heap = NULL;
     op_waits_free(&collector->waits);
@@ -482,6 +535,8 @@ static int start_parts(struct op_collector *collector, struct op_error *error)
     if (!(collector->inbox = op_inbox_create()) ||
         op_store_start(&collector->store, &store, live ? op_now() : 0))
         return op_fail_memory(error);
+
+    options->source->group_before = &collector->store.slice_end;
 
     struct op_model_options model = {
         .root = options->root,

@@ -36,3 +36,7 @@ tests_unit_daemon_scope_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
 check_PROGRAMS += tests/unit/daemon/live_range_test
 tests_unit_daemon_live_range_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
 EXTRA_DIST += tests/unit/collector_script.h
+
+check_PROGRAMS += tests/replay-rings
+tests_replay_rings_SOURCES = tests/workloads/kernel/replay_rings.c
+tests_replay_rings_LDADD = $(COLLECTOR_LIBS)

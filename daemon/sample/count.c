@@ -9,6 +9,8 @@
 #define MEMORY_MAP_SAMPLES 32
 /* The observers hear of at most one miss in this time, for each process and for the kernel. */
 #define MISS_INTERVAL (10 * OP_MILLISECOND)
+/* Samples are held back until they have this many frames, which still fit the CPU's first cache. */
+#define HELD_FRAMES 256
 
 static void report_miss(struct op_counting *counting, const struct op_walked_sample *sample,
                         const struct op_sample_frame *frame)
@@ -88,81 +90,87 @@ static bool is_chosen(const struct op_images *images, const struct op_walked_sam
            ((struct op_mapping *)entry.value)->image->chosen;
 }
 
-static uint32_t store_function(struct op_counting *counting, uint32_t caller,
-                               const struct op_sample_frame *frame)
+static struct op_path_frame store_function(struct op_counting *counting,
+                                           const struct op_sample_frame *frame)
 {
     struct op_function_frame stored = {.function = frame->function,
                                        .image = frame->kind == OP_KIND_COMPILED ? OP_COMPILED_IMAGE
                                                                                 : frame->language,
                                        .line = (uint32_t)frame->address,
                                        .marks = frame->marks};
-    return op_store_function_frame(&counting->functions, counting->store, caller, &stored);
+    return op_store_function(&counting->functions, counting->store, &stored);
 }
 
-/* Sets the stack in `counted`. Returns whether its leaf is unknown. */
-static bool define_stack(struct op_counting *counting, const struct op_walked_sample *sample,
-                         struct op_encoder_sample *counted)
+/* Appends the sample's frames to the held ones. Returns false if memory runs out. */
+static bool hold_frames(struct op_counting *counting, const struct op_walked_sample *sample,
+                        struct op_held_sample *held)
 {
-    bool is_unknown = false; /* the loop ends with the leaf */
-    uint32_t stack = 0;
-    for (size_t i = sample->frame_count; i--;) {
-        const struct op_sample_frame *frame = &sample->frames[i];
+    size_t first = counting->frames.count, end = first + sample->frame_count;
+    if (OP_ARRAY_RESERVE(&counting->frames, end) || OP_ARRAY_RESERVE(&counting->mappings, end))
+        return false;
+    struct op_path_frame *path = counting->frames.items + first;
+    struct op_mapping **mappings = counting->mappings.items + first, *last = NULL;
+    uint32_t id = 0;
+    bool has_ids = true;
+    for (size_t i = 0; i < sample->frame_count; i++) {
+        const struct op_sample_frame *frame = &sample->frames[sample->frame_count - 1 - i];
         if (op_frame_is_function(frame)) {
-            stack = store_function(counting, stack, frame);
-            is_unknown = false;
+            path[i] = store_function(counting, frame);
+            held->is_unknown = false;
+            mappings[i] = last = NULL;
         } else {
-            struct op_mapping *mapping = attribute(counting, sample, frame, counted, &is_unknown);
-            stack = mapping ? op_store_frame(counting->store, stack, mapping, frame->address,
-                                             frame->marks)
-                            : 0;
+            mappings[i] = attribute(counting, sample, frame, &held->counted, &held->is_unknown);
+            if (mappings[i] != last && (last = op_shared_retain(mappings[i])))
+                id = op_store_mapping(counting->store, last);
+            path[i] = (struct op_path_frame){.address = frame->address,
+                                             .mapping = last && id ? id | frame->marks : 0};
         }
-        if (!stack)
-            break;
+        has_ids &= path[i].mapping != 0;
     }
-    counted->stack = stack;
-    return is_unknown;
+    counting->frames.count = end;
+    held->frame_count = (uint32_t)sample->frame_count;
+    op_stack_table_expect(op_encoder_stacks(counting->store->encoder), path, sample->frame_count);
+    return has_ids;
 }
 
-static void count_stack(struct op_counting *counting, const struct op_walked_sample *sample,
-                        struct op_encoder_sample *counted)
+/* Gives a held sample its stack, unless it has no thread, and lets go of its frames' mappings. */
+static void define_stack(struct op_counting *counting, struct op_held_sample *held, size_t first)
 {
-    bool is_unknown = define_stack(counting, sample, counted);
-    if (!op_store_add_sample(counting->store, counted)) {
-        counted->stack = 0;
+    if (!held->frame_count)
         return;
+    struct op_store *store = counting->store;
+    const struct op_path_frame *path = counting->frames.items + first;
+    struct op_mapping *const *mappings = counting->mappings.items + first;
+    uint32_t *stack = &held->counted.stack;
+    size_t length = held->counted.thread ? held->frame_count : 0;
+    size_t known =
+        length ? op_stack_table_find_path(op_encoder_stacks(store->encoder), path, length, stack)
+               : 0;
+    while (known < length &&
+           (*stack = op_store_frame(store, *stack, &path[known], mappings[known])))
+        known++;
+    for (size_t i = 0; i < held->frame_count; i++) {
+        if (i + 1 == held->frame_count || mappings[i] != mappings[i + 1])
+            op_shared_release(mappings[i]);
     }
-    counting->unknown += is_unknown ? sample->count : 0;
-    if (sample->truncated)
-        op_store_add_counter(counting->store, sample->cause, sample->count);
 }
 
 void op_count_held(struct op_counting *counting)
 {
+    size_t first = 0;
     for (size_t i = 0; i < counting->held_count; i++) {
         struct op_held_sample *held = &counting->held[i];
-        held->counted.stack = op_store_frame(counting->store, 0, held->mapping, held->address, 0);
-        if (op_store_add_sample(counting->store, &held->counted))
-            counting->unknown += held->is_unknown ? held->counted.count : 0;
-        op_shared_release(held->mapping);
+        define_stack(counting, held, first);
+        first += held->frame_count;
+        if (!op_store_add_sample(counting->store, &held->counted)) {
+            held->counted.stack = 0;
+            continue;
+        }
+        counting->unknown += held->is_unknown ? held->counted.count : 0;
+        if (held->truncated)
+            op_store_add_counter(counting->store, held->cause, held->counted.count);
     }
-    counting->held_count = 0;
-}
-
-static void hold(struct op_counting *counting, const struct op_walked_sample *sample,
-                 struct op_encoder_sample *counted)
-{
-    bool is_unknown;
-    uint64_t address = sample->frames[0].address;
-    struct op_mapping *mapping = attribute(counting, sample, sample->frames, counted, &is_unknown);
-    if (!mapping) {
-        op_store_add_sample(counting->store, counted); /* without a stack, it counts as lost */
-        return;
-    }
-    op_store_expect_frame(counting->store, mapping, address);
-    counting->held[counting->held_count++] =
-        (struct op_held_sample){op_shared_retain(mapping), address, *counted, is_unknown};
-    if (counting->held_count == OP_COUNT_OF(counting->held))
-        op_count_held(counting);
+    counting->held_count = counting->frames.count = 0;
 }
 
 /* Returns the sample without its stack. Its thread is 0 if memory has run out. */
@@ -179,43 +187,143 @@ static inline struct op_encoder_sample define_thread(struct op_store *store,
         .state = sample->state};
 }
 
-static inline struct op_encoder_sample count(struct op_counting *counting,
-                                             const struct op_walked_sample *sample, bool may_hold)
+/* If memory runs out, the held sample has no thread, so it gets no stack and counts as lost. */
+static inline struct op_held_sample *hold(struct op_counting *counting,
+                                          const struct op_walked_sample *sample)
 {
-    struct op_store *store = counting->store;
-    struct op_process *process = sample->task->process;
+    struct op_held_sample *held = &counting->held[counting->held_count++];
+    *held = (struct op_held_sample){.counted = define_thread(counting->store, sample),
+                                    .truncated = sample->truncated,
+                                    .cause = sample->cause};
+    if (held->counted.thread && !hold_frames(counting, sample, held))
+        held->counted.thread = 0;
+    return held;
+}
+
+static void add_to_process(struct op_counting *counting, struct op_process *process, size_t samples)
+{
+    bool is_due = process->samples % MEMORY_MAP_SAMPLES + samples >= MEMORY_MAP_SAMPLES;
+    process->samples += samples;
+    if (is_due)
+        op_store_memory_map(counting->store, process);
+}
+
+/* Returns NULL if --image leaves the sample out. */
+static inline struct op_held_sample *hold_if_chosen(struct op_counting *counting,
+                                                    const struct op_walked_sample *sample)
+{
     if (!is_chosen(&counting->model->images, sample)) {
-        op_store_add_counter(store, OP_COUNTER_FILTERED, sample->count);
-        return (struct op_encoder_sample){0};
+        op_store_add_counter(counting->store, OP_COUNTER_FILTERED, sample->count);
+        return NULL;
     }
-    struct op_encoder_sample counted = define_thread(store, sample);
-    if (!counted.thread)
-        op_store_add_sample(store, &counted); /* without a stack, it counts as lost */
-    else if (!may_hold || sample->frame_count > 1 || op_frame_is_function(sample->frames))
-        count_stack(counting, sample, &counted);
-    else
-        hold(counting, sample, &counted);
-    if (++process->samples % MEMORY_MAP_SAMPLES == 0)
-        op_store_memory_map(store, process);
-    return counted;
+    struct op_held_sample *held = hold(counting, sample);
+    add_to_process(counting, sample->task->process, 1);
+    return held;
 }
 
 void op_count_sample(struct op_counting *counting, const struct op_walked_sample *sample)
 {
-    count(counting, sample, true);
+    hold_if_chosen(counting, sample);
+    if (counting->held_count == OP_COUNT_OF(counting->held) ||
+        counting->frames.count >= HELD_FRAMES)
+        op_count_held(counting);
 }
 
 struct op_encoder_sample op_count_now(struct op_counting *counting,
                                       const struct op_walked_sample *sample)
 {
-    return count(counting, sample, false);
+    const struct op_held_sample *held = hold_if_chosen(counting, sample);
+    op_count_held(counting);
+    return held ? held->counted : (struct op_encoder_sample){0};
 }
 
 struct op_encoder_sample op_count_define(struct op_counting *counting,
                                          const struct op_walked_sample *sample)
 {
-    struct op_encoder_sample defined = define_thread(counting->store, sample);
-    if (defined.thread)
-        define_stack(counting, sample, &defined);
-    return defined;
+    size_t first = counting->frames.count;
+    struct op_held_sample *held = hold(counting, sample);
+    define_stack(counting, held, first);
+    counting->held_count--;
+    counting->frames.count = first;
+    return held->counted;
+}
+
+/* A part of an address space in which no range can apply, with the id of its mapping. */
+struct plain_code {
+    uint64_t start, size;
+    struct op_mapping *mapping;
+    uint32_t id;
+    bool in_kernel;
+};
+
+static bool find_plain_code(struct op_counting *counting, const struct op_walked_sample *sample,
+                            const struct op_grouped_sample *member, struct plain_code *code)
+{
+    const struct op_model *model = counting->model;
+    struct op_mapping *text = model->images.kernel_text;
+    struct op_range_entry place = {text->start, text->end, text}, range;
+    if (member->in_kernel
+            ? !model->images.options.kernel || member->ip - place.start >= place.end - place.start
+            : !op_range_map_find(&sample->space->mappings, member->ip, &place))
+        return false;
+    struct op_mapping *mapping = place.value;
+    if (!member->in_kernel &&
+        (op_kind_of_code(mapping) != OP_KIND_NATIVE ||
+         op_range_map_last_in(&sample->space->ranges.map, place.start, place.end, &range) ||
+         op_range_map_last_in(&model->ranges.global.map, place.start, place.end, &range)))
+        return false;
+    uint32_t id = op_store_mapping(counting->store, mapping);
+    op_mapping_sampled(mapping, sample->task->process->key.pid, member->time);
+    if (id)
+        *code = (struct plain_code){place.start, place.end - place.start, mapping, id,
+                                    member->in_kernel};
+    return id;
+}
+
+size_t op_count_flat_group(struct op_counting *counting, const struct op_walked_sample *sample,
+                           const struct op_sample_group *group, uint8_t left[OP_GROUP_LIMIT])
+{
+    struct op_store *store = counting->store;
+    struct op_encoder_sample like = define_thread(store, sample);
+    bool takes_any = like.thread && !counting->model->images.options.chosen_count;
+    struct plain_code known[8] = {0};
+    struct op_path_frame frames[OP_GROUP_LIMIT];
+    const struct op_mapping *mappings[OP_GROUP_LIMIT];
+    uint64_t weights[OP_GROUP_LIMIT];
+    uint32_t stacks[OP_GROUP_LIMIT];
+    size_t count = 0, left_count = 0;
+    for (size_t i = 0; i < group->count; i++) {
+        const struct op_grouped_sample *member = &group->samples[i];
+        /* Which file comes next cannot be predicted, so a hash takes the place of a search. */
+        struct plain_code *code = &known[(member->ip >> 21) * UINT64_C(0x9e3779b97f4a7c15) >> 61];
+        if ((member->ip - code->start >= code->size || member->in_kernel != code->in_kernel) &&
+            !(takes_any && find_plain_code(counting, sample, member, code))) {
+            left[left_count++] = (uint8_t)i;
+            continue;
+        }
+        frames[count].address = member->ip;
+        frames[count].mapping = code->id;
+        mappings[count] = code->mapping;
+        weights[count++] = member->weight;
+    }
+    if (!count)
+        return left_count;
+
+    op_stack_table_find_roots(op_encoder_stacks(store->encoder), frames, count, stacks);
+    for (size_t i = 0; i < count; i++) {
+        if (!stacks[i] && !(stacks[i] = op_store_frame(store, 0, &frames[i], mappings[i]))) {
+            op_store_add_counter(store, OP_COUNTER_LOST_MEMORY, count);
+            return left_count;
+        }
+    }
+    op_store_add_samples(store, &like, stacks, weights, count);
+    add_to_process(counting, sample->task->process, count);
+    return left_count;
+}
+
+void op_counting_free(struct op_counting *counting)
+{
+    op_function_store_free(&counting->functions);
+    OP_ARRAY_FREE(&counting->frames);
+    OP_ARRAY_FREE(&counting->mappings);
 }

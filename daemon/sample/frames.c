@@ -7,10 +7,6 @@
 #include "libimage/unwind/walk.h"
 #include "libruntime/python/python.h"
 
-/* How much of the copy of a stack is prefetched. Most walks end within it. */
-#define PREFETCHED_BYTES 2048u
-#define CACHE_LINE 64
-
 struct search {
     const struct op_frame_finder *finder;
     struct op_found_frames found;
@@ -296,13 +292,6 @@ static bool step(struct search *search, struct op_unwind_walk *walk)
     }
 }
 
-/* Each step needs the one before, so without this their cache misses would not overlap. */
-static void prefetch_stack(const struct op_sample *sample)
-{
-    for (size_t at = 0; at < OP_MIN(sample->stack_size, PREFETCHED_BYTES); at += CACHE_LINE)
-        __builtin_prefetch(sample->stack + at);
-}
-
 static void find_user_frames(struct search *search, const struct op_sample *sample)
 {
     const struct op_unwind_machine *machine = op_unwind_machine_of_sample(sample->register_abi);
@@ -310,7 +299,6 @@ static void find_user_frames(struct search *search, const struct op_sample *samp
     struct op_unwind_walk walk;
     if (machine && op_unwind_begin(&walk, machine, sample->register_mask, sample->registers,
                                    sample->stack, sample->stack_size)) {
-        prefetch_stack(sample);
         if (user.length && user.addresses[0] == walk.pc) {
             walk.chain = user.addresses + 1;
             walk.chain_length = user.length - 1;

@@ -47,8 +47,8 @@ static uint64_t define_function(struct op_function_store *functions, struct op_s
     return (uint64_t)index + 1;
 }
 
-uint32_t op_store_function_frame(struct op_function_store *functions, struct op_store *store,
-                                 uint32_t caller, const struct op_function_frame *frame)
+struct op_path_frame op_store_function(struct op_function_store *functions, struct op_store *store,
+                                       const struct op_function_frame *frame)
 {
     if (functions->segment != store->segment) {
         op_function_store_free(functions);
@@ -63,12 +63,7 @@ uint32_t op_store_function_frame(struct op_function_store *functions, struct op_
              (number = define_function(functions, store, frame)))
         *stored = place << NUMBER_BITS | number;
 
-    bool is_new = false;
-    uint32_t stack = number ? op_encoder_stack(store->encoder, caller, ids->mapping | frame->marks,
-                                               op_function_address(number, frame->line), &is_new)
-                            : 0;
-    store->has_failed |= !stack;
-    if (is_new)
-        op_store_add_location(store);
-    return stack;
+    store->has_failed |= !number;
+    return (struct op_path_frame){.address = op_function_address(number, frame->line),
+                                  .mapping = number ? ids->mapping | frame->marks : 0};
 }

@@ -30,9 +30,9 @@ struct op_function_frame {
     uint32_t marks; /* of enum op_frame_mark */
 };
 
-/* Puts the frame on top of the stack `caller`. Returns the id, or 0 if memory has run out. */
-uint32_t op_store_function_frame(struct op_function_store *functions, struct op_store *store,
-                                 uint32_t caller, const struct op_function_frame *frame);
+/* Returns the frame as the encoder takes it. Its mapping is 0 if memory has run out. */
+struct op_path_frame op_store_function(struct op_function_store *functions, struct op_store *store,
+                                       const struct op_function_frame *frame);
 void op_function_store_free(struct op_function_store *functions);
 
 #endif

@@ -185,7 +185,7 @@ static uint32_t define_mapping(struct op_store *store, struct op_mapping *mappin
                                        mapping->end, mapping->offset));
 }
 
-static inline uint32_t mapping_id(struct op_store *store, struct op_mapping *mapping)
+uint32_t op_store_mapping(struct op_store *store, struct op_mapping *mapping)
 {
     const struct op_file *file = mapping->image->file;
     unsigned version = file ? atomic_load_explicit(&file->version, memory_order_relaxed) : 0;
@@ -195,29 +195,20 @@ static inline uint32_t mapping_id(struct op_store *store, struct op_mapping *map
     return define_mapping(store, mapping, version);
 }
 
-uint32_t op_store_frame(struct op_store *store, uint32_t caller, struct op_mapping *mapping,
-                        uint64_t address, uint32_t marks)
+uint32_t op_store_frame(struct op_store *store, uint32_t caller, const struct op_path_frame *frame,
+                        const struct op_mapping *mapping)
 {
-    bool is_new = false;
-    uint32_t id = mapping_id(store, mapping);
+    bool is_new;
     uint32_t stack =
-        id ? op_encoder_stack(store->encoder, caller, id | marks, address, &is_new) : 0;
+        op_encoder_stack(store->encoder, caller, frame->mapping, frame->address, &is_new);
     store->has_failed |= !stack;
     if (!is_new)
         return stack;
     op_store_add_location(store);
-    struct op_names_wanted *wanted = order_for(store, mapping->image);
+    struct op_names_wanted *wanted = mapping ? order_for(store, mapping->image) : NULL;
     if (wanted)
-        OP_ARRAY_APPEND(&wanted->offsets, address - mapping->start + mapping->offset);
+        OP_ARRAY_APPEND(&wanted->offsets, frame->address - mapping->start + mapping->offset);
     return stack;
-}
-
-void op_store_expect_frame(const struct op_store *store, const struct op_mapping *mapping,
-                           uint64_t address)
-{
-    const struct stored_mapping *stored = (const struct stored_mapping *)mapping->store_data;
-    if (stored)
-        op_encoder_expect(store->encoder, stored->defined.id, address);
 }
 
 void op_store_memory_map(struct op_store *store, struct op_process *process)
@@ -230,7 +221,7 @@ void op_store_memory_map(struct op_store *store, struct op_process *process)
     struct op_range_entry entry = {.start = UINT64_MAX};
     while (op_range_map_last_in(&process->space.mappings, 0, entry.start, &entry)) {
         struct op_mapping *mapping = entry.value;
-        if (mapping->image->type != OP_IMAGE_FILE || !mapping_id(store, mapping))
+        if (mapping->image->type != OP_IMAGE_FILE || !op_store_mapping(store, mapping))
             continue;
         struct stored_mapping *stored = (struct stored_mapping *)mapping->store_data;
         if (stored->listed_for == id)

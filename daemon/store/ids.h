@@ -37,12 +37,11 @@ struct op_process_listener op_store_process_listener(struct op_store *store);
 /* These return an id, or 0 if memory has run out. `cgroup` may be NULL. */
 uint32_t op_store_thread(struct op_store *store, struct op_task *task,
                          const char command[OP_COMMAND_SIZE], struct op_shared_text *cgroup);
-/* Puts a frame on top of the stack `caller`, and has its address named if it is new. */
-uint32_t op_store_frame(struct op_store *store, uint32_t caller, struct op_mapping *mapping,
-                        uint64_t address, uint32_t marks);
-/* Prefetches the memory that op_store_frame() will need for a frame without a caller. */
-void op_store_expect_frame(const struct op_store *store, const struct op_mapping *mapping,
-                           uint64_t address);
+uint32_t op_store_mapping(struct op_store *store, struct op_mapping *mapping);
+/* Puts a frame on top of the stack `caller`. If its address is new, it has it named in `mapping`,
+ * which is NULL for a runtime's function. */
+uint32_t op_store_frame(struct op_store *store, uint32_t caller, const struct op_path_frame *frame,
+                        const struct op_mapping *mapping);
 
 /* Stores which files the process maps, sampled or not, unless the segment already has them. */
 void op_store_memory_map(struct op_store *store, struct op_process *process);

@@ -298,6 +298,17 @@ bool op_store_add_sample(struct op_store *store, const struct op_encoder_sample 
     return true;
 }
 
+void op_store_add_samples(struct op_store *store, const struct op_encoder_sample *like,
+                          const uint32_t *stacks, const uint64_t *weights, size_t count)
+{
+    if (op_encoder_samples(store->encoder, like, stacks, weights, count)) {
+        op_store_add_counter(store, OP_COUNTER_LOST_MEMORY, count);
+        return;
+    }
+    store->slice.samples += count;
+    store->total.samples += count;
+}
+
 /*
  * Each short process brings addresses that are never seen again. Once they fill the tables, a new
  * segment is cheaper than larger tables, unless the tables fill quickly or hold stacks.

@@ -75,6 +75,9 @@ void op_store_add_event_counter(struct op_store *store, uint32_t event, enum op_
                                 uint64_t amount);
 /* Returns false, and counts the sample as lost, if its stack is 0 or memory runs out. */
 bool op_store_add_sample(struct op_store *store, const struct op_encoder_sample *sample);
+/* Does the same for all of the samples that op_encoder_samples() takes. No stack may be 0. */
+void op_store_add_samples(struct op_store *store, const struct op_encoder_sample *like,
+                          const uint32_t *stacks, const uint64_t *weights, size_t count);
 /* Call it for each address that is new in the segment. */
 void op_store_add_location(struct op_store *store);
 

@@ -29,18 +29,26 @@ void op_coverage_measure(struct op_coverage *coverage, struct op_streams *stream
 void op_coverage_report(struct op_coverage *coverage, const struct op_streams *streams,
                         uint64_t time, op_record_handler *handle, void *context);
 
-/* Scales the sample's weight if its event is multiplexed, and adds it to the sums. */
+static inline void op_coverage_add_weight(struct op_coverage *coverage, double scale, bool is_timed,
+                                          uint64_t *weight)
+{
+    if (scale > 1)
+        *weight = (uint64_t)((double)*weight * scale + 0.5);
+    coverage->samples += is_timed;
+    coverage->weight += is_timed ? *weight : 0;
+}
+
+/* Scales the weights of a sample and its group if the event is multiplexed, and adds them up. */
 static inline void op_coverage_add_sample(struct op_coverage *coverage,
                                           const struct op_ring_reader *reader,
                                           struct op_sample *sample)
 {
-    if (reader->scale > 1)
-        sample->weight = (uint64_t)((double)sample->weight * reader->scale + 0.5);
+    bool is_timed = sample->event == coverage->timed_event;
     coverage->has_new_samples = true;
-    if (sample->event == coverage->timed_event) {
-        coverage->samples++;
-        coverage->weight += sample->weight;
-    }
+    op_coverage_add_weight(coverage, reader->scale, is_timed, &sample->weight);
+    for (size_t i = 0; sample->group && i < sample->group->count; i++)
+        op_coverage_add_weight(coverage, reader->scale, is_timed,
+                               &sample->group->samples[i].weight);
 }
 
 #endif

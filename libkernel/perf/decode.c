@@ -4,10 +4,12 @@
 #include <sys/mman.h>
 
 #include "libkernel/perf/abi.h"
+#include "libkernel/perf/ring.h"
 #include "libutil/array.h"
 
 #define PLAIN_SAMPLE (PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME)
-#define PLAIN_EXTRAS (PERF_SAMPLE_ID | PERF_SAMPLE_PERIOD | PERF_SAMPLE_CGROUP)
+#define PLAIN_EXTRAS                                                                               \
+    (PERF_SAMPLE_ID | PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_CGROUP)
 
 static uint8_t bytes_of(uint64_t sample_type, uint64_t fields)
 {
@@ -325,39 +327,111 @@ static __attribute__((noinline)) int decode_other(const struct op_decoder *decod
     return in.failed ? -EBADMSG : wanted;
 }
 
-/* A sample without a stack. Reading it through this struct is twice as fast as field by field. */
+/* A sample without a copy of the stack. Reading it through this struct is twice as fast as field by
+ * field. */
 struct plain_sample {
     struct perf_event_header header;
     uint64_t ip;
     uint32_t pid, tid;
     uint64_t time;
-    uint64_t extra[]; /* an event id, a period and a cgroup, where the event has them */
+    uint64_t extra[]; /* an event id, a period, a chain and a cgroup, where the event has them */
 };
+
+/* Where those lie. It is a value, so that a loop can keep it in registers. */
+struct plain_layout {
+    size_t size;
+    bool has_id, has_period, has_chain, has_cgroup;
+    uint64_t period;
+};
+
+static inline struct plain_layout layout_of(const struct op_decoder *decoder)
+{
+    uint64_t type = decoder->sample_type;
+    return (struct plain_layout){decoder->plain_size,       type & PERF_SAMPLE_ID,
+                                 type & PERF_SAMPLE_PERIOD, type & PERF_SAMPLE_CALLCHAIN,
+                                 type & PERF_SAMPLE_CGROUP, decoder->period};
+}
+
+/* Returns false unless the record is such a sample, of this machine's kernel or user code. */
+static inline bool take_plain(struct plain_layout layout, const struct plain_sample *plain,
+                              struct op_grouped_sample *sample)
+{
+    unsigned mode = plain->header.misc & PERF_RECORD_MISC_CPUMODE_MASK;
+    if (plain->header.type != PERF_RECORD_SAMPLE || plain->header.size < layout.size ||
+        mode > PERF_RECORD_MISC_USER)
+        return false;
+    const uint64_t *period = plain->extra + layout.has_id, *chain = period + layout.has_period;
+    uint64_t length = layout.has_chain ? *chain : 0;
+    *sample = (struct op_grouped_sample){.time = plain->time,
+                                         .ip = plain->ip,
+                                         .weight = layout.has_period ? *period : layout.period,
+                                         .chain = layout.has_chain ? chain + 1 : NULL,
+                                         .chain_length = (uint32_t)length,
+                                         .in_kernel = mode != PERF_RECORD_MISC_USER};
+    return length <= UINT16_MAX && plain->header.size == layout.size + 8 * length;
+}
+
+static inline uint64_t cgroup_of(struct plain_layout layout, const struct plain_sample *plain)
+{
+    return layout.has_cgroup ? plain->extra[(plain->header.size - sizeof *plain) / 8 - 1] : 0;
+}
 
 int op_decode(const struct op_decoder *decoder, const struct perf_event_header *header,
               struct op_record *record)
 {
     if (header->type != PERF_RECORD_SAMPLE)
         return decode_other(decoder, header, record);
-    unsigned mode = header->misc & PERF_RECORD_MISC_CPUMODE_MASK;
+    const struct plain_sample *plain = (const void *)header;
+    struct plain_layout layout = layout_of(decoder);
+    struct op_grouped_sample taken;
     struct op_sample_extras unused;
-    if (!decoder->plain_size || header->size != decoder->plain_size || mode > PERF_RECORD_MISC_USER)
+    if (!layout.size || !take_plain(layout, plain, &taken))
         return op_decode_sample(decoder, header, record, &unused);
 
-    const struct plain_sample *plain = (const void *)header;
-    const uint64_t *end = plain->extra + (decoder->plain_size - sizeof *plain) / 8;
-    uint64_t cgroup = decoder->sample_type & PERF_SAMPLE_CGROUP ? *--end : 0;
     record->type = OP_RECORD_SAMPLE;
     record->pid = plain->pid;
     record->tid = plain->tid;
     record->cpu = decoder->cpu;
-    record->time = plain->time;
-    record->sample = (struct op_sample){
-        .ip = plain->ip,
-        .weight = decoder->sample_type & PERF_SAMPLE_PERIOD ? end[-1] : decoder->period,
-        .cgroup = cgroup,
-        .event = decoder->event,
-        .in_kernel = mode != PERF_RECORD_MISC_USER,
-    };
+    record->time = taken.time;
+    record->sample = (struct op_sample){.ip = taken.ip,
+                                        .weight = taken.weight,
+                                        .cgroup = cgroup_of(layout, plain),
+                                        .event = decoder->event,
+                                        .in_kernel = taken.in_kernel,
+                                        .chain = taken.chain,
+                                        .chain_length = taken.chain_length};
     return 1;
+}
+
+/* A record of our BPF program has its size and its mark where a sample has its period, or else the
+ * length of its chain. Together they are too large for either. */
+static inline bool may_be_bpf_output(struct plain_layout layout, const struct plain_sample *plain)
+{
+    return layout.has_period && plain->extra[layout.has_id] > UINT32_MAX;
+}
+
+void op_decode_group(const struct op_decoder *decoder, struct op_ring *ring,
+                     const struct perf_event_header *first, uint64_t last,
+                     struct op_sample_group *group)
+{
+    const struct plain_layout layout = layout_of(decoder);
+    const struct plain_sample *leader = (const void *)first, *plain;
+    struct op_grouped_sample *samples = group->samples;
+    group->count = 0;
+    /* Thread 0 stands for the idle task and for all that are outside our PID namespace. */
+    if (!layout.size || !take_plain(layout, leader, samples) || !leader->tid)
+        return;
+    const uint64_t cgroup = cgroup_of(layout, leader), id = layout.has_id ? leader->extra[0] : 0;
+    const uint32_t pid = leader->pid, tid = leader->tid;
+    struct op_ring reading = *ring;
+    size_t count = 0;
+    while (count < OP_GROUP_LIMIT && (plain = (const void *)op_ring_peek_in_place(&reading)) &&
+           take_plain(layout, plain, &samples[count]) && plain->time <= last && plain->tid == tid &&
+           plain->pid == pid && cgroup_of(layout, plain) == cgroup &&
+           (!layout.has_id || plain->extra[0] == id) && !may_be_bpf_output(layout, plain)) {
+        op_ring_skip(&reading, &plain->header);
+        count++;
+    }
+    ring->tail = reading.tail;
+    group->count = count;
 }

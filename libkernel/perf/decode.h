@@ -20,7 +20,7 @@ struct op_decoder {
 
     /* Private: byte offsets from a sample's start, and from another record's end; 0 for none. */
     uint8_t sample_time, sample_id, trailer_time, trailer_id, trailer_size;
-    uint8_t plain_size; /* of a sample that has only the usual fields, or 0 */
+    uint8_t plain_size; /* of a sample that has only the usual fields, and an empty chain; or 0 */
 };
 
 /* `event` becomes op_sample.event. */
@@ -34,6 +34,16 @@ void op_decoder_init(struct op_decoder *decoder, const struct perf_event_attr *a
  */
 int op_decode(const struct op_decoder *decoder, const struct perf_event_header *header,
               struct op_record *record);
+
+struct op_ring;
+
+/*
+ * Takes from the ring the samples that come next and form a group with `first`, up to the time
+ * `last`. `first` is a sample that has been skipped. They point into the ring until it is released.
+ */
+void op_decode_group(const struct op_decoder *decoder, struct op_ring *ring,
+                     const struct perf_event_header *first, uint64_t last,
+                     struct op_sample_group *group);
 
 /* The fields of a sample that few events have. Each is empty if the sample lacks it. */
 struct op_sample_extras {

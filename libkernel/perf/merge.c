@@ -1,6 +1,10 @@
 /*
  * Each ring is in time order already, so a heap of the rings' oldest records merges them in place:
  * no record is copied or queued. What lies past the horizon just stays in its ring.
+ *
+ * Most samples need to be in order only with the records that are not samples. Their rings have a
+ * heap of their own, so that a thread's next samples can come along with its oldest one, for as
+ * long as they are older than the top of the other heap.
  */
 #include "libkernel/perf/merge.h"
 
@@ -9,6 +13,18 @@
 #include "libkernel/perf/abi.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
+
+/* A larger record has a copy of the stack, of which a walk mostly reads the first this many bytes.
+ */
+#define PREFETCHED_BYTES 2560
+#define CACHE_LINE 64
+/* The pause between drains grows by a millisecond for this many rings. */
+#define RINGS_IN_A_MILLISECOND 64
+
+struct heap {
+    struct op_ring_merge_entry *entries;
+    size_t count;
+};
 
 struct delivery {
     struct op_ring_merge *merge;
@@ -19,7 +35,7 @@ struct delivery {
 struct op_ring_reader *op_ring_merge_add(struct op_ring_merge *merge)
 {
     size_t count = merge->readers.count + 1;
-    if (OP_ARRAY_RESERVE(&merge->readers, count) || OP_ARRAY_RESERVE(&merge->heap, count))
+    if (OP_ARRAY_RESERVE(&merge->readers, count) || OP_ARRAY_RESERVE(&merge->heap, 2 * count))
         return NULL;
     struct op_ring_reader *reader = calloc(1, sizeof *reader);
     if (reader) {
@@ -49,6 +65,11 @@ void op_ring_merge_free(struct op_ring_merge *merge)
         op_ring_merge_remove(merge, merge->readers.count - 1);
     OP_ARRAY_FREE(&merge->readers);
     OP_ARRAY_FREE(&merge->heap);
+}
+
+uint64_t op_ring_merge_least_interval(const struct op_ring_merge *merge)
+{
+    return OP_MIN(merge->readers.count / RINGS_IN_A_MILLISECOND, (size_t)4) * OP_MILLISECOND;
 }
 
 struct op_event_totals op_ring_reader_totals(const struct op_ring_reader *reader)
@@ -101,9 +122,13 @@ static void finish(const struct delivery *to, struct op_ring_reader *reader, uin
     report_loss(to, reader, op_ring_reader_totals(reader).lost, time);
 }
 
-static inline void deliver(const struct delivery *to, struct op_ring_reader *reader)
+/* The reader's next record has been skipped. Samples up to the time `last` may come along with it.
+ */
+static inline void deliver(const struct delivery *to, struct op_ring_reader *reader, uint64_t last)
 {
     struct op_record record;
+    struct op_grouped_sample grouped[OP_GROUP_LIMIT];
+    struct op_sample_group group = {grouped, 0};
     const struct op_decoder *decoder = &reader->decoder;
     if (reader->frame_output.is_open && op_frame_output_take(&reader->frame_output, reader->next))
         return;
@@ -114,6 +139,10 @@ static inline void deliver(const struct delivery *to, struct op_ring_reader *rea
         return;
     if (reader->frame_output.is_open)
         op_frame_output_give(&reader->frame_output, &record);
+    if (last && record.type == OP_RECORD_SAMPLE)
+        op_decode_group(decoder, &reader->ring, reader->next, last, &group);
+    if (group.count)
+        record.sample.group = &group;
     /* The ring's count includes the BPF program's records, and the events' own totals do not. */
     if (record.type == OP_RECORD_LOST && reader->frame_output.is_open &&
         decoder->read_format & OP_PERF_FORMAT_LOST)
@@ -134,48 +163,84 @@ static inline bool look_ahead(struct op_ring_merge_entry *entry, uint64_t horizo
     return entry->time <= horizon;
 }
 
-static inline void sift_down(struct op_ring_merge_entry *heap, size_t count, size_t at,
-                             struct op_ring_merge_entry entry)
+static inline void sift_down(struct heap heap, size_t at, struct op_ring_merge_entry entry)
 {
-    for (size_t child; (child = 2 * at + 1) < count; at = child) {
-        child += child + 1 < count && heap[child + 1].time < heap[child].time;
-        if (entry.time <= heap[child].time)
+    struct op_ring_merge_entry *entries = heap.entries;
+    for (size_t child; (child = 2 * at + 1) < heap.count; at = child) {
+        child += child + 1 < heap.count && entries[child + 1].time < entries[child].time;
+        if (entry.time <= entries[child].time)
             break;
-        heap[at] = heap[child];
+        entries[at] = entries[child];
     }
-    heap[at] = entry;
+    entries[at] = entry;
+}
+
+static void put_in_order(struct heap heap)
+{
+    for (size_t i = heap.count / 2; i-- > 0;)
+        sift_down(heap, i, heap.entries[i]);
+}
+
+/* Each step of a walk needs the one before, so without this their cache misses would not overlap.
+ * The record's last line is fetched too, and with it the next one's header. */
+static void prefetch_stack(const struct perf_event_header *record)
+{
+    if (record->size <= PREFETCHED_BYTES)
+        return;
+    __builtin_prefetch((const char *)record + record->size - 16);
+    __builtin_prefetch((const char *)record + record->size + 32);
+    for (size_t at = CACHE_LINE; at < PREFETCHED_BYTES; at += CACHE_LINE)
+        __builtin_prefetch((const char *)record + at);
+}
+
+/* Returns the time up to which the oldest sample may bring others along, or 0. */
+static uint64_t group_end(const struct op_ring_merge *merge, struct heap ordered, uint64_t horizon)
+{
+    uint64_t before =
+        OP_MIN(*merge->group_before, ordered.count ? ordered.entries[0].time : UINT64_MAX);
+    return before ? OP_MIN(before - 1, horizon) : 0;
 }
 
 bool op_ring_merge_drain(struct op_ring_merge *merge, uint64_t horizon, op_record_handler *handle,
                          void *context)
 {
     const struct delivery to = {merge, handle, context};
-    struct op_ring_merge_entry *heap = merge->heap.items;
-    size_t count = 0;
+    if (!merge->readers.count)
+        return false;
+    struct heap ordered = {merge->heap.items, 0};
+    struct heap grouped = {merge->heap.items + merge->readers.count, 0};
     for (size_t i = 0; i < merge->readers.count; i++) {
         struct op_ring_merge_entry entry = {.reader = merge->readers.items[i]};
         op_ring_refresh(&entry.reader->ring);
         if (look_ahead(&entry, horizon)) {
+            struct heap *heap =
+                entry.reader->may_group && merge->group_before ? &grouped : &ordered;
             entry.reader->had_records = true;
-            heap[count++] = entry;
+            heap->entries[heap->count++] = entry;
         }
     }
-    for (size_t i = count / 2; i-- > 0;)
-        sift_down(heap, count, i, heap[i]);
+    put_in_order(ordered);
+    put_in_order(grouped);
 
-    while (count) {
-        struct op_ring_merge_entry oldest = heap[0];
+    while (ordered.count || grouped.count) {
+        bool is_grouped =
+            !ordered.count || (grouped.count && grouped.entries[0].time < ordered.entries[0].time);
+        struct heap *heap = is_grouped ? &grouped : &ordered;
+        struct op_ring_merge_entry oldest = heap->entries[0];
         struct op_ring_reader *reader = oldest.reader;
         uint64_t time = oldest.time;
-        deliver(&to, reader);
         op_ring_skip(&reader->ring, reader->next);
+        const struct perf_event_header *after = op_ring_peek_in_place(&reader->ring);
+        if (after)
+            prefetch_stack(after);
+        deliver(&to, reader, is_grouped ? group_end(merge, ordered, horizon) : 0);
         if (!look_ahead(&oldest, horizon)) {
             finish(&to, reader, time);
-            oldest = heap[--count];
+            oldest = heap->entries[--heap->count];
         } else if (reader->ring.tail - reader->released > reader->ring.size / 8) {
             release(reader);
         }
-        sift_down(heap, count, 0, oldest);
+        sift_down(*heap, 0, oldest);
     }
 
     for (size_t i = 0; i < merge->readers.count; i++)

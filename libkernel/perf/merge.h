@@ -26,6 +26,7 @@ struct op_ring_reader {
     const struct op_table *sample_decoders;
     bool holds_samples;
     bool filtered;           /* the merge passes its records through `accept` */
+    bool may_group;          /* its samples need no order among those of other such readers */
     uint32_t largest_record; /* with less room than this, records may have been lost */
     OP_ARRAY(int) events;
     struct op_frame_output frame_output;
@@ -57,7 +58,8 @@ struct op_ring_merge_entry {
 /* All zeroes is a merge without readers. */
 struct op_ring_merge {
     OP_ARRAY(struct op_ring_reader *) readers;
-    OP_ARRAY(struct op_ring_merge_entry) heap; /* has room for every reader */
+    OP_ARRAY(struct op_ring_merge_entry) heap; /* has room for every reader twice */
+    const uint64_t *group_before;              /* as in struct op_record_source */
     /* Returns whether to deliver the record, which it may change. It is not asked about losses. */
     bool (*accept)(void *owner, const struct op_ring_reader *reader, struct op_record *record);
     void *owner;
@@ -68,6 +70,12 @@ struct op_ring_reader *op_ring_merge_add(struct op_ring_merge *merge);
 /* Closes a reader with its ring and events. The last reader takes its index. */
 void op_ring_merge_remove(struct op_ring_merge *merge, size_t index);
 void op_ring_merge_free(struct op_ring_merge *merge);
+/*
+ * A drain looks at every ring, and each ring wakes its reader by itself, so their cost would grow
+ * with the square of the CPUs. Returns a pause between drains that keeps it small; 0 for a few
+ * CPUs.
+ */
+uint64_t op_ring_merge_least_interval(const struct op_ring_merge *merge);
 /*
  * Delivers the records up to `horizon`, and each loss once, as soon as it is known.
  * Returns whether a record that is not a sample was left for later.

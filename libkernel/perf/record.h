@@ -24,6 +24,8 @@ enum op_record_type {
     OP_RECORD_SWITCH, /* a thread leaves its CPU or resumes; a source makes waits of these */
 };
 
+struct op_sample_group;
+
 struct op_sample {
     uint64_t ip;
     uint64_t weight; /* the period */
@@ -42,6 +44,25 @@ struct op_sample {
     /* What the BPF program recorded of an interpreter: see libruntime/inspect/walk_record.h. */
     uint32_t interpreted_size;
     const void *interpreted;
+    struct op_sample_group *group; /* NULL, unless the source has a `group_before` */
+};
+
+enum {
+    OP_GROUP_LIMIT = 256
+};
+
+/* What the samples of a group differ in. They have neither registers nor a copy of the stack. */
+struct op_grouped_sample {
+    uint64_t time, ip, weight;
+    const uint64_t *chain;
+    uint32_t chain_length;
+    bool in_kernel;
+};
+
+/* The later samples that one thread took on one CPU, before any record that is not a sample. */
+struct op_sample_group {
+    struct op_grouped_sample *samples;
+    size_t count;
 };
 
 enum op_wait_news {
@@ -137,6 +158,14 @@ struct op_record_source {
     void (*find_waits)(struct op_record_source *source, uint64_t time, uint64_t deadline,
                        op_record_handler *handle, void *context);
     void (*destroy)(struct op_record_source *source);
+    /*
+     * Whoever can take groups of samples points this at a time, and may change that in a handler.
+     * A group lies wholly before it. Samples of different CPUs are then in order only with respect
+     * to that time and to the other records.
+     */
+    const uint64_t *group_before;
+    /* The least time from one drain to the next that `samples_fd` should cause. */
+    uint64_t least_interval;
     /* For poll(): the first is ready when a ring of samples is filling, the second when any other
      * record waits. A drain clears both. */
     int samples_fd, changes_fd;

@@ -10,6 +10,7 @@
 #define LIBKERNEL_PERF_RING_H
 
 #include <linux/perf_event.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -38,6 +39,20 @@ static inline void op_ring_refresh(struct op_ring *ring)
     ring->head = __atomic_load_n(&ring->control->data_head, __ATOMIC_ACQUIRE);
 }
 
+/* Returns the oldest record, or NULL if there is none or it does not lie in one piece. */
+static inline const struct perf_event_header *op_ring_peek_in_place(const struct op_ring *ring)
+{
+    if (ring->tail == ring->head)
+        return NULL;
+    uint64_t offset = ring->tail & (ring->size - 1);
+    const struct perf_event_header *record = (const void *)(ring->data + offset);
+    /* The pages are scattered, which stops the CPU's own prefetcher at each one. */
+    __builtin_prefetch(ring->data + ((offset + 1024) & (ring->size - 1)));
+    bool is_whole = record->size >= sizeof *record && offset + record->size <= ring->size &&
+                    record->size <= ring->head - ring->tail;
+    return __builtin_expect(is_whole, 1) ? record : NULL;
+}
+
 /* The slow path of op_ring_peek(). */
 const struct perf_event_header *op_ring_join(struct op_ring *ring);
 
@@ -45,17 +60,8 @@ const struct perf_event_header *op_ring_join(struct op_ring *ring);
  * release. */
 static inline const struct perf_event_header *op_ring_peek(struct op_ring *ring)
 {
-    if (ring->tail == ring->head)
-        return NULL;
-    uint64_t offset = ring->tail & (ring->size - 1);
-    const struct perf_event_header *record = (const void *)(ring->data + offset);
-    /* The pages are scattered, which stops the CPU's own prefetcher at each one. */
-    __builtin_prefetch(ring->data + ((offset + 512) & (ring->size - 1)));
-    if (__builtin_expect(record->size < sizeof *record || offset + record->size > ring->size ||
-                             record->size > ring->head - ring->tail,
-                         0))
-        return op_ring_join(ring);
-    return record;
+    const struct perf_event_header *record = op_ring_peek_in_place(ring);
+    return record || ring->tail == ring->head ? record : op_ring_join(ring);
 }
 
 static inline void op_ring_skip(struct op_ring *ring, const struct perf_event_header *record)

@@ -77,6 +77,7 @@ struct sampler {
     uint64_t exits, samples_before_exits; /* the threads that ended since the last judgement */
     bool has_short_threads;
     struct op_table swap_guards; /* by thread: a descriptor plus one; see guard_against_swaps() */
+    uint64_t horizon;            /* of the last drain */
     uint64_t widened_at;         /* 0 while time is sampled per task */
 };
 
@@ -244,7 +245,14 @@ static bool drain_rings(struct sampler *sampler, uint64_t horizon, bool is_last,
     bool measures = is_last || (sampler->streams.sampling && horizon >= coverage->next_measurement);
     if (measures)
         op_coverage_measure(coverage, &sampler->streams);
-    bool more = op_ring_merge_drain(&sampler->streams.merge, horizon, handle, context);
+    struct op_ring_merge *merge = &sampler->streams.merge;
+    merge->group_before = sampler->source.group_before;
+    /* A group is in scope or not as a whole, so none may span the change to whole CPUs. */
+    if (sampler->widened_at && horizon >= sampler->widened_at &&
+        sampler->horizon < sampler->widened_at)
+        op_ring_merge_drain(merge, sampler->widened_at - 1, handle, context);
+    sampler->horizon = horizon;
+    bool more = op_ring_merge_drain(merge, horizon, handle, context);
     /* Events on whole CPUs have no duplicates to match the time that is counted twice. */
     if (sampler->widened_at && sampler->saw_duplicates)
         coverage->timed_event = OP_NO_EVENT;
@@ -476,6 +484,7 @@ static int start(struct sampler *sampler, const struct op_sampler_options *optio
     op_coverage_init(&sampler->coverage, &sampler->streams, sampler->root);
     op_cgroup_paths_init(&sampler->cgroups);
     sampler->source.cgroup_path = cgroup_path;
+    sampler->source.least_interval = op_ring_merge_least_interval(&sampler->streams.merge);
     sampler->streams.merge.accept = accept_record;
     sampler->streams.merge.owner = sampler;
     sampler->source.samples_fd = sampler->streams.samples_fd;

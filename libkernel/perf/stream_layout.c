@@ -24,6 +24,9 @@
 #define SAMPLES_FLOOR (64 * KIB)
 #define STACKS_FLOOR (1 * MIB)
 #define SAMPLES_CEILING (4 * MIB)
+/* A ring that copies of stacks fill within half a second gets this many times its part. The
+ * collector then wakes a quarter as often, and each wake-up finds its caches cold. */
+#define FAST_FACTOR 2
 /* The hits of a probe or a tracepoint come in bursts that no rate bounds, so with stack copies it
  * gets more. */
 #define BURST_FACTOR 4
@@ -103,6 +106,14 @@ static void fit_to_waits(struct perf_event_attr *attr)
     }
 }
 
+/* Its samples come at a rate that a timer or a counter sets, and not with what programs do. */
+static bool is_steady(const struct op_stream *stream)
+{
+    const struct op_planned_event *event = stream->event;
+    return event && !event->sites && !event->counts_hits && !event->wait_period &&
+           !op_event_watches_heap(&stream->attr);
+}
+
 static struct op_stream *add_samples(struct op_stream_layout *layout,
                                      const struct op_event_plan *plan, uint32_t index,
                                      bool per_task, const struct op_sampler_options *options,
@@ -148,6 +159,9 @@ static struct op_stream *add_samples(struct op_stream_layout *layout,
                   OP_MIN(SAMPLES_BUDGET / cpu_count / plan->count, SAMPLES_CEILING));
     if ((has_hits || attr->context_switch) && attr->sample_stack_user)
         stream->ring_size *= BURST_FACTOR;
+    else if (is_steady(stream) && attr->sample_stack_user && stream->ring_size == SAMPLES_CEILING &&
+             bytes_a_second(attr) > 2 * SAMPLES_CEILING)
+        stream->ring_size *= FAST_FACTOR;
     if (event->wait_period)
         fit_to_waits(attr);
     return stream;
@@ -194,6 +208,19 @@ uint32_t op_stream_largest_record(const struct op_stream *stream)
         return attr->mmap ? PATH_MAX + 256 : 1024;
     return 512 + (attr->sample_type & PERF_SAMPLE_CALLCHAIN ? LONGEST_CHAIN : 0) +
            (op_event_is_wait(attr) ? 4 * OP_BPF_STACK_PART_SIZE : 0) + attr->sample_stack_user;
+}
+
+uint32_t op_stream_watermark(const struct op_stream *stream)
+{
+    if (!stream->event)
+        return 1;
+    return (uint32_t)(stream->ring_size /
+                      (is_steady(stream) && stream->ring_size > SAMPLES_CEILING ? 2 : 4));
+}
+
+bool op_stream_may_group(const struct op_stream *stream)
+{
+    return is_steady(stream) && !stream->attr.sample_regs_user;
 }
 
 static bool can_shrink(const struct op_stream *stream)

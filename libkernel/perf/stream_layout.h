@@ -31,5 +31,9 @@ void op_streams_lay_out(struct op_stream_layout *layout, const struct op_event_p
 /* Halves the largest rings. Returns false if none can be smaller. */
 bool op_streams_shrink(struct op_stream_layout *layout);
 uint32_t op_stream_largest_record(const struct op_stream *stream);
+/* Returns how many bytes the kernel writes into a ring before it wakes the reader. */
+uint32_t op_stream_watermark(const struct op_stream *stream);
+/* Whether each sample only counts, so that its place among other samples does not matter. */
+bool op_stream_may_group(const struct op_stream *stream);
 
 #endif

@@ -99,11 +99,6 @@ static int map_ring(struct op_streams *streams, struct op_ring_reader *reader, i
     return epoll_ctl(set_of(streams, reader), EPOLL_CTL_ADD, fd, &interest) ? -errno : 0;
 }
 
-static uint32_t watermark_of(const struct op_stream *stream)
-{
-    return stream->event ? (uint32_t)(stream->ring_size / 4) : 1;
-}
-
 static enum op_bpf_hook hook_of(const struct op_stream *stream)
 {
     if (stream->event->sites)
@@ -182,7 +177,7 @@ static int add_event(struct op_streams *streams, struct op_ring_reader *reader, 
     uint32_t cpu = reader->decoder.cpu;
     if (stream->event)
         op_planned_event_fit(stream->event, streams->layout.support, cpu, &attr);
-    attr.wakeup_watermark = watermark_of(stream);
+    attr.wakeup_watermark = op_stream_watermark(stream);
     attr.disabled =
         stream->event && (attr.enable_on_exec || !(streams->sampling || stream->never_pauses));
     if (site)
@@ -233,7 +228,7 @@ static int fill_reader(struct op_streams *streams, struct op_ring_reader *reader
         /* Any sampled thread may end, so a dummy event on our own thread holds their ring. */
         struct perf_event_attr holder = op_dummy_event();
         holder.disabled = holder.watermark = 1;
-        holder.wakeup_watermark = watermark_of(stream);
+        holder.wakeup_watermark = op_stream_watermark(stream);
         int fd = open_event(&holder, 0, reader->decoder.cpu, 0);
         return fd < 0 ? fd : map_ring(streams, reader, fd);
     }
@@ -263,6 +258,7 @@ static int open_reader(struct op_streams *streams, const struct op_stream *strea
     reader->filtered = !stream->event || stream->per_task || stream->narrowed ||
                        stream->event->wait_period || stream->drops_idle ||
                        stream->attr.type != PERF_TYPE_SOFTWARE;
+    reader->may_group = op_stream_may_group(stream);
     op_decoder_init(&reader->decoder, &stream->attr, stream->event_index);
     reader->decoder.cpu = cpu;
     reader->decoder.wants_switches = stream->attr.context_switch;

@@ -5,7 +5,6 @@
 #include "libsession/format/frame.h"
 #include "libsession/format/summary.h"
 #include "libsession/write/slice.h"
-#include "libsession/write/stack_table.h"
 #include "libutil/intern.h"
 
 struct section {
@@ -84,6 +83,7 @@ struct op_encoder *op_encoder_create(const struct op_run_info *run, int64_t wall
     op_encode_run(&encoder->run, run);
     op_buffer_zigzag(&encoder->run, wall_offset);
     bool failed = !encoder->boot_id || encoder->run.failed ||
+                  op_stack_table_init(&encoder->stacks) ||
                   OP_ARRAY_RESERVE(&encoder->events, run->event_count);
     for (size_t i = 0; !failed && i < run->event_count; i++) {
         const char *name =
@@ -244,23 +244,40 @@ uint32_t op_encoder_stack(struct op_encoder *encoder, uint32_t caller, uint32_t 
     return id ? id : define_stack(encoder, key, is_new);
 }
 
-void op_encoder_expect(const struct op_encoder *encoder, uint32_t mapping, uint64_t address)
+const struct op_stack_table *op_encoder_stacks(const struct op_encoder *encoder)
 {
-    op_stack_table_prefetch(&encoder->stacks, mapping, address);
+    return &encoder->stacks;
 }
 
-int op_encoder_sample(struct op_encoder *encoder, const struct op_encoder_sample *sample)
+/* Returns the period of an event that has a sample, or 0 if each sample's weight must be stored. */
+static uint64_t use_event(struct op_encoder *encoder, uint32_t index)
 {
-    if (sample->event >= encoder->events.count)
-        return op_slice_add(&encoder->slice, sample, true);
-    struct event *event = &encoder->events.items[sample->event];
+    if (index >= encoder->events.count)
+        return 0;
+    struct event *event = &encoder->events.items[index];
     if (event->unlisted_name) {
         summarize(encoder,
                   (struct op_summary_entry){OP_SUMMARY_EVENT, .text = event->unlisted_name});
         event->unlisted_name = NULL;
     }
-    bool is_scaled = sample->weight > event->period * OP_MAX(sample->count, 1);
-    return op_slice_add(&encoder->slice, sample, !event->period || is_scaled);
+    return event->period;
+}
+
+int op_encoder_sample(struct op_encoder *encoder, const struct op_encoder_sample *sample)
+{
+    uint64_t period = use_event(encoder, sample->event);
+    bool is_scaled = sample->weight > period * OP_MAX(sample->count, 1);
+    return op_slice_add(&encoder->slice, sample, !period || is_scaled);
+}
+
+int op_encoder_samples(struct op_encoder *encoder, const struct op_encoder_sample *like,
+                       const uint32_t *stacks, const uint64_t *weights, size_t count)
+{
+    uint64_t period = use_event(encoder, like->event);
+    bool has_weights = !period;
+    for (size_t i = 0; i < count; i++)
+        has_weights |= weights[i] > period;
+    return op_slice_add_many(&encoder->slice, like, stacks, has_weights ? weights : NULL, count);
 }
 
 void op_encoder_add_counter(struct op_encoder *encoder, enum op_counter counter, uint64_t amount)

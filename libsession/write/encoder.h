@@ -8,6 +8,7 @@
 
 #include "libsession/write/names.h"
 #include "libsession/write/slice.h"
+#include "libsession/write/stack_table.h"
 #include "libutil/range_op.h"
 
 struct op_encoder;
@@ -46,11 +47,14 @@ void op_encoder_process_mapping(struct op_encoder *encoder, uint32_t process, ui
  */
 uint32_t op_encoder_stack(struct op_encoder *encoder, uint32_t caller, uint32_t mapping,
                           uint64_t address, bool *is_new);
-/* Only a hint, that op_encoder_stack() will soon be asked for this frame without a caller. */
-void op_encoder_expect(const struct op_encoder *encoder, uint32_t mapping, uint64_t address);
+/* For finding known stacks more quickly than frame by frame. It lasts as long as the encoder. */
+const struct op_stack_table *op_encoder_stacks(const struct op_encoder *encoder);
 
 /* Returns 0 or -ENOMEM. */
 int op_encoder_sample(struct op_encoder *encoder, const struct op_encoder_sample *sample);
+/* Does the same for `count` single samples without times, which differ from `like` in these two. */
+int op_encoder_samples(struct op_encoder *encoder, const struct op_encoder_sample *like,
+                       const uint32_t *stacks, const uint64_t *weights, size_t count);
 /* Adds to a counter of the current slice: one for all events, or one of a single event. */
 void op_encoder_add_counter(struct op_encoder *encoder, enum op_counter counter, uint64_t amount);
 void op_encoder_add_event_counter(struct op_encoder *encoder, uint32_t event,

@@ -14,6 +14,7 @@
 enum {
     /* A single sample of a smaller weight shares one word with its stack. Others go in `large`. */
     WEIGHT_BITS = 40,
+    DIGIT_BITS_LIMIT = (64 - WEIGHT_BITS) / 2,
     INSERTION_SORT_LIMIT = 32, /* samples, up to which a radix sort is not worth its tables */
     SPARE_BYTES = 256 /* what a group may keep for the next slice, however little it used */
 };
@@ -78,28 +79,63 @@ static int add_timed(struct op_slice_group *group, const struct op_encoder_sampl
     return group->timed.failed ? -ENOMEM : 0;
 }
 
-int op_slice_add(struct op_slice *slice, const struct op_encoder_sample *sample, bool has_weight)
+static inline struct op_slice_group *
+use_group(struct op_slice *slice, const struct op_encoder_sample *sample, bool has_weight)
 {
     struct op_slice_group **recent = &slice->recent[sample->cpu % OP_COUNT_OF(slice->recent)];
     struct op_slice_group *group = *recent;
-    if (!group || group->thread != sample->thread || group->cpu != sample->cpu ||
-        group->event != sample->event || group->state != sample->state ||
-        group->has_weights != has_weight) {
-        if (!(group = *recent = find_group(slice, sample, has_weight)))
-            return -ENOMEM;
-        slice->bytes += is_used(group) ? 0 : 2 * sizeof *group;
-    }
+    if (group && group->thread == sample->thread && group->cpu == sample->cpu &&
+        group->event == sample->event && group->state == sample->state &&
+        group->has_weights == has_weight)
+        return group;
+    if ((group = *recent = find_group(slice, sample, has_weight)) && !is_used(group))
+        slice->bytes += 2 * sizeof *group;
+    return group;
+}
+
+static int add_large(struct op_slice *slice, struct op_slice_group *group, struct stack_count large)
+{
+    slice->bytes += sizeof large;
+    return OP_ARRAY_APPEND(&group->large, large);
+}
+
+int op_slice_add(struct op_slice *slice, const struct op_encoder_sample *sample, bool has_weight)
+{
+    struct op_slice_group *group = use_group(slice, sample, has_weight);
+    if (!group)
+        return -ENOMEM;
     slice->bytes += sizeof(uint64_t);
     if (sample->time)
         return add_timed(group, sample);
 
     uint64_t weight = has_weight ? sample->weight : 0;
-    if (sample->count > 1 || weight > WEIGHT_MASK) {
-        struct stack_count large = {sample->stack, OP_MAX(sample->count, 1), weight};
-        slice->bytes += sizeof large;
-        return OP_ARRAY_APPEND(&group->large, large);
-    }
+    if (sample->count > 1 || weight > WEIGHT_MASK)
+        return add_large(slice, group,
+                         (struct stack_count){sample->stack, OP_MAX(sample->count, 1), weight});
     return OP_ARRAY_APPEND(&group->packed, (uint64_t)sample->stack << WEIGHT_BITS | weight);
+}
+
+int op_slice_add_many(struct op_slice *slice, const struct op_encoder_sample *like,
+                      const uint32_t *stacks, const uint64_t *weights, size_t count)
+{
+    size_t large = 0;
+    for (size_t i = 0; weights && i < count; i++)
+        large += weights[i] > WEIGHT_MASK;
+    struct op_slice_group *group = use_group(slice, like, weights);
+    if (!group || OP_ARRAY_RESERVE(&group->packed, group->packed.count + count) ||
+        (large && OP_ARRAY_RESERVE(&group->large, group->large.count + large)))
+        return -ENOMEM;
+    slice->bytes += count * sizeof(uint64_t);
+    uint64_t *next = group->packed.items + group->packed.count;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t weight = weights ? weights[i] : 0;
+        if (weight > WEIGHT_MASK)
+            add_large(slice, group, (struct stack_count){stacks[i], 1, weight});
+        else
+            *next++ = (uint64_t)stacks[i] << WEIGHT_BITS | weight;
+    }
+    group->packed.count += count - large;
+    return 0;
 }
 
 bool op_slice_is_empty(const struct op_slice *slice)
@@ -124,14 +160,19 @@ static const uint64_t *sort_by_stack(uint64_t *items, uint64_t *spare, size_t co
     uint64_t used_bits = 0;
     for (size_t i = 0; i < count; i++)
         used_bits |= items[i];
-    for (unsigned shift = WEIGHT_BITS; shift < 64 && used_bits >> shift; shift += 8) {
-        uint32_t places[257] = {0};
+    /* Many samples are worth the larger tables that sort any ids in two passes. */
+    unsigned bits = 64 - (unsigned)__builtin_clzll(used_bits >> WEIGHT_BITS | 1);
+    unsigned passes = bits > 16 && count < 1 << DIGIT_BITS_LIMIT ? 3 : 2;
+    unsigned digit_bits = (bits + passes - 1) / passes, mask = (1U << digit_bits) - 1;
+    for (unsigned shift = WEIGHT_BITS; shift < WEIGHT_BITS + bits; shift += digit_bits) {
+        uint32_t places[(1 << DIGIT_BITS_LIMIT) + 1];
+        memset(places, 0, (mask + 2) * sizeof *places);
         for (size_t i = 0; i < count; i++)
-            places[(items[i] >> shift & 0xff) + 1]++;
-        for (size_t digit = 1; digit < 256; digit++)
+            places[(items[i] >> shift & mask) + 1]++;
+        for (size_t digit = 1; digit <= mask; digit++)
             places[digit] += places[digit - 1];
         for (size_t i = 0; i < count; i++)
-            spare[places[items[i] >> shift & 0xff]++] = items[i];
+            spare[places[items[i] >> shift & mask]++] = items[i];
         uint64_t *sorted = spare;
         spare = items;
         items = sorted;

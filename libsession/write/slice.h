@@ -26,6 +26,9 @@ struct op_slice {
 
 /* `has_weight` is false if each sample weighs the event's period. Returns 0 or -ENOMEM. */
 int op_slice_add(struct op_slice *slice, const struct op_encoder_sample *sample, bool has_weight);
+/* Adds all of these samples or none, as op_encoder_samples() describes. `weights` may be NULL. */
+int op_slice_add_many(struct op_slice *slice, const struct op_encoder_sample *like,
+                      const uint32_t *stacks, const uint64_t *weights, size_t count);
 bool op_slice_is_empty(const struct op_slice *slice);
 /* Appends the payload of a samples frame. */
 void op_slice_encode(struct op_slice *slice, uint64_t start, uint64_t end,

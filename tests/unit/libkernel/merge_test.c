@@ -19,7 +19,7 @@ struct fake_ring {
 struct bench {
     struct fake_ring rings[RINGS];
     struct op_ring_reader *readers[RINGS];
-    struct op_ring_merge_entry heap[RINGS];
+    struct op_ring_merge_entry heap[2 * RINGS];
     struct op_ring_merge merge;
     uint64_t last_time, lost;
 };
