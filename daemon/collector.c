@@ -426,7 +426,7 @@ static void wait_for_work(struct op_collector *collector)
         deadline = OP_MIN(deadline, op_runtimes_prepare_wait(collector->runtimes, watched));
     }
     op_opener_wake(op_loader_opener(collector->loader));
-    if (time < now(collector) + source->least_interval)
+    if (source->least_interval && time < now(collector) + source->least_interval)
         usleep((useconds_t)((now(collector) + source->least_interval - time) / 1000));
     poll(watched, OP_COUNT_OF(watched), op_milliseconds_until(deadline));
     if (watched[OP_RUNTIMES_FD_COUNT].revents)

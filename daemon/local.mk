@@ -35,6 +35,8 @@ tests_unit_daemon_range_history_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
 tests_unit_daemon_scope_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
 check_PROGRAMS += tests/unit/daemon/live_range_test
 tests_unit_daemon_live_range_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
+check_PROGRAMS += tests/unit/daemon/pace_test
+tests_unit_daemon_pace_test_LDADD = $(COLLECTOR_LIBS) $(CMOCKA_LIBS)
 EXTRA_DIST += tests/unit/collector_script.h
 
 check_PROGRAMS += tests/replay-rings

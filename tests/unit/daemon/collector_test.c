@@ -362,6 +362,31 @@ static void the_slices_cover_idle_time_once_and_without_holes(void **state)
                      3 * OP_SECOND);
 }
 
+static void each_sample_of_a_group_is_named_as_it_would_be_alone(void **state)
+{
+    struct fixture *fixture = *state;
+    struct script *script = fixture->script;
+    uint64_t in_range = PROGRAM_END + fixture->function - PROGRAM;
+    say_mmap(script, 1, PROGRAM_END, 2 * PROGRAM_END - PROGRAM, fixture->program);
+    say_range(script, 1, "patch", in_range, in_range + 1);
+    say_range(script, 1, "generated", JIT, JIT + 16);
+    const uint64_t addresses[] = {fixture->function, JIT, in_range, in_range + 1,
+                                  fixture->function + 1};
+    struct op_grouped_sample samples[OP_GROUP_LIMIT - 6];
+    for (size_t i = 0; i < OP_COUNT_OF(samples); i++)
+        samples[i] = (struct op_grouped_sample){.time = script->time + OP_MILLISECOND + i,
+                                                .ip = addresses[i % 5],
+                                                .weight = OP_MILLISECOND};
+    struct op_sample_group group = {samples, OP_COUNT_OF(samples)};
+    add_record(script, OP_RECORD_SAMPLE, 1)->sample =
+        (struct op_sample){.ip = JIT, .group = &group};
+    const struct findings *found = play(state);
+    assert_int_equal(found->samples, 251);
+    assert_int_equal(samples_in(found, 1, "set_up"), 150);
+    assert_int_equal(samples_in(found, 1, "patch"), 50);
+    assert_int_equal(samples_in(found, 1, "generated"), 51);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -381,6 +406,7 @@ int main(void)
         TEST(a_sample_during_exec_belongs_to_the_new_program),
         TEST(another_file_at_the_path_gives_no_names),
         TEST(a_name_that_follows_a_lost_exec_is_the_new_programs),
+        TEST(each_sample_of_a_group_is_named_as_it_would_be_alone),
         TEST(ended_processes_are_forgotten),
         TEST(the_slices_cover_idle_time_once_and_without_holes),
     };

@@ -113,6 +113,100 @@ static void records_come_in_time_order_across_wraps_and_horizons(void **state)
     assert_true(time > 20000);
 }
 
+/* In the next test each time has one record, and a sample's fields follow from its time. */
+struct grouping {
+    bool has_come[1 << 16];
+    uint64_t all_before; /* every record before this time has come */
+    uint64_t slice_end, last_change, grouped;
+};
+
+static uint32_t thread_at(uint64_t time)
+{
+    return 1 + time / 20 % 2;
+}
+
+static void check_member(struct grouping *seen, const struct op_record *first,
+                         struct op_grouped_sample sample)
+{
+    assert_false(seen->has_come[sample.time]);
+    assert_true(sample.time > seen->last_change && sample.time < seen->slice_end);
+    assert_int_equal(first->tid, thread_at(sample.time));
+    assert_int_equal(first->sample.cgroup, sample.time / 70);
+    assert_true(sample.ip == sample.time * 3 && sample.weight == sample.time + 5);
+    assert_int_equal(sample.in_kernel, sample.time % 2);
+    assert_int_equal(sample.chain_length, sample.time % 3);
+    assert_true(!sample.chain_length || sample.chain[sample.chain_length - 1] == sample.time * 7);
+    seen->has_come[sample.time] = true;
+}
+
+static void check_group(void *context, const struct op_record *record)
+{
+    struct grouping *seen = context;
+    while (seen->has_come[seen->all_before])
+        seen->all_before++;
+    assert_int_equal(record->time, seen->all_before);
+    if (record->time >= seen->slice_end)
+        seen->slice_end = record->time + 45;
+    if (record->type != OP_RECORD_SAMPLE) {
+        assert_false(seen->has_come[record->time + 1]);
+        seen->has_come[seen->last_change = record->time] = true;
+        return;
+    }
+    const struct op_sample *sample = &record->sample;
+    check_member(seen, record,
+                 (struct op_grouped_sample){record->time, sample->ip, sample->weight, sample->chain,
+                                            sample->chain_length, sample->in_kernel});
+    for (size_t i = 0; sample->group && i < sample->group->count; i++, seen->grouped++)
+        check_member(seen, record, sample->group->samples[i]);
+}
+
+static bool put_at(struct bench *bench, size_t ring, uint64_t time)
+{
+    uint64_t ids = pair(9, thread_at(time)), length = time % 3, size = 56 + 8 * length;
+    uint16_t mode = time % 2 ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER;
+    uint64_t sample[] = {header_word(PERF_RECORD_SAMPLE, mode, size),
+                         time * 3,
+                         ids,
+                         time,
+                         time + 5,
+                         length,
+                         time * 7,
+                         time * 7,
+                         0};
+    sample[6 + length] = time / 70;
+    const uint64_t throttling[] = {header_word(PERF_RECORD_THROTTLE, 0, 24), ids, time};
+    return ring ? put(&bench->rings[ring], sample, size)
+                : put(bench->rings, throttling, sizeof throttling);
+}
+
+static void a_group_is_one_threads_and_passes_no_change_and_no_end_of_a_slice(void **state)
+{
+    (void)state;
+    struct bench bench;
+    struct grouping *seen = calloc(1, sizeof *seen);
+    assert_non_null(seen);
+    struct perf_event_attr attr = plain;
+    attr.sample_type |= PERF_SAMPLE_PERIOD | PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_CGROUP;
+    set_up(&bench);
+    for (size_t i = 1; i < RINGS; i++) {
+        op_decoder_init(&bench.readers[i]->decoder, &attr, 0);
+        bench.readers[i]->may_group = true;
+    }
+    bench.merge.group_before = &seen->slice_end;
+    uint64_t seed = 1, time = 0, horizon = 0;
+    for (seen->all_before = 1; time < 60000;) {
+        while (put_at(&bench, test_random(&seed) % 12 ? 1 + test_random(&seed) % (RINGS - 1) : 0,
+                      time + 1))
+            time++;
+        horizon += test_random(&seed) % (time - horizon + 1);
+        op_ring_merge_drain(&bench.merge, horizon, check_group, seen);
+        for (uint64_t i = seen->all_before; i <= time; i++)
+            assert_int_equal(seen->has_come[i], i <= horizon);
+    }
+    assert_true(seen->grouped > 5000);
+    free(seen);
+}
+
 static void a_loss_says_what_was_lost_and_a_waiting_change_is_told(void **state)
 {
     (void)state;
@@ -241,6 +335,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(records_come_in_time_order_across_wraps_and_horizons),
+        cmocka_unit_test(a_group_is_one_threads_and_passes_no_change_and_no_end_of_a_slice),
         cmocka_unit_test(a_loss_says_what_was_lost_and_a_waiting_change_is_told),
         cmocka_unit_test(a_record_of_size_zero_does_not_hang),
         cmocka_unit_test(a_sample_with_every_field_is_decoded_and_a_cut_one_refused),

@@ -1,0 +1,59 @@
+#!/usr/bin/env bats
+# A program that has not changed for a minute is watched, and not checked each time that it runs.
+# packages: util-linux mount
+
+load ../e2e/lib/common
+load ../e2e/lib/daemon
+load ../e2e/lib/images
+
+is_old() {
+    [ $(($(date +%s) - $("${inside[@]}" stat -c %Z "$1"))) -gt 61 ]
+}
+
+is_watched() {
+    grep -qs "^inotify.* ino:$(printf %x "$("${inside[@]}" stat -c %i "$1")") " "/proc/$DAEMON"/fdinfo/*
+}
+
+# run_as PROGRAM VERSION
+run_as() {
+    spawn "${inside[@]}" "$1" 0.1
+    wait "$SPAWNED"
+    echo "$SPAWNED" >>"$2.pids"
+}
+
+@test "an old program keeps its names from run to run, loses them to a rewrite, and blocks no unmount" {
+    mkdir mount
+    spawn unshare -m sh -ec 'mount -t tmpfs none mount; touch mounted; exec sleep 300'
+    inside=(nsenter -m -t "$SPAWNED" env -C "$PWD")
+    wait_until test -e mounted
+    local program programs=(./program mount/rewritten mount/unmounted)
+    for program in "${programs[@]}"; do
+        "${inside[@]}" cp "$BIN/one" "$program"
+    done
+    until is_old mount/unmounted; do sleep 1; done
+    spawn "${inside[@]}" oprofiled --foreground --session-dir "$SESSION" --pid $$ --callgraph
+    DAEMON=$SPAWNED
+    wait_until daemon_has_settled
+
+    for program in "${programs[@]}"; do
+        run_as "$program" one
+        wait_until is_watched "$program"
+        run_as "$program" one
+    done
+    control --dump
+    for program in ./program mount/rewritten; do
+        "${inside[@]}" cp "$BIN/two" "$program"
+        run_as "$program" two
+    done
+    wait_until holds_no_file
+    wait_until "${inside[@]}" umount mount
+
+    local pid
+    while read -r pid; do
+        assert_between "$(samples_of first_version "tgid:$pid")" 50 150
+    done <one.pids
+    while read -r pid; do
+        assert_between "$(samples_of other_version "tgid:$pid")" 50 150
+        assert_equal "$(samples_of first_version "tgid:$pid")" 0
+    done <two.pids
+}

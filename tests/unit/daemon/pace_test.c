@@ -1,0 +1,142 @@
+/* When the collector wakes, and the two things that let it sleep: the alarm and the watches. */
+#include "daemon/pace.h"
+
+#include "tests/unit/unit.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "daemon/helper/file_watch.h"
+#include "libkernel/bpf/new_programs.h"
+#include "libutil/array.h"
+#include "libutil/clock.h"
+
+#define START (100 * OP_SECOND)
+
+static uint64_t milliseconds_to_wait(struct op_pace *pace, uint32_t changes, uint64_t now,
+                                     uint64_t last_urgent)
+{
+    pace->changes = changes;
+    struct op_wait_plan plan = op_pace_plan_wait(pace, now, last_urgent);
+    assert_false(plan.wakes_for_changes);
+    return (plan.deadline - now) / OP_MILLISECOND;
+}
+
+static void changes_wait_long_only_if_an_alarm_stands_guard_and_nothing_was_urgent(void **state)
+{
+    (void)state;
+    struct op_pace with = {.has_alarm = true}, without = {0};
+    struct op_wait_plan first = op_pace_plan_wait(&with, START, 0);
+    assert_true(first.wakes_for_changes && first.deadline == UINT64_MAX);
+    assert_int_equal(milliseconds_to_wait(&with, 1, START, 0), 40);
+    assert_int_equal(milliseconds_to_wait(&without, 1, START, 0), 8);
+    assert_int_equal(milliseconds_to_wait(&with, 1000, START, 0), 8);
+    assert_int_equal(milliseconds_to_wait(&with, 1, START, START - OP_SECOND), 8);
+    assert_int_equal(milliseconds_to_wait(&with, 1, START, START - 6 * OP_SECOND), 40);
+}
+
+static void a_flood_of_new_programs_wakes_no_more_often_than_the_short_interval(void **state)
+{
+    (void)state;
+    struct op_pace pace = {.has_alarm = true};
+    unsigned alarms = 0;
+    for (uint64_t now = START; now < START + OP_SECOND;) {
+        pace.changes = 1;
+        struct op_wait_plan plan = op_pace_plan_wait(&pace, now, 0);
+        now = plan.wakes_for_alarm ? now + OP_MILLISECOND / 10 : plan.deadline;
+        if (plan.wakes_for_alarm)
+            op_pace_note_alarm(&pace, now);
+        alarms += plan.wakes_for_alarm;
+    }
+    assert_in_range(alarms, 100, 135);
+}
+
+static void a_new_program_sets_off_the_alarm(void **state)
+{
+    (void)state;
+    struct op_new_programs *programs = op_new_programs_open(60 * OP_SECOND);
+#ifdef HAVE_BPF
+    assert_true(programs || geteuid() || access("/sys/kernel/btf/vmlinux", R_OK));
+#endif
+    if (!programs) {
+        print_message("This needs root, and a build and a kernel with BPF.\n");
+        skip();
+    }
+    op_new_programs_clear(programs);
+    // NOLINTNEXTLINE(cert-env33-c): a shell is the simplest way to make a program and run it
+    assert_int_equal(
+        system("new=$(mktemp -d)/true && cp /bin/true $new && $new && rm -r ${new%/*}"), 0);
+    assert_int_equal(poll(&(struct pollfd){op_new_programs_fd(programs), POLLIN, 0}, 1, 10000), 1);
+    op_new_programs_close(programs);
+}
+
+static void write_in_place(const char *path)
+{
+    int fd = open(path, O_WRONLY);
+    assert_int_equal(write(fd, "b", 1), 1);
+    close(fd);
+}
+
+static void write_through_a_mapping(const char *path)
+{
+    int fd = open(path, O_RDWR);
+    char *bytes = mmap(NULL, 1, PROT_WRITE, MAP_SHARED, fd, 0);
+    *bytes = 'b';
+    munmap(bytes, 1);
+    close(fd);
+}
+
+static void touch(const char *path)
+{
+    assert_int_equal(utimensat(AT_FDCWD, path, NULL, 0), 0);
+}
+
+static void delete_file(const char *path)
+{
+    assert_int_equal(unlink(path), 0);
+}
+
+static void a_watch_is_quiet_until_its_file_changes_in_any_way(void **state)
+{
+    (void)state;
+    void (*const changes[])(const char *) = {write_in_place, write_through_a_mapping, touch,
+                                             delete_file};
+    struct op_file_watcher *watcher = op_file_watcher_create();
+    assert_non_null(watcher);
+    for (size_t i = 0; i < OP_COUNT_OF(changes); i++) {
+        char path[] = "/tmp/watched-XXXXXX", byte;
+        int fd = mkstemp(path);
+        assert_int_equal(write(fd, "a", 1), 1);
+        close(fd);
+        fd = open(path, O_RDONLY);
+        struct op_file_watch *first = op_file_watch_begin(watcher, fd);
+        struct op_file_watch *second = op_file_watch_begin(watcher, fd);
+        op_file_watch_end(first);
+        assert_int_equal(read(fd, &byte, 1), 1);
+        close(fd);
+        assert_true(op_file_watch_is_quiet(second, UINT64_MAX));
+        changes[i](path);
+        assert_false(op_file_watch_is_quiet(second, op_now() + 1));
+        op_file_watch_end(second);
+        unlink(path);
+    }
+    int elsewhere = open("/proc/self/status", O_RDONLY);
+    assert_null(op_file_watch_begin(watcher, elsewhere));
+    close(elsewhere);
+    op_file_watcher_destroy(watcher);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(changes_wait_long_only_if_an_alarm_stands_guard_and_nothing_was_urgent),
+        cmocka_unit_test(a_flood_of_new_programs_wakes_no_more_often_than_the_short_interval),
+        cmocka_unit_test(a_new_program_sets_off_the_alarm),
+        cmocka_unit_test(a_watch_is_quiet_until_its_file_changes_in_any_way),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
