@@ -24,6 +24,8 @@
 /* How often a long drain wakes the opener, and asks the store whether the slice has to end early.
  */
 #define RECORDS_BETWEEN_CHECKS 512
+/* A machine with no more samples than this in a slice may count as idle. */
+#define IDLE_SAMPLES 4
 /* How long the start of sampling waits for the runtimes that already run to be found. */
 #define RUNTIMES_PATIENCE (300 * OP_MILLISECOND)
 /* How long the end of a slice, a dump and the end of the recording wait for the stacks of blocked
@@ -51,6 +53,7 @@ struct op_collector {
     struct op_heap *heap;                 /* NULL without its events */
     struct op_new_programs *new_programs; /* NULL if no alarm tells of them */
     struct op_pace pace;
+    uint64_t horizon; /* of the current drain of a live source */
     uint32_t records_since_check;
     bool sampling, source_has_ended, quitting;
     struct op_completion after_quit;
@@ -147,7 +150,9 @@ static inline void walk_and_count(struct op_collector *collector,
     if (is_flat(collector, leaf->task))
         count_walked(collector, leaf);
     else
-        op_stacks_add(collector->stacks, leaf, sample, now(collector));
+        /* A sample that has lain in its ring may still wait its full time for a table or an answer.
+         */
+        op_stacks_add(collector->stacks, leaf, sample, OP_MAX(now(collector), collector->horizon));
 }
 
 /* `leaf` and `frame` are those of the group's first sample, and are used up. */
@@ -249,6 +254,9 @@ static void end_slice(struct op_collector *collector, enum op_slice_ending endin
                          op_opener_take_refusals(op_loader_opener(collector->loader)));
     publish_counters(collector);
     publish_runtimes(collector);
+    if (collector->store.slice.samples > IDLE_SAMPLES || collector->options.source->find_waits ||
+        collector->heap)
+        collector->pace.last_activity = now(collector);
     op_notify_slice(&collector->observers, collector->store.slice.samples);
     op_store_end_slice(&collector->store, now(collector), ending, written);
     if (collector->heap)
@@ -321,6 +329,7 @@ static int drain(struct op_collector *collector, uint64_t horizon, struct op_err
 {
     struct op_record_source *source = collector->options.source;
     int status = 0;
+    collector->horizon = source->live ? horizon : 0;
     op_scan_poll(&collector->model.scan, false);
     if (!collector->source_has_ended) {
         status = source->drain(source, horizon, handle_record, collector);
@@ -358,6 +367,7 @@ static void carry_out(struct op_collector *collector, const struct op_message *m
 {
     /* The sender may mean a process whose records were lost. */
     op_scan_poll(&collector->model.scan, true);
+    collector->pace.last_activity = now(collector);
     if (message->batch) {
         op_model_apply(&collector->model, message->batch);
         op_range_batch_destroy(message->batch);
@@ -406,8 +416,8 @@ static void wait_for_work(struct op_collector *collector)
     const struct op_record_source *source = collector->options.source;
     bool listening = source->live && !collector->source_has_ended;
     uint64_t time = op_now();
-    struct op_wait_plan plan =
-        op_pace_plan_wait(&collector->pace, time, collector->model.images.last_urgent);
+    struct op_wait_plan plan = op_pace_plan_wait(&collector->pace, time, collector->store.slice_end,
+                                                 collector->model.images.last_urgent);
     struct pollfd watched[] = {
         [OP_RUNTIMES_FD_COUNT] = {plan.wakes_for_alarm ? op_new_programs_fd(collector->new_programs)
                                                        : -1,
@@ -419,7 +429,7 @@ static void wait_for_work(struct op_collector *collector)
         {listening && plan.wakes_for_changes ? source->changes_fd : -1, POLLIN, 0}};
     uint64_t deadline = collector->source_has_ended ? UINT64_MAX : 0;
     if (source->live)
-        deadline = plan.wakes_for_changes ? collector->store.slice_end : plan.deadline;
+        deadline = plan.deadline;
     watched[0].fd = watched[1].fd = -1;
     if (collector->runtimes) {
         op_runtimes_send(collector->runtimes);

@@ -11,13 +11,20 @@
 #define MANY_CHANGES 256
 /* After this many alarms in quick succession, there is at most one in each short interval. */
 #define ALARM_BURST 8
+/* The machine counts as idle after this long without activity. */
+#define IDLE_TIME (3 * OP_SECOND)
 
-struct op_wait_plan op_pace_plan_wait(struct op_pace *pace, uint64_t now, uint64_t last_urgent)
+struct op_wait_plan op_pace_plan_wait(struct op_pace *pace, uint64_t now, uint64_t slice_end,
+                                      uint64_t last_urgent)
 {
     uint32_t changes = pace->changes;
     pace->changes = 0;
-    if (!changes)
-        return (struct op_wait_plan){.deadline = UINT64_MAX, .wakes_for_changes = true};
+    if (!changes) {
+        bool is_idle = now > pace->last_activity + IDLE_TIME;
+        return (struct op_wait_plan){slice_end + (is_idle ? OP_SECOND : 0),
+                                     .wakes_for_changes = true};
+    }
+    pace->last_activity = now;
     bool hears_alarm =
         pace->has_alarm && pace->alarms_paid_until < now + ALARM_BURST * SHORT_INTERVAL;
     bool is_urgent = changes > MANY_CHANGES || (last_urgent && now < last_urgent + URGENCY_TIME);

@@ -4,6 +4,7 @@
  * number decides the cost. But a file must be opened before it is deleted, and a runtime should be
  * followed from its start. So a first change wakes the collector at once, and further ones wait for
  * an interval. That is a long one if an alarm tells of new programs, and nothing else was urgent.
+ * An idle machine is looked at every other second.
  */
 #ifndef DAEMON_PACE_H
 #define DAEMON_PACE_H
@@ -16,15 +17,17 @@ struct op_pace {
     bool has_alarm;
     uint32_t changes; /* the caller counts the records since the last wait here */
     uint64_t alarms_paid_until;
+    uint64_t last_activity; /* the caller also sets this, at a message or a busy slice */
 };
 
 struct op_wait_plan {
-    uint64_t deadline; /* UINT64_MAX if a change or a sample is to end the wait */
+    uint64_t deadline;
     bool wakes_for_changes, wakes_for_alarm;
 };
 
 /* `last_urgent` is the time of the last change that should not have waited long, or 0. */
-struct op_wait_plan op_pace_plan_wait(struct op_pace *pace, uint64_t now, uint64_t last_urgent);
+struct op_wait_plan op_pace_plan_wait(struct op_pace *pace, uint64_t now, uint64_t slice_end,
+                                      uint64_t last_urgent);
 /* Call it when the alarm has ended a wait. */
 void op_pace_note_alarm(struct op_pace *pace, uint64_t now);
 

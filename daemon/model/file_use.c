@@ -4,9 +4,9 @@
 
 /* A file that is mapped again is checked for a change, but no more often than this. */
 #define CHANGE_CHECK_INTERVAL (20 * OP_MILLISECOND)
-/* The kernel does not report munmap, so an unloaded library stays open for about the first time.
- * One that is installed on the root file system is in nobody's way, and stays for the second. */
-#define SWEEP_INTERVAL (5 * OP_SECOND / 2)
+/* The kernel does not report munmap, so an unloaded library stays open until the next sweep.
+ * One that is installed on the root file system is in nobody's way, and waits for a full one. */
+#define SWEEP_INTERVAL (3 * OP_SECOND / 2)
 #define FULL_SWEEP_INTERVAL (120 * OP_SECOND)
 /* An unchanged file keeps its image, and its watch, for this long after it was last mapped. */
 #define RECENT_TIME (120 * OP_SECOND)

@@ -23,8 +23,10 @@
 #include "libutil/clock.h"
 #include "libutil/io.h"
 
-/* The online CPUs are checked at this interval, and a few times quickly after a hotplug uevent. */
+/* The online CPUs are checked at this interval, and a few times quickly after a hotplug uevent. A
+ * check wakes each idle CPU, so the interval grows with each further group of this many. */
 #define CPU_CHECK_INTERVAL OP_SECOND
+#define CPUS_IN_AN_INTERVAL 32
 #define QUICK_CPU_CHECK_INTERVAL (20 * OP_MILLISECOND)
 #define QUICK_CPU_CHECKS 3
 /* Entries in each table of threads: the kernel's own limit on thread ids. */
@@ -371,8 +373,8 @@ static int drain(struct op_record_source *source, uint64_t horizon, op_record_ha
     if (now >= sampler->next_cpu_check && (needs_every_cpu || sampler->quick_checks)) {
         check_cpus(sampler, horizon, handle, context);
         sampler->quick_checks -= sampler->quick_checks > 0;
-        sampler->next_cpu_check =
-            now + (sampler->quick_checks ? QUICK_CPU_CHECK_INTERVAL : CPU_CHECK_INTERVAL);
+        uint64_t usual = CPU_CHECK_INTERVAL * (1 + sampler->online.count / CPUS_IN_AN_INTERVAL);
+        sampler->next_cpu_check = now + (sampler->quick_checks ? QUICK_CPU_CHECK_INTERVAL : usual);
     }
     if (more || sampler->quick_checks)
         eventfd_write(sampler->wakeup_fd, 1);

@@ -21,7 +21,7 @@ static uint64_t milliseconds_to_wait(struct op_pace *pace, uint32_t changes, uin
                                      uint64_t last_urgent)
 {
     pace->changes = changes;
-    struct op_wait_plan plan = op_pace_plan_wait(pace, now, last_urgent);
+    struct op_wait_plan plan = op_pace_plan_wait(pace, now, now + OP_SECOND, last_urgent);
     assert_false(plan.wakes_for_changes);
     return (plan.deadline - now) / OP_MILLISECOND;
 }
@@ -30,13 +30,25 @@ static void changes_wait_long_only_if_an_alarm_stands_guard_and_nothing_was_urge
 {
     (void)state;
     struct op_pace with = {.has_alarm = true}, without = {0};
-    struct op_wait_plan first = op_pace_plan_wait(&with, START, 0);
-    assert_true(first.wakes_for_changes && first.deadline == UINT64_MAX);
     assert_int_equal(milliseconds_to_wait(&with, 1, START, 0), 40);
     assert_int_equal(milliseconds_to_wait(&without, 1, START, 0), 8);
     assert_int_equal(milliseconds_to_wait(&with, 1000, START, 0), 8);
     assert_int_equal(milliseconds_to_wait(&with, 1, START, START - OP_SECOND), 8);
     assert_int_equal(milliseconds_to_wait(&with, 1, START, START - 6 * OP_SECOND), 40);
+}
+
+static void
+without_changes_it_wakes_at_the_end_of_each_slice_or_if_idle_of_every_other(void **state)
+{
+    (void)state;
+    struct op_pace pace = {.changes = 1};
+    op_pace_plan_wait(&pace, START, START + OP_SECOND, 0);
+    struct op_wait_plan soon =
+        op_pace_plan_wait(&pace, START + OP_SECOND, START + 2 * OP_SECOND, 0);
+    assert_true(soon.wakes_for_changes && soon.deadline == START + 2 * OP_SECOND);
+    struct op_wait_plan late =
+        op_pace_plan_wait(&pace, START + 8 * OP_SECOND, START + 9 * OP_SECOND, 0);
+    assert_true(late.wakes_for_changes && late.deadline == START + 10 * OP_SECOND);
 }
 
 static void a_flood_of_new_programs_wakes_no_more_often_than_the_short_interval(void **state)
@@ -46,7 +58,7 @@ static void a_flood_of_new_programs_wakes_no_more_often_than_the_short_interval(
     unsigned alarms = 0;
     for (uint64_t now = START; now < START + OP_SECOND;) {
         pace.changes = 1;
-        struct op_wait_plan plan = op_pace_plan_wait(&pace, now, 0);
+        struct op_wait_plan plan = op_pace_plan_wait(&pace, now, now + OP_SECOND, 0);
         now = plan.wakes_for_alarm ? now + OP_MILLISECOND / 10 : plan.deadline;
         if (plan.wakes_for_alarm)
             op_pace_note_alarm(&pace, now);
@@ -134,6 +146,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(changes_wait_long_only_if_an_alarm_stands_guard_and_nothing_was_urgent),
+        cmocka_unit_test(
+            without_changes_it_wakes_at_the_end_of_each_slice_or_if_idle_of_every_other),
         cmocka_unit_test(a_flood_of_new_programs_wakes_no_more_often_than_the_short_interval),
         cmocka_unit_test(a_new_program_sets_off_the_alarm),
         cmocka_unit_test(a_watch_is_quiet_until_its_file_changes_in_any_way),
