@@ -220,7 +220,10 @@ uint32_t op_stream_watermark(const struct op_stream *stream)
 
 bool op_stream_may_group(const struct op_stream *stream)
 {
-    return is_steady(stream) && !stream->attr.sample_regs_user;
+    /* A thread's two events may write a page fault twice with one id, which a group would hide. */
+    bool may_repeat = stream->per_task && stream->attr.type == PERF_TYPE_SOFTWARE &&
+                      !op_event_is_timer(&stream->attr);
+    return is_steady(stream) && !stream->attr.sample_regs_user && !may_repeat;
 }
 
 static bool can_shrink(const struct op_stream *stream)

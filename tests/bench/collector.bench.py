@@ -156,7 +156,7 @@ def main():
         return medians(lambda run: run[key] / run["samples"] * scale)
 
     heading(f"Recording at {RATE} Hz for {SECONDS:g} s, beside perf record -z; medians of {ROUNDS}")
-    figure("steady CPU per sample, ns", *each("steady", 1e9), ratio=1.0)
+    figure("steady CPU per sample, ns", *each("steady", 1e9), ratio=0.6)
     figure("CPU with one report, ns per sample", *each("cpu", 1e9), ratio=0.5)
     figure("bytes per sample", *each("bytes"), ratio=0.33)
     figure(

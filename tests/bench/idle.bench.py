@@ -7,11 +7,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import cpu_seconds, family, figure, heading, running, tasks
+from harness import SERVICE_FLAGS, bpf_statistics, family, figure, heading, recorder_seconds, running, tasks
 
 SECONDS = float(os.environ.get("OP_BENCH_SECONDS", 30))  # one round of the daemon's upkeep
 WARM_UP = 4
-SERVICE_FLAGS = ["--frequency", "99", "--callgraph", "--thin-after", "1d", "--max-size", "3G"]
 
 
 def field(path: Path, name: str) -> int:
@@ -22,14 +21,14 @@ def totals(pid: int) -> list[float]:
     """Returns the CPU seconds, wake-ups and bytes for the disk of a process and its children."""
     members = family(pid)
     return [
-        cpu_seconds(members),
+        recorder_seconds(pid),
         sum(field(task / "status", "voluntary_ctxt_switches") for task in tasks(members)),
         sum(field(Path(f"/proc/{member}/io"), "write_bytes") for member in members),
     ]
 
 
 # /tmp may be in memory, where no write would count.
-with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, bpf_statistics():
     daemon = ["oprofiled", "--foreground", "--session-dir", f"{folder}/session", *SERVICE_FLAGS]
     perf = ["perf", "record", "-qaz", "-F99", "--call-graph=dwarf", "-o", f"{folder}/perf.data"]
     with running(daemon, perf) as recorders:

@@ -69,7 +69,7 @@ def compare_dwarf(folder, pids):
     stored = sum(file.stat().st_size for file in (session / "samples" / "current").iterdir())
 
     harness.heading("DWARF stacks at 1 kHz, beside perf record -z --call-graph dwarf")
-    harness.figure("steady CPU, us a sample", ours.steady, peer.steady, ratio=0.5)
+    harness.figure("steady CPU, us a sample", ours.steady, peer.steady, ratio=0.2)
     harness.figure("  with Python's frames, which perf lacks", with_python.steady, peer.steady)
     harness.figure(
         "with a folded report, us a sample",
@@ -88,7 +88,7 @@ def compare_fp(folder, pids):
     with_python = record_ours(folder / "fp-python", pids, 10000, "fp")
     peer = record_perf(folder / "fp.data", pids, 10000, "fp")
     harness.heading("Frame-pointer stacks at 10 kHz, beside perf record -z -g")
-    harness.figure("steady CPU, us a sample", ours.steady, peer.steady, ratio=1.0)
+    harness.figure("steady CPU, us a sample", ours.steady, peer.steady, ratio=0.8)
     harness.figure("  with Python's frames, which perf lacks", with_python.steady, peer.steady)
 
 
