@@ -4,6 +4,7 @@
 #include "libexport/views.h"
 #include "libquery/tree.h"
 #include "libutil/clock.h"
+#include "libutil/prefetch.h"
 #include "libutil/text.h"
 
 static void push_frame(struct op_buffer *path, const char *name)
@@ -41,8 +42,8 @@ int op_write_folded(const struct op_report *report, FILE *output)
     const struct op_tree_node *nodes = tree.nodes.items;
     struct op_buffer path = {0};
     for (uint32_t id = status ? 0 : nodes[0].first_child; id;) {
-        __builtin_prefetch(&nodes[nodes[id].next_sibling]);
-        __builtin_prefetch(nodes[nodes[id].first_child].name);
+        op_prefetch(&nodes[nodes[id].next_sibling]);
+        op_prefetch(nodes[nodes[id].first_child].name);
         push_frame(&path, nodes[id].name);
         if (path.failed) {
             status = -ENOMEM;

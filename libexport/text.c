@@ -8,6 +8,7 @@
 #include "libquery/binaries.h"
 #include "libquery/filter.h"
 #include "libutil/clock.h"
+#include "libutil/prefetch.h"
 
 /* Each width includes the blank that follows the cell. */
 enum {
@@ -384,9 +385,9 @@ __attribute__((always_inline)) static inline void prefetch_rows(const struct op_
         return;
     const struct op_row *near = &rows->rows.items[current + step];
     const struct op_row *far = near + step;
-    __builtin_prefetch(far->cells);
-    __builtin_prefetch(&op_row_function(rows, far)->name);
-    __builtin_prefetch(op_row_function(rows, near)->name);
+    op_prefetch(far->cells);
+    op_prefetch(&op_row_function(rows, far)->name);
+    op_prefetch(op_row_function(rows, near)->name);
 }
 
 /* Writes a line for each function of -l or each group of --by, and for -d one for each address. */

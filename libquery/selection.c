@@ -11,6 +11,7 @@
 #include "libquery/reading.h"
 #include "libquery/wall.h"
 #include "libutil/clock.h"
+#include "libutil/prefetch.h"
 #include "libutil/sort.h"
 
 /* The inner loop prefetches this many sums ahead. */
@@ -242,7 +243,7 @@ static int add_sums(void *context, const struct op_profile_sum *sums, size_t sum
             return op_fail_memory(selector->error);
     for (size_t i = 0; i < sum_count; i++) {
         if (i + LOOKAHEAD < sum_count)
-            __builtin_prefetch(&selection->counts.items[sums[i + LOOKAHEAD].stack], 1);
+            op_prefetch(&selection->counts.items[sums[i + LOOKAHEAD].stack]);
         const struct op_profile_sum *sum = &sums[i];
         struct op_count *count = &selection->counts.items[sum->stack];
         if (!count->column || count->column == sum->bucket) {

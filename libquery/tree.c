@@ -1,5 +1,7 @@
 #include "libquery/tree.h"
 
+#include "libutil/prefetch.h"
+
 /* Remembers a stack's node under the root frame that last had it, which spares most walks. */
 struct op_stack_node {
     uint32_t root, node;
@@ -124,7 +126,7 @@ static int sort_children(struct op_tree *tree, struct op_tree_node *parent)
     if (!parent->first_child || !nodes[parent->first_child].next_sibling)
         return 0;
     for (uint32_t id = parent->first_child; id; id = nodes[id].next_sibling) {
-        __builtin_prefetch(nodes[id].name);
+        op_prefetch(nodes[id].name);
         if (OP_ARRAY_APPEND(&tree->path, id))
             return -ENOMEM;
     }

@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "libutil/clock.h"
+#include "libutil/prefetch.h"
 
 enum {
     BLOCK_SIZE = 32 * 1024
@@ -103,14 +104,14 @@ int op_intern_strings(struct op_intern *pool, const char **const *texts, size_t 
         sizes[i] = strlen(*texts[i]);
         hashes[i] = hash_of(pool, *texts[i], sizes[i]);
         if (pool->ids.capacity)
-            __builtin_prefetch(&pool->ids.slots[hashes[i] & (pool->ids.capacity - 1)]);
+            op_prefetch(&pool->ids.slots[hashes[i] & (pool->ids.capacity - 1)]);
     }
     for (size_t i = 0; i < count; i++) {
         struct op_id_search search = {.hash = hashes[i]};
         if (op_id_index_next(&pool->ids, &search)) {
             const char *copy = pool->copies.items[search.id];
-            __builtin_prefetch(copy - sizeof(uint64_t));
-            __builtin_prefetch(copy + sizes[i]);
+            op_prefetch(copy - sizeof(uint64_t));
+            op_prefetch(copy + sizes[i]);
         }
     }
     int status = 0;

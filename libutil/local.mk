@@ -15,7 +15,7 @@ libutil_libutil_la_SOURCES = \
 	libutil/line_reader.c libutil/line_reader.h \
 	libutil/log.c libutil/log.h \
 	libutil/nearest.c libutil/nearest.h \
-	libutil/old_libc.h \
+	libutil/old_libc.h libutil/prefetch.h \
 	libutil/pool.c libutil/pool.h \
 	libutil/private_file.c libutil/private_file.h \
 	libutil/queue.c libutil/queue.h \

@@ -14,6 +14,7 @@
 #include <string.h>
 
 #include "libutil/pool.h"
+#include "libutil/prefetch.h"
 
 enum {
     FANOUT = 32,
@@ -223,7 +224,7 @@ static inline void prefetch(const struct op_range_map *map, const struct op_rang
         return;
 #pragma GCC unroll 16
     for (size_t offset = 0; offset < sizeof *node; offset += CACHE_LINE)
-        __builtin_prefetch((const char *)node + offset);
+        op_prefetch((const char *)node + offset);
 }
 
 static inline bool find_floor(const struct op_range_map *map, uint64_t address,
@@ -265,7 +266,7 @@ void op_range_map_expect(const struct op_range_map *map, uint64_t address)
     /* Fetching the whole leaf was measured to be slower than fetching what the search reads. */
     for (size_t offset = 0; offset < offsetof(struct op_range_node, packed.lasts);
          offset += CACHE_LINE)
-        __builtin_prefetch((const char *)node + offset);
+        op_prefetch((const char *)node + offset);
 }
 
 bool op_range_map_first(const struct op_range_map *map, struct op_range_entry *entry)

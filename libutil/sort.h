@@ -9,6 +9,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "libutil/prefetch.h"
+
 /* Equal items keep their order. Returns 0, or -ENOMEM with the items untouched. */
 int op_sort_by_address(void *items, size_t count, size_t item_size);
 
@@ -34,8 +36,8 @@ static inline size_t op_count_up_to(const void *items, size_t count, size_t item
     size_t low = 0;
     for (; count > 1; count -= count / 2) {
         /* The search has no branch for the CPU to predict, so both next items are prefetched. */
-        __builtin_prefetch((const char *)items + (low + count / 4) * item_size);
-        __builtin_prefetch((const char *)items + (low + count / 2 + count / 4) * item_size);
+        op_prefetch((const char *)items + (low + count / 4) * item_size);
+        op_prefetch((const char *)items + (low + count / 2 + count / 4) * item_size);
         low += op_item_address(items, low + count / 2, item_size) <= address ? count / 2 : 0;
     }
     return low + (op_item_address(items, low, item_size) <= address);

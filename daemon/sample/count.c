@@ -173,18 +173,18 @@ void op_count_held(struct op_counting *counting)
     counting->held_count = counting->frames.count = 0;
 }
 
-/* Returns the sample without its stack. Its thread is 0 if memory has run out. */
-static inline struct op_encoder_sample define_thread(struct op_store *store,
-                                                     const struct op_walked_sample *sample)
+/* Fills in all of `counted` but its stack and its time. Its thread is 0 if memory has run out. */
+static inline void define_thread(struct op_store *store, const struct op_walked_sample *sample,
+                                 struct op_encoder_sample *counted)
 {
     const char *command = sample->command ?: sample->task->command;
-    return (struct op_encoder_sample){
-        .thread = op_store_thread(store, sample->task, command, sample->cgroup),
-        .cpu = sample->cpu,
-        .event = sample->event,
-        .weight = sample->weight,
-        .count = sample->count,
-        .state = sample->state};
+    uint32_t thread = op_store_thread(store, sample->task, command, sample->cgroup);
+    *counted = (struct op_encoder_sample){.thread = thread,
+                                          .cpu = sample->cpu,
+                                          .event = sample->event,
+                                          .weight = sample->weight,
+                                          .count = sample->count,
+                                          .state = sample->state};
 }
 
 /* If memory runs out, the held sample has no thread, so it gets no stack and counts as lost. */
@@ -192,9 +192,11 @@ static inline struct op_held_sample *hold(struct op_counting *counting,
                                           const struct op_walked_sample *sample)
 {
     struct op_held_sample *held = &counting->held[counting->held_count++];
-    *held = (struct op_held_sample){.counted = define_thread(counting->store, sample),
-                                    .truncated = sample->truncated,
-                                    .cause = sample->cause};
+    define_thread(counting->store, sample, &held->counted);
+    held->frame_count = 0;
+    held->is_unknown = false;
+    held->truncated = sample->truncated;
+    held->cause = sample->cause;
     if (held->counted.thread && !hold_frames(counting, sample, held))
         held->counted.thread = 0;
     return held;
@@ -284,7 +286,8 @@ size_t op_count_flat_group(struct op_counting *counting, const struct op_walked_
                            const struct op_sample_group *group, uint8_t left[OP_GROUP_LIMIT])
 {
     struct op_store *store = counting->store;
-    struct op_encoder_sample like = define_thread(store, sample);
+    struct op_encoder_sample like;
+    define_thread(store, sample, &like);
     bool takes_any = like.thread && !counting->model->images.options.chosen_count;
     struct plain_code known[8] = {0};
     struct op_path_frame frames[OP_GROUP_LIMIT];

@@ -13,6 +13,7 @@
 #include "libkernel/perf/abi.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
+#include "libutil/prefetch.h"
 
 /* A larger record has a copy of the stack, of which a walk mostly reads the first this many bytes.
  */
@@ -187,10 +188,10 @@ static void prefetch_stack(const struct perf_event_header *record)
 {
     if (record->size <= PREFETCHED_BYTES)
         return;
-    __builtin_prefetch((const char *)record + record->size - 16);
-    __builtin_prefetch((const char *)record + record->size + 32);
+    op_prefetch((const char *)record + record->size - 16);
+    op_prefetch((const char *)record + record->size + 32);
     for (size_t at = CACHE_LINE; at < PREFETCHED_BYTES; at += CACHE_LINE)
-        __builtin_prefetch((const char *)record + at);
+        op_prefetch((const char *)record + at);
 }
 
 /* Returns the time up to which the oldest sample may bring others along, or 0. */

@@ -14,6 +14,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "libutil/prefetch.h"
+
 /* All zeroes is a ring that is not mapped. */
 struct op_ring {
     struct perf_event_mmap_page *control;
@@ -47,7 +49,7 @@ static inline const struct perf_event_header *op_ring_peek_in_place(const struct
     uint64_t offset = ring->tail & (ring->size - 1);
     const struct perf_event_header *record = (const void *)(ring->data + offset);
     /* The pages are scattered, which stops the CPU's own prefetcher at each one. */
-    __builtin_prefetch(ring->data + ((offset + 1024) & (ring->size - 1)));
+    op_prefetch(ring->data + ((offset + 1024) & (ring->size - 1)));
     bool is_whole = record->size >= sizeof *record && offset + record->size <= ring->size &&
                     record->size <= ring->head - ring->tail;
     return __builtin_expect(is_whole, 1) ? record : NULL;

@@ -4,6 +4,7 @@
 
 #include "libsession/read/definitions.h"
 #include "libsession/read/history.h"
+#include "libutil/prefetch.h"
 
 /* A stack's names in one process, which hold for the times in [from, until). */
 struct op_resolver_window {
@@ -63,8 +64,8 @@ static inline bool op_stack_varies(const struct op_resolver *resolver, size_t st
 __attribute__((always_inline)) static inline void
 op_resolver_prefetch(const struct op_resolver *resolver, uint32_t stack)
 {
-    __builtin_prefetch(&resolver->stacks.items[stack]);
-    __builtin_prefetch(&resolver->definitions->stacks.items[stack]);
+    op_prefetch(&resolver->stacks.items[stack]);
+    op_prefetch(&resolver->definitions->stacks.items[stack]);
 }
 
 __attribute__((always_inline)) static inline void
@@ -72,13 +73,13 @@ op_resolver_prefetch_soon(const struct op_resolver *resolver, uint32_t stack)
 {
     uint32_t known = resolver->stacks.items[stack];
     if (known >= OP_STACK_VARIES)
-        __builtin_prefetch(&resolver->windows.items[known - OP_STACK_VARIES]);
+        op_prefetch(&resolver->windows.items[known - OP_STACK_VARIES]);
     const struct op_definitions *definitions = resolver->definitions;
     const struct op_defined_stack *defined = &definitions->stacks.items[stack];
-    __builtin_prefetch(&definitions->locations.items[defined->location]);
+    op_prefetch(&definitions->locations.items[defined->location]);
     /* A caller that is new too was defined just before. */
-    __builtin_prefetch(&definitions->locations.items[defined[-(stack > 0)].location]);
-    __builtin_prefetch(&resolver->stacks.items[defined->caller]);
+    op_prefetch(&definitions->locations.items[defined[-(stack > 0)].location]);
+    op_prefetch(&resolver->stacks.items[defined->caller]);
 }
 
 static inline bool op_window_holds(const struct op_resolver_window *window, uint32_t process,

@@ -12,6 +12,7 @@
 
 #include "libsession/read/catalog.h"
 #include "libsession/read/sink.h"
+#include "libutil/prefetch.h"
 
 enum {
     SUM_BATCH = 1024,      /* sums in one call of the visitor */
@@ -115,7 +116,7 @@ static bool decode_counts(struct op_sample_reader *reader, struct stored_group *
         stack += step >> 1;
         next->stack = stack < stacks ? stack : 0;
         if (totals)
-            __builtin_prefetch(&totals[next->stack], 1);
+            op_prefetch(&totals[next->stack]);
         next->samples = step & 1 ? op_cursor_uleb(&counted) : 1;
         next->weight = period ? next->samples * period : op_cursor_uleb(&counted);
     }

@@ -12,6 +12,7 @@
 #include "libsession/format/thinned.h"
 #include "libsession/read/catalog.h"
 #include "libutil/clock.h"
+#include "libutil/prefetch.h"
 #include "libutil/sort.h"
 
 #define MINUTE (60 * OP_SECOND)
@@ -176,8 +177,8 @@ static int merge_slice(struct op_minute *minute, const struct op_source_slice *s
     for (size_t i = 0; !status && i < slice->samples.count; i++) {
         uint32_t ahead =
             slice->samples.items[OP_MIN(i + LOOKAHEAD, slice->samples.count - 1)].stack;
-        __builtin_prefetch(&minute->joined->stacks.items[ahead]);
-        __builtin_prefetch(&minute->verdicts.items[ahead]);
+        op_prefetch(&minute->joined->stacks.items[ahead]);
+        op_prefetch(&minute->verdicts.items[ahead]);
         struct op_encoder_sample sample = with_joined_ids(minute, slice->samples.items[i]);
         int changed = names_change(minute, slice->samples.items[i].stack);
         if (changed < 0)

@@ -13,6 +13,7 @@
 #include <stdbool.h>
 
 #include "libutil/clock.h"
+#include "libutil/prefetch.h"
 #include "libutil/table.h"
 
 #define IS_ROOT (UINT32_C(1) << 31)
@@ -88,8 +89,10 @@ uint32_t op_stack_table_find(const struct op_stack_table *table, struct op_stack
 /* The location is needed if the stack turns out to be new. */
 static inline void prefetch(const struct op_stack_table *table, const struct op_path_frame *frame)
 {
-    __builtin_prefetch(&table->by_hash[frame->hash & (table->hashed_capacity - 1)]);
-    __builtin_prefetch(first_location(table, hash_on(table->seed, frame->mapping, frame->address)));
+    const struct op_hashed_id *first = &table->by_hash[frame->hash & (table->hashed_capacity - 1)];
+    op_prefetch(first);
+    op_prefetch((const char *)first + 4 * sizeof *first); /* A search often goes on to there. */
+    op_prefetch(first_location(table, hash_on(table->seed, frame->mapping, frame->address)));
 }
 
 void op_stack_table_expect(const struct op_stack_table *table, struct op_path_frame *path,
@@ -119,7 +122,7 @@ void op_stack_table_find_roots(const struct op_stack_table *table, struct op_pat
 {
     for (size_t i = 0; i < count; i++) {
         frames[i].hash = hash_on(table->seed, frames[i].mapping, frames[i].address);
-        __builtin_prefetch(first_location(table, frames[i].hash));
+        op_prefetch(first_location(table, frames[i].hash));
     }
     for (size_t i = 0; i < count; i++)
         stacks[i] = find_root(table, frames[i]);
