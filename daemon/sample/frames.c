@@ -9,7 +9,7 @@
 
 struct search {
     const struct op_frame_finder *finder;
-    struct op_found_frames found;
+    struct op_found_frames *found;
     /* The mapping of the last address, which is most often that of the next one too. */
     struct op_range_entry place;
     const struct op_image *ready; /* the last one whose table was there */
@@ -37,39 +37,56 @@ static struct chain chain_part(const struct op_sample *sample, uint64_t marker)
 /* Marks the stack as truncated. It returns false, so that the caller can stop with it. */
 static bool cut(struct search *search, enum op_counter cause)
 {
-    search->found.sample.truncated = true;
-    search->found.sample.cause = cause;
+    search->found->sample.truncated = true;
+    search->found->sample.cause = cause;
     return false;
 }
 
-static bool push_frame(struct search *search, struct op_sample_frame frame)
+/* Returns the place for one more frame, or NULL if the stack is too deep. A frame is written there
+ * field by field, since copying one that was just built stalls the CPU. */
+static inline struct op_sample_frame *next_frame(struct search *search)
 {
-    if (search->found.sample.frame_count == search->finder->depth_limit)
-        return cut(search, OP_COUNTER_CUT_DEPTH);
+    size_t *count = &search->found->sample.frame_count;
+    if (*count == search->finder->depth_limit) {
+        cut(search, OP_COUNTER_CUT_DEPTH);
+        return NULL;
+    }
     if (search->walker)
-        search->finder->stack_pointers[search->found.sample.frame_count] = 0;
-    search->finder->frames[search->found.sample.frame_count++] = frame;
-    return true;
+        search->finder->stack_pointers[*count] = 0;
+    return &search->finder->frames[(*count)++];
+}
+
+static void push_frame(struct search *search, struct op_sample_frame frame)
+{
+    struct op_sample_frame *next = next_frame(search);
+    if (next)
+        *next = frame;
 }
 
 /* Adds a frame for the address that is_code() has just accepted. */
-static bool push(struct search *search, uint64_t address)
+static inline bool push(struct search *search, uint64_t address)
 {
     struct op_mapping *mapping = search->place.value;
-    return push_frame(search, (struct op_sample_frame){.address = address,
-                                                       .mapping = mapping,
-                                                       .kind = op_kind_of_code(mapping)});
+    struct op_sample_frame *next = next_frame(search);
+    if (!next)
+        return false;
+    *next = (struct op_sample_frame){0};
+    next->address = address;
+    next->mapping = mapping;
+    next->kind = op_kind_of_code(mapping);
+    return true;
 }
 
 static bool is_code(struct search *search, uint64_t address)
 {
-    struct op_range_entry place;
-    if (address >= search->place.start && address < search->place.end)
+    struct op_range_entry *place = &search->place;
+    if (address >= place->start && address < place->end)
         return true;
-    if (!op_range_map_find(&search->found.sample.space->mappings, address, &place))
-        return false;
-    search->place = place;
-    return true;
+    struct op_range_entry last = *place;
+    if (op_range_map_find(&search->found->sample.space->mappings, address, place))
+        return true;
+    *place = last;
+    return false;
 }
 
 /*
@@ -92,7 +109,7 @@ static bool enter_user_code(struct search *search, const struct op_sample *sampl
 /* Returns the range at the sample's time or, for a sample that has waited, one announced since. */
 static const struct op_live_range *find_range(const struct search *search, uint64_t address)
 {
-    const struct op_walked_sample *sample = &search->found.sample;
+    const struct op_walked_sample *sample = &search->found->sample;
     const struct op_process *process = sample->task->process;
     struct op_range_entry piece;
     if (op_ranges_find(search->finder->ranges, process, sample->space, address, false, &piece))
@@ -113,7 +130,7 @@ static bool step_by_runtime(struct search *search, struct op_unwind_walk *walk, 
                             enum op_unwind_outcome *outcome)
 {
     struct op_source_search *source = search->stepper;
-    struct op_walked_sample *sample = &search->found.sample;
+    struct op_walked_sample *sample = &search->found->sample;
     struct op_sample_frame native = sample->frames[sample->frame_count - 1];
     bool in_file = op_kind_of_code(search->place.value) == OP_KIND_NATIVE;
     bool has_stepped = op_source_step(source, walk, name_only, in_file, outcome);
@@ -156,7 +173,7 @@ static void follow_chain(struct search *search, const struct op_sample *sample, 
     /* The kernel does not say why it stopped, but no thread does its work in its first frame. */
     if (next == 1)
         cut(search, OP_COUNTER_CUT_NO_RULE);
-    else if (search->found.sample.frame_count >= search->finder->chain_limit)
+    else if (search->found->sample.frame_count >= search->finder->chain_limit)
         cut(search, OP_COUNTER_CUT_DEPTH);
 }
 
@@ -169,7 +186,7 @@ static bool is_python_trampoline(const struct op_live_range *range)
 static bool lies_among_python_trampolines(const struct search *search)
 {
     struct op_range_entry piece;
-    return op_range_map_last_in(&search->found.sample.task->process->space.ranges.map,
+    return op_range_map_last_in(&search->found->sample.task->process->space.ranges.map,
                                 search->place.start, search->place.end, &piece) &&
            is_python_trampoline(piece.value);
 }
@@ -200,14 +217,14 @@ static enum op_unwind_outcome step_in_generated_code(struct search *search,
         rule = op_python_trampoline_rule(walk, extent.origin, extent.size);
     } else if (search->walker && op_step_out_of_interpreter_jit(
                                      &search->walker->followed->attachment,
-                                     search->found.sample.space, search->place.value, walk)) {
+                                     search->found->sample.space, search->place.value, walk)) {
         return OP_UNWIND_STEPPED;
     } else if (walk->machine == &op_unwind_i386 &&
                !strcmp(((const struct op_mapping *)search->place.value)->image->path, "[vdso]")) {
         /* A recording has no table for it, and its frame pointer would pass over callers. */
         rule.kind = OP_UNWIND_OPAQUE;
     }
-    search->found.met_unnamed_code |= !range;
+    search->found->met_unnamed_code |= !range;
     return op_unwind_step(walk, &rule);
 }
 
@@ -226,7 +243,7 @@ static const struct op_unwind_rule *find_rule(struct search *search,
             return &none;
         enum op_table_status status = op_unwind_tables_use(finder->tables, image, finder->now);
         if (status != OP_TABLE_READY) {
-            search->found.awaited = status == OP_TABLE_COMING ? image : NULL;
+            search->found->awaited = status == OP_TABLE_COMING ? image : NULL;
             return NULL;
         }
         search->ready = image;
@@ -253,7 +270,7 @@ static bool step(struct search *search, struct op_unwind_walk *walk)
     const struct op_mapping *mapping = search->place.value;
     enum op_unwind_outcome outcome;
     if (search->walker && !walk->beyond_copy && walk->known >> walk->machine->stack_pointer & 1)
-        search->finder->stack_pointers[search->found.sample.frame_count - 1] =
+        search->finder->stack_pointers[search->found->sample.frame_count - 1] =
             walk->registers[walk->machine->stack_pointer];
     if (search->stepper && step_by_runtime(search, walk, walk->beyond_copy, &outcome)) {
         /* The outcome is the runtime's. */
@@ -267,7 +284,7 @@ static bool step(struct search *search, struct op_unwind_walk *walk)
         /* No call precedes such a frame's return address, so the byte before is another function.
          */
         if (walk->was_planted)
-            search->finder->frames[search->found.sample.frame_count - 1].address++;
+            search->finder->frames[search->found->sample.frame_count - 1].address++;
     }
 
     switch (outcome) {
@@ -310,7 +327,7 @@ static void find_user_frames(struct search *search, const struct op_sample *samp
         follow_chain(search, sample, user);
     } else if (!sample->in_kernel) {
         cut(search, OP_COUNTER_CUT_NO_RULE);
-    } else if (search->found.sample.frame_count >= search->finder->chain_limit) {
+    } else if (search->found->sample.frame_count >= search->finder->chain_limit) {
         cut(search, OP_COUNTER_CUT_DEPTH);
     }
 }
@@ -318,7 +335,7 @@ static void find_user_frames(struct search *search, const struct op_sample *samp
 static void merge_interpreted_frames(struct search *search, const struct op_sample *sample)
 {
     const struct op_frame_finder *finder = search->finder;
-    struct op_walked_sample *walked = &search->found.sample;
+    struct op_walked_sample *walked = &search->found->sample;
     struct op_native_stack native = {finder->frames, finder->stack_pointers, walked->frame_count,
                                      !walked->truncated};
     struct op_merged_stack merged = {
@@ -333,24 +350,29 @@ static void merge_interpreted_frames(struct search *search, const struct op_samp
 
 static void find_callers(struct search *search, const struct op_sample *sample)
 {
-    struct op_walked_sample *walked = &search->found.sample;
+    struct op_walked_sample *walked = &search->found->sample;
     struct chain kernel =
         sample->in_kernel ? chain_part(sample, PERF_CONTEXT_KERNEL) : (struct chain){0};
-    for (size_t i = 1; i < kernel.length && !walked->truncated; i++)
-        push_frame(search,
-                   (struct op_sample_frame){.address = kernel.addresses[i] - 1, .in_kernel = true});
+    struct op_sample_frame *next;
+    for (size_t i = 1; i < kernel.length && (next = next_frame(search)); i++) {
+        *next = (struct op_sample_frame){.in_kernel = true};
+        next->address = kernel.addresses[i] - 1;
+    }
     if (!walked->truncated)
         find_user_frames(search, sample);
     if (search->walker)
         merge_interpreted_frames(search, sample);
 }
 
-struct op_found_frames op_find_frames(const struct op_frame_finder *finder,
-                                      const struct op_walked_sample *leaf,
-                                      const struct op_sample *sample, bool may_await_answers)
+void op_find_frames(const struct op_frame_finder *finder, const struct op_walked_sample *leaf,
+                    const struct op_sample *sample, bool may_await_answers,
+                    struct op_found_frames *found)
 {
-    struct search search = {.finder = finder, .found.sample = *leaf};
-    struct op_walked_sample *walked = &search.found.sample;
+    struct search search = {.finder = finder, .found = found};
+    struct op_walked_sample *walked = &found->sample;
+    *walked = *leaf;
+    found->awaited = NULL;
+    found->met_unnamed_code = false;
     struct op_followed *followed = op_followed_in(leaf->task->process);
     struct op_source_search source;
     if (followed) {
@@ -374,6 +396,5 @@ struct op_found_frames op_find_frames(const struct op_frame_finder *finder,
         frames[walked->frame_count++] =
             (struct op_sample_frame){.mapping = finder->truncated, .kind = OP_KIND_MARKER};
     }
-    search.found.awaits_answers = followed && source.lookup.must_wait;
-    return search.found;
+    found->awaits_answers = followed && source.lookup.must_wait;
 }

@@ -32,8 +32,8 @@ struct op_found_frames {
 };
 
 /* `leaf` is the sample with its first frame alone. */
-struct op_found_frames op_find_frames(const struct op_frame_finder *finder,
-                                      const struct op_walked_sample *leaf,
-                                      const struct op_sample *sample, bool may_await_answers);
+void op_find_frames(const struct op_frame_finder *finder, const struct op_walked_sample *leaf,
+                    const struct op_sample *sample, bool may_await_answers,
+                    struct op_found_frames *found);
 
 #endif

@@ -212,8 +212,8 @@ static void try_again(struct op_stacks *stacks, struct parked *parked, uint64_t 
     bool may_wait = now != UINT64_MAX;
     bool may_await_answers = now < (parked->answer_deadline ?: UINT64_MAX) &&
                              parked->bytes <= room_left(&stacks->for_answers, ANSWER_WAIT_BYTES);
-    struct op_found_frames found =
-        op_find_frames(&stacks->finder, &parked->leaf, &parked->sample, may_await_answers);
+    struct op_found_frames found;
+    op_find_frames(&stacks->finder, &parked->leaf, &parked->sample, may_await_answers, &found);
     if (may_wait && found.awaited && (found.awaited != parked->awaited || now < parked->deadline)) {
         wait_for_table(stacks, parked, found.awaited);
     } else if (found.awaits_answers) {
@@ -243,8 +243,8 @@ static void count_all_now(struct op_stacks *stacks, struct wait_queue *queue, bo
             try_again(stacks, parked, UINT64_MAX);
             continue;
         }
-        struct op_found_frames found =
-            op_find_frames(&stacks->finder, &parked->leaf, &parked->sample, false);
+        struct op_found_frames found;
+        op_find_frames(&stacks->finder, &parked->leaf, &parked->sample, false, &found);
         stacks->options.count(stacks->options.context, &found.sample);
         enqueue(queue, parked);
     }
@@ -286,18 +286,19 @@ void op_stacks_add(struct op_stacks *stacks, const struct op_walked_sample *leaf
                    const struct op_sample *sample, uint64_t now)
 {
     stacks->finder.now = now;
-    struct op_found_frames found = op_find_frames(&stacks->finder, leaf, sample, true);
+    struct op_found_frames found;
+    op_find_frames(&stacks->finder, leaf, sample, true, &found);
     if (stacks->options.live) {
         if (park(stacks, leaf, sample, &found))
             return;
         if (found.awaits_answers)
-            found = op_find_frames(&stacks->finder, leaf, sample, false);
+            op_find_frames(&stacks->finder, leaf, sample, false, &found);
     } else {
         /* A recording loses nothing while we wait. */
         while (found.awaited &&
                op_unwind_tables_await(stacks->finder.tables, op_now() + TABLE_PATIENCE)) {
             op_unwind_tables_poll(stacks->finder.tables, now);
-            found = op_find_frames(&stacks->finder, leaf, sample, false);
+            op_find_frames(&stacks->finder, leaf, sample, false, &found);
         }
     }
     stacks->options.count(stacks->options.context, &found.sample);

@@ -16,6 +16,7 @@ enum {
     WEIGHT_BITS = 40,
     DIGIT_BITS_LIMIT = (64 - WEIGHT_BITS) / 2,
     INSERTION_SORT_LIMIT = 32, /* samples, up to which a radix sort is not worth its tables */
+    TALLY_SAMPLES = 1024,      /* from which an array by stack may be worth clearing */
     SPARE_BYTES = 256 /* what a group may keep for the next slice, however little it used */
 };
 #define WEIGHT_MASK ((UINT64_C(1) << WEIGHT_BITS) - 1)
@@ -180,6 +181,48 @@ static const uint64_t *sort_by_stack(uint64_t *items, uint64_t *spare, size_t co
     return items;
 }
 
+static inline void put_count(struct op_buffer *out, uint64_t stack_increase, uint64_t samples)
+{
+    op_buffer_uleb(out, stack_increase << 1 | (samples > 1));
+    if (samples > 1)
+        op_buffer_uleb(out, samples);
+}
+
+/*
+ * Many samples without weights are quicker to count in an array by stack than to sort, if that is
+ * not mostly empty. Returns false if it would be, or if memory runs out.
+ */
+static bool encode_by_tally(const struct op_slice_group *group, struct op_buffer *out)
+{
+    const uint64_t *items = group->packed.items;
+    size_t count = group->packed.count;
+    if (group->has_weights || group->large.count || count < TALLY_SAMPLES || count > UINT16_MAX)
+        return false;
+    uint64_t used_bits = 0;
+    for (size_t i = 0; i < count; i++)
+        used_bits |= items[i];
+    size_t words = (used_bits >> WEIGHT_BITS) / 64 + 1;
+    uint64_t *is_hit = words <= count / 2 ? calloc(words, 8 + 64 * sizeof(uint16_t)) : NULL;
+    if (!is_hit)
+        return false;
+    uint16_t *tally = (uint16_t *)(is_hit + words);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t stack = items[i] >> WEIGHT_BITS;
+        tally[stack]++;
+        is_hit[stack / 64] |= UINT64_C(1) << stack % 64;
+    }
+    uint64_t previous = 0;
+    for (size_t i = 0; i < words; i++) {
+        for (uint64_t left = is_hit[i]; left; left &= left - 1) {
+            uint64_t stack = 64 * i + (uint64_t)__builtin_ctzll(left);
+            put_count(out, stack - previous, tally[stack]);
+            previous = stack;
+        }
+    }
+    free(is_hit);
+    return true;
+}
+
 /* Merges the two sorted lists, with one entry for each stack unless its sums would overflow. */
 static void encode_counts(struct op_slice_group *group, uint64_t *spare, struct op_buffer *out)
 {
@@ -202,9 +245,7 @@ static void encode_counts(struct op_slice_group *group, uint64_t *spare, struct 
             sum.samples += large[j].samples;
             sum.weight += large[j].weight;
         }
-        op_buffer_uleb(out, (sum.stack - previous) << 1 | (sum.samples > 1));
-        if (sum.samples > 1)
-            op_buffer_uleb(out, sum.samples);
+        put_count(out, sum.stack - previous, sum.samples);
         if (group->has_weights)
             op_buffer_uleb(out, sum.weight);
         previous = sum.stack;
@@ -238,7 +279,8 @@ void op_slice_encode(struct op_slice *slice, uint64_t start, uint64_t end,
         op_buffer_uleb(payload, group->cpu);
         op_buffer_uleb(payload, (uint64_t)group->event << 1 | group->has_weights);
         op_buffer_clear(&block);
-        encode_counts(group, spare.items, &block);
+        if (!encode_by_tally(group, &block))
+            encode_counts(group, spare.items, &block);
         op_frame_put_block(payload, &block);
         op_frame_put_block(payload, &group->timed);
         op_buffer_clear(&block);
