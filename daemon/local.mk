@@ -4,7 +4,6 @@ COLLECTOR_LIBS = daemon/libcollector.la $(RUNTIME_LIBS) $(CONTROL_LIBS) $(SESSIO
 daemon_libcollector_la_LIBADD = $(XXHASH_LIBS)
 daemon_libcollector_la_SOURCES = \
 	daemon/collector.c daemon/collector.h daemon/pace.c daemon/pace.h \
-	daemon/helper/file_watch.c daemon/helper/file_watch.h \
 	daemon/helper/kernel_text.h \
 	daemon/helper/proc_reader.c daemon/helper/proc_reader.h \
 	daemon/model/batch.c daemon/model/batch.h \

@@ -5,6 +5,8 @@ daemon_libcollector_la_SOURCES += \
 	daemon/helper/identity.c daemon/helper/identity.h \
 	daemon/helper/loader.c daemon/helper/loader.h \
 	daemon/helper/memory_reader.c daemon/helper/memory_reader.h \
+	daemon/helper/examination.c daemon/helper/examination.h \
+	daemon/helper/file_watch.c daemon/helper/file_watch.h \
 	daemon/helper/opener.c daemon/helper/opener.h \
 	daemon/helper/unmapped_files.c daemon/helper/unmapped_files.h
 

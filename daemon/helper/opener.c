@@ -11,9 +11,7 @@
 #include <string.h>
 
 #include "daemon/helper/identity.h"
-#include "daemon/helper/unmapped_files.h"
 #include "libproc/mapped_file.h"
-#include "libproc/user_file.h"
 #include "libutil/clock.h"
 #include "libutil/io.h"
 #include "libutil/queue.h"
@@ -23,8 +21,6 @@ enum {
     THREADS = 4,
     /* The files that may wait for a thread. One past it is opened when it is sampled. */
     QUEUE_LIMIT = 8192,
-    /* Up to this size, a file that would block an unmount is copied and closed at once. */
-    SMALL_FILE_BYTES = 1 << 20,
 };
 /* How long we wait for a file system. After that, the file counts as not found. */
 #define TIMEOUT (2 * OP_SECOND)
@@ -40,8 +36,7 @@ struct op_opener {
     _Atomic unsigned references; /* held by its owner, its threads and its files */
     _Atomic uint64_t refusals;
     struct op_opener_options options;
-    dev_t root_device;
-    struct op_file_watcher *watcher; /* or NULL */
+    struct op_examiner examiner;
     pthread_t threads[THREADS];
     size_t thread_count;
 
@@ -59,7 +54,7 @@ static void release_opener(struct op_opener *opener)
 {
     if (--opener->references)
         return;
-    op_file_watcher_destroy(opener->watcher);
+    op_file_watcher_destroy(opener->examiner.watcher);
     op_close(&opener->options.root);
     op_quota_free(&opener->descriptors);
     op_quota_free(&opener->spare_descriptors);
@@ -194,146 +189,38 @@ static void adopt_identity(struct op_file *file, const struct op_file_identity *
     file->copied = OP_PART_NOTHING;
 }
 
-/* The following functions touch the file system, and so are called without the lock. */
-
-struct examination {
-    enum op_file_kind kind;
-    struct op_mmap mapping;
-    uint32_t pid, user;
-    uint64_t first_mapped;
-    struct op_file_state before;
-    bool must_open;
-
-    int fd;                           /* a new descriptor, or a negative errno */
-    struct op_file_identity identity; /* all zeroes unless it was identified anew */
-    bool blocks_unmount;
-    struct op_file_watch *watch; /* a new one */
-    bool is_at_its_path;         /* is known if there is one */
-};
-
-static bool is_old(const struct op_file_identity *identity)
-{
-    return identity->changed + OP_FILE_NEW_TIME < op_clock_read(CLOCK_REALTIME);
-}
-
-static bool is_at_path(const char *path, const struct stat *status)
-{
-    struct stat by_path;
-    return !stat(path, &by_path) && op_same_file(&by_path, status);
-}
-
-/* A file that is found by its path may have been rewritten since its process unmapped it. */
-static bool may_be_newer(const struct op_file_search *search, uint64_t mapped)
-{
-    uint64_t wall_time = mapped + op_clock_read(CLOCK_REALTIME) - op_now();
-    return search->route >= OP_ROUTE_ITS_ROOT && mapped &&
-           op_nanoseconds(search->status.st_ctim) > wall_time + OP_MILLISECOND &&
-           !op_is_still_mapped(search->root, search->pid, search->mapping);
-}
-
-/* An open file can block the unmount of a file system that is mounted here, other than "/". The
- * mounts of another namespace go away even if they are busy. */
-static bool blocks_unmount(const struct op_opener *opener, const char *path,
-                           const struct stat *status)
-{
-    return status->st_dev != opener->root_device && is_at_path(path, status);
-}
-
-static void examine_closed_file(const struct op_opener *opener, struct examination *job)
-{
-    struct op_file_search search = op_file_search(opener->options.root, job->pid, &job->mapping);
-    search.any_inode = job->mapping.build_id_size; /* The loader compares the build id. */
-    const struct op_file_identity *known = &job->before.identity;
-    /* For a mere check, one stat() of the path usually suffices. */
-    if (!job->must_open && !stat(job->mapping.path, &search.status) &&
-        op_identity_is_current(known, &search.status))
-        return;
-    while ((job->fd = op_file_search_open(&search)) >= 0) {
-        if (!job->must_open && op_identity_is_current(known, &search.status))
-            return;
-        if ((known->size || !may_be_newer(&search, job->first_mapped)) &&
-            op_identify_file(job->fd, &search.status, &job->identity)) {
-            job->blocks_unmount = job->first_mapped && job->identity.size <= SMALL_FILE_BYTES &&
-                                  blocks_unmount(opener, job->mapping.path, &search.status);
-            return;
-        }
-        op_close(&job->fd);
-    }
-}
-
-static void open_unmapped_file(const struct op_opener *opener, struct examination *job)
-{
-    if (!job->must_open)
-        return;
-    int root = opener->options.root;
-    job->fd = job->kind == OP_FILE_VDSO
-                  ? op_copy_vdso(root, job->pid, &job->mapping)
-                  : op_open_debug_file(root, job->pid, job->user, job->mapping.path);
-    struct stat status;
-    if (job->fd >= 0 && !fstat(job->fd, &status))
-        op_identify_file(job->fd, &status, &job->identity);
-}
-
-static void examine_open_file(struct examination *job)
-{
-    struct stat status;
-    if (!fstat(job->before.fd, &status) && !op_identity_is_current(&job->before.identity, &status))
-        op_identify_file(job->before.fd, &status, &job->identity);
-}
-
-static void watch_if_old(const struct op_opener *opener, struct examination *job)
-{
-    int fd = job->before.fd >= 0 ? job->before.fd : job->fd;
-    const struct op_file_identity *identity =
-        job->identity.size ? &job->identity : &job->before.identity;
-    if (fd < 0 || !is_old(identity) || !(job->watch = op_file_watch_begin(opener->watcher, fd)))
-        return;
-    struct stat status;
-    if (!fstat(fd, &status) && op_identity_is_current(identity, &status)) {
-        job->is_at_its_path = is_at_path(job->mapping.path, &status);
-        return;
-    }
-    op_file_watch_end(job->watch);
-    job->watch = NULL;
-}
-
 /* Carries out the file's requests. It is called with the lock held, and drops it meanwhile. */
 static void update_file(struct op_opener *opener, struct op_file *file)
 {
-    struct examination job = {.kind = file->kind,
-                              .user = file->user,
-                              .mapping = file->seen,
-                              .pid = file->place.pid,
-                              .first_mapped = file->first_mapped,
-                              .before = file->state,
-                              .must_open = should_be_open(file),
-                              .fd = -ENOENT};
+    struct op_examination job = {.kind = file->kind,
+                                 .user = file->user,
+                                 .mapping = file->seen,
+                                 .pid = file->place.pid,
+                                 .first_mapped = file->first_mapped,
+                                 .known = file->state.identity,
+                                 .open_fd = file->state.fd,
+                                 .must_open = should_be_open(file),
+                                 .fd = -ENOENT};
     job.mapping.start = file->place.start;
     job.mapping.end = file->place.end;
     bool examine = must_examine(file);
-    bool wants_watch = examine && file->may_recur && file->kind == OP_FILE_MAPPED &&
-                       !op_file_watch_is_quiet(file->watch, UINT64_MAX);
+    job.wants_watch = examine && file->may_recur && file->kind == OP_FILE_MAPPED &&
+                      !op_file_watch_is_quiet(file->watch, UINT64_MAX);
     bool check_unloaded = file->requests & CHECK_UNLOADED && file->kind == OP_FILE_MAPPED;
     file->requests = 0;
 
     pthread_mutex_unlock(&opener->lock);
-    if (examine && job.before.fd >= 0)
-        examine_open_file(&job);
-    else if (examine && job.kind != OP_FILE_MAPPED)
-        open_unmapped_file(opener, &job);
-    else if (examine)
-        examine_closed_file(opener, &job);
-    if (wants_watch)
-        watch_if_old(opener, &job);
+    if (examine)
+        op_examine(&opener->examiner, &job);
     bool unloaded =
         check_unloaded && !op_is_still_mapped(opener->options.root, job.pid, &job.mapping);
     pthread_mutex_lock(&opener->lock);
 
     if (job.identity.size) {
         adopt_identity(file, &job.identity);
-        file->is_installed = is_old(&job.identity) && job.identity.device == opener->root_device;
+        file->is_installed = job.is_installed;
     }
-    if (wants_watch) {
+    if (job.wants_watch) {
         op_file_watch_end(file->watch);
         file->watch = job.watch;
         file->is_at_its_path = job.is_at_its_path;
@@ -618,8 +505,7 @@ int op_opener_start(const struct op_opener_options *options, struct op_opener **
     uint64_t descriptors = op_raise_descriptor_limit() / 2;
     *opener = (struct op_opener){.references = 1,
                                  .options = *options,
-                                 .root_device = root.st_dev,
-                                 .watcher = op_file_watcher_create(),
+                                 .examiner = {-1, root.st_dev, op_file_watcher_create()},
                                  .waiting = STAILQ_HEAD_INITIALIZER(opener->waiting),
                                  .descriptors.limit = descriptors - descriptors / 8,
                                  .spare_descriptors.limit = descriptors / 8,
@@ -628,7 +514,7 @@ int op_opener_start(const struct op_opener_options *options, struct op_opener **
                                  .work = PTHREAD_COND_INITIALIZER,
                                  .progress = PTHREAD_COND_INITIALIZER};
     if (options->root >= 0)
-        opener->options.root = fcntl(options->root, F_DUPFD_CLOEXEC, 0);
+        opener->examiner.root = opener->options.root = fcntl(options->root, F_DUPFD_CLOEXEC, 0);
     int status = 0;
     while (!status && opener->thread_count < THREADS) {
         opener->references++;

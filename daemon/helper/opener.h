@@ -16,15 +16,11 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
-#include "daemon/helper/file_watch.h"
+#include "daemon/helper/examination.h"
 #include "libproc/mapping.h"
-#include "libutil/clock.h"
 #include "libutil/log.h"
 #include "libutil/quota.h"
 #include "sandbox/protocol.h"
-
-/* A file that has not changed for this long is unlikely to be in the middle of being rebuilt. */
-#define OP_FILE_NEW_TIME (60 * OP_SECOND)
 
 struct op_opener;
 
@@ -41,12 +37,6 @@ struct op_file_state {
     struct op_file_identity identity;
     unsigned version;
     unsigned oldest_equal_version; /* the versions since this one differ only in their times */
-};
-
-enum op_file_kind {
-    OP_FILE_MAPPED,
-    OP_FILE_VDSO,  /* is copied from the memory of a process that maps it */
-    OP_FILE_DEBUG, /* is found by its path alone, and is open only while it is borrowed */
 };
 
 /* A file that some process maps. References may be taken and dropped on any thread. */

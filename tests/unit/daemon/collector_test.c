@@ -378,13 +378,15 @@ static void each_sample_of_a_group_is_named_as_it_would_be_alone(void **state)
                                                 .ip = addresses[i % 5],
                                                 .weight = OP_MILLISECOND};
     struct op_sample_group group = {samples, OP_COUNT_OF(samples)};
-    add_record(script, OP_RECORD_SAMPLE, 1)->sample =
-        (struct op_sample){.ip = JIT, .group = &group};
+    /* Ten groups are enough for the slice to count them in an array. */
+    for (int i = 0; i < 10; i++)
+        add_record(script, OP_RECORD_SAMPLE, 1)->sample =
+            (struct op_sample){.ip = JIT, .group = &group};
     const struct findings *found = play(state);
-    assert_int_equal(found->samples, 251);
-    assert_int_equal(samples_in(found, 1, "set_up"), 150);
-    assert_int_equal(samples_in(found, 1, "patch"), 50);
-    assert_int_equal(samples_in(found, 1, "generated"), 51);
+    assert_int_equal(found->samples, 2510);
+    assert_int_equal(samples_in(found, 1, "set_up"), 1500);
+    assert_int_equal(samples_in(found, 1, "patch"), 500);
+    assert_int_equal(samples_in(found, 1, "generated"), 510);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)

@@ -216,6 +216,8 @@ static bool put_sample(struct replay *replay, uint64_t number, uint64_t time)
 static void *play(void *context)
 {
     struct replay *replay = context;
+    if (!replay->cpus || !replay->service.samples.count)
+        errx(1, "there is no CPU, or the command gave no samples");
     for (uint32_t cpu = 0; cpu < replay->cpus; cpu += THREADS_IN_A_PROCESS)
         start_process(&replay->changes[cpu], &replay->service, FIRST_SERVICE_ID + cpu, false);
     /* On a real machine, the rings do not reach their watermarks together. */
@@ -314,8 +316,6 @@ int main(int argc, char **argv)
         errx(1, "%s", error.text);
     record(&replay, (const char *const *)argv + 6, &replay.service);
     record(&replay, (const char *[]){"/bin/true", NULL}, &replay.short_program);
-    if (!replay.cpus || !replay.service.samples.count)
-        errx(1, "there is no CPU, or the command gave no samples");
     make_source(&replay);
 
     const struct op_sampler_event *event = replay.plan.shown;
