@@ -165,6 +165,18 @@ static void decode_rust_escapes(char *text)
     *out = 0;
 }
 
+/* An older libiberty refuses a name that ends in the ".llvm.123" of link-time optimisation. */
+static char *demangle_rust(const char *name, int options)
+{
+    char *text = rust_demangle(name, options);
+    const char *suffix = text ? NULL : strstr(name, "E.llvm.");
+    char *bare = suffix ? strndup(name, (size_t)(suffix + 1 - name)) : NULL;
+    if (bare)
+        text = rust_demangle(bare, options);
+    free(bare);
+    return text;
+}
+
 static char *demangle(const char *name, enum op_demangling style)
 {
     int options = DMGL_ANSI | (style == OP_DEMANGLE_PLAIN ? 0 : DMGL_PARAMS);
@@ -175,7 +187,7 @@ static char *demangle(const char *name, enum op_demangling style)
         return text;
     }
     /* Rust goes first: its older names are also valid C++, with the hash as their last part. */
-    char *text = name[1] == 'R' || strstr(name, "17h") ? rust_demangle(name, options) : NULL;
+    char *text = name[1] == 'R' || strstr(name, "17h") ? demangle_rust(name, options) : NULL;
     if (text) {
         decode_rust_escapes(text);
         return text;
