@@ -210,7 +210,7 @@ setup() {
         assert_equal "$(grep -c "attached 1 evaluations 1" all_types)" 2
         assert_equal "$(grep -cE '^ *1 +types:' all_types)" 24
         assert_equal "$(<afterwards)" "attached 0 evaluations 0"
-        if [ "$KERNEL" = $NEW ]; then
+        if [[ $(<release) != 6.1.* ]]; then
             assert_equal "$(grep -c 'link_type:.uprobe_multi' all_types)" 2
         else
             assert_equal "$(grep -c 'link_type:.perf' all_types)" 24
