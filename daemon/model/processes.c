@@ -1,5 +1,6 @@
 #include "daemon/model/processes.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -83,8 +84,10 @@ void op_process_check_user(const struct op_processes *processes, struct op_proce
     char path[32];
     struct stat folder;
     snprintf(path, sizeof path, "proc/%" PRIu32, process->key.pid);
-    if (fstatat(processes->root, path, &folder, 0))
+    if (fstatat(processes->root, path, &folder, 0)) {
+        process->is_gone = errno == ENOENT;
         return;
+    }
     process->user = op_user_of(folder.st_uid);
     process->user_is_checked = true;
 }
@@ -279,7 +282,7 @@ static struct op_mapping *create_mapping(struct op_processes *processes, struct 
                                          uint64_t time, const struct op_mmap *mmap)
 {
     /* A server that gives up root does so without an exec, and then generates its code. */
-    if (!process->user_is_checked || (time && !strcmp(mmap->path, "//anon")))
+    if ((!process->user_is_checked && !process->is_gone) || (time && !strcmp(mmap->path, "//anon")))
         op_process_check_user(processes, process);
     struct op_mapper mapper = {.pid = process->key.pid,
                                .user = process->user,

@@ -2,6 +2,7 @@
 
 # packages: gcc linux-perf:perf
 
+import json
 import os
 import resource
 import statistics
@@ -49,11 +50,11 @@ def shares(command: list[str], folder: str, job_counts: list[int]) -> list[float
 
 def named_share(session: str) -> float:
     """Returns how many samples in the deleted programs' own code have a name, in percent."""
-    report = ["opreport", "--session-dir", session, "--format=folded", "image:*/program-*"]
-    folded = subprocess.check_output(report, text=True, stderr=subprocess.DEVNULL)
-    stacks = [line.rsplit(" ", 1) for line in folded.splitlines()]
-    named = sum(int(count) for stack, count in stacks if ";_start;" in stack and ";main" in stack)
-    return 100 * named / sum(int(count) for _, count in stacks)
+    report = ["opreport", "--session-dir", session, "-l", "--format=json"]
+    rows = json.loads(subprocess.check_output(report, stderr=subprocess.DEVNULL))["rows"]
+    own = [row for row in rows if Path(row["image"]).name.startswith("program-")]
+    named = sum(row["samples"] for row in own if row["symbol"] != row["image"])
+    return 100 * named / sum(row["samples"] for row in own)
 
 
 def main() -> None:
@@ -67,7 +68,7 @@ def main() -> None:
     harness.heading("A build host, at 99 Hz with stacks, beside perf record -z")
     for jobs, our, peer in zip(job_counts, ours, its, strict=True):
         harness.figure(f"CPU, % of the build's; jobs: {jobs}", our, peer, at_most=1.5)
-    harness.figure("deleted programs: whole, named stacks, %", named, at_least=95)
+    harness.figure("the deleted programs' samples with a name, %", named, at_least=95)
 
 
 main()

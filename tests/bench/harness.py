@@ -10,7 +10,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,7 +75,10 @@ def cpu_seconds(pids):
 
 def bpf_totals(pid, *keys):
     """Adds up what the kernel says of the process's BPF programs and maps."""
-    texts = [path.read_text() for path in Path(f"/proc/{pid}/fdinfo").iterdir()]
+    texts = []
+    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with suppress(FileNotFoundError):  # the recorder has just closed it
+            texts.append(path.read_text())
     objects = {re.search(r"(prog|map)_id:.*", text)[0]: text for text in texts if "memlock" in text}
     return [
         sum(int(n) for text in objects.values() for n in re.findall(rf"{key}:\s*(\d+)", text))
