@@ -6,7 +6,7 @@
 #define SHORT_INTERVAL (8 * OP_MILLISECOND)
 #define LONG_INTERVAL (40 * OP_MILLISECOND)
 /* After an urgent change, others like it are expected for this long. */
-#define URGENCY_TIME (5 * OP_SECOND)
+#define URGENCY_TIME (2 * OP_SECOND)
 /* More records than this in one round could fill the smallest ring in a long interval. */
 #define MANY_CHANGES 256
 /* After this many alarms in quick succession, there is at most one in each short interval. */
@@ -19,7 +19,7 @@ struct op_wait_plan op_pace_plan_wait(struct op_pace *pace, uint64_t now, uint64
 {
     uint32_t changes = pace->changes;
     pace->changes = 0;
-    if (!changes) {
+    if (!changes && now >= pace->batch_end) {
         bool is_idle = now > pace->last_activity + IDLE_TIME;
         return (struct op_wait_plan){slice_end + (is_idle ? OP_SECOND : 0),
                                      .wakes_for_changes = true};
@@ -28,9 +28,11 @@ struct op_wait_plan op_pace_plan_wait(struct op_pace *pace, uint64_t now, uint64
     bool hears_alarm =
         pace->has_alarm && pace->alarms_paid_until < now + ALARM_BURST * SHORT_INTERVAL;
     bool is_urgent = changes > MANY_CHANGES || (last_urgent && now < last_urgent + URGENCY_TIME);
-    return (struct op_wait_plan){
-        .deadline = now + (hears_alarm && !is_urgent ? LONG_INTERVAL : SHORT_INTERVAL),
-        .wakes_for_alarm = hears_alarm};
+    if (changes)
+        pace->batch_end = now + LONG_INTERVAL;
+    if (is_urgent || !hears_alarm)
+        pace->batch_end = OP_MIN(pace->batch_end, now + SHORT_INTERVAL);
+    return (struct op_wait_plan){.deadline = pace->batch_end, .wakes_for_alarm = hears_alarm};
 }
 
 void op_pace_note_alarm(struct op_pace *pace, uint64_t now)

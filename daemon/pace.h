@@ -16,7 +16,7 @@
 struct op_pace {
     bool has_alarm;
     uint32_t changes; /* the caller counts the records since the last wait here */
-    uint64_t alarms_paid_until;
+    uint64_t batch_end, alarms_paid_until;
     uint64_t last_activity; /* the caller also sets this, at a message or a busy slice */
 };
 

@@ -15,8 +15,11 @@ enum {
     CACHE_LIMIT = 512,
     CACHE_BYTES_LIMIT = 512 << 20,
 };
-/* A file is cached for this long after the last question about it. */
+/* A file is cached for this long after the last question about it. While the cache is small, it is
+ * for the second time, because on an idle machine the questions are minutes apart. */
 #define MAPPED_LIFETIME (120 * OP_SECOND)
+#define LONG_LIFETIME (3600 * OP_SECOND)
+#define SMALL_CACHE_BYTES (4 << 20)
 /* A file that no process maps is cached for less, which is still enough for the last samples to be
  * named, and for a build to run its compiler again. */
 #define UNMAPPED_LIFETIME (10 * OP_SECOND)
@@ -236,8 +239,11 @@ int op_file_service_answer(struct op_file_service *service, const struct op_load
     /* Every mapped file is recognised, and most are never sampled, so these are the first to go. */
     if (request->question == OP_LOADER_RECOGNISE)
         file->expires = OP_MAX(file->expires, op_now() + UNMAPPED_LIFETIME / 2);
+    else if (!request->file_is_mapped)
+        file->expires = op_now() + UNMAPPED_LIFETIME;
     else
-        file->expires = op_now() + (request->file_is_mapped ? MAPPED_LIFETIME : UNMAPPED_LIFETIME);
+        file->expires =
+            op_now() + (op_heap_in_use() < SMALL_CACHE_BYTES ? LONG_LIFETIME : MAPPED_LIFETIME);
     /* This is checked last, because the file may change while it is read. */
     if (!has_changed(&request->file, fd))
         return status;

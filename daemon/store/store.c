@@ -141,7 +141,9 @@ static void write_names(void *context, struct op_buffer frames)
 {
     struct write_after_names *after = context;
     after->write.frames = frames;
-    op_writer_send(after->writer, &after->write, true);
+    if (frames.size || frames.failed || after->write.close || after->write.synced.done)
+        op_writer_send(after->writer, &after->write, true);
+    op_buffer_free(&after->write.frames);
     free(after);
 }
 

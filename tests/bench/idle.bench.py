@@ -2,7 +2,9 @@
 
 # packages: linux-perf:perf
 
+import json
 import os
+import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -10,7 +12,7 @@ from pathlib import Path
 from harness import SERVICE_FLAGS, bpf_statistics, family, figure, heading, recorder_seconds, running, tasks
 
 SECONDS = float(os.environ.get("OP_BENCH_SECONDS", 30))  # one round of the daemon's upkeep
-WARM_UP = 4
+WARM_UP = 10
 
 
 def field(path: Path, name: str) -> int:
@@ -27,11 +29,20 @@ def totals(pid: int) -> list[float]:
     ]
 
 
+def recent_samples(session: str) -> int:
+    report = ["opreport", "--session-dir", session, "--format=json", f"--since=-{SECONDS:g}s"]
+    output = subprocess.run(report, capture_output=True, check=False).stdout
+    return int(json.loads(output)["samples"]) if output else 0
+
+
 # /tmp may be in memory, where no write would count.
 with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, bpf_statistics():
     daemon = ["oprofiled", "--foreground", "--session-dir", f"{folder}/session", *SERVICE_FLAGS]
     perf = ["perf", "record", "-qaz", "-F99", "--call-graph=dwarf", "-o", f"{folder}/perf.data"]
     with running(daemon, perf) as recorders:
+        # This program is sampled too. The one reading of its symbols belongs to the warm-up.
+        for _ in range(100):
+            totals(recorders[0])
         time.sleep(WARM_UP)
         before = [totals(pid) for pid in recorders]
         time.sleep(SECONDS)
@@ -39,8 +50,10 @@ with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, bpf_statistics():
             [(end - start) / SECONDS for start, end in zip(first, totals(pid), strict=True)]
             for first, pid in zip(before, recorders, strict=True)
         )
+        samples = recent_samples(f"{folder}/session")
 
 heading("An idle machine, at 99 Hz with stacks")
 figure("CPU, % of a core", 100 * ours[0], 100 * its[0], at_most=0.03)
 figure("wake-ups a second", ours[1], its[1], at_most=1)
 figure("MB written in an hour", ours[2] * 3600 / 1e6, its[2] * 3600 / 1e6)
+figure("samples a second", samples / SECONDS)

@@ -42,7 +42,8 @@ without_changes_it_wakes_at_the_end_of_each_slice_or_if_idle_of_every_other(void
 {
     (void)state;
     struct op_pace pace = {.changes = 1};
-    op_pace_plan_wait(&pace, START, START + OP_SECOND, 0);
+    uint64_t batch_end = op_pace_plan_wait(&pace, START, START + OP_SECOND, 0).deadline;
+    assert_int_equal(op_pace_plan_wait(&pace, START + 1, START + OP_SECOND, 0).deadline, batch_end);
     struct op_wait_plan soon =
         op_pace_plan_wait(&pace, START + OP_SECOND, START + 2 * OP_SECOND, 0);
     assert_true(soon.wakes_for_changes && soon.deadline == START + 2 * OP_SECOND);
