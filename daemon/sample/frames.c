@@ -249,7 +249,8 @@ static const struct op_unwind_rule *find_rule(struct search *search,
         search->ready = image;
     }
     return op_unwind_tables_rule(finder->tables, image, walk->machine,
-                                 op_unwind_address(walk) - mapping->start + mapping->offset);
+                                 op_unwind_address(walk) - mapping->start + mapping->offset,
+                                 !walk->interrupted);
 }
 
 /* Call it after a step has run out of stack, which leaves the frame's address in the walk. */

@@ -58,6 +58,7 @@ struct op_stacks {
     struct op_frame_finder finder;
     struct wait_queue for_tables, for_names, for_answers;
     struct op_source_function unknown;
+    bool is_warm;                    /* a sample has been walked in this drain */
     struct op_sample_frame frames[]; /* the finder's three arrays */
 };
 
@@ -285,6 +286,9 @@ static bool park(struct op_stacks *stacks, const struct op_walked_sample *leaf,
 void op_stacks_add(struct op_stacks *stacks, const struct op_walked_sample *leaf,
                    const struct op_sample *sample, uint64_t now)
 {
+    if (!stacks->is_warm)
+        op_unwind_tables_warm(stacks->finder.tables);
+    stacks->is_warm = true;
     stacks->finder.now = now;
     struct op_found_frames found;
     op_find_frames(&stacks->finder, leaf, sample, true, &found);
@@ -307,6 +311,7 @@ void op_stacks_add(struct op_stacks *stacks, const struct op_walked_sample *leaf
 void op_stacks_poll(struct op_stacks *stacks, uint64_t now)
 {
     stacks->finder.now = now;
+    stacks->is_warm = false;
     if (op_unwind_tables_poll(stacks->finder.tables, now) || is_due(&stacks->for_tables, now))
         try_all_again(stacks, &stacks->for_tables, now);
     try_those_with_replies(stacks, now);

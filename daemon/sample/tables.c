@@ -4,6 +4,7 @@
 
 #include "libimage/unwind/table.h"
 #include "libutil/clock.h"
+#include "libutil/prefetch.h"
 #include "libutil/queue.h"
 
 /* A table that no sample has used for this long is freed, at a sweep, unless all tables take less
@@ -47,7 +48,8 @@ struct order {
 
 /*
  * The profiled programs evict our data from the CPU's caches between two drains, so the cost of a
- * lookup is the cache lines that it reads: five in a table, but only one in this cache.
+ * lookup is the cache lines that it reads: five in a table, but only one in this cache. It holds
+ * only return addresses, since a sample's own address seldom comes again.
  */
 struct cached_rule {
     _Alignas(CACHE_LINE) uint64_t serial;
@@ -63,7 +65,9 @@ struct op_unwind_tables {
     LIST_HEAD(, table) loaded;
     size_t bytes, orders;
     uint64_t next_sweep, last_serial;
-    struct cached_rule *cache; /* made for the first table */
+    struct cached_rule *cache;        /* made for the first table */
+    uint64_t used[CACHED_RULES / 64]; /* a bit for each of its entries */
+    struct op_unwind_rule uncached;
 };
 
 struct op_unwind_tables *op_unwind_tables_create(struct op_loader *loader, struct op_log *log)
@@ -173,16 +177,29 @@ enum op_table_status op_unwind_tables_use(struct op_unwind_tables *tables, struc
 const struct op_unwind_rule *op_unwind_tables_rule(struct op_unwind_tables *tables,
                                                    const struct op_image *image,
                                                    const struct op_unwind_machine *machine,
-                                                   uint64_t offset)
+                                                   uint64_t offset, bool is_return_address)
 {
     const struct table *table = (const struct table *)image->unwind;
-    struct cached_rule *cached =
-        &tables->cache[op_hash_pair(offset, table->serial, 0) % CACHED_RULES];
+    if (!is_return_address) {
+        op_unwind_table_find(table->bytes, table->size, machine, offset, &tables->uncached);
+        return &tables->uncached;
+    }
+    size_t slot = op_hash_pair(offset, table->serial, 0) % CACHED_RULES;
+    struct cached_rule *cached = &tables->cache[slot];
+    tables->used[slot / 64] |= UINT64_C(1) << slot % 64;
     if (cached->offset != offset || cached->serial != table->serial || cached->machine != machine) {
         *cached = (struct cached_rule){table->serial, offset, machine, {.kind = OP_UNWIND_NO_RULE}};
         op_unwind_table_find(table->bytes, table->size, machine, offset, &cached->rule);
     }
     return &cached->rule;
+}
+
+void op_unwind_tables_warm(struct op_unwind_tables *tables)
+{
+    for (size_t i = 0; tables->cache && i < OP_COUNT_OF(tables->used); i++) {
+        for (; tables->used[i]; tables->used[i] &= tables->used[i] - 1)
+            op_prefetch(&tables->cache[64 * i + (size_t)__builtin_ctzll(tables->used[i])]);
+    }
 }
 
 static bool make_cache(struct op_unwind_tables *tables)

@@ -28,7 +28,9 @@ enum op_table_status op_unwind_tables_use(struct op_unwind_tables *tables, struc
 const struct op_unwind_rule *op_unwind_tables_rule(struct op_unwind_tables *tables,
                                                    const struct op_image *image,
                                                    const struct op_unwind_machine *machine,
-                                                   uint64_t offset);
+                                                   uint64_t offset, bool is_return_address);
+/* Prefetches the rules that were used since its last call. Call it before a drain's first walk. */
+void op_unwind_tables_warm(struct op_unwind_tables *tables);
 /* Installs the tables that the loader has sent, and evicts idle ones. Returns true if any came. */
 bool op_unwind_tables_poll(struct op_unwind_tables *tables, uint64_t now);
 /* Waits for an answer to poll. Returns false if no table is on order, or `deadline` passes. */
