@@ -93,7 +93,7 @@ AS_IF([test "$with_microhttpd$have_microhttpd" = yesno],
 AM_CONDITIONAL([HAVE_MICROHTTPD], [test "$have_microhttpd" = yes])
 
 AC_ARG_WITH([bpf],
-  [AS_HELP_STRING([--without-bpf], [leave out the frames of running Python, PHP and Ruby programs])])
+  [AS_HELP_STRING([--without-bpf], [leave out the BPF programs, and with them the frames of Python, PHP and Ruby])])
 AC_ARG_VAR([CLANG], [the compiler for the BPF program])
 have_bpf=no
 AS_CASE([$host_cpu], [x86_64], [bpf_arch=x86], [aarch64], [bpf_arch=arm64], [bpf_arch=])
@@ -101,7 +101,7 @@ AS_IF([test "$with_bpf" != no && test -n "$bpf_arch"], [
   AC_CHECK_PROGS([CLANG], [clang])
   PKG_CHECK_MODULES([BPF], [libbpf >= 1.0], [test -z "$CLANG" || have_bpf=yes], [:])
   AS_IF([test "$have_bpf" = no], [AC_MSG_WARN([clang is missing, or libbpf is missing or older than 1.0,
-    so Python, PHP and Ruby will have only native frames: install clang and such a libbpf-dev,
+    so Python, PHP and Ruby will have only native frames, and doc/install.md lists what else is lost: install clang and such a libbpf-dev,
     as scripts/bootstrap does on Debian 12 and later])])])
 AS_IF([test "$with_bpf$have_bpf" = yesno],
   [AC_MSG_ERROR([BPF needs x86-64 or AArch64, clang and libbpf])])

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/inotify.h>
+#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 
@@ -28,12 +29,13 @@ struct op_file_watch {
 
 struct op_file_watcher {
     int inotify;
+    dev_t root_device;
     pthread_mutex_t lock; /* guards the rest, and the watches */
     struct op_table by_id;
     uint64_t read_at, removals;
 };
 
-struct op_file_watcher *op_file_watcher_create(void)
+struct op_file_watcher *op_file_watcher_create(dev_t root_device)
 {
     struct op_file_watcher *watcher = malloc(sizeof *watcher);
     int inotify = watcher ? inotify_init1(IN_CLOEXEC | IN_NONBLOCK) : -1;
@@ -41,7 +43,8 @@ struct op_file_watcher *op_file_watcher_create(void)
         free(watcher);
         return NULL;
     }
-    *watcher = (struct op_file_watcher){.inotify = inotify, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *watcher = (struct op_file_watcher){
+        .inotify = inotify, .root_device = root_device, .lock = PTHREAD_MUTEX_INITIALIZER};
     return watcher;
 }
 
@@ -54,13 +57,17 @@ void op_file_watcher_destroy(struct op_file_watcher *watcher)
     free(watcher);
 }
 
-static bool is_on_local_file_system(int fd)
+static bool can_be_watched(const struct op_file_watcher *watcher, int fd)
 {
     static const uint32_t local[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
                                      F2FS_SUPER_MAGIC, ZFS_MAGIC,       TMPFS_MAGIC,
                                      SQUASHFS_MAGIC,   EROFS_MAGIC,     OVERLAYFS_SUPER_MAGIC};
     struct statfs system;
-    if (fstatfs(fd, &system))
+    struct stat status;
+    if (fstatfs(fd, &system) || fstat(fd, &status))
+        return false;
+    /* In a mapping, the files of two btrfs snapshots look the same, though one may be rewritten. */
+    if ((uint32_t)system.f_type == BTRFS_SUPER_MAGIC && status.st_dev != watcher->root_device)
         return false;
     for (size_t i = 0; i < OP_COUNT_OF(local); i++) {
         if ((uint32_t)system.f_type == local[i])
@@ -88,7 +95,7 @@ static struct op_file_watch *add(struct op_file_watcher *watcher, int id)
 
 struct op_file_watch *op_file_watch_begin(struct op_file_watcher *watcher, int fd)
 {
-    if (!watcher || !is_on_local_file_system(fd))
+    if (!watcher || !can_be_watched(watcher, fd))
         return NULL;
     char path[32];
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);

@@ -8,12 +8,13 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 struct op_file_watcher;
 struct op_file_watch;
 
 /* Returns NULL if memory runs out, or if the user has no inotify instance left. */
-struct op_file_watcher *op_file_watcher_create(void);
+struct op_file_watcher *op_file_watcher_create(dev_t root_device);
 /* End every watch first. It takes NULL. */
 void op_file_watcher_destroy(struct op_file_watcher *watcher);
 

@@ -24,6 +24,8 @@ enum {
 };
 /* How long we wait for a file system. After that, the file counts as not found. */
 #define TIMEOUT (2 * OP_SECOND)
+/* A copy is trusted to last for this long, which is half of what the sandbox keeps it for. */
+#define COPY_TIME (5 * OP_SECOND)
 
 enum request {
     EXAMINE = 1,
@@ -207,20 +209,24 @@ static void update_file(struct op_opener *opener, struct op_file *file)
     job.wants_watch = examine && file->may_recur && file->kind == OP_FILE_MAPPED &&
                       !op_file_watch_is_quiet(file->watch, UINT64_MAX);
     bool check_unloaded = file->requests & CHECK_UNLOADED && file->kind == OP_FILE_MAPPED;
+    struct op_file_place checked = file->checked_place;
     file->requests = 0;
 
     pthread_mutex_unlock(&opener->lock);
     if (examine)
         op_examine(&opener->examiner, &job);
+    struct op_mmap extent = {.start = checked.start, .end = checked.end};
     bool unloaded =
-        check_unloaded && !op_is_still_mapped(opener->options.root, job.pid, &job.mapping);
+        check_unloaded && !op_is_still_mapped(opener->options.root, checked.pid, &extent);
     pthread_mutex_lock(&opener->lock);
 
     if (job.identity.size) {
         adopt_identity(file, &job.identity);
         file->is_installed = job.is_installed;
     }
-    if (job.wants_watch) {
+    bool is_another_inode = job.identity.size && (job.identity.device != job.known.device ||
+                                                  job.identity.inode != job.known.inode);
+    if (job.wants_watch || is_another_inode) {
         op_file_watch_end(file->watch);
         file->watch = job.watch;
         file->is_at_its_path = job.is_at_its_path;
@@ -386,12 +392,14 @@ void op_file_expect_again(struct op_file *file, bool may_recur)
     end_change(file);
 }
 
-bool op_file_is_unchanged(struct op_file *file, uint64_t time)
+enum op_file_fate op_file_fate(struct op_file *file, uint64_t time)
 {
     pthread_mutex_lock(&file->opener->lock);
-    bool is_unchanged = op_file_watch_is_quiet(file->watch, time);
+    enum op_file_fate fate = !file->watch                                ? OP_FATE_UNKNOWN
+                             : op_file_watch_is_quiet(file->watch, time) ? OP_FATE_UNCHANGED
+                                                                         : OP_FATE_CHANGED;
     pthread_mutex_unlock(&file->opener->lock);
-    return is_unchanged;
+    return fate;
 }
 
 bool op_file_examine(struct op_file *file, struct op_file_place place, uint64_t time)
@@ -405,8 +413,10 @@ bool op_file_examine(struct op_file *file, struct op_file_place place, uint64_t 
     if (!file->state.mapped)
         file->hold_deferred = file->is_at_its_path && file->state.fd < 0;
     file->hold_deferred &= is_unchanged;
+    if (!file->state.mapped && file->close_early && op_now() > file->copied_at + COPY_TIME)
+        file->copied = OP_PART_NOTHING;
     file->state.mapped = true;
-    bool is_needed = !is_unchanged || (file->state.fd < 0 && is_held_for_mapping(file));
+    bool is_needed = !is_unchanged || (file->state.fd < 0 && should_be_open(file));
     if (is_needed)
         file->requests |= EXAMINE;
     end_change(file);
@@ -430,7 +440,7 @@ void op_file_need(struct op_file *file, enum op_file_part part, struct op_file_p
 void op_file_check_unloaded(struct op_file *file, struct op_file_place place)
 {
     begin_change(file);
-    file->place = place;
+    file->place = file->checked_place = place;
     file->requests |= CHECK_UNLOADED;
     end_change(file);
 }
@@ -447,6 +457,7 @@ void op_file_copied(struct op_file *file, enum op_file_part part)
     begin_change(file);
     file->copy_ordered = false;
     file->copied = part;
+    file->copied_at = op_now();
     end_change(file);
     op_opener_wake(file->opener);
 }
@@ -471,8 +482,11 @@ bool op_file_borrow(struct op_file *file, enum op_borrowing how, struct op_file_
                   !op_file_watch_is_quiet(file->watch, UINT64_MAX)))
         file->requests |= EXAMINE;
     schedule(file);
-    if (file->scheduled)
+    /* A file that is ahead of this one may hang the thread that takes it. */
+    if (file == STAILQ_FIRST(&file->opener->waiting))
         pthread_cond_signal(&file->opener->work);
+    else if (file->scheduled)
+        pthread_cond_broadcast(&file->opener->work);
     while (file->scheduled && !file->overdue)
         file->overdue = !await_progress(file->opener, deadline);
     file->borrowed = true;
@@ -505,7 +519,7 @@ int op_opener_start(const struct op_opener_options *options, struct op_opener **
     uint64_t descriptors = op_raise_descriptor_limit() / 2;
     *opener = (struct op_opener){.references = 1,
                                  .options = *options,
-                                 .examiner = {-1, root.st_dev, op_file_watcher_create()},
+                                 .examiner = {-1, root.st_dev, op_file_watcher_create(root.st_dev)},
                                  .waiting = STAILQ_HEAD_INITIALIZER(opener->waiting),
                                  .descriptors.limit = descriptors - descriptors / 8,
                                  .spare_descriptors.limit = descriptors / 8,

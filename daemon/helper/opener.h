@@ -54,6 +54,8 @@ struct op_file {
     /* The rest is private, and is guarded by the opener's lock. */
     struct op_file_state state;
     struct op_file_place place;
+    struct op_file_place checked_place; /* for op_file_check_unloaded() */
+    uint64_t copied_at;
     uint64_t first_mapped;  /* the time of the first mmap, or 0 if it is unknown */
     struct op_quota *quota; /* the one that its descriptor counts against */
     enum op_file_part needed, copied;
@@ -99,8 +101,15 @@ void op_file_release(struct op_file *file);
 /* Says whether later processes are likely to map the file. While they are, a file that has not
  * changed for a minute is watched, from its next examination on. */
 void op_file_expect_again(struct op_file *file, bool may_recur);
-/* Returns true if a watch shows that at `time` the file still was as it had been examined. */
-bool op_file_is_unchanged(struct op_file *file, uint64_t time);
+
+enum op_file_fate {
+    OP_FATE_UNKNOWN, /* the file is not watched */
+    OP_FATE_UNCHANGED,
+    OP_FATE_CHANGED,
+};
+
+/* Tells what had become of the file by `time`, since it was examined. */
+enum op_file_fate op_file_fate(struct op_file *file, uint64_t time);
 /* Says that a process has mapped the file at `time`, and has it opened or checked for a change.
  * Returns false if neither is needed. */
 bool op_file_examine(struct op_file *file, struct op_file_place place, uint64_t time);

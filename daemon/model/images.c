@@ -53,9 +53,10 @@ static bool may_be_another_file(const struct op_image *image, uint32_t pid, uint
     const struct op_mapping *last = TAILQ_LAST(&image->in_use, op_mapping_list);
     if (!last && !image->owner->options.live)
         return image->was_used && !file->is_installed;
-    bool is_in_doubt =
-        last ? time && last->pid == pid && last->offset == mmap->offset : image->was_used;
-    return is_in_doubt && !op_file_is_unchanged(file, time ?: UINT64_MAX);
+    enum op_file_fate fate = op_file_fate(file, time ?: UINT64_MAX);
+    if (fate != OP_FATE_UNKNOWN)
+        return fate == OP_FATE_CHANGED;
+    return last ? time && last->pid == pid && last->offset == mmap->offset : image->was_used;
 }
 
 /* Returns a new reference. */

@@ -22,11 +22,10 @@ enum {
  * tried once a second, and only while it is sampled. */
 #define STARTING_TIME (5 * OP_SECOND)
 /* The sooner a stepper's question follows its sample, the less can have changed. So the rings are
- * drained at the first interval while such a process is sampled, and at the second for the third
- * time after it was last sampled or began to be followed. */
+ * drained at the first interval while such a process is sampled, and at the second while one runs.
+ */
 #define BUSY_INTERVAL (15 * OP_MILLISECOND)
 #define IDLE_INTERVAL (100 * OP_MILLISECOND)
-#define STEPPER_IDLE_TIME (10 * OP_SECOND)
 
 struct job {
     struct op_memory_job memory;
@@ -49,7 +48,7 @@ struct op_runtimes {
     uint64_t generation;
     uint64_t next_sweep, next_expiry;
     bool has_steppers, has_changed;
-    uint64_t stepper_sampled_at, stepper_found_at;
+    uint64_t stepper_sampled_at;
 };
 
 static uint64_t now(const struct op_runtimes *runtimes)
@@ -134,7 +133,6 @@ static void follow(struct op_runtimes *runtimes, struct op_followed *followed)
         followed->is_walked = true;
     } else {
         runtimes->has_steppers = true;
-        runtimes->stepper_found_at = now(runtimes);
     }
     unlink_from_process(followed);
     followed->next = process->runtime;
@@ -514,9 +512,7 @@ uint64_t op_runtimes_prepare_wait(const struct op_runtimes *runtimes,
     watched[0] = (struct pollfd){op_queue_fd(runtimes->recogniser.done), POLLIN, 0};
     watched[1] = (struct pollfd){op_queue_fd(runtimes->done), POLLIN, 0};
     uint64_t deadline = runtimes->early_job ? 0 : UINT64_MAX;
-    if (runtimes->has_steppers &&
-        now(runtimes) <
-            OP_MAX(runtimes->stepper_sampled_at, runtimes->stepper_found_at) + STEPPER_IDLE_TIME) {
+    if (runtimes->has_steppers) {
         bool is_busy = now(runtimes) < runtimes->stepper_sampled_at + OP_SECOND;
         deadline = OP_MIN(deadline, now(runtimes) + (is_busy ? BUSY_INTERVAL : IDLE_INTERVAL));
     }

@@ -185,9 +185,11 @@ static bool is_python_trampoline(const struct op_live_range *range)
 /* A trampoline's name may come late, but CPython keeps nothing else in the same mapping. */
 static bool lies_among_python_trampolines(const struct search *search)
 {
+    const struct op_walked_sample *sample = &search->found->sample;
+    uint64_t start = search->place.start, end = search->place.end;
     struct op_range_entry piece;
-    return op_range_map_last_in(&search->found->sample.task->process->space.ranges.map,
-                                search->place.start, search->place.end, &piece) &&
+    return (op_range_map_last_in(&sample->task->process->space.ranges.map, start, end, &piece) ||
+            op_range_map_last_in(&sample->space->ranges.map, start, end, &piece)) &&
            is_python_trampoline(piece.value);
 }
 

@@ -179,12 +179,12 @@ static bool may_gain_from_a_name(const struct op_found_frames *found)
            cause != OP_COUNTER_CUT_NO_TABLE;
 }
 
-static void wait_for_name(struct op_stacks *stacks, struct parked *parked)
+static void wait_for_name(struct op_stacks *stacks, struct parked *parked, uint64_t since)
 {
     op_range_map_free(&parked->space.files); /* This wait is too long to block an unmount for. */
     parked->awaited = NULL;
     parked->waits_for_name = true;
-    parked->deadline = stacks->finder.now + NAME_PATIENCE;
+    parked->deadline = since + NAME_PATIENCE;
     enqueue(&stacks->for_names, parked);
 }
 
@@ -221,7 +221,7 @@ static void try_again(struct op_stacks *stacks, struct parked *parked, uint64_t 
         wait_for_answers(stacks, parked);
     } else if (may_wait && !parked->waits_for_name && may_gain_from_a_name(&found) &&
                parked->bytes <= room_left(&stacks->for_names, NAME_WAIT_BYTES)) {
-        wait_for_name(stacks, parked);
+        wait_for_name(stacks, parked, stacks->finder.now);
     } else {
         stacks->options.count(stacks->options.context, &found.sample);
         destroy_parked(parked);
@@ -278,7 +278,7 @@ static bool park(struct op_stacks *stacks, const struct op_walked_sample *leaf,
     } else if (may_gain_from_a_name(found)) {
         parked = copy_sample(leaf, sample, room_left(&stacks->for_names, NAME_WAIT_BYTES));
         if (parked)
-            wait_for_name(stacks, parked);
+            wait_for_name(stacks, parked, leaf->time);
     }
     return parked;
 }

@@ -7,11 +7,11 @@
 #include "libutil/prefetch.h"
 #include "libutil/queue.h"
 
-/* A table that no sample has used for this long is freed, at a sweep, unless all tables take less
- * than this much. On an idle machine samples are minutes apart, and compiling would be its whole
- * cost. */
+/* A table that no sample has used for this long is freed, at a sweep. While all tables are small,
+ * the second time applies, because on an idle machine samples are minutes apart. */
 #define IDLE_TIME (120 * OP_SECOND)
-#define KEPT_BYTES ((size_t)4 << 20)
+#define LONG_IDLE_TIME (3600 * OP_SECOND)
+#define SMALL_BYTES ((size_t)4 << 20)
 #define SWEEP_INTERVAL (10 * OP_SECOND)
 /* The pause after an order has failed. It doubles with each failure, up to the idle time. */
 #define FIRST_RETRY OP_SECOND
@@ -279,7 +279,7 @@ bool op_unwind_tables_poll(struct op_unwind_tables *tables, uint64_t now)
         tables->next_sweep = now + SWEEP_INTERVAL;
         for (struct table *table = LIST_FIRST(&tables->loaded), *next; table; table = next) {
             next = LIST_NEXT(table, link);
-            if (table->last_use + IDLE_TIME < now && tables->bytes > KEPT_BYTES)
+            if (table->last_use + (tables->bytes > SMALL_BYTES ? IDLE_TIME : LONG_IDLE_TIME) < now)
                 unload(table);
         }
     }

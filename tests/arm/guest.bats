@@ -20,7 +20,7 @@ boot() {
 }
 
 can_cross_build() {
-    [ "$(uname -m)" = x86_64 ] && command -v apt-get qemu-system-aarch64 >/dev/null
+    [ "$(uname -m)" = x86_64 ] && command -v apt-get >/dev/null && command -v qemu-system-aarch64 >/dev/null
 }
 
 setup_file() {

@@ -14,9 +14,9 @@ is_watched() {
     grep -qs "^inotify.* ino:$(printf %x "$("${inside[@]}" stat -c %i "$1")") " "/proc/$DAEMON"/fdinfo/*
 }
 
-# run_as PROGRAM VERSION
+# run_as PROGRAM VERSION [STEP]
 run_as() {
-    spawn "${inside[@]}" "$1" 0.1
+    spawn "${inside[@]}" "$1" "${3:-0.1}"
     wait "$SPAWNED"
     echo "$SPAWNED" >>"$2.pids"
 }
@@ -26,6 +26,7 @@ run_as() {
     spawn unshare -m sh -ec 'mount -t tmpfs none mount; touch mounted; exec sleep 300'
     inside=(nsenter -m -t "$SPAWNED" env -C "$PWD")
     wait_until test -e mounted
+    cp "$BIN/libone.so" library.so
     local program programs=(./program mount/rewritten mount/unmounted)
     for program in "${programs[@]}"; do
         "${inside[@]}" cp "$BIN/one" "$program"
@@ -40,7 +41,16 @@ run_as() {
         wait_until is_watched "$program"
         run_as "$program" one
     done
+    # The kernel does not report that this host has unloaded its library.
+    start_waiting "$BIN/one" "$PWD/library.so" close wait
+    wait_until is_watched library.so
     control --dump
+    cp "$BIN/libtwo.so" library.so
+    run_as "$BIN/one" plugin "$PWD/library.so"
+    assert_between "$(samples_of other_version "tgid:$SPAWNED")" 200 400
+    assert_equal "$(samples_of first_version "tgid:$SPAWNED")" 0
+    proceed
+
     for program in ./program mount/rewritten; do
         "${inside[@]}" cp "$BIN/two" "$program"
         run_as "$program" two

@@ -278,7 +278,7 @@ static int fail_attach(const struct site *site, int code, struct op_error *error
         return fail_privilege(error, code);
     const char *remedy = "";
     if (code == -EMFILE)
-        remedy = "; each site takes a descriptor for each CPU, so raise ulimit -n or name fewer";
+        remedy = "; a site can take a descriptor for each CPU, so raise ulimit -n or name fewer";
     else if (code == -EINVAL && site->note->semaphore)
         remedy = "; another tracer may be attached to it without its semaphore";
     return op_fail(error, code, "cannot attach to %s:%s in %s: %m%s", site->probe->provider,

@@ -118,7 +118,7 @@ static void a_watch_is_quiet_until_its_file_changes_in_any_way(void **state)
     (void)state;
     void (*const changes[])(const char *) = {write_in_place, write_through_a_mapping, touch,
                                              delete_file};
-    struct op_file_watcher *watcher = op_file_watcher_create();
+    struct op_file_watcher *watcher = op_file_watcher_create(0);
     assert_non_null(watcher);
     for (size_t i = 0; i < OP_COUNT_OF(changes); i++) {
         char path[] = "/tmp/watched-XXXXXX", byte;

@@ -286,12 +286,12 @@ static void a_table_goes_when_it_is_idle_or_its_file_is_rewritten(void **state)
 {
     struct world *world = *state;
     load_program(world);
-    for (int minute = 0; minute < 5; minute++) {
-        pass(world, 60 * OP_SECOND);
+    for (int round = 0; round < 5; round++) {
+        pass(world, 1800 * OP_SECOND);
         take_stack(world, WORDS(PROGRAM + ROOT));
     }
     assert_int_equal(world->orders, 1);
-    pass(world, 180 * OP_SECOND);
+    pass(world, 3700 * OP_SECOND);
     load_program(world);
     world->file.version++;
     load_program(world);
