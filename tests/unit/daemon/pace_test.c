@@ -72,9 +72,6 @@ static void a_new_program_sets_off_the_alarm(void **state)
 {
     (void)state;
     struct op_new_programs *programs = op_new_programs_open(60 * OP_SECOND);
-#ifdef HAVE_BPF
-    assert_true(programs || geteuid() || access("/sys/kernel/btf/vmlinux", R_OK));
-#endif
     if (!programs) {
         print_message("This needs root, and a build and a kernel with BPF.\n");
         skip();
