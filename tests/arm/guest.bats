@@ -123,7 +123,9 @@ percent_of() {
             assert_callers ';wide;inner;leaf' "($START;deep_and_wide|$THREAD);wider;wide;inner;leaf"
             assert_between "$(share ';wide;inner;leaf' ';main;')" 30 70 "the first thread's share"
             assert_callers ';ret_from_fork' '^[a-z]*;clone;ret_from_fork'
-            assert_between "$(share . truncated)" 0 2 "the truncated share"
+            # A thread that is in exit() or execve() may have no stack left for the kernel to copy.
+            sed -Ei '/;(__arm64_sys_exit|__arm64_sys_execve|do_exit)[; _]/d' "$FOLDED"
+            assert_between "$(share . truncated)" 0 0.5 "the truncated share"
         done
     }
     in_each_guest stacks check
