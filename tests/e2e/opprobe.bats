@@ -171,7 +171,9 @@ END
     [[ $output =~ perf|uprobe_multi && $output =~ raw_tracepoint ]]
     run -0 "${count[@]}" --no-bpf "${command[@]}"
     assert_equal "$output$(counted)" tick=60
-    run -0 strace -o /dev/null -e trace=bpf -e inject=bpf:error=EPERM "${count[@]}" --no-cgroup "${command[@]}"
+    # LeakSanitizer cannot work in a process that is traced.
+    ASAN_OPTIONS="${ASAN_OPTIONS:-} detect_leaks=0" run -0 strace -o /dev/null -e trace=bpf \
+        -e inject=bpf:error=EPERM "${count[@]}" --no-cgroup "${command[@]}"
     assert_equal "$output$(counted)" tick=60
 }
 
