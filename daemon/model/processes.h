@@ -52,7 +52,7 @@ struct op_process {
     uint32_t user; /* as in libutil/quota.h; its parent's until it is checked */
     bool user_is_checked;
     bool is_gone; /* from /proc, though the record of its exit may not have come yet */
-    bool chosen; /* by --image */
+    bool chosen;  /* by --image */
     bool retired;
     bool has_lost_details;         /* the log has said that its ranges lose their code */
     uint64_t started;              /* the time of its fork, which an exec does not change */

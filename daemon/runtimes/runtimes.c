@@ -21,6 +21,8 @@ enum {
 /* A process that is still starting is tried at growing intervals for this long. After that it is
  * tried once a second, and only while it is sampled. */
 #define STARTING_TIME (5 * OP_SECOND)
+/* A fork that is sampled within this time of being noticed may have lost frames to that delay. */
+#define YOUNG_TIME (100 * OP_MILLISECOND)
 /* The sooner a stepper's question follows its sample, the less can have changed. So the rings are
  * drained at the first interval while such a process is sampled, and at the second while one runs.
  */
@@ -190,7 +192,6 @@ static struct op_followed *add(struct op_runtimes *runtimes, struct op_process *
     memcpy(followed->attachment.version, image->found.file.version, OP_VERSION_SIZE);
     TAILQ_INSERT_TAIL(&runtimes->all, followed, link);
     runtimes->has_changed = true;
-    runtimes->options.processes->images->last_urgent = now(runtimes);
     return *link = followed;
 }
 
@@ -201,6 +202,12 @@ static void begin_attaching(struct op_runtimes *runtimes, struct op_followed *fo
         set_state(runtimes, followed, OP_REFUSED, obstacle);
     else
         list(runtimes, followed);
+}
+
+/* Has the next changes to processes read soon, since more runtimes are likely to start. */
+static void note_urgency(const struct op_runtimes *runtimes)
+{
+    runtimes->options.processes->images->last_urgent = now(runtimes);
 }
 
 static void on_runtime_found(void *context, struct op_process *process,
@@ -215,8 +222,10 @@ static void on_runtime_found(void *context, struct op_process *process,
             continue;
         uint64_t bias = mapping->start - mapping->offset + segment->offset - segment->address;
         struct op_followed *followed = add(context, process, image, bias, mapping->start);
-        if (followed)
+        if (followed) {
+            note_urgency(context);
             begin_attaching(context, followed);
+        }
         return;
     }
 }
@@ -280,6 +289,9 @@ static void on_process(void *context, const struct op_process_news *news)
 void op_runtimes_note_sample(struct op_runtimes *runtimes, const struct op_task *task)
 {
     struct op_followed *first = task->process->runtime;
+    /* Most forks of an interpreter only run another program, so one counts once it is sampled. */
+    if (task->process->fork_depth && now(runtimes) < first->found_at + YOUNG_TIME)
+        note_urgency(runtimes);
     if (first->state == OP_FOLLOWED) {
         first->sampled_tid = task->tid;
         if (!first->is_walked)

@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import SERVICE_FLAGS, bpf_statistics, family, figure, heading, recorder_seconds, running, tasks
+import harness
 
 SECONDS = float(os.environ.get("OP_BENCH_SECONDS", 30))  # one round of the daemon's upkeep
 WARM_UP = 10
@@ -21,10 +21,10 @@ def field(path: Path, name: str) -> int:
 
 def totals(pid: int) -> list[float]:
     """Returns the CPU seconds, wake-ups and bytes for the disk of a process and its children."""
-    members = family(pid)
+    members = harness.family(pid)
     return [
-        recorder_seconds(pid),
-        sum(field(task / "status", "voluntary_ctxt_switches") for task in tasks(members)),
+        harness.recorder_seconds(pid),
+        sum(field(task / "status", "voluntary_ctxt_switches") for task in harness.tasks(members)),
         sum(field(Path(f"/proc/{member}/io"), "write_bytes") for member in members),
     ]
 
@@ -36,10 +36,16 @@ def recent_samples(session: str) -> int:
 
 
 # /tmp may be in memory, where no write would count.
-with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, bpf_statistics():
-    daemon = ["oprofiled", "--foreground", "--session-dir", f"{folder}/session", *SERVICE_FLAGS]
+with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, harness.bpf_statistics():
+    daemon = [
+        "oprofiled",
+        "--foreground",
+        "--session-dir",
+        f"{folder}/session",
+        *harness.SERVICE_FLAGS,
+    ]
     perf = ["perf", "record", "-qaz", "-F99", "--call-graph=dwarf", "-o", f"{folder}/perf.data"]
-    with running(daemon, perf) as recorders:
+    with harness.running(daemon, perf) as recorders:
         # This program is sampled too. The one reading of its symbols belongs to the warm-up.
         for _ in range(100):
             totals(recorders[0])
@@ -52,8 +58,8 @@ with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, bpf_statistics():
         )
         samples = recent_samples(f"{folder}/session")
 
-heading("An idle machine, at 99 Hz with stacks")
-figure("CPU, % of a core", 100 * ours[0], 100 * its[0], at_most=0.03)
-figure("wake-ups a second", ours[1], its[1], at_most=1)
-figure("MB written in an hour", ours[2] * 3600 / 1e6, its[2] * 3600 / 1e6)
-figure("samples a second", samples / SECONDS)
+harness.heading("An idle machine, at 99 Hz with stacks")
+harness.figure("CPU, % of a core", 100 * ours[0], 100 * its[0], at_most=0.03)
+harness.figure("wake-ups a second", ours[1], its[1], at_most=1)
+harness.figure("MB written in an hour", ours[2] * 3600 / 1e6, its[2] * 3600 / 1e6)
+harness.figure("samples a second", samples / SECONDS)

@@ -33,7 +33,14 @@ def replay(stacks: str, cpus: int, frequency: int, starts: int) -> Replay:
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
         profile = Path(folder) / "samples" / "current"
         profile.mkdir(parents=True)
-        command = [harness.BUILD / "tests" / "replay-rings", profile, stacks, cpus, frequency, starts]
+        command = [
+            harness.BUILD / "tests" / "replay-rings",
+            profile,
+            stacks,
+            cpus,
+            frequency,
+            starts,
+        ]
         child = subprocess.Popen(
             [*map(str, command), *SERVICE], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
@@ -48,7 +55,9 @@ def replay(stacks: str, cpus: int, frequency: int, starts: int) -> Replay:
 
         before = totals()
         time.sleep(WINDOW)
-        collector, whole, written = ((b - a) / WINDOW for a, b in zip(before, totals(), strict=True))
+        collector, whole, written = (
+            (b - a) / WINDOW for a, b in zip(before, totals(), strict=True)
+        )
         samples, started, lost = child.communicate()[0].split()
         named = named_share(folder) if frequency == SERVICE_FREQUENCY else 0
     return Replay(collector, whole, float(samples), float(started), int(lost), named, written)
@@ -66,7 +75,9 @@ def main() -> None:
         starts = STARTS_FOR_EACH_CPU * cpus
         service = replay("dwarf", cpus, SERVICE_FREQUENCY, starts)
         harness.heading(f"{cpus} busy CPUs, replayed, with {starts} new programs a second")
-        harness.figure("99 Hz with stacks: the thread, % of a core", 100 * service.collector, at_most=50)
+        harness.figure(
+            "99 Hz with stacks: the thread, % of a core", 100 * service.collector, at_most=50
+        )
         harness.figure("  with all threads and the sandbox", 100 * service.whole, at_most=50)
         harness.figure("  samples lost", service.lost, at_most=0)
         harness.figure("  samples with a function's name, %", 100 * service.named)
@@ -76,7 +87,9 @@ def main() -> None:
             counted = fast.samples - fast.lost / (WARM_UP + WINDOW)
             harness.figure(f"saturation, {stacks}: samples a second", counted / fast.collector)
     starting = replay("dwarf", 256, 0, HIGH_START_RATE)
-    harness.figure("saturation, no samples: programs a second", starting.starts / starting.collector)
+    harness.figure(
+        "saturation, no samples: programs a second", starting.starts / starting.collector
+    )
 
 
 main()

@@ -1,4 +1,4 @@
-/* A test program of a build, which computes for a millisecond. SEED makes each copy another file. */
+/* A build's test program, which computes for a millisecond. SEED makes each copy different. */
 #include <stdio.h>
 #include <time.h>
 
