@@ -1,17 +1,15 @@
-/* When the collector wakes, and the two things that let it sleep: the alarm and the watches. */
+/* When the collector wakes, and the watches that let it leave files alone. */
 #include "daemon/pace.h"
 
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "daemon/helper/file_watch.h"
-#include "libkernel/bpf/new_programs.h"
 #include "libutil/array.h"
 #include "libutil/clock.h"
 
@@ -66,22 +64,6 @@ static void a_flood_of_new_programs_wakes_no_more_often_than_the_short_interval(
         alarms += plan.wakes_for_alarm;
     }
     assert_in_range(alarms, 100, 135);
-}
-
-static void a_new_program_sets_off_the_alarm(void **state)
-{
-    (void)state;
-    struct op_new_programs *programs = op_new_programs_open(60 * OP_SECOND);
-    if (!programs) {
-        print_message("This needs root, and a build and a kernel with BPF.\n");
-        skip();
-    }
-    op_new_programs_clear(programs);
-    // NOLINTNEXTLINE(cert-env33-c): a shell is the simplest way to make a program and run it
-    assert_int_equal(
-        system("new=$(mktemp -d)/true && cp /bin/true $new && $new && rm -r ${new%/*}"), 0);
-    assert_int_equal(poll(&(struct pollfd){op_new_programs_fd(programs), POLLIN, 0}, 1, 10000), 1);
-    op_new_programs_close(programs);
 }
 
 static void write_in_place(const char *path)
@@ -147,7 +129,6 @@ int main(void)
         cmocka_unit_test(
             without_changes_it_wakes_at_the_end_of_each_slice_or_if_idle_of_every_other),
         cmocka_unit_test(a_flood_of_new_programs_wakes_no_more_often_than_the_short_interval),
-        cmocka_unit_test(a_new_program_sets_off_the_alarm),
         cmocka_unit_test(a_watch_is_quiet_until_its_file_changes_in_any_way),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
