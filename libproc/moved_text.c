@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "libutil/array.h"
+#include "libutil/text.h"
 
 bool op_may_be_moved_text(const struct op_mmap *mapping)
 {
@@ -12,10 +13,8 @@ bool op_may_be_moved_text(const struct op_mmap *mapping)
     const char *path = mapping->path;
     if (mapping->is_data)
         return false;
-    for (size_t i = 0; i < OP_COUNT_OF(prefixes); i++) {
-        if (!strncmp(path, prefixes[i], strlen(prefixes[i])))
-            return true;
-    }
+    if (op_begins_with_any(path, prefixes, OP_COUNT_OF(prefixes)))
+        return true;
     if (!*path || !strcmp(path, "//anon") || strstr(path, "/libhugetlbfs.tmp."))
         return true;
     if (strstr(path, "/dev/hugepages") && !fnmatch("/dev/hugepages*/* (deleted)", path, 0))

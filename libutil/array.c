@@ -19,3 +19,11 @@ int op_array_reserve(void *items_pointer, size_t *capacity, size_t wanted, size_
     *capacity = grown;
     return 0;
 }
+
+void *op_allocate_slots(size_t count, size_t slot_size)
+{
+    void *slots = calloc(count, slot_size);
+    if (slots)
+        explicit_bzero(slots, count * slot_size);
+    return slots;
+}

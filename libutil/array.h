@@ -19,6 +19,10 @@
  */
 int op_array_reserve(void *items_pointer, size_t *capacity, size_t wanted, size_t item_size);
 
+/* Does what calloc() does, for a hash table. It also writes each page once, because a fresh page
+ * that is read first faults twice. */
+void *op_allocate_slots(size_t count, size_t slot_size);
+
 /* All zeroes is an empty array. The macros evaluate `array`, a pointer to one, more than once. */
 #define OP_ARRAY(type)                                                                             \
     struct {                                                                                       \

@@ -2,7 +2,8 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
+
+#include "libutil/array.h"
 
 static void place(struct op_id_index *index, struct op_id_slot slot)
 {
@@ -16,11 +17,9 @@ static void place(struct op_id_index *index, struct op_id_slot slot)
 static int grow(struct op_id_index *index)
 {
     struct op_id_index grown = {.capacity = index->capacity ? 2 * index->capacity : 8};
-    grown.slots = calloc(grown.capacity, sizeof *grown.slots);
+    grown.slots = op_allocate_slots(grown.capacity, sizeof *grown.slots);
     if (!grown.slots)
         return -ENOMEM;
-    /* The pages are written once now, because a fresh page that is read first faults twice. */
-    explicit_bzero(grown.slots, grown.capacity * sizeof *grown.slots);
     for (size_t i = 0; i < index->capacity; i++) {
         if (index->slots[i].id)
             place(&grown, index->slots[i]);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "libutil/array.h"
 #include "libutil/clock.h"
 
 void op_table_free(struct op_table *table)
@@ -23,11 +24,9 @@ static int grow(struct op_table *table)
 {
     struct op_table grown = {.capacity = table->capacity ? table->capacity * 2 : 16,
                              .count = table->count};
-    grown.entries = calloc(grown.capacity, sizeof *grown.entries);
+    grown.entries = op_allocate_slots(grown.capacity, sizeof *grown.entries);
     if (!grown.entries)
         return -ENOMEM;
-    /* The pages are written once now, because a fresh page that is read first faults twice. */
-    explicit_bzero(grown.entries, grown.capacity * sizeof *grown.entries);
     /* With the same seed, entries keep their order, so the copy below touches memory in order. */
     grown.seed = table->capacity ? table->seed : op_hash_pair(op_now(), (uintptr_t)table, 0);
     for (size_t i = 0; i < table->capacity; i++) {

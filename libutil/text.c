@@ -193,3 +193,12 @@ bool op_parse_duration(const char *text, uint64_t *nanoseconds)
     *nanoseconds = (uint64_t)total;
     return true;
 }
+
+bool op_begins_with_any(const char *text, const char *const *prefixes, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (!strncmp(text, prefixes[i], strlen(prefixes[i])))
+            return true;
+    }
+    return false;
+}

@@ -32,4 +32,6 @@ bool op_parse_size(const char *text, uint64_t *bytes);
 /* Parses a time such as "250ms", "90s", "5m", "1h30m", "7d", "2w", or a number of seconds. */
 bool op_parse_duration(const char *text, uint64_t *nanoseconds);
 
+bool op_begins_with_any(const char *text, const char *const *prefixes, size_t count);
+
 #endif

@@ -3,6 +3,8 @@
 #include <fnmatch.h>
 #include <xxhash.h>
 
+#include "libutil/text.h"
+
 /* The memory of all images and mappings. Code that a user maps past their quota goes unnamed. */
 #define MEMORY_LIMIT (UINT64_C(512) << 20)
 /* This includes the nodes of the range maps that lead to a mapping. */
@@ -56,7 +58,10 @@ static bool may_be_another_file(const struct op_image *image, uint32_t pid, uint
     enum op_file_fate fate = op_file_fate(file, time ?: UINT64_MAX);
     if (fate != OP_FATE_UNKNOWN)
         return fate == OP_FATE_CHANGED;
-    return last ? time && last->pid == pid && last->offset == mmap->offset : image->was_used;
+    if (!last)
+        return image->was_used;
+    bool is_loaded_again = time && last->pid == pid && last->offset == mmap->offset;
+    return is_loaded_again;
 }
 
 /* Returns a new reference. */
@@ -137,11 +142,7 @@ static struct op_mapping *create_mapping(struct op_images *images, struct op_map
 static bool is_shared_memory(const char *path)
 {
     static const char *const prefixes[] = {"/memfd:", "/dev/zero", "/SYSV", "/anon_hugepage"};
-    for (size_t i = 0; i < OP_COUNT_OF(prefixes); i++) {
-        if (!strncmp(path, prefixes[i], strlen(prefixes[i])))
-            return true;
-    }
-    return false;
+    return op_begins_with_any(path, prefixes, OP_COUNT_OF(prefixes));
 }
 
 /* These have a path, yet hold no file's code. The last is how a runtime announces its jitdump. */

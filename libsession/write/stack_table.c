@@ -128,21 +128,12 @@ void op_stack_table_find_roots(const struct op_stack_table *table, struct op_pat
         stacks[i] = find_root(table, frames[i]);
 }
 
-/* The pages are written once now, because a fresh page that is read first faults twice. */
-static void *allocate_vacant(size_t count, size_t size)
-{
-    void *entries = malloc(count * size);
-    if (entries)
-        explicit_bzero(entries, count * size);
-    return entries;
-}
-
 static bool grow_locations(struct op_stack_table *table)
 {
     struct op_known_location *old = table->locations;
     size_t old_capacity = table->location_capacity;
     size_t capacity = old ? 2 * old_capacity : FIRST_CAPACITY;
-    struct op_known_location *grown = allocate_vacant(capacity, sizeof *grown);
+    struct op_known_location *grown = op_allocate_slots(capacity, sizeof *grown);
     if (!grown)
         return false;
     table->locations = grown;
@@ -162,7 +153,7 @@ static bool grow_stacks(struct op_stack_table *table)
     struct op_hashed_id *old = table->by_hash;
     size_t old_capacity = table->hashed_capacity;
     size_t capacity = old ? 2 * old_capacity : FIRST_CAPACITY;
-    struct op_hashed_id *grown = allocate_vacant(capacity, sizeof *grown);
+    struct op_hashed_id *grown = op_allocate_slots(capacity, sizeof *grown);
     if (!grown)
         return false;
     table->by_hash = grown;

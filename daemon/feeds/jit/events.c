@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 
 #include "libutil/io.h"
+#include "libutil/text.h"
 
 /* Past this many waiting events, further ones are dropped. The follower logs that, and asks /proc
  * for what it may have missed. */
@@ -25,11 +26,7 @@ static bool may_hold_generated_code(const char *path)
 {
     static const char *const prefixes[] = {"//anon",    "[anon", "[heap]",         "/memfd:",
                                            "/dev/zero", "/SYSV", "/anon_hugepage", "/dev/shm/"};
-    for (size_t i = 0; i < OP_COUNT_OF(prefixes); i++) {
-        if (!strncmp(path, prefixes[i], strlen(prefixes[i])))
-            return true;
-    }
-    return !*path;
+    return !*path || op_begins_with_any(path, prefixes, OP_COUNT_OF(prefixes));
 }
 
 static atomic_ushort *urgency_of(struct op_jit_events *events, uint32_t pid)
