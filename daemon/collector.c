@@ -155,20 +155,21 @@ static inline void walk_and_count(struct op_collector *collector,
         op_stacks_add(collector->stacks, leaf, sample, OP_MAX(now(collector), collector->horizon));
 }
 
-/* `leaf` and `frame` are those of the group's first sample, and are used up. */
+/* `leaf` and `frame` describe the sample that the group came with, and are overwritten. */
 static void add_group(struct op_collector *collector, const struct op_sample_group *group,
                       struct op_walked_sample *leaf, struct op_sample_frame *frame)
 {
     uint8_t left[OP_GROUP_LIMIT];
-    bool is_partial = is_flat(collector, leaf->task);
-    size_t count =
-        is_partial ? op_count_flat_group(&collector->counting, leaf, group, left) : group->count;
+    bool counts_together = is_flat(collector, leaf->task);
+    size_t count = counts_together ? op_count_flat_group(&collector->counting, leaf, group, left)
+                                   : group->count;
     struct op_sample sample = {.event = leaf->event};
     for (size_t i = 0; i < count; i++) {
-        const struct op_grouped_sample *member = &group->samples[is_partial ? left[i] : i];
+        const struct op_grouped_sample *member = &group->samples[counts_together ? left[i] : i];
         leaf->time = member->time;
         leaf->weight = member->weight;
-        leaf->cgroup = leaf->task->cgroup ?: leaf->task->process->cgroup; /* /proc may be read */
+        /* Counting a sample may read /proc, and so replace the cgroup that `leaf` borrows. */
+        leaf->cgroup = leaf->task->cgroup ?: leaf->task->process->cgroup;
         frame->address = sample.ip = member->ip;
         frame->in_kernel = sample.in_kernel = member->in_kernel;
         sample.chain = member->chain;
@@ -254,6 +255,7 @@ static void end_slice(struct op_collector *collector, enum op_slice_ending endin
                          op_opener_take_refusals(op_loader_opener(collector->loader)));
     publish_counters(collector);
     publish_runtimes(collector);
+    /* Waits and the live heap are stored every second, even if no thread runs. */
     if (collector->store.slice.samples > IDLE_SAMPLES || collector->options.source->find_waits ||
         collector->heap)
         collector->pace.last_activity = now(collector);
@@ -418,6 +420,7 @@ static void wait_for_work(struct op_collector *collector)
     uint64_t time = op_now();
     struct op_wait_plan plan = op_pace_plan_wait(&collector->pace, time, collector->store.slice_end,
                                                  collector->model.images.last_urgent);
+    /* The first entries are the runtimes', which fill them in below. */
     struct pollfd watched[] = {
         [OP_RUNTIMES_FD_COUNT] = {plan.wakes_for_alarm ? op_new_programs_fd(collector->new_programs)
                                                        : -1,

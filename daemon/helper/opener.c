@@ -392,14 +392,14 @@ void op_file_expect_again(struct op_file *file, bool may_recur)
     end_change(file);
 }
 
-enum op_file_fate op_file_fate(struct op_file *file, uint64_t time)
+enum op_file_watch_state op_file_watch_state(struct op_file *file, uint64_t time)
 {
     pthread_mutex_lock(&file->opener->lock);
-    enum op_file_fate fate = !file->watch                                ? OP_FATE_UNKNOWN
-                             : op_file_watch_is_quiet(file->watch, time) ? OP_FATE_UNCHANGED
-                                                                         : OP_FATE_CHANGED;
+    enum op_file_watch_state state = !file->watch                                ? OP_WATCH_NONE
+                                     : op_file_watch_is_quiet(file->watch, time) ? OP_WATCH_QUIET
+                                                                                 : OP_WATCH_FIRED;
     pthread_mutex_unlock(&file->opener->lock);
-    return fate;
+    return state;
 }
 
 bool op_file_examine(struct op_file *file, struct op_file_place place, uint64_t time)

@@ -62,7 +62,8 @@ struct op_file {
     unsigned requests;
     bool borrowed, close_early, copy_ordered, was_refused;
     bool hold_deferred, scheduled, overdue;
-    bool may_recur, is_at_its_path;
+    bool may_recur;              /* see op_file_expect_again() */
+    bool is_at_its_path;         /* so it can be opened after its process has ended */
     struct op_file_watch *watch; /* since it was last identified; or NULL */
     STAILQ_ENTRY(op_file) link;
 };
@@ -82,7 +83,8 @@ struct op_opener_options {
 int op_opener_start(const struct op_opener_options *options, struct op_opener **result);
 /* The opener is freed with its last file, or never if one of its threads hangs. */
 void op_opener_stop(struct op_opener *opener);
-/* Has the threads do what was asked since the last call. A wake-up costs more than most of that. */
+/* Has the threads do what was asked since the last call. They are not woken for each request,
+ * because a wake-up costs more than most requests do. */
 void op_opener_wake(struct op_opener *opener);
 /* Returns how many files were left closed for lack of descriptors since the last call. */
 uint64_t op_opener_take_refusals(struct op_opener *opener);
@@ -102,14 +104,14 @@ void op_file_release(struct op_file *file);
  * changed for a minute is watched, from its next examination on. */
 void op_file_expect_again(struct op_file *file, bool may_recur);
 
-enum op_file_fate {
-    OP_FATE_UNKNOWN, /* the file is not watched */
-    OP_FATE_UNCHANGED,
-    OP_FATE_CHANGED,
+enum op_file_watch_state {
+    OP_WATCH_NONE,  /* the file is not watched */
+    OP_WATCH_QUIET, /* it is as it was when it was examined */
+    OP_WATCH_FIRED, /* it has been written, touched, moved, deleted or unmounted */
 };
 
-/* Tells what had become of the file by `time`, since it was examined. */
-enum op_file_fate op_file_fate(struct op_file *file, uint64_t time);
+/* Tells what the file's watch had reported by `time`. */
+enum op_file_watch_state op_file_watch_state(struct op_file *file, uint64_t time);
 /* Says that a process has mapped the file at `time`, and has it opened or checked for a change.
  * Returns false if neither is needed. */
 bool op_file_examine(struct op_file *file, struct op_file_place place, uint64_t time);

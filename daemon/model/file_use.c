@@ -135,7 +135,7 @@ static void sweep_recent(struct op_images *images, uint64_t now)
         if (mapping) /* If the opener has put off holding the file, the time has come. */
             op_file_need(image->file, OP_PART_NOTHING, place_of(mapping));
         if (image->last_mapped + RECENT_TIME < now ||
-            (!mapping && op_file_fate(image->file, now) != OP_FATE_UNCHANGED))
+            (!mapping && op_file_watch_state(image->file, now) != OP_WATCH_QUIET))
             forget_recent(images, image);
     }
 }

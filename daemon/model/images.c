@@ -55,9 +55,9 @@ static bool may_be_another_file(const struct op_image *image, uint32_t pid, uint
     const struct op_mapping *last = TAILQ_LAST(&image->in_use, op_mapping_list);
     if (!last && !image->owner->options.live)
         return image->was_used && !file->is_installed;
-    enum op_file_fate fate = op_file_fate(file, time ?: UINT64_MAX);
-    if (fate != OP_FATE_UNKNOWN)
-        return fate == OP_FATE_CHANGED;
+    enum op_file_watch_state state = op_file_watch_state(file, time ?: UINT64_MAX);
+    if (state != OP_WATCH_NONE)
+        return state == OP_WATCH_FIRED;
     if (!last)
         return image->was_used;
     bool is_loaded_again = time && last->pid == pid && last->offset == mmap->offset;

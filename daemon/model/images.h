@@ -30,7 +30,7 @@ struct op_image {
     LIST_ENTRY(op_image) link;                      /* while `in_use` is not empty */
     TAILQ_ENTRY(op_image) recent_link;              /* while `last_mapped` is not 0 */
     uint64_t last_mapped;
-    bool was_used;
+    bool was_used;                  /* `in_use` has not always been empty */
     uint64_t last_check, next_need; /* times that limit our calls to the opener */
     uint64_t checked_cpu_time; /* of the process in which the file was last found still mapped */
 
@@ -71,8 +71,8 @@ struct op_images {
     uint64_t last_urgent;
     /* These belong to file_use.c. */
     LIST_HEAD(, op_image) in_use;
-    TAILQ_HEAD(, op_image)
-    recent; /* references to the files that were lately mapped, oldest first */
+    /* This list holds references to the files that were lately mapped, the oldest first. */
+    TAILQ_HEAD(, op_image) recent;
     size_t recent_count;
     uint64_t next_sweep, next_full_sweep;
     /* Mappings that all processes share. */

@@ -297,7 +297,8 @@ size_t op_count_flat_group(struct op_counting *counting, const struct op_walked_
     size_t count = 0, left_count = 0;
     for (size_t i = 0; i < group->count; i++) {
         const struct op_grouped_sample *member = &group->samples[i];
-        /* Which file comes next cannot be predicted, so a hash takes the place of a search. */
+        /* `known` is a cache, indexed by a hash of the address's 2 MiB block. A search of it would
+         * be slower, because the CPU cannot predict which file the next sample lies in. */
         struct plain_code *code = &known[(member->ip >> 21) * UINT64_C(0x9e3779b97f4a7c15) >> 61];
         if ((member->ip - code->start >= code->size || member->in_kernel != code->in_kernel) &&
             !(takes_any && find_plain_code(counting, sample, member, code))) {

@@ -15,8 +15,7 @@
 #include "libutil/io.h"
 #include "libutil/prefetch.h"
 
-/* A larger record has a copy of the stack, of which a walk mostly reads the first this many bytes.
- */
+/* Most walks end within this many bytes from the start of a record that has a copy of the stack. */
 #define PREFETCHED_BYTES 2560
 #define CACHE_LINE 64
 /* The pause between drains grows by a millisecond for this many rings. */

@@ -24,8 +24,9 @@
 #define SAMPLES_FLOOR (64 * KIB)
 #define STACKS_FLOOR (1 * MIB)
 #define SAMPLES_CEILING (4 * MIB)
-/* A ring that copies of stacks fill within half a second gets this many times its part. The
- * collector then wakes a quarter as often, and each wake-up finds its caches cold. */
+/* If copies of stacks would fill a ring within half a second, it is made this many times as large
+ * and wakes the collector when half full. Each wake-up is dear, because it finds the CPU's caches
+ * cold. */
 #define FAST_FACTOR 2
 /* The hits of a probe or a tracepoint come in bursts that no rate bounds, so with stack copies it
  * gets more. */
