@@ -330,6 +330,11 @@ static void set_rate(struct planner *planner, struct draft *draft)
     shown->period = !period && clock ? OP_SECOND / frequency : period;
     attr->freq = !shown->period;
     attr->sample_period = shown->period ? shown->period : frequency;
+    if (attr->freq && attr->type == PERF_TYPE_SOFTWARE)
+        op_log(planner->options->notices,
+               "%s has no COUNT, so the kernel guesses its period, and a burst can make shares and "
+               "totals far too large; to avoid that, give a COUNT, as in --events %s:100",
+               shown->name, shown->name);
 }
 
 /* The kernel passes on every sample that it is given, and `frequency` turns time into a count. */

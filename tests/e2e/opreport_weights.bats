@@ -33,6 +33,10 @@ setup() {
     SESSION=$BATS_FILE_TMPDIR/session
 }
 
+teardown() {
+    end_spawned
+}
+
 # The report without headers, on one line and with single blanks.
 flat() {
     report -n "$@" | grep -v '^---' | xargs -d '\n' | tr -s ' \t' ' ' | sed 's/^ //'
@@ -156,9 +160,16 @@ EOF
     cd "$BATS_TEST_TMPDIR"
     cc -O1 -o faults "$BATS_TEST_DIRNAME/../workloads/report/faults.c"
     SESSION=$BATS_TEST_TMPDIR/session
-    operf -d "$SESSION" --events page-faults ./faults
+    spawn ./faults
+    local target=$SPAWNED
+    wait_until grep -q '^State:.T' "/proc/$target/status"
+    spawn operf -d "$SESSION" --events page-faults -p "$target" 2>messages
+    wait_until grep -qs "Profiler started" messages
+    kill -CONT "$target"
+    wait "$SPAWNED"
+    assert_contains "$(cat messages)" "give a COUNT, as in --events page-faults:100"
     report -l --format=json >json
     assert_equal "$(jq -r '.rows[0].symbol' json)" touch_many
-    jq -e '.events[0].weight as $all | $all > 30000 and $all > .samples and .rows[0].percent > 90 and
+    jq -e '.events[0].weight as $all | $all > 30000 and $all > .samples and .rows[0].percent > 98 and
         all(.rows[]; (.percent - 100 * .weight / $all | fabs) < 1e-6)' json
 }

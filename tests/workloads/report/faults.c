@@ -1,4 +1,9 @@
-/* Causes 1% of its page faults slowly and 99% in a burst, so the kernel varies the period. */
+/*
+ * Causes 1% of its page faults slowly and 99% in a burst, so the kernel varies the period. It first
+ * stops itself. A recording must begin there: the quick faults of a program's start can make the
+ * kernel choose a period of thousands, which the slow ones would inherit.
+ */
+#include <signal.h>
 #include <stddef.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -30,6 +35,8 @@ int main(void)
     if (pages == MAP_FAILED)
         return 1;
     madvise(pages, size, MADV_NOHUGEPAGE);
+    usleep(1); /* The first call has page faults of its own. */
+    raise(SIGSTOP);
     touch_few(pages);
     touch_many(pages + (size_t)FEW * PAGE);
     return 0;
