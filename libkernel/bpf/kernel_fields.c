@@ -10,14 +10,17 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
+
+#include "libutil/cursor.h"
+#include "libutil/io.h"
 
 #define NOT_FOUND UINT32_MAX
 
 struct search {
     FILE *file;
     uint64_t left; /* of the types' section */
-    off_t strings;
+    uint64_t strings;
+    uint8_t record[sizeof(struct btf_header)]; /* No other record is as large. */
     const struct op_kernel_field *fields;
     size_t count, missing;
 };
@@ -26,19 +29,20 @@ struct name {
     char text[64];
 };
 
-static bool take(struct search *search, void *bytes, size_t size)
+/* Reads the file's next record. The cursor holds until the next call, and is empty on failure. */
+static struct op_cursor take(struct search *search, size_t size)
 {
-    if (size > search->left || fread(bytes, size, 1, search->file) != 1)
-        return false;
+    if (size > search->left || fread(search->record, size, 1, search->file) != 1)
+        return op_cursor_over(NULL, 0);
     search->left -= size;
-    return true;
+    return op_cursor_over(search->record, size);
 }
 
 static struct name read_name(const struct search *search, uint32_t offset)
 {
     struct name name = {0};
-    /* sysfs returns at most a page, but from any offset. */
-    if (pread(fileno(search->file), name.text, sizeof name.text - 1, search->strings + offset) < 0)
+    if (op_pread_all(fileno(search->file), name.text, sizeof name.text - 1,
+                     search->strings + offset) < 0)
         return (struct name){0};
     return name;
 }
@@ -69,11 +73,14 @@ static bool take_members(struct search *search, const struct btf_type *type, con
 {
     offer(search, structure, NULL, type->size);
     for (unsigned i = 0; i < btf_vlen(type); i++) {
-        struct btf_member member;
-        if (!take(search, &member, sizeof member))
+        struct op_cursor member = take(search, sizeof(struct btf_member));
+        uint32_t name = op_cursor_u32(&member);
+        op_cursor_u32(&member); /* its type */
+        uint32_t offset = op_cursor_u32(&member);
+        if (member.failed)
             return false;
-        uint32_t bits = btf_kflag(type) ? BTF_MEMBER_BIT_OFFSET(member.offset) : member.offset;
-        offer(search, structure, read_name(search, member.name_off).text, bits / 8);
+        uint32_t bits = btf_kflag(type) ? BTF_MEMBER_BIT_OFFSET(offset) : offset;
+        offer(search, structure, read_name(search, name).text, bits / 8);
     }
     return true;
 }
@@ -104,7 +111,11 @@ static int words_after(const struct btf_type *type)
 static bool take_type(struct search *search)
 {
     struct btf_type type;
-    if (!take(search, &type, sizeof type))
+    struct op_cursor record = take(search, sizeof type);
+    type.name_off = op_cursor_u32(&record);
+    type.info = op_cursor_u32(&record);
+    type.size = op_cursor_u32(&record);
+    if (record.failed)
         return false;
     if (btf_is_struct(&type) && type.name_off) {
         struct name name = read_name(search, type.name_off);
@@ -112,19 +123,26 @@ static bool take_type(struct search *search)
             return take_members(search, &type, name.text);
     }
     int words = words_after(&type);
-    for (uint32_t skipped; words > 0 && take(search, &skipped, sizeof skipped);)
-        words--;
+    for (; words > 0; words--) {
+        record = take(search, sizeof(uint32_t));
+        if (!op_cursor_left(&record))
+            return false;
+    }
     return words == 0;
 }
 
 static int search_file(struct search *search)
 {
-    struct btf_header header;
-    if (fread(&header, sizeof header, 1, search->file) != 1 || header.magic != BTF_MAGIC ||
-        fseeko(search->file, (off_t)header.hdr_len + header.type_off, SEEK_SET))
+    search->left = sizeof(struct btf_header);
+    struct op_cursor header = take(search, sizeof(struct btf_header));
+    uint16_t magic = op_cursor_u16(&header);
+    op_cursor_u16(&header); /* the version and flags */
+    uint64_t header_size = op_cursor_u32(&header);
+    uint64_t types = header_size + op_cursor_u32(&header);
+    search->left = op_cursor_u32(&header);
+    search->strings = header_size + op_cursor_u32(&header);
+    if (magic != BTF_MAGIC || fseeko(search->file, (off_t)types, SEEK_SET))
         return -EBADMSG;
-    search->left = header.type_len;
-    search->strings = (off_t)header.hdr_len + header.str_off;
     while (search->missing && search->left)
         if (!take_type(search))
             return -EBADMSG;

@@ -1,4 +1,8 @@
-/* The text files of /proc, parts of which any user chooses. */
+/* The files of /proc and /sys, parts of which any user chooses. */
+#include <limits.h>
+#include <stdio.h>
+
+#include "libkernel/bpf/kernel_fields.h"
 #include "libkernel/perf/cpus.h"
 #include "libkernel/symbols/bpf.h"
 #include "libkernel/symbols/kallsyms.h"
@@ -38,6 +42,19 @@ FUZZ_TARGET(kallsyms)
     check_symbols(table);
     op_kallsyms_destroy(table);
 }
+
+#ifdef HAVE_BPF
+FUZZ_TARGET(btf)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/btf", fuzz_folder_path());
+    fuzz_put_file("btf", input);
+    uint32_t offset, size;
+    struct op_kernel_field fields[] = {{"task", "id", &offset}, {"task", NULL, &size}};
+    REQUIRE(op_kernel_fields_find(path, fields, OP_COUNT_OF(fields)) ||
+            (offset != UINT32_MAX && size != UINT32_MAX));
+}
+#endif
 
 static void read_mapping(void *context, const struct op_mmap *mapping)
 {

@@ -311,11 +311,18 @@ def collector_steps():
     return [bytes([callgraph]) + steps + b"ANSWER" + names for callgraph in range(3)]
 
 
+def btf():
+    strings = b"\0task\0id\0"
+    types = halves(0, 1 << 24, 4, 32) + halves(1, 4 << 24 | 1, 8) + halves(6, 1, 32)
+    return pack("<HBB", 0xEB9F, 1, 0) + halves(24, 0, len(types), len(types), 9) + types + strings
+
+
 def main(scratch):
     seeds = {target: [text.encode() for text in texts] for target, texts in TEXTS.items()}
     seeds |= images(scratch) | {
         "collector": collector_steps(),
         "cfi": [bytes([machine]) + unwinding_record() for machine in range(3)],
+        "btf": [btf()],
         "go_table": [go_table()],
         "unwind_walk": walks(),
         "jitdump": jitdumps(),
