@@ -60,7 +60,8 @@ struct op_process {
     struct op_shared_text *app;    /* the program's path; NULL while unknown */
     struct op_shared_text *cgroup; /* from /proc, for samples that carry none; NULL while unknown */
     uint64_t samples;
-    uint64_t files_mapped; /* rises with each mapping of a file */
+    uint32_t parked_samples; /* those that still wait to be walked; see daemon/sample/stacks.c */
+    uint64_t files_mapped;   /* rises with each mapping of a file */
     uint64_t last_miss, next_maps_read, next_cgroup_read;
     bool may_have_moved_text; /* see op_process_map() */
     uint64_t next_moved_text_read;

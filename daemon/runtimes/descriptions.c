@@ -160,10 +160,20 @@ static void take_answer(struct op_descriptions *descriptions, struct op_known_co
 void op_descriptions_take_answers(struct op_descriptions *descriptions, struct op_questions *asked,
                                   struct op_cursor answers, uint64_t time)
 {
+    bool has_progress = op_cursor_left(&answers);
+    struct op_cursor questions = op_cursor_over(asked->bytes.data, asked->bytes.size);
     for (size_t i = 0; i < asked->entries.count; i++) {
-        asked->entries.items[i]->is_asked = false;
+        struct op_known_code *entry = asked->entries.items[i];
+        struct op_inspect_question wire = {0};
+        const void *bytes = op_cursor_bytes(&questions, sizeof wire);
+        if (bytes)
+            memcpy(&wire, bytes, sizeof wire);
+        const void *copies = op_cursor_bytes(&questions, wire.copies_size);
+        entry->is_asked = false;
         if (op_cursor_left(&answers))
-            take_answer(descriptions, asked->entries.items[i], &answers, time);
+            take_answer(descriptions, entry, &answers, time);
+        else if (has_progress && wire.copies_size)
+            ask(descriptions, entry, &wire.question, copies, wire.copies_size);
     }
     op_questions_free(asked);
 }

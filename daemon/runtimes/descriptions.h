@@ -50,8 +50,10 @@ struct op_description *op_descriptions_find(struct op_descriptions *descriptions
                                             const struct op_question *question, const void *copies,
                                             size_t copies_size, struct op_lookup *lookup);
 /*
- * Takes the sandbox's answers, which it read at `time` or later, and frees the questions. Those
- * without an answer are asked again when a sample needs them.
+ * Takes the sandbox's answers, which it read at `time` or later, and frees the questions, which
+ * have been moved out of `unsent`. The sandbox may have run out of time for the last ones. Those
+ * with copies become unsent again, since only a function's first sample has any. The others are
+ * asked again when a sample needs them.
  */
 void op_descriptions_take_answers(struct op_descriptions *descriptions, struct op_questions *asked,
                                   struct op_cursor answers, uint64_t time);

@@ -260,7 +260,7 @@ static void inherit(struct op_runtimes *runtimes, struct op_process *child,
         op_recogniser_add(&runtimes->recogniser, child, entry.value);
 }
 
-/* What is known of its code stays until it retires, for the samples that still wait. */
+/* What is known of its code stays until it has retired and none of its samples waits. */
 static void note_end(struct op_runtimes *runtimes, struct op_followed *followed)
 {
     runtimes->has_changed |= followed->descriptions.unreadable_until != UINT64_MAX;
@@ -440,6 +440,8 @@ static void take_result(struct op_runtimes *runtimes, struct job *job)
                                      op_cursor_over(result->answer.data, result->answer.size),
                                      result->time);
     followed->replies++;
+    if (descriptions->unsent.entries.count)
+        list(runtimes, followed);
     if (result->status == -EBUSY)
         op_log(runtimes->options.log,
                "some functions go unnamed: the runtimes of user %" PRIu32 " take too long to read",
@@ -499,7 +501,7 @@ static void sweep(struct op_runtimes *runtimes)
     for (struct op_followed *followed = TAILQ_FIRST(&runtimes->all), *next; followed;
          followed = next) {
         next = TAILQ_NEXT(followed, link);
-        if (followed->process->retired)
+        if (followed->process->retired && !followed->process->parked_samples)
             drop(runtimes, followed);
         else if (followed->process->end)
             note_end(runtimes, followed);

@@ -135,11 +135,13 @@ static struct parked *copy_sample(const struct op_walked_sample *leaf,
     parked->leaf.frames = &parked->leaf_frame;
     op_shared_retain(leaf->cgroup);
     op_shared_retain(leaf->task);
+    leaf->task->process->parked_samples++;
     return parked;
 }
 
 static void destroy_parked(struct parked *parked)
 {
+    parked->leaf.task->process->parked_samples--;
     op_space_free(&parked->space);
     op_shared_release(parked->leaf.cgroup);
     op_shared_release(parked->leaf.task);

@@ -91,6 +91,25 @@ has_run_for_a_while() {
     run -4 runtime_status "$service"
 }
 
+@test "samples keep their frames if their unwind tables come long after the process has ended" {
+    spawn $PYTHON -S "$KNOWN" shares 60
+    local service=$SPAWNED loader
+    wait_until has_run_for_a_while "$service"
+    kill -STOP "$service"
+    start_daemon --callgraph --pid "$service,$$"
+    wait_until is_followed "$service"
+    loader=$(pgrep -o -P "$DAEMON")
+    kill -STOP "$loader"
+    kill -CONT "$service"
+    wait_until has_run_for_a_while "$service" $(($(user_time "$service") + 20))
+    kill -KILL "$service"
+    sleep 5 # A process is retired two seconds after its end, and that is noticed within two more.
+    kill -CONT "$loader"
+    stop_daemon
+    fold_session "tgid:$service"
+    assert_known_stacks heavy light
+}
+
 @test "a profiler in a PID namespace of its own finds the frames too" {
     unshare -mpf --mount-proc true || skip "needs namespaces"
     unshare -mpf --mount-proc operf -d "$SESSION" -g $PYTHON -S "$KNOWN" shares 0.2

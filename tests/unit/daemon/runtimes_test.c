@@ -19,22 +19,29 @@ static void put_description(struct op_buffer *out, const char *name, uint64_t tr
     op_description_writer_free(&writer);
 }
 
-/* Answers the one open question as the sandbox would. `name` is for OP_ANSWER_DESCRIPTION. */
-static void answer(struct op_descriptions *known, enum op_inspect_answer kind, const char *name,
-                   uint64_t time)
+/* Answers the first open question as the sandbox would. `name` is for OP_ANSWER_DESCRIPTION. */
+static void answer_first(struct op_descriptions *known, enum op_inspect_answer kind,
+                         const char *name, uint64_t time)
 {
     struct op_buffer bytes = {0}, description = {0};
-    assert_int_equal(known->unsent.entries.count, 1);
+    struct op_questions asked = known->unsent;
+    known->unsent = (struct op_questions){0};
     op_buffer_u8(&bytes, (uint8_t)kind);
     if (name) {
         put_description(&description, name, known->have_cookies ? OP_TRUST_FOR_EVER : 0);
         op_buffer_u32(&bytes, (uint32_t)description.size);
         op_buffer_put(&bytes, description.data, description.size);
     }
-    op_descriptions_take_answers(known, &known->unsent, op_cursor_over(bytes.data, bytes.size),
-                                 time);
+    op_descriptions_take_answers(known, &asked, op_cursor_over(bytes.data, bytes.size), time);
     op_buffer_free(&bytes);
     op_buffer_free(&description);
+}
+
+static void answer(struct op_descriptions *known, enum op_inspect_answer kind, const char *name,
+                   uint64_t time)
+{
+    assert_int_equal(known->unsent.entries.count, 1);
+    answer_first(known, kind, name, time);
 }
 
 static const char *name_at(struct op_descriptions *known, uint64_t time)
@@ -106,6 +113,24 @@ static void a_cookie_is_asked_about_once_until_it_expires(void **state)
     op_descriptions_expire(&known, 101 * OP_SECOND);
     assert_int_equal(quota.used, 0);
     assert_string_equal(name_at(&known, 102 * OP_SECOND), "waits");
+    op_descriptions_free(&known);
+}
+
+static void copies_that_the_sandbox_had_no_time_for_are_sent_again(void **state)
+{
+    struct op_descriptions known = {.quota = &quota, .have_cookies = true};
+    struct op_lookup lookup = {.time = 10 * MS, .may_wait = true};
+    (void)state;
+    op_descriptions_find(&known, &(struct op_question){.address = 0x2000}, "one", 4, &lookup);
+    op_descriptions_find(&known, &(struct op_question){.address = 0x3000}, NULL, 0, &lookup);
+    op_descriptions_find(&known, &question, "second", 7, &lookup);
+    answer_first(&known, OP_ANSWER_DESCRIPTION, "one", 70 * MS);
+    /* A later sample of the function has no copies, and must not ask in their place. */
+    assert_string_equal(name_at(&known, 11 * MS), "waits");
+    assert_int_equal(known.unsent.bytes.size, sizeof(struct op_inspect_question) + 7);
+    assert_memory_equal(known.unsent.bytes.data + sizeof(struct op_inspect_question), "second", 7);
+    answer(&known, OP_ANSWER_DESCRIPTION, "second", 80 * MS);
+    assert_string_equal(name_at(&known, 10 * MS), "second");
     op_descriptions_free(&known);
 }
 
@@ -314,6 +339,7 @@ int main(void)
         cmocka_unit_test(a_sample_between_two_different_readings_gets_neither_name),
         cmocka_unit_test(after_its_process_has_ended_only_a_recent_reading_names_a_sample),
         cmocka_unit_test(a_cookie_is_asked_about_once_until_it_expires),
+        cmocka_unit_test(copies_that_the_sandbox_had_no_time_for_are_sent_again),
         cmocka_unit_test(past_its_quota_a_process_gets_no_names_and_does_not_wait),
         cmocka_unit_test(frames_stand_in_place_of_the_native_frame_with_their_stack_address),
         cmocka_unit_test(without_stack_addresses_loops_are_paired_in_order),
