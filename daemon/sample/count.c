@@ -61,8 +61,8 @@ static inline struct op_mapping *attribute(struct op_counting *counting,
         return mapping;
 
     struct op_range_entry piece;
-    bool in_range = op_ranges_find(&counting->model->ranges, process, sample->space, frame->address,
-                                   kind == OP_KIND_NATIVE, &piece);
+    bool in_range = op_sample_find_range(sample, &counting->model->ranges, frame->address,
+                                         kind == OP_KIND_NATIVE, &piece);
     if (in_range || kind == OP_KIND_GENERATED) {
         counted->time = OP_MAX(sample->time, UINT64_C(1));
         op_range_store_hit(counting->ranges, process, frame->address, in_range ? &piece : NULL);

@@ -106,20 +106,12 @@ static bool enter_user_code(struct search *search, const struct op_sample *sampl
     return !sample->in_kernel || push(search, pc);
 }
 
-/* Returns the range at the sample's time or, for a sample that has waited, one announced since. */
 static const struct op_live_range *find_range(const struct search *search, uint64_t address)
 {
-    const struct op_walked_sample *sample = &search->found->sample;
-    const struct op_process *process = sample->task->process;
     struct op_range_entry piece;
-    if (op_ranges_find(search->finder->ranges, process, sample->space, address, false, &piece))
-        return piece.value;
-    if (sample->space == &process->space ||
-        !op_range_map_find(&process->space.ranges.map, address, &piece))
-        return NULL;
-    const struct op_live_range *range = piece.value;
-    bool is_exact = op_live_range_label(range).flags & OP_RANGE_EXACT;
-    return range->timed.order.time <= sample->time || !is_exact ? range : NULL;
+    bool is_found = op_sample_find_range(&search->found->sample, search->finder->ranges, address,
+                                         false, &piece);
+    return is_found ? piece.value : NULL;
 }
 
 /*

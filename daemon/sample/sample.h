@@ -3,6 +3,7 @@
 #define DAEMON_SAMPLE_SAMPLE_H
 
 #include "daemon/model/processes.h"
+#include "daemon/model/ranges.h"
 
 enum op_frame_kind {
     OP_KIND_NATIVE,      /* machine code of a file, the vdso or the kernel's core text */
@@ -61,5 +62,22 @@ struct op_walked_sample {
     bool truncated;        /* its last frame is the marker that says so */
     enum op_counter cause; /* why, if it is */
 };
+
+/* Finds the piece of a range that names an address at the sample's time. For generated code in a
+ * sample that has waited, it may be one that was announced since. */
+static inline bool op_sample_find_range(const struct op_walked_sample *sample,
+                                        const struct op_ranges *ranges, uint64_t address,
+                                        bool in_file, struct op_range_entry *piece)
+{
+    const struct op_process *process = sample->task->process;
+    if (op_ranges_find(ranges, process, sample->space, address, in_file, piece))
+        return true;
+    if (in_file || sample->space == &process->space ||
+        !op_range_map_find(&process->space.ranges.map, address, piece))
+        return false;
+    const struct op_live_range *range = piece->value;
+    return range->timed.order.time <= sample->time ||
+           !(op_live_range_label(range).flags & OP_RANGE_EXACT);
+}
 
 #endif

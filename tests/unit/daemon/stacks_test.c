@@ -41,6 +41,7 @@ struct world {
     struct op_walked_sample last;
     char last_command[OP_COMMAND_SIZE];
     size_t frame_count, kernel_frame_count; /* without a marker */
+    bool finds_range;                       /* when it was counted, in the generated code */
     uint64_t frames[DEPTH];
 };
 
@@ -74,6 +75,8 @@ static void count_sample(void *context, const struct op_walked_sample *sample)
         if (frame->mapping)
             assert_int_equal(frame->kind == OP_KIND_GENERATED, frame->mapping->start == GENERATED);
     }
+    world->finds_range = op_sample_find_range(sample, &world->ranges, GENERATED + 5, false,
+                                              &(struct op_range_entry){0});
     world->last = *sample;
     memcpy(world->last_command, sample->command ?: sample->task->command, OP_COMMAND_SIZE);
     world->counted++;
@@ -318,13 +321,17 @@ static void generated_code_is_given_a_moment_to_be_described(void **state)
     take_stack(world, WORDS(PROGRAM + 1, GENERATED + 5, PROGRAM + ROOT));
     pass(world, OP_SECOND);
     assert_last(world, OP_COUNTER_CUT_NO_RULE, WORDS(PROGRAM + 1, GENERATED + 5));
+    assert_false(world->finds_range);
 
     take_stack(world, WORDS(PROGRAM + 1, GENERATED + 5, PROGRAM + ROOT));
+    assert_int_equal(world->process.parked_samples, 1);
     struct op_buffer table = make_table(16);
     name_code(world, GENERATED, "late", (struct op_bytes){table.data, table.size});
     op_buffer_free(&table);
     pass(world, OP_SECOND);
     assert_last(world, WHOLE, WORDS(PROGRAM + 1, GENERATED + 5, PROGRAM + ROOT));
+    assert_true(world->finds_range);
+    assert_int_equal(world->process.parked_samples, 0);
 }
 
 static void one_python_trampoline_explains_its_neighbours(void **state)
