@@ -8,7 +8,6 @@
 
 #include <inttypes.h>
 #include <poll.h>
-#include <unistd.h>
 
 #include "daemon/feeds/kernel/kernel.h"
 #include "daemon/heap/heap.h"
@@ -413,6 +412,17 @@ static int run_round(struct op_collector *collector, struct op_error *error)
     return status;
 }
 
+/* What the collector waits for. The first entries are the runtimes'. */
+enum {
+    WATCH_ALARM = OP_RUNTIMES_FD_COUNT,
+    WATCH_INBOX,
+    WATCH_SCAN,
+    WATCH_TABLES,
+    WATCH_CHANGES,
+    WATCH_SAMPLES,
+    WATCH_COUNT
+};
+
 static void wait_for_work(struct op_collector *collector)
 {
     const struct op_record_source *source = collector->options.source;
@@ -420,16 +430,15 @@ static void wait_for_work(struct op_collector *collector)
     uint64_t time = op_now();
     struct op_wait_plan plan = op_pace_plan_wait(&collector->pace, time, collector->store.slice_end,
                                                  collector->model.images.last_urgent);
-    /* The first entries are the runtimes', which fill them in below. */
-    struct pollfd watched[] = {
-        [OP_RUNTIMES_FD_COUNT] = {plan.wakes_for_alarm ? op_new_programs_fd(collector->new_programs)
-                                                       : -1,
-                                  POLLIN, 0},
-        {op_inbox_fd(collector->inbox), POLLIN, 0},
-        {op_scan_fd(&collector->model.scan), POLLIN, 0},
-        {collector->stacks ? op_stacks_fd(collector->stacks) : -1, POLLIN, 0},
-        {listening ? source->samples_fd : -1, POLLIN, 0},
-        {listening && plan.wakes_for_changes ? source->changes_fd : -1, POLLIN, 0}};
+    struct pollfd watched[WATCH_COUNT] = {
+        [WATCH_ALARM] = {plan.wakes_for_alarm ? op_new_programs_fd(collector->new_programs) : -1,
+                         POLLIN, 0},
+        [WATCH_INBOX] = {op_inbox_fd(collector->inbox), POLLIN, 0},
+        [WATCH_SCAN] = {op_scan_fd(&collector->model.scan), POLLIN, 0},
+        [WATCH_TABLES] = {collector->stacks ? op_stacks_fd(collector->stacks) : -1, POLLIN, 0},
+        [WATCH_CHANGES] = {listening && plan.wakes_for_changes ? source->changes_fd : -1, POLLIN,
+                           0},
+        [WATCH_SAMPLES] = {listening ? source->samples_fd : -1, POLLIN, 0}};
     uint64_t deadline = collector->source_has_ended ? UINT64_MAX : 0;
     if (source->live)
         deadline = plan.deadline;
@@ -438,11 +447,15 @@ static void wait_for_work(struct op_collector *collector)
         op_runtimes_send(collector->runtimes);
         deadline = OP_MIN(deadline, op_runtimes_prepare_wait(collector->runtimes, watched));
     }
+    if (plan.wakes_for_changes)
+        op_images_hold_mapped(&collector->model.images, now(collector));
     op_opener_wake(op_loader_opener(collector->loader));
-    if (source->least_interval && time < now(collector) + source->least_interval)
-        usleep((useconds_t)((now(collector) + source->least_interval - time) / 1000));
-    poll(watched, OP_COUNT_OF(watched), op_milliseconds_until(deadline));
-    if (watched[OP_RUNTIMES_FD_COUNT].revents)
+    /* Filling rings cannot end the pause, but anything else can. */
+    uint64_t pause_end = OP_MIN(now(collector) + source->least_interval, deadline);
+    if (!source->least_interval || time >= pause_end ||
+        poll(watched, WATCH_SAMPLES, op_milliseconds_until(pause_end)) <= 0)
+        poll(watched, WATCH_COUNT, op_milliseconds_until(deadline));
+    if (watched[WATCH_ALARM].revents)
         op_pace_note_alarm(&collector->pace, op_now());
 }
 

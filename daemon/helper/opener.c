@@ -408,7 +408,7 @@ bool op_file_examine(struct op_file *file, struct op_file_place place, uint64_t 
     file->place = place;
     bool is_unchanged = op_file_watch_is_quiet(file->watch, time);
     /* A build runs the same tools thousands of times. Such a file is not held again until it is
-     * sampled, has changed, or has stayed mapped for some seconds. One in a container is, because
+     * sampled, has changed, or has stayed mapped for a while. One in a container is, because
      * it can be reached only while its process runs. */
     if (!file->state.mapped)
         file->hold_deferred = file->is_at_its_path && file->state.fd < 0;

@@ -127,15 +127,31 @@ static void check_unloaded(struct op_image *image)
     op_file_check_unloaded(image->file, place_of(mapping));
 }
 
+/* Ends the opener's deferral, if a process still maps the file. Returns whether one does. */
+static bool hold_if_mapped(struct op_image *image)
+{
+    const struct op_mapping *mapping = TAILQ_LAST(&image->in_use, op_mapping_list);
+    if (mapping)
+        op_file_need(image->file, OP_PART_NOTHING, place_of(mapping));
+    return mapping;
+}
+
+void op_images_hold_mapped(struct op_images *images, uint64_t now)
+{
+    for (struct op_image *image = TAILQ_LAST(&images->recent, op_image_queue);
+         image && image->last_mapped >= images->held_until;
+         image = TAILQ_PREV(image, op_image_queue, recent_link))
+        hold_if_mapped(image);
+    images->held_until = now;
+}
+
 static void sweep_recent(struct op_images *images, uint64_t now)
 {
     for (struct op_image *image = TAILQ_FIRST(&images->recent), *next; image; image = next) {
         next = TAILQ_NEXT(image, recent_link);
-        const struct op_mapping *mapping = TAILQ_LAST(&image->in_use, op_mapping_list);
-        if (mapping) /* If the opener has put off holding the file, the time has come. */
-            op_file_need(image->file, OP_PART_NOTHING, place_of(mapping));
+        bool is_mapped = hold_if_mapped(image);
         if (image->last_mapped + RECENT_TIME < now ||
-            (!mapping && op_file_watch_state(image->file, now) != OP_WATCH_QUIET))
+            (!is_mapped && op_file_watch_state(image->file, now) != OP_WATCH_QUIET))
             forget_recent(images, image);
     }
 }

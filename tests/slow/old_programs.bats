@@ -21,12 +21,13 @@ run_as() {
     echo "$SPAWNED" >>"$2.pids"
 }
 
-@test "an old program keeps its names from run to run, loses them to a rewrite, and blocks no unmount" {
+@test "an old program keeps its names from run to run, loses them to a rewrite but not to rm, and blocks no unmount" {
     mkdir mount
     spawn unshare -m sh -ec 'mount -t tmpfs none mount; touch mounted; exec sleep 300'
     inside=(nsenter -m -t "$SPAWNED" env -C "$PWD")
     wait_until test -e mounted
     cp "$BIN/libone.so" library.so
+    cp "$BIN/two" deleted
     local program programs=(./program mount/rewritten mount/unmounted)
     for program in "${programs[@]}"; do
         "${inside[@]}" cp "$BIN/one" "$program"
@@ -66,4 +67,23 @@ run_as() {
         assert_between "$(samples_of other_version "tgid:$pid")" 50 150
         assert_equal "$(samples_of first_version "tgid:$pid")" 0
     done <two.pids
+
+    # Without stacks, samples lie in their ring for up to a second, by when the file may be gone. So
+    # a run that lasts has it opened at once, not at the sweep that comes every other second.
+    stop_daemon
+    start_daemon --pid $$
+    local held=0
+    for _ in 1 2 3 4 5 6; do
+        start_waiting ./deleted wait
+        sleep 0.2
+        ! holds_file deleted || held=$((held + 1))
+        wait_until is_watched deleted
+        proceed
+        wait_until holds_no_file
+    done
+    assert_between $held 5 6 "the number of runs in which the file was held"
+    start_waiting ./deleted wait 0.2
+    rm deleted
+    proceed
+    assert_between "$(samples_of other_version "tgid:$WORKER")" 100 300
 }
