@@ -275,6 +275,8 @@ int op_proc_owner(int root, uint32_t pid, struct op_proc_owner *owner)
         return status;
     if (!reading.has_uid || !reading.has_gid)
         return -EBADMSG;
+    if (!reading.owner.inner_pid) /* The process was reaped while the kernel wrote the file. */
+        return -ESRCH;
     *owner = reading.owner;
     return 0;
 }

@@ -94,6 +94,8 @@ static void the_owner_has_file_system_ids_and_the_inner_pid(void **state)
                     "Name:\tUid: 0\nUid:\t1\t2\t3\t4\nGid:\t5\t6\t7\t8\nNSpid:\t7\t30\t1\n");
     assert_int_equal(op_proc_owner(root->fd, 7, &owner), 0);
     assert_true(owner.uid == 4 && owner.gid == 8 && owner.inner_pid == 1);
+    fake_root_write(root, "proc/7/status", "Uid:\t1\t2\t3\t4\nGid:\t5\t6\t7\t8\nNSpid:\t0\n");
+    assert_int_equal(op_proc_owner(root->fd, 7, &owner), -ESRCH);
     fake_root_write(root, "proc/7/status", "Name:\ta\n");
     assert_int_equal(op_proc_owner(root->fd, 7, &owner), -EBADMSG);
 }
