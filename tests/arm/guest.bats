@@ -113,7 +113,7 @@ percent_of() {
     check() {
         for program in unsigned signed framed; do
             SESSION=$PWD/$program fold_session
-            assert_callers ';plain;' "$START;plain;inner;leaf"
+            assert_callers ';plain;.*leaf' "$START;plain;inner;leaf"
             assert_callers ';compare;leaf' "$START;sorting;qsort[^ ]*;compare;leaf"
             assert_callers ';handler;leaf' "$START;signalled;raise;[^;]*;__kernel_rt_sigreturn;handler;leaf"
             assert_callers ';worker;leaf' "$THREAD;worker;leaf"

@@ -33,7 +33,9 @@ load lib/images
     build_library libhidden.so -DHIDDEN -fno-toplevel-reorder -s
     profile "$BIN/one" "$BIN/libhidden.so"
     assert_equal "$(samples_of decoy)" 0
-    assert_between "$(share_where '.symbol | startswith("libhidden.so+0x")')" 80 100
+    # The share is of the library alone, since interrupts can take a good part of so short a run.
+    assert_between "$(samples_where '.symbol | startswith("libhidden.so+0x")')" 150 400
+    assert_between "$(share_where '.symbol | startswith("libhidden.so+0x")' lib-image:libhidden.so)" 95 100
 }
 
 @test "a PLT stub is f@plt, also with -z ibtplt" {

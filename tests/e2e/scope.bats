@@ -27,9 +27,9 @@ teardown() {
     start_daemon --cgroup "$GROUP/a" --verbose=all
     spawn "$EMITTER" - "@$CODE" forever
     local pid=$SPAWNED
+    wait_until grep -q "^${CODE#0x}" "/proc/$pid/maps"
     MAP=/tmp/perf-$pid.map
     printf '%x 1000 moved_in\n' "$CODE" >"$MAP"
-    wait_until grep -q "^${CODE#0x}" "/proc/$pid/maps"
     control --dump
     assert_equal "$(status_of mappings)" 0
     assert_lacks "$(ls -l "/proc/$DAEMON/fd")" "$EMITTER"

@@ -8,6 +8,8 @@ load lib/stacks
 
 OPTIMIZED=(-O2 -fomit-frame-pointer -fno-optimize-sibling-calls)
 START='^known;_start;[^;]*;[^;]*;main'
+# The dynamic loader calls read too, but not on /dev/zero.
+READS_ZEROS=';vfs_read;(read_zero|[_a-z]*clear_user|rep_stos)'
 
 setup_file() {
     cd "$BATS_FILE_TMPDIR" || return
@@ -70,7 +72,7 @@ link_with() {
 @test "stacks pass through the vdso, and on into the kernel" {
     record -g ./known asking_time reading
     assert_callers ';clock_gettime;' "$START;(asking_time|reading);"
-    assert_callers ';vfs_read' "$START;reading;[_a-z]*read;.*;vfs_read"
+    assert_callers "$READS_ZEROS" "$START;reading;[_a-z]*read;.*;vfs_read"
 }
 
 @test "C++ stacks pass through virtual calls and an exception's cleanup" {
@@ -86,7 +88,7 @@ link_with() {
     record --callgraph=fp "$BATS_TEST_TMPDIR/known" plain reading
     assert_callers ';leaf ' ';main;plain;inner;leaf '
     # The C library has no frame pointers, so only the function that makes the system call shows.
-    assert_callers ';vfs_read' ';main;[^;]+;.*;ksys_read;vfs_read'
+    assert_callers "$READS_ZEROS" ';main;[^;]+;.*;ksys_read;vfs_read'
 }
 
 @test "a stack larger than its copy is marked, and a larger copy holds it" {

@@ -26,7 +26,7 @@ teardown() {
     operf -d "$SESSION" -g --events wall waiter mixed 1 >lives 2>notices
     assert_lacks "$(cat notices)" "every context switch"
     assert_lives lives
-    assert_between "$(seconds comm:long state:sleep stack:long_wait)" 0.99 1.01
+    assert_between "$(seconds comm:long state:sleep stack:long_wait)" 0.99 "$(longest_life long lives)"
     assert_between "$(seconds comm:compete1,compete2 state:runnable stack:compete)" 0.8 5
     assert_between "$(percent_in 'clone3?;start_thread;live;' 'comm:nap,doze,work')" 90 100
     assert_equal "$(report_json | jq -c '[.events[] | .name, .unit]')" '["wall","nanoseconds"]'

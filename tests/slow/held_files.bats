@@ -100,8 +100,9 @@ padded() {
     for version in one two one two; do
         cp -p "$BIN/$version" program
         touch -d 2020-01-01 program
-        spawn ./program 0.03
-        wait "$SPAWNED"
+        start_waiting ./program wait 0.03
+        wait_until holds_file program
+        proceed
         wait_until holds_no_file
         echo "$SPAWNED" >>"$version.pids"
     done

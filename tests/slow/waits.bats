@@ -22,8 +22,10 @@ teardown() {
 }
 
 @test "one wait of a second among 100,000 short ones is there, and the short ones too" {
-    assert_between "$(operf -d "$SESSION" -g --events off-cpu waiter rare)" 100000 1000000
-    assert_between "$(seconds state:sleep stack:long_wait)" 0.99 1.01
+    operf -d "$SESSION" -g --events off-cpu waiter rare >measured
+    read -r switches waited <measured
+    assert_between "$switches" 100000 1000000
+    assert_between "$(seconds state:sleep stack:long_wait)" 0.99 "$(jq -n "$waited * 1.01")"
     assert_between "$(seconds stack:short_waits)" 0.02 200
     run -1 report_json event:wall
     assert_contains "$output" "recorded with --events wall"

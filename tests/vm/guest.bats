@@ -154,7 +154,8 @@ setup() {
 @test "the hits of a tracepoint and of a function have Python's frames" {
     check() {
         for event in syscalls:sys_enter_getsid 'uprobe:*'; do
-            assert_equal "$(checked folded "event:$event" | awk '/;<module>;ask;/ { sum += $NF } END { print sum }')" 50
+            assert_equal "$(checked folded "event:$event" | awk '/;<module>;ask;/ { sum += $NF } END { print sum }')" 50 ||
+                fail "$(folded "event:$event"; daemon_log)"
         done
     }
     in_each_guest hits check
@@ -187,7 +188,7 @@ setup() {
         grep -E ';backward;(descend;){11}take_both;.*futex' "$BATS_TEST_TMPDIR/folded"
         grep -E ';<module>;take_twice;.*futex' "$BATS_TEST_TMPDIR/folded"
         has_stack ';<module>;rest;.*nanosleep' cpu:1
-        assert_between "$(seconds comm:long state:sleep stack:long_wait)" 0.9 2.2
+        assert_between "$(seconds comm:long state:sleep stack:long_wait)" 0.9 "$(longest_life long lives)"
         assert_between "$(seconds comm:compete1,compete2 state:runnable)" 1 20
     }
     in_each_guest waits check

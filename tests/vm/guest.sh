@@ -39,9 +39,11 @@ as_user() {
 # Prints the lines of the status that match, as soon as there are any.
 wait_for_status() {
     for _ in $(seq 100); do
-        opcontrol --session-dir "$session" --status | grep "$1" && break
+        opcontrol --session-dir "$session" --status | grep "$1" && return
         sleep 1
     done
+    echo "the status never had $1" >&2
+    return 1
 }
 
 # Under emulation it takes seconds to recognise a runtime, so a script is held back until then.

@@ -55,3 +55,8 @@ assert_lives() {
     assert_between "$(seconds comm:work,doze,compete1,compete2)" 0 \
         "$(awk '/^(work|doze|compete)/ { sum += $4 } END { print sum * 1.02 }' "$1")" "the busy threads' time"
 }
+
+# longest_life NAME FILE: a limit for that thread's sleep, which a late timer makes longer than it asked for.
+longest_life() {
+    awk -v name="$1" '$1 == name { print $4 * 1.01 }' "$2"
+}

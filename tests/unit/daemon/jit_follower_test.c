@@ -322,7 +322,9 @@ static void what_an_earlier_owner_of_the_pid_wrote_is_ignored(void **state)
     expect_names(test, "100:own ");
 
     tell(test, OP_PROCESS_EXIT, 100);
+    expect_names(test, "");
     start_100(test);
+    expect_names(test, "");
     write_file(test, MAP, O_APPEND, "30 8 next\n");
     expect_names(test, "100:next ");
 }

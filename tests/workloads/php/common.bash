@@ -21,7 +21,8 @@ check_offsets() {
 
 # check_php PHP [FLAG...]: every kind of call gives the true stack, with its native frames in between.
 check_php() {
-    local scenarios=shares,shares,through_c,generators,methods,deep,in_kernel,patterns fibers=()
+    # The first scenario may be over before the process is followed, so it comes again.
+    local scenarios=shares,shares,through_c,generators,methods,deep,in_kernel,patterns,shares fibers=()
     if "$1" -n -r 'exit((int) !class_exists("Fiber"));'; then
         scenarios+=,fibers fibers=(in_fiber)
     fi

@@ -14,8 +14,9 @@ assert_all_stacks_known() {
 
 # check_python PYTHON: every kind of call gives the true stack, with its native frames in between.
 check_python() {
+    # The first scenario may be over before the process is followed, so it comes again.
     local scenarios=shares,shares,through_c,generators,coroutines,methods,brief_calls,deep
-    scenarios+=,in_kernel,threads,forks,churn
+    scenarios+=,in_kernel,threads,forks,churn,shares
     profile_stacks -g "$1" -S "$KNOWN" "$scenarios" 0.08
     assert_known_stacks heavy key inner_generator inner_coroutine 计算 yielder descend \
         in_kernel in_first_thread in_second_thread in_child even odd

@@ -25,12 +25,13 @@ def repeat(work, seconds):
         work()
 
 
+# Their lengths vary, or a pair of them could keep step with the sampling period.
 def heavy():
-    burn(30000)  # heavy's call
+    burn(22500 + time.monotonic_ns() % 15001)  # heavy's call
 
 
 def light():
-    burn(10000)
+    burn(7500 + time.monotonic_ns() % 5001)
 
 
 def shares():
@@ -168,7 +169,7 @@ def forks(seconds):
     os.wait()
 
 
-# Their lengths vary, or a pair of them could keep step with the sampling period.
+# Their lengths vary for the same reason as those of heavy and light.
 def even():
     burn(2500 + time.monotonic_ns() % 4999)
 

@@ -9,7 +9,8 @@ assert_known_stacks() {
 
 # check_ruby RUBY [FLAG...]: every kind of call gives the true stack, with its native frames in between.
 check_ruby() {
-    local scenarios=shares,shares,through_c,fibers,classes,deep,in_kernel,threads,forks,churn,ractors
+    # The first scenario may be over before the process is followed, so it comes again.
+    local scenarios=shares,shares,through_c,fibers,classes,deep,in_kernel,threads,forks,churn,shares,ractors
     local class='([A-Za-z]+#)?'
     profile_stacks -g "$@" --disable-gems "$KNOWN" $scenarios 0.1
     assert_known_stacks heavy weigh in_fiber 计算 descend urandom in_first_thread in_second_thread \

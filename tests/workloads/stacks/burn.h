@@ -11,17 +11,19 @@
 #define FRAME __attribute__((noipa))
 #endif
 
-/* Spins in its caller for some of this thread's CPU time. */
+/* Spins in its caller for some of this thread's CPU time. An emulated guest counts the time that
+ * its host gave to others as CPU time, so no round counts for more than 10 ms. */
 static inline __attribute__((always_inline)) void burn(long milliseconds)
 {
-    struct timespec start, now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
-    do {
+    struct timespec last, now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &last);
+    for (long left = milliseconds * 1000; left > 0; last = now) {
         for (int i = 0; i < 1000000; i++)
             __asm__ volatile("");
         clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    } while ((now.tv_sec - start.tv_sec) * 1000 + (now.tv_nsec - start.tv_nsec) / 1000000 <
-             milliseconds);
+        long round = (now.tv_sec - last.tv_sec) * 1000000 + (now.tv_nsec - last.tv_nsec) / 1000;
+        left -= round < 10000 ? round : 10000;
+    }
 }
 
 #endif

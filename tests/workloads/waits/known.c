@@ -3,7 +3,8 @@
  *
  *   mixed SECONDS  six threads of different habits; prints each one's name and id, and the least
  *                  and the most seconds that it can have lived
- *   rare           one wait of a second among 100,000 short ones; prints the number of switches
+ *   rare           one wait of a second among 100,000 short ones; prints the number of switches,
+ *                  and the seconds that the long one took
  *   deadlock       two threads that wait for each other, deep in their stacks; prints "stuck"
  *   disk FILE      waits for the disk that holds FILE; prints for how many seconds
  *   idle COUNT     so many threads that sleep for ever; prints "stuck"
@@ -142,10 +143,12 @@ static void rare(void)
     if (pipe(there) || pipe(back) || pthread_create(&partner, NULL, echo, NULL))
         exit(1);
     short_waits(50000);
+    double start = now();
     long_wait();
+    double waited = now() - start;
     short_waits(50000);
     getrusage(RUSAGE_THREAD, &usage);
-    printf("%ld\n", usage.ru_nvcsw + usage.ru_nivcsw);
+    printf("%ld %f\n", usage.ru_nvcsw + usage.ru_nivcsw, waited);
 }
 
 static pthread_mutex_t locks[2] = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_MUTEX_INITIALIZER};
