@@ -447,8 +447,10 @@ static void wait_for_work(struct op_collector *collector)
         op_runtimes_send(collector->runtimes);
         deadline = OP_MIN(deadline, op_runtimes_prepare_wait(collector->runtimes, watched));
     }
-    if (plan.wakes_for_changes)
-        op_images_hold_mapped(&collector->model.images, now(collector));
+    if (plan.wakes_for_changes) {
+        uint64_t next_call = op_images_hold_mapped(&collector->model.images, now(collector));
+        deadline = OP_MIN(deadline, next_call);
+    }
     op_opener_wake(op_loader_opener(collector->loader));
     /* Filling rings cannot end the pause, but anything else can. */
     uint64_t pause_end = OP_MIN(now(collector) + source->least_interval, deadline);

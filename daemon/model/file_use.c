@@ -10,6 +10,8 @@
 #define FULL_SWEEP_INTERVAL (120 * OP_SECOND)
 /* An unchanged file keeps its image, and its watch, for this long after it was last mapped. */
 #define RECENT_TIME (120 * OP_SECOND)
+/* Such a file is not opened for a run that is shorter than this, unless it is sampled. */
+#define SHORT_RUN (50 * OP_MILLISECOND)
 /* The files that are kept so. Past it the oldest goes, and is examined anew if it comes back. */
 #define RECENT_LIMIT 1024
 
@@ -136,13 +138,19 @@ static bool hold_if_mapped(struct op_image *image)
     return mapping;
 }
 
-void op_images_hold_mapped(struct op_images *images, uint64_t now)
+uint64_t op_images_hold_mapped(struct op_images *images, uint64_t now)
 {
+    uint64_t next_call = UINT64_MAX;
     for (struct op_image *image = TAILQ_LAST(&images->recent, op_image_queue);
          image && image->last_mapped >= images->held_until;
-         image = TAILQ_PREV(image, op_image_queue, recent_link))
-        hold_if_mapped(image);
-    images->held_until = now;
+         image = TAILQ_PREV(image, op_image_queue, recent_link)) {
+        if (image->last_mapped + SHORT_RUN < now)
+            hold_if_mapped(image);
+        else if (!TAILQ_EMPTY(&image->in_use) && next_call == UINT64_MAX)
+            next_call = image->last_mapped + SHORT_RUN + 1;
+    }
+    images->held_until = now - OP_MIN(now, SHORT_RUN);
+    return next_call;
 }
 
 static void sweep_recent(struct op_images *images, uint64_t now)

@@ -73,7 +73,7 @@ struct op_images {
     LIST_HEAD(, op_image) in_use;
     /* This list holds references to the files that were lately mapped, the oldest first. */
     TAILQ_HEAD(op_image_queue, op_image) recent;
-    uint64_t held_until; /* the time of the last op_images_hold_mapped() */
+    uint64_t held_until; /* op_images_hold_mapped() has seen all that were mapped before this */
     size_t recent_count;
     uint64_t next_sweep, next_full_sweep;
     /* Mappings that all processes share. */
