@@ -284,12 +284,12 @@ static void on_written(void *context, uint32_t pid)
     pthread_mutex_unlock(&follower->lock);
 }
 
-static void on_created(void *context, int watch_id, const char *name, uint64_t time)
+static bool on_created(void *context, int watch_id, const char *name, uint64_t time)
 {
     struct op_jit_follower *follower = context;
     uint32_t pid = op_jit_pid_in_name(name);
     if (!pid)
-        return;
+        return false;
     lock_and_take_events(follower);
     bool in_our_tmp = watch_id == op_jit_watch_id(follower->tmp_watch);
     /* If its exit may have been dropped, the pid may be that of a process outside the scope. */
@@ -302,18 +302,19 @@ static void on_created(void *context, int watch_id, const char *name, uint64_t t
         /* The file is new, and so its program may be too, because the event of an exec comes
          * later. */
         process->request.lifetime.found = false;
-        process->request.first_code_time = time;
+        process->request.first_code_time = time ?: process->request.first_code_time;
         search_now(follower, process);
     }
     /* A process in a container is known by the pid that it has there. */
     for (size_t position = 0; (process = op_table_next_pointer(&follower->tracked, &position));) {
         if (process->result.inner_pid == pid &&
             process->result.tmp_watch_id == (in_our_tmp ? -1 : watch_id)) {
-            process->request.first_code_time = time;
+            process->request.first_code_time = time ?: process->request.first_code_time;
             search_now(follower, process);
         }
     }
     pthread_mutex_unlock(&follower->lock);
+    return true;
 }
 
 static void on_inotify_overflow(void *context)

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/inotify.h>
@@ -21,6 +22,8 @@
 /* After BURST wake-ups in quick succession, the thread sleeps for PAUSE nanoseconds after each. */
 #define BURST 32
 #define PAUSE 500000
+/* After BURST wake-ups for nothing of interest, there is at most one in this time. */
+#define BATCH_TIME (40 * OP_MILLISECOND)
 
 struct op_jit_watch {
     struct op_jit_watcher *watcher;
@@ -34,7 +37,11 @@ struct op_jit_watch {
 
 struct op_jit_watcher {
     struct op_jit_watcher_calls calls;
-    int inotify, quit;
+    int inotify;
+    int interrupt; /* an eventfd that is written to stop the thread, and for the first file's watch
+                    */
+    atomic_bool stopping;
+    atomic_uint file_watches;
     pthread_t thread;
     bool running;
     uint64_t tick;                /* of the clock that stamps files */
@@ -110,15 +117,14 @@ static void note_changes(struct op_jit_watcher *watcher, struct op_jit_watch *wa
     }
 }
 
-/* `latest` bounds the time of a write, and `time` is our best guess at that of a creation. */
-static void handle_event(struct op_jit_watcher *watcher, const struct inotify_event *event,
+/* `latest` bounds the time of a write, and `time` is our best guess at that of a creation.
+ * Returns whether the event was of interest. */
+static bool handle_event(struct op_jit_watcher *watcher, const struct inotify_event *event,
                          uint64_t latest, uint64_t time)
 {
     const struct op_jit_watcher_calls *calls = &watcher->calls;
-    if (event->len) {
-        calls->created(calls->context, event->wd, event->name, time - OP_JIT_WAKE_UP);
-        return;
-    }
+    if (event->len)
+        return calls->created(calls->context, event->wd, event->name, time);
     pthread_mutex_lock(&watcher->lock);
     if (event->mask & IN_Q_OVERFLOW) {
         struct op_jit_watch *watch;
@@ -134,6 +140,7 @@ static void handle_event(struct op_jit_watcher *watcher, const struct inotify_ev
         calls->overflowed(calls->context);
     while (watcher->written.count)
         calls->written(calls->context, watcher->written.items[--watcher->written.count]);
+    return true;
 }
 
 /* Returns whether the thread got real-time priority. If not, it asks for a short time slice,
@@ -165,18 +172,30 @@ static uint64_t take_delay(int schedstat, uint64_t *total)
     return *total - before;
 }
 
+/* Counts a wake-up that may come once in `interval`. Returns whether there were BURST too many. */
+static bool exceeds_burst(uint64_t *paid_until, uint64_t now, uint64_t interval)
+{
+    *paid_until = OP_MIN(OP_MAX(*paid_until, now) + interval, now + (BURST + 1) * interval);
+    return *paid_until - now > BURST * interval;
+}
+
 static void *run(void *context)
 {
     struct op_jit_watcher *watcher = context;
-    struct pollfd fds[] = {{watcher->inotify, POLLIN, 0}, {watcher->quit, POLLIN, 0}};
-    uint64_t busy_until = 0, pause_began = 0, waited = 0;
+    struct pollfd fds[] = {{watcher->interrupt, POLLIN, 0}, {watcher->inotify, POLLIN, 0}};
+    uint64_t busy_until = 0, useless_until = 0, pause_began = 0, waited = 0;
+    bool is_batch = false;
     int schedstat =
         ask_for_prompt_wakeups() ? -1 : open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
 
-    while (!fds[1].revents) {
+    while (!watcher->stopping) {
         char events[4096] __attribute__((aligned(__alignof__(struct inotify_event))));
-        if (poll(fds, OP_COUNT_OF(fds), pause_began ? 0 : -1) <= 0) {
+        int ready = poll(fds, OP_COUNT_OF(fds), pause_began || is_batch ? 0 : -1);
+        if (ready > 0 && fds[0].revents)
+            eventfd_read(watcher->interrupt, &(eventfd_t){0});
+        if (ready <= 0 || !fds[1].revents) {
             pause_began = 0;
+            is_batch = false;
             continue;
         }
         ssize_t size = read(watcher->inotify, events, sizeof events);
@@ -184,16 +203,22 @@ static void *run(void *context)
         uint64_t delay = take_delay(schedstat, &waited), now = op_now();
         uint64_t first_write =
             now - OP_MIN(pause_began ? now - pause_began : delay, OP_JIT_BACKDATING_LIMIT);
+        bool is_useless = true;
         for (ssize_t at = 0; at < size;) {
             const struct inotify_event *event = (const void *)(events + at);
-            handle_event(watcher, event, first_write, at || pause_began ? now : first_write);
+            uint64_t created = (at || pause_began ? now : first_write) - OP_JIT_WAKE_UP;
+            is_useless &= !handle_event(watcher, event, first_write, is_batch ? 0 : created);
             at += (ssize_t)(sizeof *event + event->len);
         }
 
         now = op_now();
-        busy_until = OP_MAX(busy_until, now) + PAUSE;
-        pause_began = busy_until - now > (uint64_t)BURST * PAUSE ? now : 0;
-        if (pause_began)
+        pause_began = exceeds_burst(&busy_until, now, PAUSE) ? now : 0;
+        /* A read that has filled half of the buffer may have left more. */
+        is_batch = is_useless && size < (ssize_t)sizeof events / 2 && !watcher->file_watches &&
+                   exceeds_burst(&useless_until, now, BATCH_TIME);
+        if (is_batch)
+            poll(fds, 1, BATCH_TIME / OP_MILLISECOND);
+        else if (pause_began)
             nanosleep(&(struct timespec){.tv_nsec = PAUSE}, NULL);
     }
     op_close(&schedstat);
@@ -210,12 +235,12 @@ struct op_jit_watcher *op_jit_watcher_start(const struct op_jit_watcher_calls *c
     *watcher = (struct op_jit_watcher){
         .calls = *calls,
         .inotify = inotify_init1(IN_CLOEXEC | IN_NONBLOCK),
-        .quit = eventfd(0, EFD_CLOEXEC),
+        .interrupt = eventfd(0, EFD_CLOEXEC),
         .tick = op_nanoseconds(tick),
         .inotify_lock = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    watcher->running = watcher->inotify >= 0 && watcher->quit >= 0 &&
+    watcher->running = watcher->inotify >= 0 && watcher->interrupt >= 0 &&
                        !op_thread_start(&watcher->thread, "op-jit-watch", run, watcher);
     if (!watcher->running)
         op_close(&watcher->inotify);
@@ -225,7 +250,8 @@ struct op_jit_watcher *op_jit_watcher_start(const struct op_jit_watcher_calls *c
 void op_jit_watcher_stop(struct op_jit_watcher *watcher)
 {
     if (watcher && watcher->running) {
-        eventfd_write(watcher->quit, 1);
+        watcher->stopping = true;
+        eventfd_write(watcher->interrupt, 1);
         pthread_join(watcher->thread, NULL);
         watcher->running = false;
     }
@@ -236,7 +262,7 @@ void op_jit_watcher_destroy(struct op_jit_watcher *watcher)
     if (!watcher)
         return;
     op_close(&watcher->inotify);
-    op_close(&watcher->quit);
+    op_close(&watcher->interrupt);
     op_table_free(&watcher->watches);
     OP_ARRAY_FREE(&watcher->written);
     free(watcher);
@@ -265,7 +291,10 @@ static struct op_jit_watch *add(struct op_jit_watcher *watcher, int fd, uint32_t
 
 struct op_jit_watch *op_jit_watch_file(struct op_jit_watcher *watcher, int fd, uint32_t pid)
 {
-    return add(watcher, fd, pid, IN_MODIFY);
+    struct op_jit_watch *watch = add(watcher, fd, pid, IN_MODIFY);
+    if (watch && !watcher->file_watches++)
+        eventfd_write(watcher->interrupt, 1);
+    return watch;
 }
 
 struct op_jit_watch *op_jit_watch_folder(struct op_jit_watcher *watcher, int fd)
@@ -295,6 +324,7 @@ void op_jit_watch_end(struct op_jit_watch *watch)
     if (!watch)
         return;
     struct op_jit_watcher *watcher = watch->watcher;
+    watcher->file_watches -= watch->pid != 0;
     if (watch->id >= 0) {
         pthread_mutex_lock(&watcher->inotify_lock);
         pthread_mutex_lock(&watcher->lock);

@@ -3,6 +3,9 @@
  * address belonged to depends on them, so a thread of its own does nothing but note the size and
  * the time whenever inotify reports a write. It reads no content and waits for nobody, and so can
  * run at a priority that gets it the CPU at once. Every function is thread-safe.
+ *
+ * A build creates a hundred files a second in /tmp, and inotify cannot filter by name. So while no
+ * file is watched, and many of no interest are being created, creations are read in batches.
  */
 #ifndef DAEMON_FEEDS_JIT_WATCHER_H
 #define DAEMON_FEEDS_JIT_WATCHER_H
@@ -24,7 +27,8 @@ struct op_jit_watch;
 struct op_jit_watcher_calls {
     void *context;
     void (*written)(void *context, uint32_t pid);
-    void (*created)(void *context, int watch_id, const char *name, uint64_t time);
+    /* `time` is 0 in a batch. It returns whether the name is of interest. */
+    bool (*created)(void *context, int watch_id, const char *name, uint64_t time);
     void (*overflowed)(void *context); /* some creations were missed */
 };
 

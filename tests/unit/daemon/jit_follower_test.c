@@ -245,6 +245,23 @@ static void lines_arrive_unasked_with_the_time_of_their_write(void **state)
     expect_names(test, "100:f 100:f 100:f ");
 }
 
+static void a_map_is_noticed_and_timed_among_a_builds_temporary_files(void **state)
+{
+    struct op_inbox *test = *state;
+    tell(test, OP_PROCESS_FORK, 100);
+    for (int i = 0; i < 100; i++) {
+        write_file(test, "tmp/cc.s", 0, "");
+        assert_int_equal(unlinkat(test->root, "tmp/cc.s", 0), 0);
+        usleep(1000); /* Each is to wake the watcher, until it reads them in batches. */
+    }
+    for (size_t count = 1; count <= 2; count++) {
+        uint64_t earliest = earliest_write_time();
+        write_file(test, MAP, O_APPEND, "10 8 f\n");
+        await_count(test, count);
+        assert_in_range(test->last_time, earliest, op_now());
+    }
+}
+
 static void a_line_that_is_read_late_has_the_time_of_its_write(void **state)
 {
     struct op_inbox *test = *state;
@@ -607,6 +624,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(lines_arrive_unasked_with_the_time_of_their_write),
+        TEST(a_map_is_noticed_and_timed_among_a_builds_temporary_files),
         TEST(a_new_map_of_an_old_process_is_not_backdated),
         TEST(a_last_line_waits_for_its_newline_or_the_exit),
         TEST(a_map_is_read_again_however_it_is_rewritten),
