@@ -419,8 +419,9 @@ bool op_file_examine(struct op_file *file, struct op_file_place place, uint64_t 
     bool is_needed = !is_unchanged || (file->state.fd < 0 && should_be_open(file));
     if (is_needed)
         file->requests |= EXAMINE;
+    bool is_urgent = is_needed && !file->hold_deferred;
     end_change(file);
-    return is_needed;
+    return is_urgent;
 }
 
 void op_file_need(struct op_file *file, enum op_file_part part, struct op_file_place place)

@@ -113,7 +113,7 @@ enum op_file_watch_state {
 /* Tells what the file's watch had reported by `time`. */
 enum op_file_watch_state op_file_watch_state(struct op_file *file, uint64_t time);
 /* Says that a process has mapped the file at `time`, and has it opened or checked for a change.
- * Returns false if neither is needed. */
+ * Returns false if this mapping calls for neither, though an earlier sample may. */
 bool op_file_examine(struct op_file *file, struct op_file_place place, uint64_t time);
 /* Says that questions about this much of the file will come, and where it can be found. */
 void op_file_need(struct op_file *file, enum op_file_part part, struct op_file_place place);

@@ -90,10 +90,10 @@ void op_images_use(struct op_range_map *files, uint64_t start, uint64_t end,
     if (!is_new && time <= image->last_check + CHANGE_CHECK_INTERVAL)
         return;
     image->last_check = time;
-    bool is_needed = op_file_examine(image->file, place_of(mapping), time ?: UINT64_MAX);
+    bool is_urgent = op_file_examine(image->file, place_of(mapping), time ?: UINT64_MAX);
     /* A program that is seen for the first time either has set off the alarm, or is likely to stay.
      */
-    if (is_needed && is_new && time && (was_used || !mapping->is_program))
+    if (is_urgent && is_new && time && (was_used || !mapping->is_program))
         image->owner->last_urgent = time;
 }
 
