@@ -23,6 +23,8 @@ enum {
 /* A file that no process maps is cached for less, which is still enough for the last samples to be
  * named, and for a build to run its compiler again. */
 #define UNMAPPED_LIFETIME (10 * OP_SECOND)
+/* Files are forgotten only at multiples of this time, so that many share a wake-up and a trim. */
+#define EXPIRY_STEP (2 * OP_SECOND)
 
 static int open_vdso(struct op_elf **elf)
 {
@@ -253,7 +255,7 @@ int op_file_service_answer(struct op_file_service *service, const struct op_load
 
 uint64_t op_file_service_expire(struct op_file_service *service)
 {
-    uint64_t now = op_now(), next = UINT64_MAX;
+    uint64_t now = op_now() / EXPIRY_STEP * EXPIRY_STEP, next = UINT64_MAX;
     size_t count = service->cache.count;
     for (size_t i = count; i--;) {
         if (service->cache.items[i].expires <= now)
@@ -263,5 +265,5 @@ uint64_t op_file_service_expire(struct op_file_service *service)
     }
     if (service->cache.count < count)
         malloc_trim(0);
-    return next;
+    return service->cache.count ? (next + EXPIRY_STEP - 1) / EXPIRY_STEP * EXPIRY_STEP : next;
 }

@@ -77,6 +77,11 @@ static bool should_be_open(const struct op_file *file)
     return is_held_for_mapping(file) || file->borrowed || file->copied < file->needed;
 }
 
+static bool has_recent_copy(const struct op_file *file)
+{
+    return op_now() <= file->copied_at + COPY_TIME;
+}
+
 static void close_early(struct op_file *file)
 {
     file->close_early = true;
@@ -413,7 +418,7 @@ bool op_file_examine(struct op_file *file, struct op_file_place place, uint64_t 
     if (!file->state.mapped)
         file->hold_deferred = file->is_at_its_path && file->state.fd < 0;
     file->hold_deferred &= is_unchanged;
-    if (!file->state.mapped && file->close_early && op_now() > file->copied_at + COPY_TIME)
+    if (!file->state.mapped && file->close_early && !has_recent_copy(file))
         file->copied = OP_PART_NOTHING;
     file->state.mapped = true;
     bool is_needed = !is_unchanged || (file->state.fd < 0 && should_be_open(file));
@@ -430,7 +435,8 @@ void op_file_need(struct op_file *file, enum op_file_part part, struct op_file_p
     file->place = place;
     if (file->needed < part)
         file->needed = part;
-    file->hold_deferred = false;
+    /* A tool that is sampled in run after run stays closed while the sandbox has its copy. */
+    file->hold_deferred &= part != OP_PART_NOTHING && file->copied >= part && has_recent_copy(file);
     if (is_held_for_mapping(file))
         file->copied = OP_PART_NOTHING; /* A copy from an earlier run may have expired. */
     if (file->state.fd < 0 && should_be_open(file))
