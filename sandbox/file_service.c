@@ -20,8 +20,8 @@ enum {
 #define MAPPED_LIFETIME (120 * OP_SECOND)
 #define LONG_LIFETIME (3600 * OP_SECOND)
 #define SMALL_CACHE_BYTES (4 << 20)
-/* A file that no process maps is cached for less, which is still enough for the last samples to be
- * named, and for a build to run its compiler again. */
+/* A file that is out of use is cached for less, which is enough for its last samples to be named.
+ */
 #define UNMAPPED_LIFETIME (10 * OP_SECOND)
 /* Files are forgotten only at multiples of this time, so that many share a wake-up and a trim. */
 #define EXPIRY_STEP (2 * OP_SECOND)
@@ -241,7 +241,7 @@ int op_file_service_answer(struct op_file_service *service, const struct op_load
     /* Every mapped file is recognised, and most are never sampled, so these are the first to go. */
     if (request->question == OP_LOADER_RECOGNISE)
         file->expires = OP_MAX(file->expires, op_now() + UNMAPPED_LIFETIME / 2);
-    else if (!request->file_is_mapped)
+    else if (!request->file_is_in_use)
         file->expires = op_now() + UNMAPPED_LIFETIME;
     else
         file->expires =

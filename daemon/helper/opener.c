@@ -498,6 +498,7 @@ bool op_file_borrow(struct op_file *file, enum op_borrowing how, struct op_file_
         file->overdue = !await_progress(file->opener, deadline);
     file->borrowed = true;
     *state = file->state;
+    state->is_watched = file->watch;
     end_change(file);
     return state->identity.size;
 }

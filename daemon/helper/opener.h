@@ -32,8 +32,9 @@ struct op_file_place {
 
 /* What is known of a file's content. */
 struct op_file_state {
-    int fd;      /* -1 while the file is closed */
-    bool mapped; /* by some running process */
+    int fd;          /* -1 while the file is closed */
+    bool mapped;     /* by some running process */
+    bool is_watched; /* since it is likely to be mapped again; only op_file_borrow() tells this */
     struct op_file_identity identity;
     unsigned version;
     unsigned oldest_equal_version; /* the versions since this one differ only in their times */
