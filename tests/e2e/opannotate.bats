@@ -351,3 +351,15 @@ share_of() {
     assert_equal "$(ask '[.functions[0].instructions[:4][] | [.bytes, .line, .target_name]]' -a -i second)" \
         '[["90",7,null],["48ffcf",9,null],["75fb",9,"second+0x1"],["c3",9,null]]'
 }
+
+@test "a line that a runtime's memory gave has no address" {
+    make_session "$BATS_TEST_TMPDIR/lines" <<EOF
+event cycles 1000
+image compiled [jit] 0x1000000000 0x2000000000
+function 1 A.run A.java 2
+thread 7 7 /bin/java
+sample 3 0x1001000004
+EOF
+    assert_equal "$(checked opannotate --session-dir "$BATS_TEST_TMPDIR/lines" -a --format=json |
+        jq -c '[.functions[].instructions[] | [.address, .line, .samples]]')" '[[null,4,[3]]]'
+}

@@ -58,8 +58,10 @@ static json_t *instruction(const struct annotation *annotation, const struct row
     for (size_t i = 0; i < row->instruction.size; i++)
         op_buffer_printf(&hex, "%02x", row->bytes[i]);
     bool has_target = row->instruction.branches || row->instruction.refers;
+    /* A runtime's memory gives a sample's line, but no address. */
+    json_t *address = row->address || row->bytes ? op_json_address(row->address) : json_null();
     json_t *item =
-        json_pack("{so so so so so so so so so}", "address", op_json_address(row->address), "bytes",
+        json_pack("{so so so so so so so so so}", "address", address, "bytes",
                   op_json_text(row->bytes ? op_buffer_text(&hex) : NULL), "text",
                   op_json_text(row->bytes ? row->instruction.text : NULL), "target",
                   has_target ? op_json_address(row->instruction.target) : json_null(),
