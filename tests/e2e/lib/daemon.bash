@@ -60,10 +60,13 @@ samples_where() {
     checked report_json "${@:2}" | jq "[.rows[] | select($1) | .samples] | add // 0"
 }
 
-# share_where JQ_CONDITION [SPECIFICATION...]: their percentage of all the rows' samples.
+# share_where JQ_CONDITION [SPECIFICATION...]: their percentage of all the rows' samples. The kernel's
+# switches and interrupts are left out, since a busy neighbour can make them a tenth of a short run.
 share_where() {
+    local preemption='^(irqentry_exit|finish_task_switch|__schedule|handle_softirqs|__do_softirq)'
     checked report_json "${@:2}" |
-        jq "100 * ([.rows[] | select($1) | .samples] | add // 0) / ([.rows[].samples] | add // 1)"
+        jq --arg preemption "$preemption" ".rows | map(select(.symbol | test(\$preemption) | not)) |
+            100 * (map(select($1) | .samples) | add // 0) / (map(.samples) | add // 1)"
 }
 
 # samples_of SYMBOL [SPECIFICATION...], share_of SYMBOL [SPECIFICATION...]
