@@ -10,7 +10,7 @@
 #include "libutil/old_libc.h"
 #include "sandbox/inspect_service.h"
 
-/* Past either limit, the file that would expire first is forgotten, and read again if need be. */
+/* Past either limit, the file that is needed least long is forgotten, and read again if need be. */
 enum {
     CACHE_LIMIT = 512,
     CACHE_BYTES_LIMIT = 512 << 20,
@@ -20,7 +20,8 @@ enum {
 #define MAPPED_LIFETIME (120 * OP_SECOND)
 #define LONG_LIFETIME (3600 * OP_SECOND)
 #define SMALL_CACHE_BYTES (4 << 20)
-/* A file that is out of use is cached for less, which is enough for its last samples to be named.
+/* A file that is neither mapped nor watched is cached for less, which is enough for its last
+ * samples to be named.
  */
 #define UNMAPPED_LIFETIME (10 * OP_SECOND)
 /* Files are forgotten only at multiples of this time, so that many share a wake-up and a trim. */
@@ -92,7 +93,7 @@ static void make_room(struct op_file_service *service)
             return;
         struct op_cached_file *first = service->cache.items;
         for (size_t i = 1; i < service->cache.count; i++) {
-            if (service->cache.items[i].expires < first->expires)
+            if (service->cache.items[i].needed_until < first->needed_until)
                 first = &service->cache.items[i];
         }
         evict(service, first);
@@ -224,6 +225,23 @@ static bool has_changed(const struct op_file_identity *identity, int fd)
             op_nanoseconds(status.st_mtim) != identity->modified);
 }
 
+static void set_lifetime(struct op_cached_file *file, const struct op_loader_request *request)
+{
+    uint64_t now = op_now();
+    /* Every mapped file is recognised, and most are never sampled, so these are the first to go. */
+    if (request->question == OP_LOADER_RECOGNISE) {
+        file->needed_until = OP_MAX(file->needed_until, now + UNMAPPED_LIFETIME / 2);
+        file->expires = OP_MAX(file->expires, file->needed_until);
+        return;
+    }
+    file->expires = file->needed_until = now + UNMAPPED_LIFETIME;
+    if (request->file_is_mapped || request->file_is_watched)
+        file->expires =
+            now + (op_heap_in_use() < SMALL_CACHE_BYTES ? LONG_LIFETIME : MAPPED_LIFETIME);
+    if (request->file_is_mapped)
+        file->needed_until = file->expires;
+}
+
 int op_file_service_answer(struct op_file_service *service, const struct op_loader_request *request,
                            int fd, const uint64_t *offsets, struct op_buffer *answer)
 {
@@ -238,14 +256,7 @@ int op_file_service_answer(struct op_file_service *service, const struct op_load
         op_elf_replace_file(file->elf, -1);
     if (file->has_index && !had_index)
         malloc_trim(0);
-    /* Every mapped file is recognised, and most are never sampled, so these are the first to go. */
-    if (request->question == OP_LOADER_RECOGNISE)
-        file->expires = OP_MAX(file->expires, op_now() + UNMAPPED_LIFETIME / 2);
-    else if (!request->file_is_in_use)
-        file->expires = op_now() + UNMAPPED_LIFETIME;
-    else
-        file->expires =
-            op_now() + (op_heap_in_use() < SMALL_CACHE_BYTES ? LONG_LIFETIME : MAPPED_LIFETIME);
+    set_lifetime(file, request);
     /* This is checked last, because the file may change while it is read. */
     if (!has_changed(&request->file, fd))
         return status;

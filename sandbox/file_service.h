@@ -22,6 +22,7 @@ struct op_cached_file {
     bool is_recognised;
     struct op_buffer recognition; /* empty unless it is a runtime */
     uint64_t expires;
+    uint64_t needed_until; /* earlier for a file that is kept only in case it runs again */
 };
 
 /* All zeroes is an empty cache. */

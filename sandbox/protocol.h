@@ -144,7 +144,8 @@ struct op_loader_request {
     uint32_t question;
     uint32_t offset_count;
     struct op_file_identity file;
-    bool file_is_in_use; /* more questions are likely, so its tables are cached for longer */
+    /* With either, more questions are likely, so the file's tables are cached for longer. */
+    bool file_is_mapped, file_is_watched;
     bool copy_names, copy_unwind; /* what OP_LOADER_COPY reads besides the headers */
     struct op_loader_parse parse;
 };

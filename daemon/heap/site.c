@@ -10,8 +10,8 @@ static void keep_code(struct op_counting *counting, const struct op_walked_sampl
     op_shared_retain(frame->mapping);
     struct op_range_entry found;
     if (piece && frame->kind != OP_KIND_MARKER &&
-        op_ranges_find(&counting->model->ranges, sample->task->process, sample->space,
-                       frame->address, frame->kind == OP_KIND_NATIVE, &found))
+        op_sample_find_range(sample, &counting->model->ranges, frame->address,
+                             frame->kind == OP_KIND_NATIVE, &found))
         *piece = (struct op_range_entry){found.start, found.end, op_shared_retain(found.value)};
 }
 

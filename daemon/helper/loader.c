@@ -73,7 +73,8 @@ static int ask_about_file(struct op_loader *loader, struct op_file *file,
          attempt++) {
         bool found = op_file_borrow(file, attempt ? OP_BORROW_FRESH : OP_BORROW_AS_IT_IS, state);
         request.file = state->identity;
-        request.file_is_in_use = state->mapped || state->is_watched;
+        request.file_is_mapped = state->mapped;
+        request.file_is_watched = state->is_watched;
         status = found && (!attempt || state->fd >= 0)
                      ? op_loader_client_ask(&loader->client, &request, state->fd, offsets, answer)
                      : -ENOENT;
@@ -92,7 +93,7 @@ static int ask(struct op_loader *loader, struct op_file *file, struct op_loader_
 {
     *state = (struct op_file_state){.fd = -1};
     if (!file) {
-        request.file_is_in_use = true;
+        request.file_is_mapped = true;
         return op_loader_client_ask(&loader->client, &request, -1, offsets, answer);
     }
     if (file->unusable)

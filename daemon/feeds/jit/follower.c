@@ -302,14 +302,14 @@ static bool on_created(void *context, int watch_id, const char *name, uint64_t t
         /* The file is new, and so its program may be too, because the event of an exec comes
          * later. */
         process->request.lifetime.found = false;
-        process->request.first_code_time = time ?: process->request.first_code_time;
+        process->request.first_code_time = time;
         search_now(follower, process);
     }
     /* A process in a container is known by the pid that it has there. */
     for (size_t position = 0; (process = op_table_next_pointer(&follower->tracked, &position));) {
         if (process->result.inner_pid == pid &&
             process->result.tmp_watch_id == (in_our_tmp ? -1 : watch_id)) {
-            process->request.first_code_time = time ?: process->request.first_code_time;
+            process->request.first_code_time = time;
             search_now(follower, process);
         }
     }

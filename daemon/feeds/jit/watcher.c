@@ -183,19 +183,17 @@ static void *run(void *context)
 {
     struct op_jit_watcher *watcher = context;
     struct pollfd fds[] = {{watcher->interrupt, POLLIN, 0}, {watcher->inotify, POLLIN, 0}};
-    uint64_t busy_until = 0, useless_until = 0, pause_began = 0, waited = 0;
-    bool is_batch = false;
+    uint64_t busy_until = 0, useless_until = 0, pause_began = 0, batch_began = 0, waited = 0;
     int schedstat =
         ask_for_prompt_wakeups() ? -1 : open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
 
     while (!watcher->stopping) {
         char events[4096] __attribute__((aligned(__alignof__(struct inotify_event))));
-        int ready = poll(fds, OP_COUNT_OF(fds), pause_began || is_batch ? 0 : -1);
+        int ready = poll(fds, OP_COUNT_OF(fds), pause_began || batch_began ? 0 : -1);
         if (ready > 0 && fds[0].revents)
             eventfd_read(watcher->interrupt, &(eventfd_t){0});
         if (ready <= 0 || !fds[1].revents) {
-            pause_began = 0;
-            is_batch = false;
+            pause_began = batch_began = 0;
             continue;
         }
         ssize_t size = read(watcher->inotify, events, sizeof events);
@@ -206,17 +204,20 @@ static void *run(void *context)
         bool is_useless = true;
         for (ssize_t at = 0; at < size;) {
             const struct inotify_event *event = (const void *)(events + at);
-            uint64_t created = (at || pause_began ? now : first_write) - OP_JIT_WAKE_UP;
-            is_useless &= !handle_event(watcher, event, first_write, is_batch ? 0 : created);
+            uint64_t created = batch_began ?: at || pause_began ? now : first_write;
+            is_useless &= !handle_event(watcher, event, first_write, created - OP_JIT_WAKE_UP);
             at += (ssize_t)(sizeof *event + event->len);
         }
 
         now = op_now();
         pause_began = exceeds_burst(&busy_until, now, PAUSE) ? now : 0;
-        /* A read that has filled half of the buffer may have left more. */
-        is_batch = is_useless && size < (ssize_t)sizeof events / 2 && !watcher->file_watches &&
-                   exceeds_burst(&useless_until, now, BATCH_TIME);
-        if (is_batch)
+        /* A read that has filled half of the buffer may have left more of the same batch. */
+        bool is_drained = size < (ssize_t)sizeof events / 2;
+        bool begins_batch = is_useless && is_drained && !watcher->file_watches &&
+                            exceeds_burst(&useless_until, now, BATCH_TIME);
+        if (is_drained)
+            batch_began = begins_batch ? now : 0;
+        if (begins_batch)
             poll(fds, 1, BATCH_TIME / OP_MILLISECOND);
         else if (pause_began)
             nanosleep(&(struct timespec){.tv_nsec = PAUSE}, NULL);

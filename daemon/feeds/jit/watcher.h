@@ -27,7 +27,7 @@ struct op_jit_watch;
 struct op_jit_watcher_calls {
     void *context;
     void (*written)(void *context, uint32_t pid);
-    /* `time` is 0 in a batch. It returns whether the name is of interest. */
+    /* In a batch, `time` is when that began. It returns whether the name is of interest. */
     bool (*created)(void *context, int watch_id, const char *name, uint64_t time);
     void (*overflowed)(void *context); /* some creations were missed */
 };
