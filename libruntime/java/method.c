@@ -84,18 +84,28 @@ static uint64_t follow(struct op_memory *memory, uint64_t address, struct op_gua
     return guard->value;
 }
 
+/* Appends the symbol that `slot` points to, and makes guards of that pointer and its last bytes.
+ * Generated classes reuse each other's memory, and their names differ at the end. */
+static bool append_guarded_symbol(const struct op_hotspot *vm, struct op_memory *memory,
+                                  uint64_t slot, struct op_buffer *text, struct op_guard guards[2])
+{
+    uint64_t symbol = follow(memory, slot, &guards[0]);
+    size_t before = text->size;
+    if (!append_symbol(vm, memory, symbol, text) || text->failed)
+        return false;
+    size_t length = text->size - before, tail = OP_MIN(length, sizeof(uint64_t));
+    guards[1] = (struct op_guard){symbol + vm->fields.symbol.body + length - tail, 0, tail};
+    memcpy(&guards[1].value, text->data + text->size - tail, tail);
+    return true;
+}
+
 /* Appends the class's signature as JVMTI has it, so that our agent gives the same name. */
 static bool read_class_signature(const struct op_hotspot *vm, struct op_memory *memory,
                                  uint64_t class, struct op_buffer *text, struct op_guard guards[2])
 {
-    uint64_t symbol = follow(memory, class + vm->fields.class.name, &guards[0]);
     op_buffer_u8(text, 'L');
-    if (!append_symbol(vm, memory, symbol, text) || text->failed)
+    if (!append_guarded_symbol(vm, memory, class + vm->fields.class.name, text, guards))
         return false;
-    /* Generated classes reuse each other's memory, and their names differ at the end. */
-    size_t length = text->size - 1, tail = OP_MIN(length, sizeof(uint64_t));
-    guards[1] = (struct op_guard){symbol + vm->fields.symbol.body + length - tail, 0, tail};
-    memcpy(&guards[1].value, text->data + text->size - tail, tail);
     /* A hidden class has its address after a plus sign. */
     uint8_t *suffix = memmem(text->data, text->size, "+0x", 3);
     if (suffix)
@@ -149,8 +159,8 @@ bool op_hotspot_add_method(const struct op_hotspot *vm, struct op_memory *memory
     };
     struct op_buffer texts[TEXT_COUNT] = {0};
     bool is_read =
-        read_class_signature(vm, memory, class, &texts[CLASS], &method->guards[2]) &&
-        append_symbol(vm, memory, follow(memory, name_entry, &method->guards[1]), &texts[NAME]) &&
+        read_class_signature(vm, memory, class, &texts[CLASS], &method->guards[3]) &&
+        append_guarded_symbol(vm, memory, name_entry, &texts[NAME], &method->guards[1]) &&
         append_symbol(vm, memory, op_memory_u64(memory, signature_entry), &texts[SIGNATURE]) &&
         *op_buffer_text(&texts[SIGNATURE]) == '(' && read_lines(vm, memory, constant, method);
     if (is_read) {
