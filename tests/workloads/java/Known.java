@@ -93,11 +93,12 @@ public class Known {
         victim(() -> invalidate(seconds));
     }
 
-    /* Copies of this class, each with another name for its method, are loaded and unloaded. */
+    /* Copies of this class, each with another name for its method, are loaded and unloaded. No name
+     * comes twice, since two readings that find the same name cannot tell of another in between. */
     public static class Made implements IntUnaryOperator {
-        public int applyAsInt(int count) { return madeNone(count); }
+        public int applyAsInt(int count) { return madeNone00(count); }
 
-        static int madeNone(int count) {
+        static int madeNone00(int count) {
             int sum = 1;
             for (int i = 0; i < count; i++) sum = (sum * 31 + i) / (i | 1) + sum;
             return sum;
@@ -107,7 +108,7 @@ public class Known {
     static IntUnaryOperator make(String name) throws Exception {
         try (InputStream in = Known.class.getResourceAsStream("Known$Made.class")) {
             byte[] bytes = new String(in.readAllBytes(), StandardCharsets.ISO_8859_1)
-                .replace("madeNone", name).getBytes(StandardCharsets.ISO_8859_1);
+                .replace("madeNone00", name).getBytes(StandardCharsets.ISO_8859_1);
             return (IntUnaryOperator) new ClassLoader() {
                 Class<?> define() { return defineClass("Known$Made", bytes, 0, bytes.length); }
             }.define().getConstructor().newInstance();
@@ -117,14 +118,24 @@ public class Known {
     static int even(IntUnaryOperator made) { return made.applyAsInt(20000); }
     static int odds(IntUnaryOperator made) { return made.applyAsInt(20000); }
 
-    static void useOnce(boolean isEven) throws Exception {
-        IntUnaryOperator made = make(isEven ? "madeEven" : "madeOdds");
+    static void useOnce(int round) throws Exception {
+        boolean isEven = round % 2 == 0;
+        IntUnaryOperator made = make((isEven ? "madeEven" : "madeOdds").concat(Integer.toString(10 + round % 90)));
         keepBusy(() -> isEven ? even(made) : odds(made), 0.05);
     }
 
+    /* Code that is replaced before it was ever read cannot be told from its successor. So the first
+     * copy lasts, and has neither of the two names. */
+    static void useFirst() throws Exception {
+        IntUnaryOperator made = make("madeNone00");
+        keepBusy(() -> made.applyAsInt(20000), 0.3);
+    }
+
     static void churn(double seconds) throws Exception {
+        useFirst();
+        System.gc();
         for (int i = 0; i < seconds / 0.05; i++) {
-            useOnce(i % 2 == 0);
+            useOnce(i);
             System.gc();
         }
     }

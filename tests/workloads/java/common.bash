@@ -47,7 +47,9 @@ check_java() {
 
 # check_churn JAVA: each class is unloaded soon, and the next one takes its memory and its code's.
 check_churn() {
-    profile_java "$1" -XX:+UseSerialGC "${RUN_KNOWN[@]}" churn 0.6
+    # Inlined side by side, a loop without a safepoint can get the inlined callers of the other's.
+    profile_java "$1" -XX:+UseSerialGC -XX:CompileCommand=quiet -XX:CompileCommand=dontinline,Known::{even,odds} \
+        "${RUN_KNOWN[@]}" churn 0.6
     assert_contains "$(cat "$FOLDED")" Made.madeEven
     assert_contains "$(cat "$FOLDED")" Made.madeOdds
     assert_equal "$(grep -E 'Known.even;.*madeOdds|Known.odds;.*madeEven' "$FOLDED")" ''
