@@ -10,7 +10,7 @@
 #include "libutil/old_libc.h"
 #include "sandbox/inspect_service.h"
 
-/* Past either limit, the file that is needed least long is forgotten, and read again if need be. */
+/* Past either limit, the file whose need ends first is forgotten, and read again if need be. */
 enum {
     CACHE_LIMIT = 512,
     CACHE_BYTES_LIMIT = 512 << 20,
@@ -21,8 +21,7 @@ enum {
 #define LONG_LIFETIME (3600 * OP_SECOND)
 #define SMALL_CACHE_BYTES (4 << 20)
 /* A file that is neither mapped nor watched is cached for less, which is enough for its last
- * samples to be named.
- */
+ * samples to be named. */
 #define UNMAPPED_LIFETIME (10 * OP_SECOND)
 /* Files are forgotten only at multiples of this time, so that many share a wake-up and a trim. */
 #define EXPIRY_STEP (2 * OP_SECOND)

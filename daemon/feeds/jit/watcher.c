@@ -38,8 +38,7 @@ struct op_jit_watch {
 struct op_jit_watcher {
     struct op_jit_watcher_calls calls;
     int inotify;
-    int interrupt; /* an eventfd that is written to stop the thread, and for the first file's watch
-                    */
+    int interrupt; /* an eventfd, written to stop the thread or to end a batch */
     atomic_bool stopping;
     atomic_uint file_watches;
     pthread_t thread;
