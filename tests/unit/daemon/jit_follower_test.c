@@ -248,18 +248,22 @@ static void lines_arrive_unasked_with_the_time_of_their_write(void **state)
 static void a_map_is_noticed_and_timed_among_a_builds_temporary_files(void **state)
 {
     struct op_inbox *test = *state;
-    tell(test, OP_PROCESS_FORK, 100);
+    uint64_t birth = op_now();
+    tell_at(test, OP_PROCESS_FORK, 100, birth);
     for (int i = 0; i < 100; i++) {
         write_file(test, "tmp/cc.s", 0, "");
         assert_int_equal(unlinkat(test->root, "tmp/cc.s", 0), 0);
         usleep(1000); /* Each is to wake the watcher, until it reads them in batches. */
     }
-    for (size_t count = 1; count <= 2; count++) {
-        uint64_t earliest = earliest_write_time();
-        write_file(test, MAP, O_APPEND, "10 8 f\n");
-        await_count(test, count);
-        assert_in_range(test->last_time, earliest, op_now());
-    }
+    /* The first line is dated back to the start of its batch, and the next one is timed. */
+    write_file(test, MAP, O_APPEND, "10 8 f\n");
+    await_count(test, 1);
+    assert_in_range(test->last_time, birth, op_now());
+    await_file_clock(op_now() + OP_JIT_BACKDATING_LIMIT + OP_JIT_WAKE_UP);
+    uint64_t earliest = earliest_write_time();
+    write_file(test, MAP, O_APPEND, "10 8 f\n");
+    await_count(test, 2);
+    assert_in_range(test->last_time, earliest, op_now());
 }
 
 static void a_line_that_is_read_late_has_the_time_of_its_write(void **state)
