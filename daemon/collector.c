@@ -452,7 +452,8 @@ static void wait_for_work(struct op_collector *collector)
         deadline = OP_MIN(deadline, next_call);
     }
     op_opener_wake(op_loader_opener(collector->loader));
-    /* Filling rings cannot end the pause, but anything else can. */
+    /* The source wants a pause between the drains that its samples cause. So the first poll leaves
+     * out their descriptor, which is the last one. */
     uint64_t pause_end = OP_MIN(now(collector) + source->least_interval, deadline);
     if (!source->least_interval || time >= pause_end ||
         poll(watched, WATCH_SAMPLES, op_milliseconds_until(pause_end)) <= 0)

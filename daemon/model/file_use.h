@@ -16,9 +16,9 @@ void op_images_use(struct op_range_map *files, uint64_t start, uint64_t end,
                    struct op_mapping *mapping, uint64_t time);
 /* Says that this part of the mapping's file will be asked about, even if process `pid` ends. */
 void op_mapping_need_file(struct op_mapping *mapping, enum op_file_part part, uint32_t pid);
-/* A watched file that runs again is opened only once a sample needs it. Call this before samples
- * are left unread for long: it has those files opened whose run was not a short one. Returns when
- * to call it again for the runs that have just begun, or UINT64_MAX. */
+/* A watched file that runs again is opened only once a sample needs it, and may be deleted while
+ * its samples lie unread. So call this before a long sleep: it has each such file opened that has
+ * stayed mapped for 50 ms. Returns when to call it again for those mapped since, or UINT64_MAX. */
 uint64_t op_images_hold_mapped(struct op_images *images, uint64_t now);
 /* Lets go of the libraries that processes have unloaded, and of the images that are no longer
  * likely to be mapped again. Call it about once a second. */

@@ -160,6 +160,7 @@ static void take_answer(struct op_descriptions *descriptions, struct op_known_co
 void op_descriptions_take_answers(struct op_descriptions *descriptions, struct op_questions *asked,
                                   struct op_cursor answers, uint64_t time)
 {
+    /* If the sandbox answered nothing, asking again at once could go on for ever. */
     bool has_progress = op_cursor_left(&answers);
     struct op_cursor questions = op_cursor_over(asked->bytes.data, asked->bytes.size);
     for (size_t i = 0; i < asked->entries.count; i++) {
